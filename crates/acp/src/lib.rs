@@ -1,0 +1,1 @@
+//! Depute as an ACP agent, and ACP agents as Depute's workers.

@@ -1,0 +1,61 @@
+//! The `[agents]` table: the gate's mode and the limits on sub-agents.
+
+use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
+
+use serde::Deserialize;
+
+use crate::{DelegationMode, IsolationMode};
+
+/// Whether sub-agents may start, how many, how deep and for how long. A limit of 0 admits nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SubAgentConfig {
+    /// The outer switch: when false, nothing is admitted whatever the mode says.
+    pub enabled: bool,
+    /// Who may start a sub-agent. Read it through [`effective_mode`](Self::effective_mode).
+    pub delegation_mode: DelegationMode,
+    /// How many sub-agents work at once, across all runs. The rest queue.
+    pub max_concurrent: NonZeroUsize,
+    /// The deepest level admitted. The lead is depth 0.
+    pub max_spawn_depth: u32,
+    /// How many sub-agents one run may start or resume.
+    pub max_spawns: usize,
+    /// Model requests for one agent, unless its definition asks for fewer.
+    pub max_steps: usize,
+    /// How long one sub-agent may work, not counting queueing and approvals.
+    #[serde(with = "crate::duration")]
+    pub timeout: Duration,
+    /// The size of the results of one step's delegations, together.
+    pub max_result_bytes: usize,
+    /// Whether a target pinned only to unregistered providers takes its parent's model.
+    pub provider_fallback: bool,
+    /// Where the sub-agents that can write do their work.
+    pub isolation: IsolationMode,
+    /// More folders of definitions, relative to the workspace.
+    pub dirs: Vec<PathBuf>,
+}
+
+impl SubAgentConfig {
+    /// The mode that the gate applies: `Disabled` unless [`enabled`](Self::enabled).
+    pub const fn effective_mode(&self) -> DelegationMode {
+        if self.enabled { self.delegation_mode } else { DelegationMode::Disabled }
+    }
+}
+
+impl Default for SubAgentConfig {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            delegation_mode: DelegationMode::default(),
+            max_concurrent: const { NonZeroUsize::new(8).unwrap() },
+            max_spawn_depth: 1,
+            max_spawns: 100,
+            max_steps: 100,
+            timeout: Duration::from_secs(30 * 60),
+            max_result_bytes: 65_536,
+            provider_fallback: false,
+            isolation: IsolationMode::None,
+            dirs: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Reading the text files that users write, with errors that give the place.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::Path,
+};
+
+use serde::de::DeserializeOwned;
+
+use crate::{ConfigError, nearest};
+
+const MAX_FILE_BYTES: u64 = 16 << 20;
+
+/// Reads a UTF-8 file of at most 16 MiB, less its byte order mark.
+pub fn read_text(path: &Path) -> Result<String, ConfigError> {
+    let read = || {
+        let mut text = String::new();
+        if File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)? as u64 > MAX_FILE_BYTES {
+            return Err(io::Error::other("the file is larger than 16 MiB"));
+        }
+        Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
+    };
+    read().map_err(ConfigError::io(path))
+}
+
+/// Parses TOML. An error gives `source:line:column`, that line, and the nearest spelling of an unknown key.
+pub fn parse_toml<T: DeserializeOwned>(text: &str, source: &str) -> Result<T, ConfigError> {
+    toml::from_str(text).map_err(|error| {
+        let Some(before) = error.span().and_then(|span| text.get(..span.start)) else {
+            return ConfigError::invalid(source, explain(&error));
+        };
+        let line = before.matches('\n').count();
+        let column = before.chars().rev().take_while(|&c| c != '\n').count();
+        // The line may hold a pasted key, so only what stands before the value is shown.
+        let key = text.lines().nth(line).and_then(|line| line.split('=').next()).unwrap_or_default().trim();
+        let message = format!("at `{key:.80}`: {}", explain(&error));
+        ConfigError::invalid(format!("{source}:{}:{}", line + 1, column + 1), message)
+    })
+}
+
+/// The error's message, with a suggestion where serde says ``unknown field `a`, expected `b` or `c` ``.
+pub(crate) fn explain(error: &toml::de::Error) -> String {
+    let message = error.message();
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    match quoted.next().filter(|_| message.starts_with("unknown field")).and_then(|key| nearest(key, quoted)) {
+        Some(key) => format!("{message}; did you mean `{key}`?"),
+        None => message.to_owned(),
+    }
+}

@@ -1,0 +1,40 @@
+//! Depute's settings, delegation and permission modes, and their loading.
+//!
+//! [`Settings`] is plain data with safe defaults. A host builds it in code, parses it from one TOML text, or lets
+//! [`Loader`] merge the usual layers.
+//!
+//! ```
+//! use depute_config::{DelegationMode, Settings};
+//!
+//! let settings: Settings = "[agents]\ndelegation_mode = 'explicit_request_only'".parse()?;
+//! assert!(settings.agents.effective_mode().permits_explicit());
+//! assert!(!settings.agents.effective_mode().permits_autonomous());
+//! # Ok::<(), depute_config::ConfigError>(())
+//! ```
+
+mod agents;
+mod budget;
+pub mod duration;
+mod error;
+mod file;
+mod keyword;
+mod known_models;
+mod load;
+mod mode;
+mod model;
+mod pattern;
+mod rules;
+mod settings;
+mod trust;
+
+pub use agents::SubAgentConfig;
+pub use budget::{Budget, TokenLimit, Usd};
+pub use error::{ConfigError, InvalidValue, nearest};
+pub use file::{parse_toml, read_text};
+pub use known_models::KNOWN_MODELS_DATE;
+pub use load::{Loader, Paths, WORKSPACE_SETTINGS};
+pub use mode::{DelegationMode, IsolationMode, PermissionMode, SpawnOrigin};
+pub use model::{Effort, ModelInfo, ModelSelector, Price, ProviderKind, ProviderSettings};
+pub use pattern::{CommandPattern, Match, Word};
+pub use rules::{Access, Permissions, ToolRule, ToolRules};
+pub use settings::{ConnectorSettings, ExternalSettings, JournalSettings, SandboxSettings, Settings, WorktreeSettings};

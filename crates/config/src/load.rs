@@ -1,0 +1,211 @@
+//! Finds the layers of settings and merges them.
+
+use std::{
+    env, fs, io,
+    path::{self, Path, PathBuf},
+};
+
+use etcetera::BaseStrategy;
+use toml::{Table, Value};
+
+use crate::{ConfigError, Settings, file::explain, parse_toml, read_text};
+
+/// The name of a workspace's own settings file.
+pub const WORKSPACE_SETTINGS: &str = "depute.toml";
+
+/// The folders that Depute works in. All are absolute.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Paths {
+    /// The folder that agents work in.
+    pub workspace: PathBuf,
+    /// `$DEPUTE_HOME`: the user's settings and definitions, the journal and the worktrees. It may not exist yet.
+    pub home: PathBuf,
+    /// The user's home folder, where other products keep their agent files.
+    pub user_home: Option<PathBuf>,
+}
+
+impl Paths {
+    /// The current folder, and `$DEPUTE_HOME` or else `depute` in the platform's data folder.
+    pub fn from_env() -> Result<Self, ConfigError> {
+        let workspace = env::current_dir().map_err(ConfigError::io("."))?;
+        let home = match env::var_os("DEPUTE_HOME").filter(|home| !home.is_empty()) {
+            Some(home) => path::absolute(&home).map_err(ConfigError::io(home))?,
+            None => etcetera::choose_base_strategy()
+                .map_err(|_| ConfigError::invalid("DEPUTE_HOME", "there is no home folder, so set this variable"))?
+                .data_dir()
+                .join("depute"),
+        };
+        Ok(Self { workspace, home, user_home: env::home_dir() })
+    }
+
+    /// Makes [`home`](Self::home), readable by this user alone, unless it exists.
+    pub fn create_home(&self) -> Result<&Path, ConfigError> {
+        let mut builder = fs::DirBuilder::new();
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+        builder.recursive(true).create(&self.home).map_err(ConfigError::io(&self.home))?;
+        Ok(&self.home)
+    }
+}
+
+/// Merges the layers of settings. Later wins, but `deny` lists add up: defaults, `$DEPUTE_HOME/config.toml`,
+/// the workspace's `depute.toml` once trusted, a named file, the environment.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Loader<'a> {
+    paths: &'a Paths,
+    file: Option<&'a Path>,
+    variables: Vec<(String, String)>,
+}
+
+impl<'a> Loader<'a> {
+    /// A loader of the files under `paths` and of this process's `DEPUTE_*` variables.
+    pub fn new(paths: &'a Paths) -> Self {
+        let text = env::vars_os().filter_map(|(key, value)| Some((key.into_string().ok()?, value.into_string().ok()?)));
+        Self { paths, file: None, variables: Vec::new() }.variables(text)
+    }
+
+    /// Adds a file above the usual ones. Naming the workspace's own file counts as trusting it.
+    pub fn file(mut self, file: Option<&'a Path>) -> Self {
+        self.file = file;
+        self
+    }
+
+    /// Takes these variables in place of the process's. `DEPUTE_MODEL` and `DEPUTE_TABLE__KEY` count.
+    pub fn variables(mut self, variables: impl IntoIterator<Item = (String, String)>) -> Self {
+        let counts = |key: &str| key == "DEPUTE_MODEL" || (key.starts_with("DEPUTE_") && key.contains("__"));
+        self.variables = variables.into_iter().filter(|(key, _)| counts(key)).collect();
+        self
+    }
+
+    /// Reads and merges the layers.
+    pub fn load(&self) -> Result<Settings, ConfigError> {
+        let mut merged = Table::new();
+        let user = self.paths.home.join("config.toml");
+        if let Some(text) = read_if_present(&user)? {
+            merge(&mut merged, file_layer(&text, &user)?);
+        }
+        let local = self.paths.workspace.join(WORKSPACE_SETTINGS);
+        if let Some(content) = read_if_present(&local)?.filter(|_| !self.names(&local)) {
+            if !self.paths.trusts(&content) {
+                return Err(ConfigError::Untrusted { path: local, content });
+            }
+            merge(&mut merged, file_layer(&content, &local)?);
+        }
+        if let Some(file) = self.file {
+            merge(&mut merged, file_layer(&read_text(file)?, file)?);
+        }
+        for (key, value) in &self.variables {
+            merge(&mut merged, variable_layer(key, value)?);
+        }
+        let settings: Settings = merged.try_into().map_err(|e| ConfigError::invalid("settings", explain(&e)))?;
+        settings.validated()
+    }
+
+    fn names(&self, path: &Path) -> bool {
+        matches!((self.file.map(fs::canonicalize), fs::canonicalize(path)), (Some(Ok(a)), Ok(b)) if a == b)
+    }
+}
+
+fn read_if_present(path: &Path) -> Result<Option<String>, ConfigError> {
+    match read_text(path) {
+        Err(ConfigError::Io { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Checks a file on its own, while an error can still be traced to its line.
+fn file_layer(text: &str, path: &Path) -> Result<Table, ConfigError> {
+    let source = path.display().to_string();
+    parse_toml::<Settings>(text, &source)?;
+    parse_toml(text, &source)
+}
+
+/// A variable's value is TOML (`4`, `true`, `["a"]`) or else a bare string.
+fn variable_layer(key: &str, text: &str) -> Result<Table, ConfigError> {
+    let path = key.trim_start_matches("DEPUTE_").to_ascii_lowercase();
+    let (outer, last) = path.rsplit_once("__").unwrap_or(("", &path));
+    let value = text.parse().unwrap_or_else(|_| Value::from(text));
+    let nest = |inner: Table, name: &str| Table::from_iter([(name.to_owned(), inner.into())]);
+    let outer = outer.rsplit("__").filter(|name| !name.is_empty());
+    let layer = outer.fold(Table::from_iter([(last.to_owned(), value)]), nest);
+    layer.clone().try_into::<Settings>().map_err(|error| ConfigError::invalid(key, explain(&error)))?;
+    Ok(layer)
+}
+
+fn merge(base: &mut Table, layer: Table) {
+    for (key, value) in layer {
+        match (base.get_mut(&key), value) {
+            (Some(Value::Table(old)), Value::Table(new)) => merge(old, new),
+            (Some(Value::Array(old)), Value::Array(new)) if key == "deny" => old.extend(new),
+            (_, value) => drop(base.insert(key, value)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{DelegationMode, ToolRule};
+
+    fn folders() -> (tempfile::TempDir, Paths) {
+        let root = tempfile::tempdir().unwrap();
+        let paths = Paths { workspace: root.path().into(), home: root.path().join("home"), user_home: None };
+        paths.create_home().unwrap();
+        (root, paths)
+    }
+
+    fn load(paths: &Paths, file: Option<&Path>, variables: &[(&str, &str)]) -> Result<Settings, ConfigError> {
+        let variables = variables.iter().map(|&(key, value)| (key.to_owned(), value.to_owned()));
+        Loader::new(paths).file(file).variables(variables).load()
+    }
+
+    #[test]
+    fn later_layers_win_and_deny_lists_add_up() {
+        let (_root, paths) = folders();
+        let user = "agents = { max_spawns = 1, max_steps = 1 }\npermissions = { deny = ['a'], allow = ['a'] }";
+        fs::write(paths.home.join("config.toml"), user).unwrap();
+        let file = paths.workspace.join("more.toml");
+        fs::write(&file, "\u{feff}agents.max_steps = 2\r\npermissions = { deny = ['b'], allow = ['b'] }\r\n").unwrap();
+        let variables = [("DEPUTE_AGENTS__DELEGATION_MODE", "disabled"), ("DEPUTE_MODEL", "p/m"), ("DEPUTE_HOME", "x")];
+
+        let settings = load(&paths, Some(&file), &variables).unwrap();
+
+        assert_eq!((settings.agents.max_spawns, settings.agents.max_steps), (1, 2));
+        assert_eq!(settings.agents.effective_mode(), DelegationMode::Disabled);
+        assert_eq!(settings.model, Some("p/m".into()));
+        assert_eq!(settings.permissions.deny, ["a", "b"].map(ToolRule::named));
+        assert_eq!(settings.permissions.allow, [ToolRule::named("b")]);
+    }
+
+    #[test]
+    fn workspace_settings_count_only_while_their_content_is_trusted_or_named() {
+        let (_root, paths) = folders();
+        let file = paths.workspace.join(WORKSPACE_SETTINGS);
+        fs::write(&file, "agents.max_spawns = 1").unwrap();
+        assert!(matches!(load(&paths, None, &[]), Err(ConfigError::Untrusted { .. })));
+        paths.trust("agents.max_spawns = 1").unwrap();
+        assert_eq!(load(&paths, None, &[]).unwrap().agents.max_spawns, 1);
+
+        fs::write(&file, "agents.max_spawns = 2").unwrap();
+        assert!(matches!(load(&paths, None, &[]), Err(ConfigError::Untrusted { .. })));
+        assert_eq!(load(&paths, Some(&file), &[]).unwrap().agents.max_spawns, 2);
+    }
+
+    #[test]
+    fn an_error_gives_its_place_and_the_nearest_spelling() {
+        let check = |text: &str, parts: &[&str]| {
+            let error = text.parse::<Settings>().unwrap_err().to_string();
+            assert!(parts.iter().all(|part| error.contains(part)), "{error}");
+        };
+        check("[agents]\nmax_concurent = 2", &["settings:2:1", "did you mean `max_concurrent`?"]);
+        check("[agents]\nmax_concurrent = 0", &["settings:2:18", "max_concurrent"]);
+        check("[agents]\ntimeout = 'soon'", &["timeout", "30m"]);
+        check("[budget]\ntokens = 'unlimted'", &["did you mean `unlimited`?"]);
+        check("[budget]\nusd = -1", &["usd"]);
+        check("[connectors.docs]", &["connectors.docs", "command"]);
+
+        let error = load(&folders().1, None, &[("DEPUTE_AGENTS__MAX_STEP", "1")]).unwrap_err().to_string();
+        assert!(error.starts_with("DEPUTE_AGENTS__MAX_STEP") && error.contains("`max_steps`?"), "{error}");
+    }
+}

@@ -1,0 +1,139 @@
+//! The whole settings file, and the tables that configure adapters.
+
+use std::{collections::BTreeMap, path::PathBuf, str::FromStr, time::Duration};
+
+use serde::Deserialize;
+
+use crate::{Budget, ConfigError, ModelInfo, ModelSelector, Permissions, ProviderSettings, SubAgentConfig, parse_toml};
+
+/// Everything that a user can set. [`FromStr`] parses one TOML text; [`Loader`](crate::Loader) merges several.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// The lead's model, which sub-agents inherit.
+    pub model: Option<ModelSelector>,
+    /// Model APIs, by the name that stands before the slash.
+    pub providers: BTreeMap<String, ProviderSettings>,
+    /// Short names for models and chains.
+    pub aliases: BTreeMap<String, ModelSelector>,
+    /// Facts about models, by `provider/model`. They override the bundled ones.
+    pub models: BTreeMap<String, ModelInfo>,
+    /// The gate and the limits on sub-agents.
+    pub agents: SubAgentConfig,
+    /// What one run may spend.
+    pub budget: Budget,
+    /// The ceiling.
+    pub permissions: Permissions,
+    /// How `shell` is confined.
+    pub sandbox: SandboxSettings,
+    /// How worktrees are prepared.
+    pub worktree: WorktreeSettings,
+    /// MCP servers, whose tools are named `mcp__NAME__TOOL`.
+    pub connectors: BTreeMap<String, ConnectorSettings>,
+    /// ACP agents that a person can start as sub-agents.
+    pub external: BTreeMap<String, ExternalSettings>,
+    /// Whether and for how long runs are recorded.
+    pub journal: JournalSettings,
+}
+
+impl Settings {
+    /// Checks what only the merged layers can show.
+    pub(crate) fn validated(self) -> Result<Self, ConfigError> {
+        if let Some(name) = self.models.keys().find(|name| !name.contains('/')) {
+            return Err(ConfigError::invalid(format!("models.\"{name}\""), "name the model as \"provider/model\""));
+        }
+        if let Some((name, _)) = self.connectors.iter().find(|(_, it)| it.command.is_some() == it.url.is_some()) {
+            return Err(ConfigError::invalid(format!("connectors.{name}"), "set either `command` or `url`"));
+        }
+        if let Some((name, _)) = self.external.iter().find(|(_, it)| it.command.is_empty()) {
+            return Err(ConfigError::invalid(format!("external.{name}"), "set `command`"));
+        }
+        Ok(self)
+    }
+}
+
+impl FromStr for Settings {
+    type Err = ConfigError;
+
+    fn from_str(text: &str) -> Result<Self, ConfigError> {
+        parse_toml::<Self>(text, "settings")?.validated()
+    }
+}
+
+/// The `[sandbox]` table.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SandboxSettings {
+    /// Whether `shell` runs in an OS sandbox.
+    pub enabled: bool,
+    /// Whether sandboxed commands may use the network.
+    pub network: bool,
+    /// More folders that sandboxed commands may write.
+    pub writable: Vec<PathBuf>,
+    /// More environment variables that commands may see, by name.
+    pub env: Vec<String>,
+}
+
+impl Default for SandboxSettings {
+    fn default() -> Self {
+        Self { enabled: true, network: false, writable: Vec::new(), env: Vec::new() }
+    }
+}
+
+/// The `[worktree]` table.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WorktreeSettings {
+    /// Ignored files to bring along, as globs.
+    pub copy: Vec<String>,
+    /// A shell command that runs in each new worktree.
+    pub setup: Option<String>,
+}
+
+/// A `[connectors.NAME]` table: an MCP server.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ConnectorSettings {
+    /// The program of a server on stdio.
+    pub command: Option<String>,
+    /// Its arguments.
+    pub args: Vec<String>,
+    /// Variables to set for it.
+    pub env: BTreeMap<String, String>,
+    /// The address of a server on streamable HTTP.
+    pub url: Option<String>,
+    /// The environment variable that holds a bearer token for `url`.
+    pub token_env: Option<String>,
+    /// How long one call may take.
+    #[serde(with = "crate::duration::optional")]
+    pub timeout: Option<Duration>,
+}
+
+/// An `[external.NAME]` table: an ACP agent.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ExternalSettings {
+    /// The program.
+    pub command: String,
+    /// Its arguments.
+    pub args: Vec<String>,
+    /// Variables to set for it.
+    pub env: BTreeMap<String, String>,
+}
+
+/// The `[journal]` table.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct JournalSettings {
+    /// Whether runs are recorded, and so can be resumed.
+    pub enabled: bool,
+    /// How long a finished run with no unapplied work is kept.
+    #[serde(with = "crate::duration")]
+    pub keep: Duration,
+}
+
+impl Default for JournalSettings {
+    fn default() -> Self {
+        Self { enabled: true, keep: Duration::from_secs(30 * 24 * 3600) }
+    }
+}

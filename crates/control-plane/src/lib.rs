@@ -1,0 +1,1 @@
+//! Resolves agent definitions to models and tools, with reasons.

@@ -1,0 +1,137 @@
+//! What an agent asks for. What it gets is decided later, by the control plane.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use depute_config::{Budget, Effort, IsolationMode, ModelSelector, PermissionMode, ToolRule, ToolRules};
+use serde::{Deserialize, Serialize};
+
+/// One agent, whichever format it came from. The journal stores it, so its serialized form is kept readable.
+///
+/// ```
+/// use depute_definitions::AgentDefinition;
+///
+/// let fixer = AgentDefinition::new("fixer", "Fixes one failing test.")
+///     .with_instructions("Change as little as you can.")
+///     .with_tools(["read", "write", "shell(cargo test *)"])?
+///     .with_targets(["reviewer"]);
+/// # Ok::<(), depute_config::InvalidValue>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct AgentDefinition {
+    /// Its id. It may have slashes: `team/reviewer`.
+    pub name: String,
+    /// When to use it, for the model that chooses among agents.
+    pub description: String,
+    /// Its system prompt.
+    pub instructions: Arc<str>,
+    /// The file that it came from.
+    #[serde(skip)]
+    pub path: Option<PathBuf>,
+    /// Its model. Unset, it takes its parent's.
+    pub model: Option<ModelSelector>,
+    /// How hard its model should think.
+    pub effort: Option<Effort>,
+    /// Its model's sampling temperature.
+    pub temperature: Option<f64>,
+    /// The tools that it asks for.
+    pub tools: ToolRules,
+    /// The tools that it may hand to its children. Unset, they are its own.
+    pub can_grant: Option<ToolRules>,
+    /// Whom it may delegate to.
+    pub can_delegate_to: Targets,
+    /// Whom it may hand the conversation to, when it is the lead.
+    pub can_handoff_to: Vec<String>,
+    /// Whether [`Targets::All`] includes it. If not, it must be named.
+    pub listed: bool,
+    /// Its mode, if stricter than its parent's.
+    pub permission_mode: Option<PermissionMode>,
+    /// Where it works, if further apart than the settings say.
+    pub isolation: IsolationMode,
+    /// Whether a delegation to it returns at once unless the call says otherwise.
+    pub background: bool,
+    /// Its limit on model requests, if lower than the settings'.
+    pub max_steps: Option<usize>,
+    /// Its limit on working time, if lower than the settings'.
+    #[serde(with = "depute_config::duration::optional")]
+    pub timeout: Option<Duration>,
+    /// What it and its descendants may spend together.
+    pub budget: Budget,
+}
+
+/// The agents that an agent may delegate to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Targets {
+    /// Every [`listed`](AgentDefinition::listed) definition.
+    All,
+    /// These, each by its exact id or a unique trailing name.
+    Named(Vec<String>),
+}
+
+impl AgentDefinition {
+    /// An agent that reads files, takes its parent's model, and delegates to nobody.
+    pub fn new(name: impl Into<String>, description: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            description: description.into(),
+            instructions: Arc::default(),
+            path: None,
+            model: None,
+            effort: None,
+            temperature: None,
+            tools: ToolRules::allowing([ToolRule::named("read")]),
+            can_grant: None,
+            can_delegate_to: Targets::Named(Vec::new()),
+            can_handoff_to: Vec::new(),
+            listed: true,
+            permission_mode: None,
+            isolation: IsolationMode::None,
+            background: false,
+            max_steps: None,
+            timeout: None,
+            budget: Budget::default(),
+        }
+    }
+
+    /// The lead of a run that names none. It may use and grant the whole ceiling, and delegate to every definition.
+    pub fn built_in_lead() -> Self {
+        let instructions = "You lead this task. Where agents are offered, delegate the parts that stand on their own, \
+            several in one step if they are independent, and give each all that it needs to know. Check each \
+            result's status, and say so in your answer if a part was not completed.";
+        let lead = Self::new("lead", "The built-in lead.").with_instructions(instructions);
+        Self { tools: ToolRules::everything(), can_delegate_to: Targets::All, ..lead }
+    }
+
+    /// Sets the system prompt.
+    #[must_use]
+    pub fn with_instructions(self, instructions: impl Into<Arc<str>>) -> Self {
+        Self { instructions: instructions.into(), ..self }
+    }
+
+    /// Sets the model: `provider/model`, an alias, or a chain.
+    #[must_use]
+    pub fn with_model(self, model: impl Into<ModelSelector>) -> Self {
+        Self { model: Some(model.into()), ..self }
+    }
+
+    /// Sets the tools that it asks for, as a definition file names them.
+    pub fn with_tools<'a>(self, rules: impl IntoIterator<Item = &'a str>) -> Result<Self, depute_config::InvalidValue> {
+        Ok(Self { tools: allowlist(rules)?, ..self })
+    }
+
+    /// Sets the tools that it may hand to its children.
+    pub fn with_grant<'a>(self, rules: impl IntoIterator<Item = &'a str>) -> Result<Self, depute_config::InvalidValue> {
+        Ok(Self { can_grant: Some(allowlist(rules)?), ..self })
+    }
+
+    /// Sets whom it may delegate to.
+    #[must_use]
+    pub fn with_targets(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { can_delegate_to: Targets::Named(names.into_iter().map(Into::into).collect()), ..self }
+    }
+}
+
+fn allowlist<'a>(rules: impl IntoIterator<Item = &'a str>) -> Result<ToolRules, depute_config::InvalidValue> {
+    Ok(ToolRules::allowing(rules.into_iter().map(str::parse).collect::<Result<Vec<_>, _>>()?))
+}

@@ -1,0 +1,1 @@
+//! The delegation layer for LLM agent hosts.

@@ -1,0 +1,1 @@
+//! Depute's SQLite journal.

@@ -1,0 +1,147 @@
+//! A provider with the limits that all its users share, and chains of them.
+
+use std::{collections::BTreeMap, fmt, num::NonZeroUsize, sync::Arc, time::Duration};
+
+use depute_config::ModelInfo;
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    time::{Instant, sleep_until},
+};
+
+use crate::{LlmProvider, ModelRef};
+
+/// A named [`LlmProvider`], with its retry count, its limit on requests in flight, and what is known of its models.
+pub struct Endpoint {
+    name: Arc<str>,
+    provider: Box<dyn LlmProvider>,
+    max_retries: u32,
+    models: BTreeMap<String, ModelInfo>,
+    in_flight: Semaphore,
+    paused_until: Mutex<Option<Instant>>,
+}
+
+impl Endpoint {
+    /// An endpoint with four retries and no limit on requests in flight.
+    pub fn new(name: impl Into<Arc<str>>, provider: impl LlmProvider + 'static) -> Self {
+        Self {
+            name: name.into(),
+            provider: Box::new(provider),
+            max_retries: 4,
+            models: BTreeMap::new(),
+            in_flight: Semaphore::new(Semaphore::MAX_PERMITS),
+            paused_until: Mutex::new(None),
+        }
+    }
+
+    /// Sets how often one request is retried before the next model in the chain is tried.
+    #[must_use]
+    pub fn with_max_retries(self, max_retries: u32) -> Self {
+        Self { max_retries, ..self }
+    }
+
+    /// Limits the requests in flight.
+    #[must_use]
+    pub fn with_max_concurrent(self, limit: NonZeroUsize) -> Self {
+        Self { in_flight: Semaphore::new(limit.get().min(Semaphore::MAX_PERMITS)), ..self }
+    }
+
+    /// Adds facts about a model. They override the bundled ones and any added before.
+    #[must_use]
+    pub fn with_model(mut self, model: impl Into<String>, info: ModelInfo) -> Self {
+        let known = self.models.entry(model.into()).or_default();
+        *known = info.or(*known);
+        self
+    }
+
+    /// The registry key.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The API itself.
+    pub fn provider(&self) -> &dyn LlmProvider {
+        &*self.provider
+    }
+
+    /// How often one request is retried.
+    pub fn max_retries(&self) -> u32 {
+        self.max_retries
+    }
+
+    /// Waits for a place among the requests in flight, and for any pause to end. Dropping the permit frees the
+    /// place; dropping the future gives up the wait.
+    pub async fn admit(&self) -> Option<SemaphorePermit<'_>> {
+        let permit = self.in_flight.acquire().await.ok();
+        while let Some(end) = self.pause_end() {
+            sleep_until(end).await;
+        }
+        permit
+    }
+
+    /// Holds back every user of this endpoint for `length`.
+    pub fn pause(&self, length: Duration) {
+        let mut until = self.paused_until.lock();
+        *until = (*until).max(Instant::now().checked_add(length));
+    }
+
+    /// When the present pause ends, if there is one.
+    pub fn pause_end(&self) -> Option<Instant> {
+        self.paused_until.lock().filter(|&end| end > Instant::now())
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Endpoint").field(&self.name).finish()
+    }
+}
+
+/// One model at one endpoint.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Route {
+    /// Where requests go.
+    pub endpoint: Arc<Endpoint>,
+    /// Whom they ask.
+    pub model: ModelRef,
+    /// What is known of that model.
+    pub info: ModelInfo,
+}
+
+impl Route {
+    /// The route to `model` at `endpoint`.
+    pub fn new(endpoint: Arc<Endpoint>, model: &str) -> Self {
+        let info = endpoint.models.get(model).copied().unwrap_or_default().or(ModelInfo::bundled(model));
+        Self { model: ModelRef { provider: endpoint.name.clone(), model: model.into() }, endpoint, info }
+    }
+}
+
+/// The provider that an agent is given: one endpoint, and the models to fail over to, in order.
+#[derive(Clone, Debug)]
+pub struct DynProvider {
+    endpoint: Arc<Endpoint>,
+    fallbacks: Vec<Route>,
+}
+
+impl DynProvider {
+    /// A provider with default limits and nothing to fail over to.
+    pub fn new(name: impl Into<Arc<str>>, provider: impl LlmProvider + 'static) -> Self {
+        Self::chain(Arc::new(Endpoint::new(name, provider)), Vec::new())
+    }
+
+    /// A provider that fails over to `fallbacks`.
+    pub fn chain(endpoint: Arc<Endpoint>, fallbacks: Vec<Route>) -> Self {
+        Self { endpoint, fallbacks }
+    }
+
+    /// The first endpoint's registry key.
+    pub fn name(&self) -> &str {
+        self.endpoint.name()
+    }
+
+    /// What to try, in order, for an agent whose first choice is `model`.
+    pub fn routes(&self, model: &str) -> Vec<Route> {
+        std::iter::once(Route::new(self.endpoint.clone(), model)).chain(self.fallbacks.iter().cloned()).collect()
+    }
+}

@@ -1,0 +1,286 @@
+//! A conversation that a strict server always accepts, and the cache of its encoded bytes.
+
+use std::{
+    collections::{HashMap, HashSet},
+    mem,
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::{Message, ModelRef, Reply, ToolCall, ToolResult, ToolSpec};
+
+const ELIDED: &str = "[This result was removed to free the context window.]";
+
+/// The messages of one agent.
+///
+/// Call ids are unique, and nothing follows a reply until each of its calls has one result. Until then the step is
+/// *open*, and its results so far are held aside.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(into = "Vec<Message>", try_from = "Vec<Message>")]
+pub struct History {
+    messages: Vec<Message>,
+    size: usize,
+    call_ids: HashSet<String>,
+    /// For each call of the open step, its result if it has one.
+    answers: HashMap<String, Option<ToolResult>>,
+    unanswered: usize,
+    /// No message before this index has anything left to elide.
+    elided_to: usize,
+    cache: EncodingCache,
+}
+
+/// A message or result that does not fit where the history stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("a message is out of order: each call needs a unique id and one result before the conversation goes on")]
+pub struct OutOfOrder;
+
+impl History {
+    /// A history of one message from the user.
+    pub fn from_prompt(prompt: impl Into<Arc<str>>) -> Self {
+        let mut history = Self::default();
+        history.append(Message::user(prompt));
+        history
+    }
+
+    /// The messages so far, without the results of an open step.
+    pub fn messages(&self) -> &[Message] {
+        &self.messages
+    }
+
+    /// The sum of [`Message::size`].
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// The last message, if it is a reply.
+    pub fn last_reply(&self) -> Option<&Arc<Reply>> {
+        match self.messages.last() {
+            Some(Message::Assistant(reply)) => Some(reply),
+            _ => None,
+        }
+    }
+
+    /// The calls of the open step that have no result yet.
+    pub fn open_calls(&self) -> impl Iterator<Item = &ToolCall> {
+        let calls = self.last_reply().into_iter().flat_map(|reply| &reply.calls);
+        calls.filter(|call| matches!(self.answers.get(&call.id), Some(None)))
+    }
+
+    /// Adds a message. [`Message::Results`] may hold any of the open calls' results, in any order.
+    pub fn push(&mut self, message: Message) -> Result<(), OutOfOrder> {
+        match &message {
+            Message::Results(results) => return results.iter().try_for_each(|result| self.answer(result.clone())),
+            _ if self.unanswered > 0 => return Err(OutOfOrder),
+            Message::User(_) => {}
+            Message::Assistant(reply) => {
+                let answers: HashMap<_, _> = reply.calls.iter().map(|call| (call.id.clone(), None)).collect();
+                if answers.len() < reply.calls.len() || answers.keys().any(|id| self.call_ids.contains(id)) {
+                    return Err(OutOfOrder);
+                }
+                self.call_ids.extend(answers.keys().cloned());
+                self.unanswered = answers.len();
+                self.answers = answers;
+            }
+        }
+        self.append(message);
+        Ok(())
+    }
+
+    /// Mends what a server would reject when `reply` came back to it: missing, repeated or odd ids, illegal tool
+    /// names, and empty arguments.
+    pub fn repair(&self, reply: &mut Reply) {
+        let mut seen = HashSet::new();
+        for call in &mut reply.calls {
+            while !ToolSpec::is_legal_name(&call.id) || self.call_ids.contains(&call.id) || seen.contains(&call.id) {
+                // Nine letters and digits is the one form that every API takes.
+                call.id = std::iter::repeat_with(fastrand::alphanumeric).take(9).collect();
+            }
+            if !ToolSpec::is_legal_name(&call.name) {
+                let legal = call.name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' });
+                call.name = "invalid_".chars().chain(legal).take(64).collect();
+            }
+            if matches!(call.arguments.trim(), "" | "null") {
+                call.arguments = "{}".into();
+            }
+            seen.insert(&call.id);
+        }
+    }
+
+    /// Replaces the oldest tool results by a short note until `bytes` are freed, and returns how many were.
+    /// Results that the model has not seen yet are kept.
+    pub fn elide(&mut self, bytes: usize) -> usize {
+        let seen = self.messages.iter().rposition(|message| matches!(message, Message::Assistant(_))).unwrap_or(0);
+        let mut freed = 0;
+        while freed < bytes && self.elided_to < seen {
+            if let Message::Results(results) = &mut self.messages[self.elided_to] {
+                for result in Arc::make_mut(results).iter_mut().filter(|r| r.content.len() > ELIDED.len()) {
+                    freed += mem::replace(&mut result.content, ELIDED.into()).len() - ELIDED.len();
+                }
+            }
+            self.elided_to += 1;
+        }
+        if freed > 0 {
+            self.size -= freed;
+            self.forget_encoding();
+        }
+        freed
+    }
+
+    /// The messages in `reader`'s wire format, in a row. `encode` is called only for messages that it has not yet
+    /// encoded for this reader; its first argument is the message's index.
+    pub fn encoded(&self, reader: &ModelRef, mut encode: impl FnMut(usize, &Message, &mut Vec<u8>)) -> Bytes {
+        self.cache.extend(reader, self.messages.len(), |index, out| encode(index, &self.messages[index], out))
+    }
+
+    /// Frees the encoded bytes.
+    pub fn forget_encoding(&mut self) {
+        self.cache = EncodingCache::default();
+    }
+
+    fn answer(&mut self, result: ToolResult) -> Result<(), OutOfOrder> {
+        let Some(slot @ None) = self.answers.get_mut(&result.call_id) else { return Err(OutOfOrder) };
+        *slot = Some(result);
+        self.unanswered -= 1;
+        if self.unanswered == 0 {
+            let mut answers = mem::take(&mut self.answers);
+            let calls = self.last_reply().into_iter().flat_map(|reply| &reply.calls);
+            let results = calls.filter_map(|call| answers.remove(&call.id).flatten()).collect();
+            self.append(Message::Results(results));
+        }
+        Ok(())
+    }
+
+    fn append(&mut self, message: Message) {
+        self.size += message.size();
+        self.messages.push(message);
+    }
+}
+
+impl TryFrom<Vec<Message>> for History {
+    type Error = OutOfOrder;
+
+    fn try_from(messages: Vec<Message>) -> Result<Self, OutOfOrder> {
+        let mut history = Self::default();
+        messages.into_iter().try_for_each(|message| history.push(message))?;
+        Ok(history)
+    }
+}
+
+impl From<History> for Vec<Message> {
+    fn from(mut history: History) -> Self {
+        let partial: Arc<[_]> = history.answers.into_values().flatten().collect();
+        if !partial.is_empty() {
+            history.messages.push(Message::Results(partial));
+        }
+        history.messages
+    }
+}
+
+/// The encoded form of a list that only grows, for one reader at a time. A clone starts empty.
+#[derive(Debug, Default)]
+pub struct EncodingCache(Mutex<Encoded>);
+
+#[derive(Debug, Default)]
+struct Encoded {
+    reader: Option<ModelRef>,
+    items: usize,
+    bytes: Bytes,
+}
+
+impl EncodingCache {
+    /// The first `items` items in a row, after encoding those that are new to `reader`.
+    pub fn extend(&self, reader: &ModelRef, items: usize, mut encode: impl FnMut(usize, &mut Vec<u8>)) -> Bytes {
+        let mut cached = self.0.lock();
+        if cached.reader.as_ref() != Some(reader) {
+            *cached = Encoded { reader: Some(reader.clone()), ..Encoded::default() };
+        }
+        if cached.items < items {
+            // Once the last request has let go of its handle, this takes the buffer back without a copy.
+            let done = mem::take(&mut cached.items);
+            let mut buffer = Vec::from(mem::take(&mut cached.bytes));
+            (done..items).for_each(|index| encode(index, &mut buffer));
+            (cached.items, cached.bytes) = (items, buffer.into());
+        }
+        cached.bytes.clone()
+    }
+}
+
+impl Clone for EncodingCache {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn step(history: &mut History, ids: &[&str]) -> Vec<ToolCall> {
+        let mut reply = Reply::calls(ids.iter().map(|&id| ToolCall { id: id.into(), ..ToolCall::new("a.b", "") }));
+        history.repair(&mut reply);
+        let calls = reply.calls.clone();
+        history.push(Message::Assistant(reply.into())).unwrap();
+        calls
+    }
+
+    fn answer(history: &mut History, call: &ToolCall, text: &str) -> Result<(), OutOfOrder> {
+        history.push(Message::Results([ToolResult::ok(call, text)].into()))
+    }
+
+    fn results(history: &History) -> Vec<&str> {
+        let of = |message| if let &Message::Results(ref results) = message { &results[..] } else { &[] };
+        history.messages().iter().flat_map(of).map(|result| &*result.content).collect()
+    }
+
+    #[test]
+    fn repair_gives_unique_ids_legal_names_and_arguments() {
+        let mut history = History::from_prompt("go");
+        let calls = step(&mut history, &["x", "x", "", "has space"]);
+        assert_eq!(calls[0], ToolCall { id: "x".into(), name: "invalid_a_b".into(), arguments: "{}".into() });
+        assert_eq!(calls.iter().map(|call| &call.id).collect::<HashSet<_>>().len(), 4);
+        calls.iter().for_each(|call| answer(&mut history, call, "").unwrap());
+        assert_ne!(step(&mut history, &["x"])[0].id, "x");
+    }
+
+    #[test]
+    fn a_step_closes_in_call_order_once_every_call_is_answered() {
+        let mut history = History::from_prompt("go");
+        let calls = step(&mut history, &["a", "b"]);
+        answer(&mut history, &calls[1], "second").unwrap();
+        assert_eq!(answer(&mut history, &calls[1], "again"), Err(OutOfOrder));
+        assert_eq!(history.push(Message::user("early")), Err(OutOfOrder));
+
+        let mut history: History = serde_json::from_str(&serde_json::to_string(&history).unwrap()).unwrap();
+        assert_eq!(history.open_calls().collect::<Vec<_>>(), [&calls[0]]);
+        answer(&mut history, &calls[0], "first").unwrap();
+        assert_eq!(results(&history), ["first", "second"]);
+    }
+
+    #[test]
+    fn elision_takes_the_oldest_results_and_keeps_the_unseen() {
+        let (mut history, long) = (History::from_prompt("go"), "x".repeat(1000));
+        for id in ["a", "b", "c"] {
+            let calls = step(&mut history, &[id]);
+            answer(&mut history, &calls[0], &long).unwrap();
+        }
+        assert!(history.elide(1) > 0);
+        assert_eq!(results(&history), [ELIDED, &long, &long]);
+        assert!(history.elide(usize::MAX) > 0);
+        assert_eq!((history.elide(usize::MAX), results(&history)), (0, vec![ELIDED, ELIDED, &long]));
+        assert_eq!(history.size(), history.messages().iter().map(Message::size).sum::<usize>());
+    }
+
+    #[test]
+    fn each_message_is_encoded_once_for_a_reader() {
+        let reader = |model: &str| ModelRef { provider: "p".into(), model: model.into() };
+        let mut history = History::from_prompt("go");
+        let encode = |history: &History, model, mark| history.encoded(&reader(model), |_, _, out| out.push(mark));
+        assert_eq!(encode(&history, "m", b'1'), "1");
+        history.push(Message::user("more")).unwrap();
+        assert_eq!(encode(&history, "m", b'2'), "12");
+        assert_eq!(encode(&history, "other", b'3'), "33");
+    }
+}

@@ -1,0 +1,27 @@
+//! The vocabulary that Depute's model providers and tools share. Nothing here does I/O.
+//!
+//! A host plugs in a model by implementing [`LlmProvider`], which makes one attempt at one request, and tools by
+//! implementing [`ToolExecutor`]. Retries, failover, budgets and permissions are applied around them.
+
+mod context;
+mod endpoint;
+mod error;
+mod history;
+mod message;
+mod policy;
+mod provider;
+mod registry;
+mod tool;
+mod usage;
+
+pub use async_trait::async_trait;
+pub use context::ToolContext;
+pub use endpoint::{DynProvider, Endpoint, Route};
+pub use error::{LlmError, LlmErrorKind};
+pub use history::{EncodingCache, History, OutOfOrder};
+pub use message::{Finish, Message, ModelRef, Reply, ToolCall, ToolResult};
+pub use policy::{SimpleCommand, ToolPolicy};
+pub use provider::{LlmProvider, Preamble, Request, Tuning};
+pub use registry::ProviderRegistry;
+pub use tool::{ToolExecutor, ToolOutput, ToolSpec, group};
+pub use usage::Usage;

@@ -1,0 +1,116 @@
+//! The trait that a model API implements, and the request that it is given.
+
+use std::{fmt, sync::Arc};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use depute_config::Effort;
+use serde::{Deserialize, Serialize};
+
+use crate::{EncodingCache, History, LlmError, ModelRef, Reply, ToolSpec};
+
+/// A model API.
+///
+/// ```
+/// use depute_llm::{LlmError, LlmProvider, Reply, Request, Usage, async_trait};
+///
+/// struct Counter;
+///
+/// #[async_trait]
+/// impl LlmProvider for Counter {
+///     async fn complete(&self, request: Request<'_>) -> Result<Reply, LlmError> {
+///         let text = format!("I see {} messages.", request.history.messages().len());
+///         Ok(Reply { usage: Some(Usage::new(10, 5)), ..Reply::text(text) })
+///     }
+/// }
+/// ```
+#[async_trait]
+pub trait LlmProvider: Send + Sync {
+    /// Makes one attempt, and returns a whole reply or none. It does not retry: each attempt needs a reservation
+    /// of its own.
+    ///
+    /// Dropping the future must abandon the request.
+    async fn complete(&self, request: Request<'_>) -> Result<Reply, LlmError>;
+}
+
+/// One attempt at a request.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    /// Who is asked.
+    pub model: &'a ModelRef,
+    /// What comes before the messages.
+    pub preamble: &'a Preamble,
+    /// The messages. No step is open.
+    pub history: &'a History,
+    /// The output cap, reasoning included. The budget rests on it, so it must be sent.
+    pub max_output_tokens: u64,
+    /// False on a closing request: the tools stay declared, but none may be called, nor the provider's search.
+    pub may_call_tools: bool,
+    /// Takes the visible text as it arrives, if anyone is listening.
+    pub on_text: Option<&'a (dyn Fn(&str) + Sync)>,
+}
+
+impl fmt::Debug for Request<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let messages = self.history.messages().len();
+        f.debug_struct("Request").field("model", self.model).field("messages", &messages).finish_non_exhaustive()
+    }
+}
+
+/// How a model should sample. What is unset is not sent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tuning {
+    /// How hard it should think.
+    pub effort: Option<Effort>,
+    /// How freely it should choose words.
+    pub temperature: Option<f64>,
+}
+
+/// The part of a request that stays the same from step to step, and among sibling workers.
+#[derive(Clone, Debug, Default)]
+pub struct Preamble {
+    instructions: Option<Arc<str>>,
+    tools: Vec<ToolSpec>,
+    native_search: bool,
+    tuning: Tuning,
+    cache: EncodingCache,
+}
+
+impl Preamble {
+    /// Gathers the parts.
+    pub fn new(instructions: Option<Arc<str>>, tools: Vec<ToolSpec>, native_search: bool, tuning: Tuning) -> Self {
+        let instructions = instructions.filter(|text| !text.is_empty());
+        Self { instructions, tools, native_search, tuning, cache: EncodingCache::default() }
+    }
+
+    /// The system prompt. Never empty.
+    pub fn instructions(&self) -> Option<&str> {
+        self.instructions.as_deref()
+    }
+
+    /// The tools to declare.
+    pub fn tools(&self) -> &[ToolSpec] {
+        &self.tools
+    }
+
+    /// Whether to switch the provider's own web search on.
+    pub fn native_search(&self) -> bool {
+        self.native_search
+    }
+
+    /// How to sample.
+    pub fn tuning(&self) -> Tuning {
+        self.tuning
+    }
+
+    /// The bytes that a model reads.
+    pub fn size(&self) -> usize {
+        self.instructions().map_or(0, str::len) + self.tools.iter().map(ToolSpec::size).sum::<usize>()
+    }
+
+    /// The preamble in `reader`'s wire format. `encode` is called only when the reader changes.
+    pub fn encoded(&self, reader: &ModelRef, mut encode: impl FnMut(&mut Vec<u8>)) -> Bytes {
+        self.cache.extend(reader, 1, |_, out| encode(out))
+    }
+}

@@ -1,0 +1,1 @@
+//! Depute as an MCP server.

@@ -1,0 +1,1 @@
+//! Streaming model providers for Depute.

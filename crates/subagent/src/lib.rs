@@ -1,0 +1,1 @@
+//! The sub-agent manager: one gate, slots, budgets, lineage, cancellation and resume.

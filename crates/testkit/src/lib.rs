@@ -1,0 +1,1 @@
+//! Fakes that Depute's tests share.

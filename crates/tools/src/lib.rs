@@ -1,0 +1,1 @@
+//! Depute's built-in tools, sandbox, worktrees and MCP connectors.

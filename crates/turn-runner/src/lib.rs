@@ -1,0 +1,1 @@
+//! Runs one agent's turn: model requests, tool calls and delegations.
