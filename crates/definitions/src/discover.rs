@@ -1,0 +1,140 @@
+//! Which folders hold definitions, and which file gets a name that several claim.
+
+use std::{
+    collections::{HashMap, HashSet},
+    fs,
+    path::{Path, PathBuf},
+};
+
+use depute_config::Paths;
+
+use crate::{
+    Definitions, Diagnostic, Format, Severity, diagnostic::Finding, folder::Folder, load::Loaded, targets::Directory,
+};
+
+/// Each product's folders in the workspace, first choice first.
+const IN_WORKSPACE: &[(&str, Format)] = &[
+    (".depute/agents", Format::Native),
+    (".claude/agents", Format::ClaudeCode),
+    (".codex/agents", Format::Codex),
+    (".opencode/agent", Format::OpenCode),
+    (".opencode/agents", Format::OpenCode),
+    (".gemini/agents", Format::GeminiCli),
+    (".github/agents", Format::Copilot),
+];
+
+/// The same in the user's home folder.
+const IN_USER_HOME: &[(&str, Format)] = &[
+    (".claude/agents", Format::ClaudeCode),
+    (".codex/agents", Format::Codex),
+    (".config/opencode/agent", Format::OpenCode),
+    (".config/opencode/agents", Format::OpenCode),
+    (".gemini/agents", Format::GeminiCli),
+    (".copilot/agents", Format::Copilot),
+];
+
+/// The definitions that loaded, and everything there is to say about the files.
+#[derive(Clone, Debug, Default)]
+pub struct Discovery {
+    /// The agents.
+    pub definitions: Definitions,
+    /// In the order of the folders, then of the files, then of their lines.
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+/// Loads the workspace's folders, then `dirs` (the `agents.dirs` setting), `$DEPUTE_HOME/agents` and the folders in
+/// the user's home. It only reads, and one bad file never hides another.
+///
+/// The first file to claim a name keeps it even if it does not load, since a namesake may have wider permissions.
+pub fn discover(paths: &Paths, dirs: &[PathBuf]) -> Discovery {
+    let under = |root: &Path, &(path, format): &(&str, Format)| Folder::of_product(root.join(path), format);
+    let named = |dir: &PathBuf| {
+        let path = match (dir.strip_prefix("~"), &paths.user_home) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => paths.workspace.join(dir),
+        };
+        let known = IN_WORKSPACE.iter().chain(IN_USER_HOME).find(|(tail, _)| path.ends_with(tail));
+        Folder::named(path, known.map(|&(_, format)| format))
+    };
+    let folders = (IN_WORKSPACE.iter().map(|folder| under(&paths.workspace, folder)))
+        .chain(dirs.iter().map(named))
+        .chain([under(&paths.home, &("agents", Format::Native))])
+        .chain(paths.user_home.iter().flat_map(|home| IN_USER_HOME.iter().map(|folder| under(home, folder))));
+
+    let (mut seen, mut claims) = (HashSet::new(), Claims::default());
+    for folder in folders.filter(Folder::is_expected) {
+        // The workspace may be the home folder, and one product's folder a link to another's.
+        if fs::canonicalize(&folder.path).map_or(true, |real| seen.insert(real)) {
+            claims.add(folder.load());
+        }
+    }
+    Discovery::of(claims.files)
+}
+
+impl Discovery {
+    /// Collects files with distinct names, now that their delegation rules can be matched against those names.
+    pub(crate) fn of(files: Vec<Loaded>) -> Self {
+        let directory = Directory::of(files.iter().filter_map(|file| file.agent.as_ref()));
+        let mut discovery = Self::default();
+        for file in files {
+            discovery.diagnostics.extend(file.diagnostics);
+            if let Some(agent) = file.agent {
+                discovery.definitions.insert(directory.link(agent));
+            }
+        }
+        discovery
+    }
+}
+
+#[derive(Default)]
+struct Claims {
+    files: Vec<Loaded>,
+    /// For each name, the index of its file.
+    holders: HashMap<String, usize>,
+}
+
+impl Claims {
+    /// Takes one folder's files.
+    fn add(&mut self, files: Vec<Loaded>) {
+        let first = self.files.len();
+        self.files.extend(files);
+        // Among namesakes, the file that is called after the name has the best claim, and next a broken one.
+        let mut order: Vec<_> = (first..self.files.len()).collect();
+        order.sort_by_cached_key(|&index| {
+            let file = &self.files[index];
+            (file.name.as_ref() != Some(&file.path_name), file.agent.is_some())
+        });
+        let beaten: Vec<_> = order.into_iter().filter_map(|index| Some((index, self.claim(index)?))).collect();
+        for (index, holder) in beaten {
+            self.yield_to(holder, index, holder >= first);
+        }
+    }
+
+    /// Gives a file its name, or returns the file that already has it.
+    fn claim(&mut self, index: usize) -> Option<usize> {
+        let holder = *self.holders.entry(self.files[index].name.clone()?).or_insert(index);
+        (holder != index).then_some(holder)
+    }
+
+    /// A namesake in the same folder is another agent, and goes by its path. One in a later folder is shadowed.
+    fn yield_to(&mut self, holder: usize, index: usize, same_folder: bool) {
+        let state = if self.files[holder].agent.is_some() { "" } else { ", which did not load" };
+        let holder = format!("{}{state}", self.files[holder].path.display());
+        let file = &mut self.files[index];
+        let Some(mut agent) = file.agent.take() else { return };
+        let name = agent.definition.name.clone();
+        let message = if same_folder && file.has_usable_path_name() && !self.holders.contains_key(&file.path_name) {
+            self.holders.insert(file.path_name.clone(), index);
+            agent.definition.name.clone_from(&file.path_name);
+            file.agent = Some(agent);
+            file.name = Some(file.path_name.clone());
+            file.diagnostics.iter_mut().for_each(|diagnostic| diagnostic.agent.clone_from(&file.name));
+            format!("the name `{name}` belongs to {holder}, so this agent is `{}`", file.path_name)
+        } else {
+            file.diagnostics.clear();
+            format!("`{name}` is shadowed by {holder}")
+        };
+        let finding = Finding::new(None, message, "rename or remove one of the two");
+        file.diagnostics.push(finding.about(Severity::Warning, file.path.clone(), file.name.as_deref(), &[]));
+    }
+}

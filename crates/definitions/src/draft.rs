@@ -1,0 +1,102 @@
+//! A definition while its header is being read, and the steps that all formats share.
+
+use std::{ops::RangeInclusive, sync::Arc};
+
+use crate::{
+    AgentDefinition, Severity,
+    diagnostic::{Finding, Place, is_unprintable},
+    syntax::{Field, Node, same_word},
+    targets::Unlinked,
+};
+
+const MAX_NAME_BYTES: usize = 200;
+const TEMPERATURES: RangeInclusive<f64> = 0.0..=2.0;
+
+pub(crate) struct Draft<'a> {
+    pub(crate) fields: &'a [Field],
+    pub(crate) agent: AgentDefinition,
+    pub(crate) label: Option<String>,
+    /// As in [`Unlinked`].
+    pub(crate) delegation: Option<Vec<(String, bool)>>,
+    /// Whether the file switches its agent off.
+    pub(crate) disabled: bool,
+    pub(crate) remarks: Vec<(Severity, Finding)>,
+}
+
+impl<'a> Draft<'a> {
+    pub(crate) fn new(name: String, fields: &'a [Field], body: &str) -> Self {
+        let agent = AgentDefinition::new(name, "").with_instructions(instructions(body));
+        Self { fields, agent, label: None, delegation: None, disabled: false, remarks: Vec::new() }
+    }
+
+    /// Every value under any of these keys, which match in any letter case and with any punctuation.
+    pub(crate) fn all(&self, keys: &'a [&str]) -> impl Iterator<Item = &'a Node> + use<'a> {
+        let wanted = move |field: &&Field| keys.iter().any(|key| same_word(key, &field.key));
+        self.fields.iter().filter(wanted).map(|field| &field.node)
+    }
+
+    /// The value of a key that may be given once.
+    pub(crate) fn one(&self, key: &str) -> Result<Option<&'a Node>, Finding> {
+        let mut fields = self.fields.iter().filter(|field| same_word(key, &field.key));
+        let first = fields.next().map(|field| &field.node);
+        let same = |node: &Node| matches!((node.text(), first.map(Node::text)), (Ok(a), Some(Ok(b))) if a == b);
+        match fields.find(|field| !same(&field.node)) {
+            Some(again) => Err(Finding::new(again.at, format!("`{key}` is given twice"), "keep one of the two")),
+            None => Ok(first),
+        }
+    }
+
+    /// Reads a key that restricts the agent: a bad value stops the file.
+    pub(crate) fn strict<T>(
+        &self,
+        key: &str,
+        read: impl FnOnce(&'a Node) -> Result<T, Finding>,
+    ) -> Result<Option<T>, Finding> {
+        self.one(key)?.map(read).transpose()
+    }
+
+    /// Reads a key that restricts nothing: a bad value is passed over, with a warning.
+    pub(crate) fn lenient<T>(&mut self, key: &str, read: impl FnOnce(&'a Node) -> Result<T, Finding>) -> Option<T> {
+        let field = self.fields.iter().find(|field| same_word(key, &field.key) && !field.node.is_blank())?;
+        read(&field.node).map_err(|finding| self.remarks.push((Severity::Warning, finding))).ok()
+    }
+
+    pub(crate) fn note(&mut self, at: impl Into<Option<Place>>, message: impl Into<String>, fix: impl Into<String>) {
+        self.remarks.push((Severity::Note, Finding::new(at, message, fix)));
+    }
+
+    pub(crate) fn warn(&mut self, at: impl Into<Option<Place>>, message: impl Into<String>, fix: impl Into<String>) {
+        self.remarks.push((Severity::Warning, Finding::new(at, message, fix)));
+    }
+
+    pub(crate) fn describe(&mut self) {
+        match self.lenient("description", Node::text) {
+            Some(text) => self.agent.description = text.to_owned(),
+            None => self.warn(None, "there is no description, so a model cannot tell when to use it", "add one"),
+        }
+    }
+
+    pub(crate) fn finish(self) -> (Option<Unlinked>, Vec<(Severity, Finding)>) {
+        let Self { agent: definition, label, delegation, disabled, remarks, .. } = self;
+        ((!disabled).then_some(Unlinked { definition, label, delegation }), remarks)
+    }
+}
+
+/// A system prompt, the same whichever line ends its file has.
+pub(crate) fn instructions(text: &str) -> Arc<str> {
+    let text = text.trim();
+    if text.contains('\r') { text.replace("\r\n", "\n").into() } else { text.into() }
+}
+
+pub(crate) fn is_usable_name(name: &str) -> bool {
+    (1..=MAX_NAME_BYTES).contains(&name.len()) && name != "*" && !name.contains(is_unprintable)
+}
+
+pub(crate) fn steps(node: &Node) -> Result<usize, Finding> {
+    node.number("a whole number of steps")
+}
+
+pub(crate) fn temperature(node: &Node) -> Result<f64, Finding> {
+    const WANTED: &str = "a number from 0 to 2";
+    Some(node.number(WANTED)?).filter(|value| TEMPERATURES.contains(value)).ok_or_else(|| node.expected(WANTED))
+}

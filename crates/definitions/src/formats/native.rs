@@ -1,0 +1,111 @@
+//! Depute's own format. Every key must be known and every value good.
+
+use depute_config::{Budget, ModelSelector, TokenLimit, ToolRule, ToolRules, duration, nearest};
+
+use super::Keys;
+use crate::{
+    Targets,
+    diagnostic::Finding,
+    draft::{Draft, steps, temperature},
+    syntax::{Field, Node, same_word},
+};
+
+pub(super) const KEYS: Keys = Keys {
+    restricting: &["tools", "can_grant", "permission_mode", "isolation", "max_steps", "timeout", "budget", "listed"],
+    other: &[
+        "name",
+        "description",
+        "model",
+        "can_delegate_to",
+        "can_handoff_to",
+        "background",
+        "effort",
+        "temperature",
+    ],
+    unused: &[],
+};
+
+pub(super) const TOOLS: &[&str] =
+    &["*", "read", "read_file", "glob", "grep", "write", "write_file", "edit_file", "shell", "web_search"];
+
+pub(super) fn read(draft: &mut Draft<'_>) -> Result<(), Finding> {
+    let keys: Vec<_> = KEYS.all().collect();
+    only(&keys, draft.fields)?;
+    for key in ["name", "description"] {
+        draft.strict(key, Node::text)?;
+    }
+    if let Some(node) = draft.one("tools")? {
+        draft.agent.tools = rules(draft, node)?;
+    }
+    draft.agent.can_grant = draft.one("can_grant")?.map(|node| rules(draft, node)).transpose()?;
+    let targets = draft.strict("can_delegate_to", names)?.unwrap_or_default();
+    let all = targets.iter().any(|name| name == "*");
+    if all && targets.len() > 1 {
+        // `*` leaves out the unlisted, so the names beside it still count.
+        let rules = targets.iter().filter(|name| *name != "*").cloned().chain(["*".to_owned()]);
+        draft.delegation = Some(rules.map(|name| (name, true)).collect());
+    }
+    draft.agent.can_delegate_to = if all { Targets::All } else { Targets::Named(targets) };
+    draft.agent.can_handoff_to = draft.strict("can_handoff_to", names)?.unwrap_or_default();
+    draft.agent.listed = draft.strict("listed", Node::flag)?.unwrap_or(true);
+    draft.agent.model = draft.strict("model", names)?.and_then(ModelSelector::chain);
+    draft.agent.effort = draft.strict("effort", |node| node.parsed(str::parse))?;
+    draft.agent.temperature = draft.strict("temperature", temperature)?;
+    draft.agent.permission_mode = draft.strict("permission_mode", |node| node.parsed(str::parse))?;
+    draft.agent.isolation = draft.strict("isolation", |node| node.parsed(str::parse))?.unwrap_or_default();
+    draft.agent.background = draft.strict("background", Node::flag)?.unwrap_or_default();
+    draft.agent.max_steps = draft.strict("max_steps", steps)?;
+    draft.agent.timeout = draft.strict("timeout", |node| node.parsed(duration::parse))?;
+    draft.agent.budget = draft.strict("budget", budget)?.unwrap_or_default();
+    Ok(())
+}
+
+fn only(keys: &[&str], fields: &[Field]) -> Result<(), Finding> {
+    let Some(field) = fields.iter().find(|field| !keys.iter().any(|key| same_word(key, &field.key))) else {
+        return Ok(());
+    };
+    let fix = match nearest(&field.key, keys.iter().copied()) {
+        Some(key) => format!("did you mean `{key}`?"),
+        None => format!("use only {}", keys.join(", ")),
+    };
+    Err(Finding::new(field.at, format!("unknown key `{:.80}`", field.key), fix))
+}
+
+fn names(node: &Node) -> Result<Vec<String>, Finding> {
+    Ok(node.names()?.into_iter().map(|(_, name)| name).collect())
+}
+
+fn rules(draft: &mut Draft<'_>, node: &Node) -> Result<ToolRules, Finding> {
+    if node.is_blank() {
+        draft.warn(node.at, "the list is blank, so it holds no tools", "name some, or write `[]` for none");
+    }
+    let mut rules = Vec::new();
+    for (at, name) in node.names()? {
+        let fix = "list names such as `read`, `shell(cargo test *)` or `mcp__docs`, with commas between";
+        let rule = name.parse::<ToolRule>().map_err(|error| Finding::new(at, error.to_string(), fix))?;
+        if !name.to_ascii_lowercase().starts_with("mcp__") && !TOOLS.iter().any(|tool| rule.covers(tool)) {
+            let fix = match nearest(&name, TOOLS.iter().copied()) {
+                Some(tool) => format!("did you mean `{tool}`?"),
+                None => format!("the built-in names are {}", TOOLS.join(", ")),
+            };
+            draft.note(at, format!("`{name}` is no built-in tool, so it counts only if the host adds it"), fix);
+        }
+        rules.push(rule);
+    }
+    Ok(ToolRules::allowing(rules))
+}
+
+fn budget(node: &Node) -> Result<Budget, Finding> {
+    let fields = node.fields()?;
+    only(&["tokens", "usd", "time"], fields)?;
+    let table = Draft::new(String::new(), fields, "");
+    let tokens = |node: &Node| match node.text() {
+        Ok(text) if same_word(text, "unlimited") => Ok(TokenLimit::UNLIMITED),
+        _ => node.number("a whole number of tokens, or `unlimited`").map(TokenLimit),
+    };
+    Ok(Budget {
+        tokens: table.strict("tokens", tokens)?,
+        usd: table.strict("usd", |node| node.parsed(str::parse))?,
+        time: table.strict("time", |node| node.parsed(duration::parse))?,
+    })
+}

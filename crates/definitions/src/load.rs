@@ -1,0 +1,160 @@
+//! One file's text to at most one definition, and its diagnostics.
+
+use std::path::{Path, PathBuf};
+
+use crate::{
+    Diagnostic, Discovery, Format, Severity,
+    diagnostic::{Finding, Place},
+    draft::{Draft, is_usable_name},
+    formats,
+    syntax::{Field, markdown, same_word, toml},
+    targets::Unlinked,
+};
+
+pub(crate) const MAX_FILE_BYTES: usize = 1 << 20;
+
+/// Reads one text as a file of `format`. Nothing is read from `path`: it labels the diagnostics, and names an agent
+/// that has no other name. The result holds one definition or none.
+///
+/// Globs in its delegation rules can match no other agent, though a bare `*` stays [`All`](crate::Targets::All).
+pub fn parse(path: &Path, text: &str, format: Format) -> Discovery {
+    let file_name = path.file_name().map_or(path, Path::new);
+    let mut file = Source::new(path, file_name, Some(format)).load(text);
+    if file.name.is_none() {
+        let finding = Finding::new(None, "the text defines no agent", "give it a header with a description");
+        file = Loaded::nameless(path, finding);
+    }
+    Discovery::of(vec![file])
+}
+
+/// What came of one file.
+#[derive(Debug)]
+pub(crate) struct Loaded {
+    pub(crate) path: PathBuf,
+    /// Its path within its folder, less the extension.
+    pub(crate) path_name: String,
+    /// The name that it claims, whether or not it loaded. Notes claim none.
+    pub(crate) name: Option<String>,
+    pub(crate) agent: Option<Unlinked>,
+    pub(crate) diagnostics: Vec<Diagnostic>,
+}
+
+impl Loaded {
+    /// An error about something that is no agent's file.
+    pub(crate) fn nameless(path: &Path, finding: Finding) -> Self {
+        let diagnostics = vec![finding.about(Severity::Error, path.to_owned(), None, &[])];
+        Self { path: path.to_owned(), path_name: String::new(), name: None, agent: None, diagnostics }
+    }
+
+    pub(crate) fn has_usable_path_name(&self) -> bool {
+        is_usable_name(&self.path_name)
+    }
+}
+
+/// A file that may define an agent.
+pub(crate) struct Source<'a> {
+    path: &'a Path,
+    path_name: String,
+    /// Unset, it is Markdown whose header must tell.
+    format: Option<Format>,
+    pub(crate) is_link: bool,
+}
+
+impl<'a> Source<'a> {
+    pub(crate) fn new(path: &'a Path, relative: &Path, format: Option<Format>) -> Self {
+        let relative = relative.with_extension("").to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/");
+        let path_name = relative.strip_suffix(".agent").unwrap_or(&relative).to_owned();
+        Self { path, path_name, format, is_link: false }
+    }
+
+    pub(crate) fn load(self, text: &str) -> Loaded {
+        if text.len() > MAX_FILE_BYTES {
+            return self.refuse(text, Finding::new(None, "the file is larger than 1 MiB", "shorten its instructions"));
+        }
+        let text = text.trim_start_matches('\u{feff}');
+        match self.read(text) {
+            Ok(Some(loaded)) => loaded,
+            Ok(None) => self.loaded(text, None, None, Vec::new()),
+            Err(finding) => self.refuse(text, finding),
+        }
+    }
+
+    /// An error, under the name that the file would have had as far as `text` shows it.
+    pub(crate) fn refuse(&self, text: &str, finding: Finding) -> Loaded {
+        let written = text.lines().find_map(|line| {
+            let (key, value) = line.split_once([':', '='])?;
+            let value = value.split(" #").next()?.trim().trim_matches(['"', '\'']);
+            (same_word(key, "name") && !key.starts_with([' ', '\t'])).then_some(value)
+        });
+        let name = self.name(self.format.unwrap_or(Format::Native), written.filter(|name| is_usable_name(name)));
+        self.loaded(text, Some(name), None, vec![(Severity::Error, finding)])
+    }
+
+    fn name(&self, format: Format, written: Option<&str>) -> String {
+        let stem = self.path_name.rsplit('/').next().unwrap_or_default();
+        match format {
+            Format::Native => written.unwrap_or(&self.path_name),
+            Format::OpenCode => &self.path_name,
+            Format::Copilot => stem,
+            Format::ClaudeCode | Format::Codex | Format::GeminiCli => written.unwrap_or(stem),
+        }
+        .to_owned()
+    }
+
+    /// `None` is a file of notes.
+    fn read(&self, text: &str) -> Result<Option<Loaded>, Finding> {
+        let (fields, remark, parts) = if self.format == Some(Format::Codex) {
+            (toml::parse(text)?, None, None)
+        } else if let Some(parts) = markdown::split(text)? {
+            let (fields, remark) = parts.fields(|key| formats::matters(self.format, key))?;
+            (fields, remark, Some(parts))
+        } else {
+            (Vec::new(), None, None)
+        };
+        let format = self.format.unwrap_or_else(|| formats::guess(&fields));
+        let (body, body_line) = match &parts {
+            Some(parts) => (parts.body, parts.body_line),
+            None if format == Format::Codex => ("", 1),
+            None => (text, 1),
+        };
+        formats::check_body(self.format, &fields, body, body_line)?;
+        if !self.is_agent(format, &fields) {
+            return Ok(None);
+        }
+        let written = fields.iter().find(|field| same_word(&field.key, "name") && !field.node.is_blank());
+        let name = self.name(format, written.map(|field| field.node.text()).transpose()?);
+        if !is_usable_name(&name) {
+            let at: Option<Place> = written.map(|field| field.node.at);
+            return Err(Finding::new(at, "the name cannot be used", "give it one printable line of up to 200 bytes"));
+        }
+        let mut draft = Draft::new(name.clone(), &fields, body);
+        draft.agent.path = Some(self.path.to_owned());
+        draft.remarks.extend(remark.map(|finding| (Severity::Note, finding)));
+        formats::read(format, self.format.is_some(), &mut draft)?;
+        let (agent, remarks) = draft.finish();
+        Ok(Some(self.loaded(text, Some(name), agent, remarks)))
+    }
+
+    fn is_agent(&self, format: Format, fields: &[Field]) -> bool {
+        // Copilot needs no header. A link is not taken on its name alone: it could put any file before a model.
+        let by_name = || self.path.file_stem().is_some_and(|stem| stem.as_encoded_bytes().ends_with(b".agent"));
+        fields.iter().any(|field| formats::matters(Some(format), &field.key))
+            || (format == Format::Copilot && !self.is_link && by_name())
+    }
+
+    fn loaded(
+        &self,
+        text: &str,
+        name: Option<String>,
+        agent: Option<Unlinked>,
+        mut remarks: Vec<(Severity, Finding)>,
+    ) -> Loaded {
+        remarks.sort_by_key(|(_, finding)| finding.at);
+        let last_line = remarks.last().and_then(|(_, finding)| finding.at).map_or(0, |at| at.line);
+        let lines: Vec<_> = text.lines().take(last_line).collect();
+        let about =
+            |(severity, finding): (_, Finding)| finding.about(severity, self.path.into(), name.as_deref(), &lines);
+        let diagnostics = remarks.into_iter().map(about).collect();
+        Loaded { path: self.path.to_owned(), path_name: self.path_name.clone(), name, agent, diagnostics }
+    }
+}
