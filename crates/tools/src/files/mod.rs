@@ -1,0 +1,28 @@
+//! The file tools.
+
+pub(crate) mod read;
+pub(crate) mod search;
+mod seen;
+mod text;
+mod walk;
+pub(crate) mod write;
+
+use std::{
+    fmt::Display,
+    fs::{File, Metadata},
+    io,
+};
+
+/// Words an error for the model.
+fn cannot<E: Display>(verb: &str, path: &str) -> impl Fn(E) -> String {
+    move |cause| format!("Cannot {verb} `{path:.200}`: {cause}")
+}
+
+/// The metadata of a file, unless it is a folder, FIFO, device or the like.
+fn regular(file: &File) -> io::Result<Metadata> {
+    match file.metadata()? {
+        metadata if metadata.is_file() => Ok(metadata),
+        metadata if metadata.is_dir() => Err(io::Error::other("it is a folder; `glob` lists files")),
+        _ => Err(io::Error::other("it is not a regular file")),
+    }
+}

@@ -1,0 +1,69 @@
+//! Fits a model's text to the byte order mark and line ends of a file. Other bytes are never touched.
+
+use bstr::ByteSlice;
+
+pub(super) const BOM: &[u8] = "\u{feff}".as_bytes();
+
+/// `content` with the byte order mark and the line ends of the file that it replaces.
+pub(super) fn rewritten(file: &[u8], content: &str) -> Vec<u8> {
+    let bom = if file.starts_with(BOM) && !content.as_bytes().starts_with(BOM) { BOM } else { &[] };
+    [bom, with_line_ends(content, is_mostly_crlf(file)).as_bytes()].concat()
+}
+
+/// `file` with its one occurrence of `old` replaced, or all of them.
+pub(super) fn edited(file: &[u8], old: &str, new: &str, all: bool) -> Result<Vec<u8>, String> {
+    if old.is_empty() {
+        return Err("`old` is empty; `write_file` makes a new file".into());
+    }
+    // A file may mix line ends, so the ones that it uses less get a second try.
+    let usual = is_mostly_crlf(file);
+    let (old, new) = [usual, !usual]
+        .into_iter()
+        .map(|crlf| (with_line_ends(old, crlf), with_line_ends(new, crlf)))
+        .find(|(old, _)| file.contains_str(old))
+        .ok_or("`old` does not occur in it; read the file and copy the text exactly")?;
+    if !all && file.find(&old) != file.rfind(&old) {
+        return Err("`old` occurs more than once; add the lines around it, or set `all`".into());
+    }
+    if file.find_iter(&old).count().saturating_mul(new.len()) as u64 > super::write::MAX_FILE_BYTES {
+        return Err("the result would be larger than 64 MiB".into());
+    }
+    Ok(file.replace(old, new))
+}
+
+fn is_mostly_crlf(file: &[u8]) -> bool {
+    2 * file.find_iter("\r\n").count() > file.find_iter("\n").count()
+}
+
+fn with_line_ends(text: &str, crlf: bool) -> String {
+    if crlf { text.replace("\r\n", "\n").replace('\n', "\r\n") } else { text.into() }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn an_edit_leaves_other_line_ends_and_encodings_alone() {
+        assert_eq!(edited(b"\xe9\na\r\nb\r\nc\nd\n", "a\nb", "x\ny", false).unwrap(), b"\xe9\nx\r\ny\r\nc\nd\n");
+    }
+
+    #[test]
+    fn overlapping_occurrences_are_ambiguous() {
+        assert!(edited(b"aaa", "aa", "b", false).unwrap_err().contains("more than once"));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_windows_file_is_edited_like_a_clean_one(file in "[ab\n]{0,12}\n", old in "[ab\n]{1,3}", new in "[c\n]{0,3}") {
+            let windows = |clean: &[u8]| [BOM, &clean.replace("\n", "\r\n")].concat();
+            let expected = edited(file.as_bytes(), &old, &new, false).map(|clean| windows(&clean));
+            prop_assert_eq!(edited(&windows(file.as_bytes()), &old, &new, false), expected);
+            prop_assert_eq!(rewritten(&windows(file.as_bytes()), &new), windows(new.as_bytes()));
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! `write_file` and `edit_file`.
+
+use std::{
+    fs::Metadata,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    io::{self, ErrorKind, Read, Write},
+    path::Path,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use bstr::ByteSlice;
+use cap_std::fs::OpenOptions;
+use depute_llm::{ToolCall, ToolContext, ToolOutput, ToolSpec, group};
+use parking_lot::{Mutex, MutexGuard};
+use serde::Deserialize;
+use serde_json::json;
+use similar::TextDiff;
+
+use super::{cannot, regular, seen::Seen, text};
+use crate::{
+    confine::{Place, open_parent, open_real},
+    protected::{Protection, has_protected_name},
+};
+
+pub(crate) const WRITE: &str = "write_file";
+pub(crate) const EDIT: &str = "edit_file";
+
+pub(super) const MAX_FILE_BYTES: u64 = 64 << 20;
+
+pub(crate) fn specs() -> [ToolSpec; 2] {
+    let text = json!({"type": "string"});
+    let spec = |name, description, properties, required: &[&str]| {
+        let parameters = json!({"type": "object", "properties": properties, "required": required});
+        ToolSpec::new(name, description, &parameters).in_group(group::WRITE)
+    };
+    [
+        spec(WRITE, "Creates or replaces a file.", json!({"path": text, "content": text}), &["path", "content"]),
+        spec(
+            EDIT,
+            "Replaces the exact text `old` with `new`. It must occur once, unless `all` is set.",
+            json!({"path": text, "old": text, "new": text, "all": {"type": "boolean"}}),
+            &["path", "old", "new"],
+        ),
+    ]
+}
+
+#[derive(Deserialize)]
+struct WriteArguments {
+    path: String,
+    content: String,
+}
+
+#[derive(Deserialize)]
+struct EditArguments {
+    path: String,
+    old: String,
+    new: String,
+    all: Option<bool>,
+}
+
+enum Action {
+    Write(WriteArguments),
+    Edit(EditArguments),
+}
+
+/// One call of either tool, ready to move to another thread.
+pub(crate) struct Change {
+    action: Action,
+    folder: Arc<Path>,
+    seen: Arc<Seen>,
+}
+
+/// What a call would do to the file as it is now.
+struct Plan {
+    before: Vec<u8>,
+    metadata: Option<Metadata>,
+    after: Vec<u8>,
+}
+
+impl Change {
+    pub(crate) fn new(call: &ToolCall, context: &ToolContext) -> Result<Self, String> {
+        let action = if call.name == WRITE { Action::Write(call.parse()?) } else { Action::Edit(call.parse()?) };
+        Ok(Self { action, folder: context.folder().clone(), seen: context.state() })
+    }
+
+    pub(crate) fn make(&self, protection: &Protection) -> ToolOutput {
+        self.try_make(protection).map_err(cannot("write", self.path())).unwrap_or_else(ToolOutput::error)
+    }
+
+    /// The change as a unified diff, unless the call would fail.
+    pub(crate) fn diff(&self, protection: &Protection) -> Option<String> {
+        let place = self.place(protection).ok()?;
+        let Plan { before, metadata, after } = self.plan(&place).ok()?;
+        let (before, after, name) = (before.to_str_lossy(), after.to_str_lossy(), place.name());
+        let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&*before, &*after);
+        let old_name = metadata.map_or_else(|| "/dev/null".into(), |_| format!("a/{name}"));
+        Some(format!("--- {old_name}\n+++ b/{name}\n{}", diff.unified_diff()))
+    }
+
+    fn path(&self) -> &str {
+        let (Action::Write(WriteArguments { path, .. }) | Action::Edit(EditArguments { path, .. })) = &self.action;
+        path
+    }
+
+    fn try_make(&self, protection: &Protection) -> io::Result<ToolOutput> {
+        let place = self.place(protection)?;
+        let _writing = lock(&place.path);
+        let Plan { before, metadata, after } = self.plan(&place)?;
+        let name = place.name();
+        if metadata.is_some() && before == after {
+            return Ok(ToolOutput::ok(format!("`{name}` already has this content.")));
+        }
+        // An edit does not show the agent what others changed, so it leaves a stale view stale.
+        let was_stale = self.seen.is_stale(&place.path, metadata.as_ref());
+        let written = replace(&place.path, &after, metadata.as_ref())?;
+        if !was_stale {
+            self.seen.record(place.path, &written);
+        }
+        Ok(ToolOutput::ok(format!("Wrote `{name}`.")).changed([name]))
+    }
+
+    fn place(&self, protection: &Protection) -> io::Result<Place> {
+        let place = Place::find(&protection.home, &self.folder, self.path())?;
+        let given = Path::new(self.path());
+        let given = given.strip_prefix(&self.folder).or_else(|_| given.strip_prefix(&place.root)).unwrap_or(given);
+        if has_protected_name(given) || protection.survey(&place.root).covers(&place.path) {
+            return Err(io::Error::other("agents may not change git's files, Depute's settings or agent definitions"));
+        }
+        if self.path().ends_with('/') {
+            return Err(io::Error::other("the path names a folder"));
+        }
+        Ok(place)
+    }
+
+    fn plan(&self, place: &Place) -> io::Result<Plan> {
+        let (before, metadata) = match load(&place.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound && matches!(self.action, Action::Write(_)) => {
+                (Vec::new(), None)
+            }
+            loaded => loaded.map(|(bytes, metadata)| (bytes, Some(metadata)))?,
+        };
+        let after = match &self.action {
+            Action::Write(_) if self.seen.is_stale(&place.path, metadata.as_ref()) => {
+                Err("it has changed since you read it; read it again first".into())
+            }
+            Action::Write(write) => Ok(text::rewritten(&before, &write.content)),
+            Action::Edit(edit) => text::edited(&before, &edit.old, &edit.new, edit.all.unwrap_or(false)),
+        };
+        Ok(Plan { after: after.map_err(io::Error::other)?, before, metadata })
+    }
+}
+
+/// Makes reading, checking and replacing a file one step for all the agents of this process.
+fn lock(path: &Path) -> MutexGuard<'static, ()> {
+    static LOCKS: [Mutex<()>; 64] = [const { Mutex::new(()) }; 64];
+    LOCKS[BuildHasherDefault::<DefaultHasher>::new().hash_one(path) as usize % LOCKS.len()].lock()
+}
+
+fn load(path: &Path) -> io::Result<(Vec<u8>, Metadata)> {
+    let mut file = open_real(path)?;
+    let metadata = regular(&file)?;
+    if metadata.len() > MAX_FILE_BYTES {
+        return Err(io::Error::other("it is larger than 64 MiB"));
+    }
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    Ok((bytes, metadata))
+}
+
+/// Writes beside the file and renames, so that a reader or a crash sees all of the old content or all of the new.
+fn replace(path: &Path, content: &[u8], old: Option<&Metadata>) -> io::Result<Metadata> {
+    let (folder, name) = open_parent(path, true)?;
+    let draft = format!(".depute-{:016x}.tmp", fastrand::u64(..));
+    let mut file = folder.open_with(&draft, OpenOptions::new().write(true).create_new(true))?.into_std();
+    let mut finish = || {
+        if let Some(old) = old {
+            #[cfg(unix)]
+            {
+                use std::os::unix::fs::{MetadataExt, fchown};
+                // Only root may give a file away; anyone else becomes its owner, as with any editor.
+                let _ = fchown(&file, Some(old.uid()), Some(old.gid()));
+            }
+            file.set_permissions(old.permissions())?;
+        }
+        file.write_all(content)?;
+        // The file system's own clock is too coarse to tell two quick writes apart.
+        file.set_modified(SystemTime::now())?;
+        file.sync_data()?;
+        let metadata = file.metadata()?;
+        folder.rename(&draft, &folder, name).map(|()| metadata)
+    };
+    finish().inspect_err(|_| drop(folder.remove_file(&draft)))
+}
