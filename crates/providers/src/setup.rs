@@ -1,0 +1,144 @@
+//! Builds the registry of providers from settings and the environment.
+
+mod plan;
+
+use std::path::Path;
+
+use depute_config::{ConfigError, ModelInfo, ModelSelector, Price, ProviderKind, ProviderSettings, Settings, nearest};
+use depute_llm::{Endpoint, ProviderRegistry};
+
+use self::plan::Plan;
+use crate::{
+    Env,
+    api::Unusable,
+    http::Proxies,
+    stub::Stub,
+    vendors::{ANTHROPIC, ANTHROPIC_ALIASES, VENDORS, Vendor},
+};
+
+/// Settings from which no provider can be made.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum SetupError {
+    /// A table is wrong.
+    #[error("{place}: {message}")]
+    Invalid {
+        /// The table, such as `providers.local`.
+        place: String,
+        /// What is wrong with it.
+        message: String,
+    },
+    /// A stub's script could not be read.
+    #[error(transparent)]
+    Script(#[from] ConfigError),
+}
+
+/// The providers, aliases and default model that `settings` and the usual key variables give.
+///
+/// `env` looks up an environment variable, and a stub's script is found from `workspace`. Nothing is contacted. A
+/// key that is missing is no error here: it fails the requests that need it.
+pub fn registry(
+    settings: &Settings,
+    workspace: &Path,
+    env: &dyn Fn(&str) -> Option<String>,
+) -> Result<ProviderRegistry, SetupError> {
+    let env: Env<'_> = &|name| env(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
+    let has_key = |vendor: &Vendor| vendor.key_variable.is_none_or(|name| env(name).is_some());
+    let table_of = |name: &str| settings.providers.iter().find(|(own, _)| own.eq_ignore_ascii_case(name));
+    let (proxies, no_table) = (Proxies::from_env(env), ProviderSettings::default());
+
+    let implied = VENDORS.into_iter().filter(|vendor| has_key(vendor) && table_of(vendor.name).is_none());
+    let tables = settings.providers.iter().map(|(name, table)| (name.as_str(), table));
+    let mut registry = ProviderRegistry::default();
+    for (name, table) in implied.map(|vendor| (vendor.name, &no_table)).chain(tables) {
+        let endpoint = endpoint(name, table, workspace, env, &proxies)?;
+        registry = registry.with(limited(endpoint, table, settings));
+    }
+    check_models(settings, &registry)?;
+
+    if registry.endpoint(ANTHROPIC.name).is_some() {
+        for (alias, model) in ANTHROPIC_ALIASES {
+            registry = registry.with_alias(alias, selector(&ANTHROPIC, model));
+        }
+    }
+    for (alias, models) in &settings.aliases {
+        registry = registry.with_alias(alias, models.clone());
+    }
+    let is_ready = |vendor: &&Vendor| match table_of(vendor.name) {
+        Some((_, table)) if table.kind == Some(ProviderKind::Stub) => false,
+        Some((_, ProviderSettings { api_key_env: Some(name), .. })) => env(name).is_some(),
+        _ => has_key(vendor),
+    };
+    let usual =
+        || VENDORS.into_iter().filter(is_ready).find_map(|vendor| Some(selector(vendor, vendor.default_model?)));
+    Ok(match settings.model.clone().or_else(usual) {
+        Some(model) => registry.with_default_model(model),
+        None => registry,
+    })
+}
+
+/// The names of the environment variables that hold providers' keys, which no tool or connector should see.
+pub fn secret_variables(settings: &Settings) -> Vec<String> {
+    let usual = VENDORS.iter().filter_map(|vendor| vendor.key_variable.map(String::from));
+    let mut names: Vec<_> = usual.chain(settings.providers.values().filter_map(|it| it.api_key_env.clone())).collect();
+    names.sort();
+    names.dedup();
+    names
+}
+
+fn selector(vendor: &Vendor, model: &str) -> ModelSelector {
+    format!("{}/{model}", vendor.name).as_str().into()
+}
+
+fn endpoint(
+    name: &str,
+    table: &ProviderSettings,
+    workspace: &Path,
+    env: Env<'_>,
+    proxies: &Proxies,
+) -> Result<Endpoint, SetupError> {
+    let invalid = |message| SetupError::Invalid { place: format!("providers.{name}"), message };
+    let plan = Plan::new(name, table, env).map_err(invalid)?;
+    if plan.kind == ProviderKind::Stub {
+        let script = table.script.as_ref().ok_or_else(|| invalid("set `script` to the stub's script file".into()))?;
+        let stub = Stub::load(&workspace.join(script))?;
+        let models: Vec<_> = stub.models().map(String::from).collect();
+        let free = ModelInfo { price: Some(Price::default()), ..ModelInfo::default() };
+        return Ok(models.into_iter().fold(Endpoint::new(name, stub), |it, model| it.with_model(model, free)));
+    }
+    Ok(match plan.api(proxies) {
+        Ok(api) => Endpoint::new(name, api),
+        Err(plan::Unfit::Settings(message)) => return Err(invalid(message)),
+        Err(plan::Unfit::Environment(why)) => Endpoint::new(name, Unusable(format!("provider `{name}`: {why}"))),
+    })
+}
+
+/// Applies the table's limits, and the `[models]` tables that are about this provider.
+fn limited(mut endpoint: Endpoint, table: &ProviderSettings, settings: &Settings) -> Endpoint {
+    if let Some(retries) = table.max_retries {
+        endpoint = endpoint.with_max_retries(retries);
+    }
+    if let Some(limit) = table.max_concurrent {
+        endpoint = endpoint.with_max_concurrent(limit);
+    }
+    for (name, info) in &settings.models {
+        if let Some((_, model)) = name.split_once('/').filter(|(own, _)| own.eq_ignore_ascii_case(endpoint.name())) {
+            endpoint = endpoint.with_model(model, *info);
+        }
+    }
+    endpoint
+}
+
+/// A misspelt provider would silently lose a model its price and limits.
+fn check_models(settings: &Settings, registry: &ProviderRegistry) -> Result<(), SetupError> {
+    for name in settings.models.keys() {
+        let provider = name.split('/').next().unwrap_or_default();
+        if registry.endpoint(provider).is_none() && Vendor::named(provider).is_none() {
+            let known = registry.names().chain(VENDORS.iter().map(|vendor| vendor.name));
+            let hint = nearest(provider, known).map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
+            let message = format!("there is no provider `{provider}`{hint}");
+            return Err(SetupError::Invalid { place: format!("models.\"{name}\""), message });
+        }
+    }
+    Ok(())
+}

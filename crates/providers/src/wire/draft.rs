@@ -1,0 +1,64 @@
+//! A reply as far as it has arrived.
+
+use depute_llm::{Finish, Reply, ToolCall, Usage};
+use indexmap::IndexMap;
+use serde_json::Value;
+
+use super::json::str_at;
+
+/// What a decoder fills in.
+#[derive(Default)]
+pub(crate) struct Draft {
+    pub(crate) text: String,
+    pub(super) calls: Vec<ToolCall>,
+    /// Unset until the server has said that the reply is whole.
+    pub(crate) finish: Option<Finish>,
+    pub(crate) usage: Option<Usage>,
+    /// The stream's last event has come.
+    pub(crate) closed: bool,
+    pub(super) replay: Option<Value>,
+    /// The titles of cited pages, by address.
+    sources: IndexMap<String, String>,
+}
+
+impl Draft {
+    /// Takes a running count. Counts only grow, and one of nothing at all is a server's way of not counting.
+    pub(super) fn count(&mut self, new: Usage) {
+        if new.total() > 0 {
+            let old = self.usage.unwrap_or_default();
+            self.usage = Some(Usage {
+                input_tokens: old.input_tokens.max(new.input_tokens),
+                output_tokens: old.output_tokens.max(new.output_tokens),
+                cache_read_tokens: old.cache_read_tokens.max(new.cache_read_tokens),
+                cache_write_tokens: old.cache_write_tokens.max(new.cache_write_tokens),
+            });
+        }
+    }
+
+    /// Notes a cited page: an object with a `title`, and an address under `key`.
+    pub(super) fn cite(&mut self, page: &Value, key: &str) {
+        if let Some(address) = page[key].as_str() {
+            self.sources.entry(address.into()).or_insert_with(|| str_at(page, "title").into());
+        }
+    }
+
+    /// Lists the cited pages under the text, one a line.
+    pub(crate) fn append_sources(&mut self) {
+        if !self.sources.is_empty() {
+            self.text.push_str("\n\nSources:");
+        }
+        for (address, title) in self.sources.drain(..) {
+            self.text.push_str("\n-");
+            self.text.extend(title.split_whitespace().chain(address.split_whitespace()).flat_map(|word| [" ", word]));
+        }
+    }
+
+    pub(crate) fn into_reply(self) -> Reply {
+        let finish = self.finish.unwrap_or_default();
+        // Servers reject reasoning that was broken off, or that led to nothing.
+        let led_somewhere = !self.text.is_empty() || !self.calls.is_empty();
+        let replay = self.replay.filter(|_| finish == Finish::Paused || (finish == Finish::Complete && led_somewhere));
+        let replay = replay.and_then(|replay| serde_json::value::to_raw_value(&replay).ok());
+        Reply { text: self.text, calls: self.calls, finish, usage: self.usage, replay, author: None }
+    }
+}
