@@ -28,6 +28,19 @@ impl Budget {
     pub fn tokens(count: u64) -> Self {
         Self { tokens: Some(TokenLimit(count)), ..Self::default() }
     }
+
+    /// These limits, and those of `other` where these have none.
+    #[must_use]
+    pub fn or(self, other: Self) -> Self {
+        Self { tokens: self.tokens.or(other.tokens), usd: self.usd.or(other.usd), time: self.time.or(other.time) }
+    }
+
+    /// The lower of each two limits.
+    #[must_use]
+    pub fn stricter(self, other: Self) -> Self {
+        let (a, b) = (self.or(other), other.or(self));
+        Self { tokens: a.tokens.min(b.tokens), usd: a.usd.min(b.usd), time: a.time.min(b.time) }
+    }
 }
 
 /// A number of tokens, or `"unlimited"`.

@@ -1,1 +1,53 @@
 //! The sub-agent manager: one gate, slots, budgets, lineage, cancellation and resume.
+//!
+//! A [`SubAgentManager`] holds the limits and the slots that all runs share. A [`Run`] is one prompt or command and
+//! the tree of agents under it, with its own providers, tools, ceiling and budget. A run is driven in one of three
+//! ways:
+//!
+//! - by a lead model: [`Run::lead`];
+//! - by the host's commands or plans: [`Run::spawn`];
+//! - by the host's own model loop: [`Run::tool_specs`], [`Run::handle_calls`] and [`Run::reserve`].
+//!
+//! Whichever it is, every sub-agent passes the same gate, and all that happens goes to the [`Journal`], if there is
+//! one, so that [`SubAgentManager::reopen_run`] can continue after a crash.
+
+mod children;
+pub mod conformance;
+mod control;
+mod error;
+mod events;
+mod folders;
+mod gate;
+mod hooks;
+mod isolation;
+mod journal;
+mod ledger;
+mod life;
+mod manager;
+mod memory;
+mod options;
+mod own_loop;
+mod profile;
+mod record;
+mod report;
+mod reservation;
+mod run;
+mod slots;
+mod state;
+mod tree;
+mod worker;
+mod writer;
+
+pub use control::AgentHandle;
+pub use error::AgentError;
+pub use events::{Event, EventKind, Events};
+pub use isolation::{AgentId, Applied, Changes, Ending, Isolation, IsolationError, Worktree};
+pub use journal::{Journal, JournalError, Lease, Owners, RunQuery, Storage};
+pub use manager::SubAgentManager;
+pub use memory::MemoryJournal;
+pub use options::{Lead, RunOptions, SpawnRequest};
+pub use record::{Activity, Charge, Entry, Outcome, Record, Role, RunHeader, RunId, Spawn, Start};
+pub use report::{RunReport, StoredRun};
+pub use reservation::Reservation;
+pub use run::Run;
+pub use worker::{Worker, WorkerTask};

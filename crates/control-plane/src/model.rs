@@ -1,0 +1,106 @@
+//! From a model selector to a chain of registered models. Provider and model always change together.
+
+use std::sync::Arc;
+
+use depute_config::ModelSelector;
+use depute_llm::{DynProvider, ProviderRegistry, Route};
+
+use crate::Note;
+
+/// How deep aliases may refer to aliases.
+const MAX_ALIAS_DEPTH: usize = 8;
+
+/// The models that an agent uses: its first choice, and those that it fails over to.
+#[derive(Clone, Debug)]
+pub struct ModelChoice {
+    first: Route,
+    provider: Arc<DynProvider>,
+}
+
+impl ModelChoice {
+    /// The first choice.
+    pub fn first(&self) -> &Route {
+        &self.first
+    }
+
+    /// All of them, in order.
+    pub fn routes(&self) -> Vec<Route> {
+        self.provider.routes(&self.first.model.model)
+    }
+
+    pub(crate) fn provider(&self) -> &Arc<DynProvider> {
+        &self.provider
+    }
+}
+
+/// An agent that has no model to run on.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ModelError {
+    /// It would take its parent's, and there is none.
+    #[error(
+        "no model is configured: pass `--model provider/model`, set `model` in depute.toml, or set one of \
+         ANTHROPIC_API_KEY, OPENAI_API_KEY, GEMINI_API_KEY and OPENROUTER_API_KEY"
+    )]
+    NotConfigured,
+    /// Nothing that it names is registered.
+    #[error(
+        "the model `{selector}` is no alias and names no registered provider (registered: {registered}); set that \
+         provider's API key variable, or add a `[providers.NAME]` table"
+    )]
+    Unregistered {
+        /// What it names.
+        selector: ModelSelector,
+        /// The providers that there are.
+        registered: String,
+    },
+}
+
+/// What a selector comes to.
+#[derive(Default)]
+pub(crate) struct Expansion {
+    routes: Vec<Route>,
+    aliases_seen: Vec<String>,
+    pub(crate) notes: Vec<Note>,
+    /// It names `inherit`, or a bare name that is no alias.
+    pub(crate) may_inherit: bool,
+}
+
+impl Expansion {
+    pub(crate) fn of(selector: &ModelSelector, providers: &ProviderRegistry) -> Self {
+        let mut expansion = Self::default();
+        expansion.add(selector, providers, MAX_ALIAS_DEPTH);
+        expansion
+    }
+
+    fn add(&mut self, selector: &ModelSelector, providers: &ProviderRegistry, depth: usize) {
+        for name in selector.names() {
+            if let Some(alias) = providers.alias(name).filter(|_| depth > 0 && !self.aliases_seen.contains(name)) {
+                self.aliases_seen.push(name.clone());
+                self.add(alias, providers, depth - 1);
+            } else if let Some(route) = providers.route(name) {
+                if !self.routes.iter().any(|known| known.model == route.model) {
+                    self.routes.push(route);
+                }
+            } else if name.contains('/') {
+                self.notes.push(Note::ModelPassedOver(name.clone()));
+            } else if !self.aliases_seen.contains(name) {
+                self.may_inherit = true;
+                self.notes.extend((!name.eq_ignore_ascii_case("inherit")).then(|| Note::UnknownAlias(name.clone())));
+            }
+        }
+    }
+
+    pub(crate) fn choice(
+        &self,
+        selector: &ModelSelector,
+        providers: &ProviderRegistry,
+    ) -> Result<ModelChoice, ModelError> {
+        let (first, fallbacks) = self.routes.split_first().ok_or_else(|| ModelError::Unregistered {
+            selector: selector.clone(),
+            registered: providers.names().collect::<Vec<_>>().join(", "),
+        })?;
+        let provider = Arc::new(DynProvider::chain(first.endpoint.clone(), fallbacks.to_vec()));
+        Ok(ModelChoice { first: first.clone(), provider })
+    }
+}

@@ -1,0 +1,178 @@
+//! Resolution itself: a definition and a parent give an agent.
+
+use std::{collections::HashSet, sync::Arc};
+
+use depute_config::{IsolationMode, PermissionMode, SubAgentConfig, ToolRules};
+use depute_definitions::{AgentDefinition, Definitions, Targets};
+use depute_llm::{ProviderRegistry, ToolSpec};
+use depute_turn_runner::{FindError, find_by_name};
+
+use crate::{
+    Authority, ModelChoice, ModelError, NATIVE_SEARCH_GROUNDING, Note, ResolvedAgent, SavedAgent, model::Expansion,
+    scope::Descent,
+};
+
+/// The definitions, providers and ceiling of a run.
+///
+/// Where a method takes no parent, the parent is the built-in lead: it may grant the whole ceiling, and its model is
+/// the registry's default.
+#[derive(Clone, Debug)]
+pub struct Resolver {
+    definitions: Arc<Definitions>,
+    providers: ProviderRegistry,
+    config: SubAgentConfig,
+    catalog: Vec<ToolSpec>,
+    ceiling: Authority,
+}
+
+/// The agents that one agent names.
+#[derive(Clone, Debug, Default)]
+pub struct ResolvedTargets {
+    /// Those that can run.
+    pub offered: Vec<ResolvedAgent>,
+    /// Why the others cannot: each is a [`Note::TargetUnavailable`].
+    pub notes: Vec<Note>,
+}
+
+impl Resolver {
+    /// A resolver whose ceiling is empty until [`with_ceiling`](Self::with_ceiling) sets it.
+    pub fn new(definitions: impl Into<Arc<Definitions>>, providers: ProviderRegistry, config: SubAgentConfig) -> Self {
+        let ceiling = Authority::ceiling(&[], &ToolRules::default(), PermissionMode::default(), false);
+        Self { definitions: definitions.into(), providers, config, catalog: Vec::new(), ceiling }
+    }
+
+    /// Sets the host's tools and the rules that no agent exceeds. Unless it `can_ask`, what needs approval is not
+    /// offered.
+    #[must_use]
+    pub fn with_ceiling(self, tools: Vec<ToolSpec>, rules: &ToolRules, mode: PermissionMode, can_ask: bool) -> Self {
+        let mut catalog = tools;
+        catalog.push(ToolSpec::new(NATIVE_SEARCH_GROUNDING, "", &Default::default()).read_only());
+        let mut names = HashSet::new();
+        catalog.retain(|tool| names.insert(tool.name().to_owned()));
+        Self { ceiling: Authority::ceiling(&catalog, rules, mode, can_ask), catalog, ..self }
+    }
+
+    /// The settings that it applies.
+    pub fn config(&self) -> &SubAgentConfig {
+        &self.config
+    }
+
+    /// What the built-in lead may use and grant.
+    pub fn ceiling(&self) -> &Authority {
+        &self.ceiling
+    }
+
+    /// The definition with this id, or else the one with the same trailing name.
+    pub fn find(&self, name: &str) -> Result<&Arc<AgentDefinition>, FindError> {
+        self.definitions.get(name).map_or_else(|| find_by_name(self.definitions.iter(), name, |it| &it.name), Ok)
+    }
+
+    /// Resolves `definition` as a child of `parent`.
+    pub fn resolve(
+        &self,
+        definition: &Arc<AgentDefinition>,
+        parent: Option<&ResolvedAgent>,
+    ) -> Result<ResolvedAgent, ModelError> {
+        let authority = self.authority(definition, parent);
+        let by_setting = if authority.can_change_files() { self.config.isolation } else { IsolationMode::None };
+        Ok(ResolvedAgent {
+            models: self.models(definition, parent).0?,
+            max_steps: definition.max_steps.unwrap_or(usize::MAX).min(self.config.max_steps),
+            timeout: definition.timeout.unwrap_or(self.config.timeout).min(self.config.timeout),
+            isolation: definition.isolation.max(by_setting),
+            definition: definition.clone(),
+            authority,
+        })
+    }
+
+    /// Brings back a saved agent, with its own model, and with no more than it had or than today's ceiling gives.
+    pub fn restore(&self, saved: &SavedAgent) -> Result<ResolvedAgent, ModelError> {
+        let agent = self.resolve(&Arc::new(saved.definition.clone()), None)?;
+        Ok(ResolvedAgent { authority: agent.authority.within(&saved.tools, &saved.grant), ..agent })
+    }
+
+    /// The tools of `definition` as a child of `parent`. This needs no provider.
+    pub fn authority(&self, definition: &AgentDefinition, parent: Option<&ResolvedAgent>) -> Authority {
+        self.authority_of(parent).child(definition)
+    }
+
+    /// Resolves each of `targets` as a child of `parent`.
+    pub fn targets(&self, targets: &Targets, parent: Option<&ResolvedAgent>) -> ResolvedTargets {
+        let mut resolved = ResolvedTargets::default();
+        for (name, found) in self.named(targets) {
+            let resolve = |definition| self.resolve(definition, parent).map_err(|error| error.to_string());
+            match found.map_err(|error| error.to_string()).and_then(resolve) {
+                Ok(agent) => resolved.offered.push(agent),
+                Err(reason) => resolved.notes.push(Note::TargetUnavailable { target: name.to_owned(), reason }),
+            }
+        }
+        resolved
+    }
+
+    /// Every way in which `definition`, as a child of `parent`, gets other tools or models than it names.
+    pub fn explain(&self, definition: &AgentDefinition, parent: Option<&ResolvedAgent>) -> Vec<Note> {
+        let own = &self.authority(definition, parent);
+        let descent =
+            Descent { catalog: &self.catalog, ceiling: &self.ceiling, parent: self.authority_of(parent), own };
+        let mut notes = self.models(definition, parent).1;
+        notes.extend(descent.explain(definition));
+        notes
+    }
+
+    /// The definitions that `root` could start or hand off to within `depth` levels, and `root` itself first.
+    pub fn reachable(&self, root: &Arc<AgentDefinition>, depth: u32) -> Vec<Arc<AgentDefinition>> {
+        let (mut found, mut seen) = (vec![(root.clone(), 0)], HashSet::from([Arc::as_ptr(root)]));
+        let (mut next, mut took_all) = (0, false);
+        while let Some((definition, level)) = found.get(next).cloned().filter(|_| depth > 0) {
+            next += 1;
+            let handoffs = Targets::Named(if level == 0 { definition.can_handoff_to.clone() } else { Vec::new() });
+            let is_all = definition.can_delegate_to == Targets::All;
+            let delegates = level < depth && !(is_all && std::mem::replace(&mut took_all, true));
+            for (targets, level) in
+                [(&handoffs, 0)].into_iter().chain(delegates.then_some((&definition.can_delegate_to, level + 1)))
+            {
+                let targets = self.named(targets).into_iter().filter_map(|(_, target)| target.ok());
+                found.extend(targets.filter(|it| seen.insert(Arc::as_ptr(it))).map(|it| (it.clone(), level)));
+            }
+        }
+        found.into_iter().map(|(definition, _)| definition).collect()
+    }
+
+    /// Looks each target up, once.
+    fn named<'a>(&'a self, targets: &'a Targets) -> Vec<(&'a str, Result<&'a Arc<AgentDefinition>, FindError>)> {
+        let mut seen = HashSet::new();
+        match targets {
+            Targets::All => self.definitions.iter().filter(|it| it.listed).map(|it| (&*it.name, Ok(it))).collect(),
+            Targets::Named(names) => (names.iter().map(|name| (&**name, self.find(name))))
+                .filter(|(name, found)| seen.insert(found.as_ref().map_or(*name, |&it| &it.name)))
+                .collect(),
+        }
+    }
+
+    fn authority_of<'a>(&'a self, parent: Option<&'a ResolvedAgent>) -> &'a Authority {
+        parent.map_or(&self.ceiling, |parent| &parent.authority)
+    }
+
+    fn models(
+        &self,
+        definition: &AgentDefinition,
+        parent: Option<&ResolvedAgent>,
+    ) -> (Result<ModelChoice, ModelError>, Vec<Note>) {
+        let providers = &self.providers;
+        let inherited = || match (parent, providers.default_model()) {
+            (Some(parent), _) => Ok(parent.models.clone()),
+            (None, Some(selector)) => Expansion::of(selector, providers).choice(selector, providers),
+            (None, None) => Err(ModelError::NotConfigured),
+        };
+        let Some(selector) = &definition.model else { return (inherited(), Vec::new()) };
+        let mut expansion = Expansion::of(selector, providers);
+        let mut choice = expansion.choice(selector, providers);
+        if choice.is_err() && (expansion.may_inherit || self.config.provider_fallback) {
+            choice = inherited();
+            if !expansion.notes.is_empty() {
+                expansion.notes.push(Note::ModelInherited);
+            }
+        }
+        (choice, expansion.notes)
+    }
+}

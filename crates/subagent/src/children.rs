@@ -1,0 +1,306 @@
+//! Serves the delegation tools, for an agent's turn or for a host with a model loop of its own.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use depute_config::{Access, SpawnOrigin};
+use depute_control_plane::ResolvedAgent;
+use depute_llm::ToolCall;
+use depute_turn_runner::{
+    AgentId, Answer, ApprovalRequest, Approver, ChildAction, ChildCall, Decision, Delegator, DelegatorCall, Pending,
+    Refusal, SUBAGENT_TOOL_NAME, Status, render_answers,
+};
+use futures_util::FutureExt;
+
+use crate::{
+    Activity, AgentError, AgentHandle, Record, SpawnRequest, Start,
+    control::Control,
+    error::only,
+    gate::unavailable,
+    life::Life,
+    state::{AgentState, Served},
+    tree::Tree,
+};
+
+/// What an agent is being told.
+#[derive(Debug, Default)]
+pub(crate) struct Delivery {
+    children: Vec<AgentId>,
+    messages: usize,
+}
+
+impl Delivery {
+    /// Adds the background children whose final results are among `answers`.
+    pub(crate) fn add(&mut self, tree: &Tree, answers: &[Answer]) {
+        let core = tree.core.lock();
+        self.children.extend(answers.iter().filter_map(|answer| match answer {
+            Answer::Agent { record, .. } if !record.status.is_live() => {
+                core.state.agents[&record.id].is_owed.then_some(record.id)
+            }
+            _ => None,
+        }));
+    }
+
+    pub(crate) fn record(self, tree: &Tree, id: AgentId) {
+        if self.messages > 0 || !self.children.is_empty() {
+            tree.record(id, Record::Delivered { children: self.children, messages: self.messages });
+        }
+    }
+}
+
+/// Whoever calls a delegation tool: an agent, or the host standing in for the built-in lead.
+#[derive(Clone, Copy)]
+pub(crate) struct Caller<'a> {
+    pub(crate) tree: &'a Arc<Tree>,
+    pub(crate) life: Option<&'a Life>,
+}
+
+/// What came of a message.
+pub(crate) enum Sending {
+    /// The running agent will read it.
+    Posted(AgentHandle),
+    /// The agent started a new turn on it.
+    Resumed(AgentHandle),
+}
+
+impl Caller<'_> {
+    fn id(self) -> AgentId {
+        self.life.map_or(self.tree.id.root(), Life::id)
+    }
+
+    pub(crate) fn delegate(
+        self,
+        request: SpawnRequest,
+        resolve: impl FnOnce(&str) -> Result<ResolvedAgent, Refusal>,
+    ) -> Pending {
+        match self.tree.spawn(self.life, request, resolve) {
+            Err(refusal) => Pending::Ready(Answer::Refused(refusal)),
+            Ok(handle) if self.tree.core.lock().state.agents[&handle.id].start.background => self.now(handle.id, 0),
+            Ok(handle) => when_done(handle),
+        }
+    }
+
+    /// Serves `__subagent`, which reaches only the caller's own children.
+    pub(crate) async fn steer(self, key: Option<&str>, call: ChildCall) -> Pending {
+        self.try_steer(key, call).await.unwrap_or_else(|error| match error {
+            AgentError::Refused(refusal) => Pending::Ready(Answer::Refused(refusal)),
+            other => Pending::Ready(Answer::Error(other.to_string())),
+        })
+    }
+
+    async fn try_steer(self, key: Option<&str>, call: ChildCall) -> Result<Pending, AgentError> {
+        let (id, offset) = (self.child(call.id.trim())?, call.offset.unwrap_or(0));
+        Ok(match (call.action, call.text) {
+            (ChildAction::Wait, _) => when_done(self.tree.core.lock().handle(id)),
+            (ChildAction::Read, _) => self.now(id, offset),
+            (ChildAction::Cancel, _) => when_done(self.tree.cancel_agent(id, "its parent cancelled it")),
+            (ChildAction::Send, None) => Pending::Ready(Answer::Error("`send` needs `text`.".into())),
+            (ChildAction::Send, Some(text)) => match self.send(key, id, text.into(), SpawnOrigin::Autonomous).await? {
+                Sending::Posted(_) => self.now(id, 0),
+                Sending::Resumed(handle) => when_done(handle),
+            },
+            (ChildAction::Diff, _) => self.saying(id, self.tree.changes(id).await?.diff, offset),
+            (ChildAction::Apply, _) => self.apply(key, id).await?,
+        })
+    }
+
+    /// Gives a message to a running agent, or admits a stopped one again.
+    pub(crate) async fn send(
+        self,
+        key: Option<&str>,
+        id: AgentId,
+        text: Arc<str>,
+        origin: SpawnOrigin,
+    ) -> Result<Sending, AgentError> {
+        let (tree, key) = (self.tree, key.map(str::to_owned));
+        loop {
+            let ending = {
+                let core = &mut *tree.core.lock();
+                match key.as_ref().and_then(|key| core.state.agents[&self.id()].served.get(key)) {
+                    Some(&Served::Sent(id)) => return Ok(Sending::Posted(core.handle(id))),
+                    Some(&Served::Started(id)) => return Ok(Sending::Resumed(tree.reattach(core, self.life, id)?)),
+                    Some(&Served::Refused(index)) => return Err(core.state.refusals[index].clone().into()),
+                    Some(Served::HandedOff) | None => {}
+                }
+                core.state.agents[&id].profile().ok_or(AgentError::External(id))?;
+                let Some(control) = core.live.get(&id).cloned() else {
+                    let start = Start { origin, key, by_host: self.life.is_none(), background: false };
+                    return Ok(Sending::Resumed(tree.resume(core, self.life, id, start, Some(text))?));
+                };
+                if !control.cancel.is_cancelled() {
+                    tree.commit(core, id, Record::Sent { key, text });
+                    return Ok(Sending::Posted(control.handle.clone()));
+                }
+                control
+            };
+            // An agent that is ending needs no slot, so the caller may keep its own.
+            ending.handle.done.wait().await;
+        }
+    }
+
+    async fn apply(self, key: Option<&str>, id: AgentId) -> Result<Pending, AgentError> {
+        let ceiling = self.tree.options.resolver.ceiling();
+        let authority = self.life.and_then(Life::profile).map_or(ceiling, |profile| &profile.agent.authority);
+        let is_allowed = match authority.right_to_write() {
+            Access::Allow => true,
+            Access::Deny => false,
+            Access::Ask => {
+                let call = ToolCall::new(SUBAGENT_TOOL_NAME, serde_json::json!({"action": "apply", "id": id}));
+                let request = ApprovalRequest::new(call, Some(self.tree.changes(id).await?.diff));
+                Decision::Deny
+                    != match self.life {
+                        Some(life) => life.approve(request).await,
+                        None => self.tree.ask(self.id(), request).await,
+                    }
+            }
+        };
+        if !is_allowed {
+            return Ok(Pending::Ready(Answer::Error("Refused: `apply` needs the right to write files.".into())));
+        }
+        let applied = self.tree.apply(id, key.unwrap_or_default()).await?;
+        Ok(if applied.conflicts.is_empty() {
+            self.saying(id, format!("Applied to: {}", applied.files.join(", ")), 0)
+        } else {
+            let files = applied.conflicts.join(", ");
+            Pending::Ready(Answer::Error(format!("The merge has conflicts, with both sides kept, in: {files}")))
+        })
+    }
+
+    /// The results that the caller is still owed by background children that have stopped.
+    pub(crate) fn owed_results(self, delivery: &mut Delivery) -> Option<String> {
+        let core = self.tree.core.lock();
+        let children = core.state.agents[&self.id()].children.iter().map(|child| &core.state.agents[child]);
+        let owed: Vec<_> = children.filter(|child| child.is_owed && !child.record.status.is_live()).collect();
+        delivery.children.extend(owed.iter().map(|child| child.record.id));
+        let answers: Vec<_> = owed.iter().map(|child| Answer::from(child.record.clone())).collect();
+        let results = render_answers(&answers, self.tree.manager.config.max_result_bytes).join("\n");
+        (!owed.is_empty())
+            .then(|| format!("Your background agents have stopped. Answer with their results:\n{results}"))
+    }
+
+    pub(crate) fn live_children(self, wanted: impl Fn(&Control, &AgentState) -> bool) -> Vec<AgentHandle> {
+        let core = self.tree.core.lock();
+        let live = core.state.agents[&self.id()].children.iter().filter_map(|child| core.live.get(child));
+        live.filter(|it| wanted(it, &core.state.agents[&it.handle.id])).map(|it| it.handle.clone()).collect()
+    }
+
+    fn child(self, prefix: &str) -> Result<AgentId, AgentError> {
+        let state = &self.tree.core.lock().state;
+        let is_child =
+            |id: &AgentId| *id != self.id() && state.agents.contains_key(id) && state.parent_of(*id) == self.id();
+        let by_prefix =
+            || only(prefix, state.agents[&self.id()].children.iter().copied().filter(|id| id.starts_with(prefix)));
+        prefix.parse().ok().filter(|id| is_child(id) && *id != state.id.root()).map_or_else(by_prefix, Ok)
+    }
+
+    fn now(self, id: AgentId, offset: usize) -> Pending {
+        let record = self.tree.core.lock().state.agents[&id].record.clone().into();
+        Pending::Ready(Answer::Agent { record, offset })
+    }
+
+    /// How the child stands, with `text` in place of its result.
+    fn saying(self, id: AgentId, text: String, offset: usize) -> Pending {
+        let mut record = Box::new(self.tree.core.lock().state.agents[&id].record.clone());
+        record.result = text.into();
+        Pending::Ready(Answer::Agent { record, offset })
+    }
+}
+
+fn when_done(handle: AgentHandle) -> Pending {
+    match handle.done.get() {
+        Some(record) => Pending::Ready(Answer::Agent { record: record.clone(), offset: 0 }),
+        None => Pending::Waiting(async move { handle.wait().await.into() }.boxed()),
+    }
+}
+
+/// Agents run in tasks of their own, so waiting for one after the other loses no time.
+pub(crate) async fn answers(pending: Vec<Pending>) -> Vec<Answer> {
+    let mut answers = Vec::with_capacity(pending.len());
+    for pending in pending {
+        answers.push(pending.answer().await);
+    }
+    answers
+}
+
+impl Life {
+    fn caller(&self) -> Caller<'_> {
+        Caller { tree: &self.tree, life: Some(self) }
+    }
+
+    pub(crate) fn live_children(&self, wanted: impl Fn(&Control, &AgentState) -> bool) -> Vec<AgentHandle> {
+        self.caller().live_children(wanted)
+    }
+
+    /// Restarts the interrupted children that no open call will ask for again.
+    pub(crate) fn revive_children(&self) {
+        let core = &mut *self.tree.core.lock();
+        for id in core.state.agents[&self.id()].children.clone() {
+            let child = &core.state.agents[&id];
+            if child.is_owed && child.record.status == Status::Interrupted {
+                // If it is refused, that is recorded, and the parent is told that it was interrupted.
+                let _ = self.tree.reattach(core, Some(self), id);
+            }
+        }
+    }
+
+    pub(crate) async fn await_owed_children(&self) {
+        let running = self.live_children(|_, child| child.is_owed);
+        self.await_children(running.into_iter().map(when_done).collect()).await;
+    }
+
+    async fn await_children(&self, pending: Vec<Pending>) -> Vec<Answer> {
+        let answers = if pending.iter().all(|pending| matches!(pending, Pending::Ready(_))) {
+            answers(pending).await
+        } else {
+            self.unseated(Activity::AwaitingChildren, answers(pending)).await
+        };
+        if self.check().is_err() {
+            // The children stopped because this agent is stopping. To record that as their answer would keep a
+            // resumed run from continuing them.
+            std::future::pending::<()>().await;
+        }
+        answers
+    }
+}
+
+#[async_trait]
+impl Delegator for Life {
+    async fn begin(&self, call_id: &str, call: DelegatorCall) -> Pending {
+        let no_targets = |name: &str| unavailable(name, "an external agent has no targets");
+        match call {
+            DelegatorCall::Delegate(delegation) => {
+                self.caller().delegate(SpawnRequest::from(delegation).keyed(call_id), |name| {
+                    let profile = self.profile().ok_or_else(|| no_targets(name))?;
+                    profile.target(&self.tree, name).map_err(|error| Refusal::unmatched(name, &error))
+                })
+            }
+            DelegatorCall::Child(call) => Box::pin(self.caller().steer(Some(call_id), call)).await,
+            DelegatorCall::Handoff(request) => Pending::Ready(match self.profile().filter(|_| self.payer.is_lead) {
+                Some(lead) => (self.tree.hand_off(lead, call_id, &request.child_agent_id))
+                    .map_or_else(Answer::Refused, |()| Answer::HandedOff),
+                None => Answer::Error("Only the lead can hand the conversation off.".into()),
+            }),
+        }
+    }
+
+    async fn wait(&self, pending: Vec<Pending>) -> Vec<Answer> {
+        let answers = self.await_children(pending).await;
+        let mut delivery = std::mem::take(&mut *self.delivery.lock());
+        delivery.add(&self.tree, &answers);
+        *self.delivery.lock() = delivery;
+        answers
+    }
+
+    async fn news(&self, finishing: bool) -> Option<String> {
+        if finishing {
+            Box::pin(self.await_owed_children()).await;
+        }
+        let mut delivery = Delivery::default();
+        let results = finishing.then(|| self.caller().owed_results(&mut delivery)).flatten();
+        let mail = self.tree.core.lock().state.agents[&self.id()].mailbox.clone();
+        delivery.messages = mail.len();
+        let news: Vec<_> = results.as_deref().into_iter().chain(mail.iter().map(|text| &**text)).collect();
+        *self.delivery.lock() = delivery;
+        (!news.is_empty()).then(|| news.join("\n\n"))
+    }
+}

@@ -1,0 +1,58 @@
+//! Why the manager could not do what it was asked.
+
+use depute_control_plane::ModelError;
+use depute_turn_runner::{AgentId, Refusal};
+
+use crate::{IsolationError, JournalError};
+
+/// Why an agent could not be found, started or steered.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum AgentError {
+    /// The gate said no.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// Nothing within reach has this id.
+    #[error("no run or agent within reach has an id that starts with `{0}`")]
+    NotFound(String),
+    /// Several ids start with this.
+    #[error("several ids start with `{0}`: give more of it")]
+    Ambiguous(String),
+    /// It must stop first.
+    #[error("{0} is still running: wait for it, or cancel it")]
+    Running(AgentId),
+    /// It runs its own loop, which takes no message.
+    #[error("{0} is an external agent, which takes no further message")]
+    External(AgentId),
+    /// It has no changes waiting.
+    #[error("{0} has no worktree: it worked in its parent's folder, changed nothing, or was applied or discarded")]
+    NoWorktree(AgentId),
+    /// A lead must be the first thing that a run starts.
+    #[error("this run has begun without that lead")]
+    CannotLead,
+    /// The run was finished. It must be reopened first.
+    #[error("this run has ended")]
+    Ended,
+    /// The manager has no storage, so it knows only the runs that are live.
+    #[error("runs are not recorded (`journal.enabled`), so only a live one can be reached")]
+    NoJournal,
+    /// The lead has no model.
+    #[error(transparent)]
+    Model(#[from] ModelError),
+    /// The journal failed.
+    #[error(transparent)]
+    Journal(#[from] JournalError),
+    /// A worktree could not be inspected or ended.
+    #[error(transparent)]
+    Isolation(#[from] IsolationError),
+}
+
+/// The one item that `prefix` matched.
+pub(crate) fn only<T>(prefix: &str, matches: impl IntoIterator<Item = T>) -> Result<T, AgentError> {
+    let mut matches = matches.into_iter();
+    match (matches.next(), matches.next()) {
+        (Some(only), None) => Ok(only),
+        (None, _) => Err(AgentError::NotFound(prefix.to_owned())),
+        (Some(_), Some(_)) => Err(AgentError::Ambiguous(prefix.to_owned())),
+    }
+}

@@ -1,0 +1,233 @@
+//! What subscribers are told as a run goes on. Nothing is built when nobody listens, and nobody waits for a listener.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+};
+
+use depute_config::SpawnOrigin;
+use depute_llm::{Message, ToolCall};
+use depute_turn_runner::{AgentId, DelegateRecord, Refusal};
+use parking_lot::Mutex;
+use serde::Serialize;
+use tokio::sync::mpsc::{self, error::TrySendError};
+
+use crate::{Activity, Charge, Record, RunId, state::AgentState};
+
+/// How far a subscriber may fall behind before it misses events.
+const BACKLOG: usize = 1 << 16;
+/// How much of a task, or of a call's arguments, an event carries.
+const EXCERPT_BYTES: usize = 1024;
+
+/// Something that happened in a run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Event {
+    /// Milliseconds since the Unix epoch.
+    pub at: u64,
+    /// The run.
+    pub run: RunId,
+    /// The agent. The lead's id is the run's [`root`](RunId::root).
+    pub agent: AgentId,
+    /// What happened.
+    #[serde(flatten)]
+    pub kind: EventKind,
+}
+
+/// What an [`Event`] says.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum EventKind {
+    /// The agent was admitted or resumed, and is queued. After a handoff, the lead starts again under a new name.
+    Started {
+        /// The sub-agent above it.
+        parent: Option<AgentId>,
+        /// The name of its definition.
+        agent_id: Arc<str>,
+        /// 0 for the lead.
+        depth: u32,
+        /// Who asked.
+        origin: SpawnOrigin,
+        /// The first kilobyte of its task.
+        task: String,
+    },
+    /// It began to work or to wait.
+    Activity {
+        /// What it does now.
+        activity: Activity,
+    },
+    /// More of the lead's text. A sub-agent's text comes only as its result.
+    Text {
+        /// The new part.
+        text: String,
+    },
+    /// An attempt at a request failed, so the text that it streamed is void.
+    AttemptFailed {
+        /// `provider/model`.
+        model: String,
+        /// Why.
+        error: String,
+    },
+    /// A request ended.
+    Spent {
+        /// All that the agent has been charged.
+        #[serde(flatten)]
+        total: Charge,
+    },
+    /// Its model replied.
+    Replied {
+        /// How many replies it has had.
+        steps: usize,
+    },
+    /// It runs a tool. Delegations show as [`Started`](Self::Started) instead.
+    Calling {
+        /// The call, with the first kilobyte of its arguments.
+        call: ToolCall,
+    },
+    /// One of its calls got a result, whether or not it ran.
+    Answered {
+        /// The call.
+        call_id: String,
+        /// Whether it failed or was refused.
+        is_error: bool,
+    },
+    /// The gate refused what it asked for.
+    Refused(Refusal),
+    /// It stopped.
+    Finished {
+        /// How.
+        record: Box<DelegateRecord>,
+    },
+    /// Events just before this one were dropped, because the subscriber was too far behind. `list` gives the state.
+    Lagged {
+        /// How many.
+        missed: u64,
+    },
+}
+
+impl EventKind {
+    pub(crate) fn calling(call: &ToolCall) -> Self {
+        Self::Calling {
+            call: ToolCall { id: call.id.clone(), name: call.name.clone(), arguments: excerpt(&call.arguments) },
+        }
+    }
+
+    /// The events that tell of `record`, once it has been applied to `agent`.
+    pub(crate) fn of(record: &Record, agent: &AgentState) -> Vec<Self> {
+        let started = |task: &str| {
+            let DelegateRecord { parent, depth, origin, ref agent_id, .. } = agent.record;
+            Self::Started { parent, agent_id: agent_id.clone(), depth, origin, task: excerpt(task) }
+        };
+        vec![match record {
+            Record::Led { .. } | Record::HandedOff { .. } => started(""),
+            Record::Spawned(spawn) => started(&spawn.prompt),
+            Record::Resumed { prompt, .. } => started(prompt.as_deref().unwrap_or_default()),
+            Record::Activity(activity) => Self::Activity { activity: *activity },
+            Record::Settled { .. } => Self::Spent { total: agent.charged() },
+            Record::Message(Message::Assistant(_)) => Self::Replied { steps: agent.record.steps },
+            Record::Message(Message::Results(results)) => {
+                let answers =
+                    results.iter().map(|it| Self::Answered { call_id: it.call_id.clone(), is_error: it.is_error });
+                return answers.collect();
+            }
+            Record::Refused { refusal, .. } => Self::Refused(Refusal::clone(refusal)),
+            Record::Finished(_) => Self::Finished { record: agent.record.clone().into() },
+            _ => return Vec::new(),
+        }]
+    }
+}
+
+fn excerpt(text: &str) -> String {
+    text[..text.floor_char_boundary(EXCERPT_BYTES)].to_owned()
+}
+
+/// A subscription. Dropping it unsubscribes.
+#[derive(Debug)]
+pub struct Events {
+    queue: mpsc::Receiver<Event>,
+    missed: Arc<AtomicU64>,
+    last: Option<(u64, RunId, AgentId)>,
+}
+
+impl Events {
+    /// The next event, or `None` once the run has ended or the manager is gone. Dropping the future loses nothing.
+    pub async fn next(&mut self) -> Option<Event> {
+        // What is ready is taken without yielding, so that one subscriber keeps up with thousands of agents.
+        let event = match self.try_next() {
+            Some(event) => event,
+            None => self.queue.recv().await?,
+        };
+        self.last = Some((event.at, event.run, event.agent));
+        Some(event)
+    }
+
+    fn try_next(&mut self) -> Option<Event> {
+        self.queue.try_recv().ok().or_else(|| {
+            let (at, run, agent) = self.last?;
+            let missed = self.missed.swap(0, Relaxed);
+            (missed > 0).then_some(Event { at, run, agent, kind: EventKind::Lagged { missed } })
+        })
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Subscribers {
+    any: AtomicBool,
+    all: Mutex<Vec<(mpsc::Sender<Event>, Arc<AtomicU64>)>>,
+}
+
+impl Subscribers {
+    pub(crate) fn subscribe(&self) -> Events {
+        let ((sender, queue), missed) = (mpsc::channel(BACKLOG), Arc::<AtomicU64>::default());
+        let mut all = self.all.lock();
+        all.push((sender, missed.clone()));
+        self.any.store(true, Relaxed);
+        Events { queue, missed, last: None }
+    }
+
+    pub(crate) fn any(&self) -> bool {
+        self.any.load(Relaxed)
+    }
+
+    pub(crate) fn send(&self, event: &Event) {
+        let mut all = self.all.lock();
+        // After one miss, all are missed until the subscriber has caught up, so that there is one gap to report.
+        all.retain(|(sender, missed)| match sender.try_reserve() {
+            Err(TrySendError::Closed(())) => false,
+            Ok(place) if missed.load(Relaxed) == 0 => {
+                place.send(event.clone());
+                true
+            }
+            _ => {
+                missed.fetch_add(1, Relaxed);
+                true
+            }
+        });
+        self.any.store(!all.is_empty(), Relaxed);
+    }
+
+    pub(crate) fn close(&self) {
+        self.all.lock().clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_slow_subscriber_holds_a_bounded_backlog_and_is_told_what_it_missed() {
+        let (subscribers, run) = (Subscribers::default(), RunId::random());
+        let mut events = subscribers.subscribe();
+        for steps in 0..BACKLOG + 5 {
+            subscribers.send(&Event { at: 0, run, agent: run.root(), kind: EventKind::Replied { steps } });
+        }
+        subscribers.close();
+        for steps in 0..BACKLOG {
+            assert_eq!(events.next().await.unwrap().kind, EventKind::Replied { steps });
+        }
+        assert_eq!(events.next().await.unwrap().kind, EventKind::Lagged { missed: 5 });
+        assert_eq!(events.next().await, None);
+    }
+}

@@ -1,0 +1,110 @@
+//! Which folder an agent works in, and what becomes of its worktree.
+
+use std::{path::Path, sync::Arc};
+
+use depute_turn_runner::{AgentId, Status, Stop};
+
+use crate::{
+    AgentError, Applied, Changes, Ending, Isolation, IsolationError, Record, Worktree, state::RunState, tree::Tree,
+};
+
+impl Tree {
+    /// The agent's own worktree or the one that it is rooted in. If that is gone, or was never made, it gets a new
+    /// one: an agent that was kept apart never falls back to the real workspace.
+    pub(crate) async fn folder_for(&self, id: AgentId) -> Result<Arc<Path>, Stop> {
+        let Some(owner) = self.core.lock().state.agents[&id].rooted_in else {
+            return Ok(self.options.workspace.clone());
+        };
+        let source = {
+            let _not_ending = self.worktrees.lock().await;
+            let state = &self.core.lock().state;
+            if let Some(worktree) = &state.agents[&owner].worktree {
+                let gone = || Stop::failed(format_args!("its worktree {} is gone", worktree.path.display()));
+                return if worktree.path.is_dir() { Ok(worktree.path.as_path().into()) } else { Err(gone()) };
+            }
+            self.folder_above(state, id)
+        };
+        let create = async { self.isolation()?.create(id, &source).await };
+        let worktree =
+            Box::pin(create).await.map_err(|e| Stop::failed(format_args!("it could not get a worktree: {e}")))?;
+        let folder = worktree.path.as_path().into();
+        self.flush(self.record(id, Record::WorktreeMade(worktree.into()))).await.map_err(Stop::failed)?;
+        Ok(folder)
+    }
+
+    /// Records what a stopping agent changed in its worktree, and removes one that is known to be unchanged.
+    pub(crate) async fn take_stock(&self, id: AgentId, status: Status) -> Result<(), IsolationError> {
+        let Ok(worktree) = self.worktree(id) else { return Ok(()) };
+        let files = self.isolation()?.changes(&worktree).await?.files;
+        let is_spare = files.is_empty() && status != Status::Interrupted;
+        self.record(id, Record::WorktreeChanged(files));
+        if is_spare && !self.is_lived_in(id, Some(id)) {
+            self.isolation()?.end(&worktree, Ending::Discard).await?;
+            self.record(id, Record::WorktreeEnded);
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn changes(&self, id: AgentId) -> Result<Changes, AgentError> {
+        let worktree = self.worktree(id)?;
+        Ok(self.isolation()?.changes(&worktree).await?)
+    }
+
+    /// Merges a stopped agent's changes into the folder above it.
+    pub(crate) async fn apply(self: &Arc<Self>, id: AgentId, call_id: &str) -> Result<Applied, AgentError> {
+        self.end_worktree(id, call_id, true).await
+    }
+
+    pub(crate) async fn discard(self: &Arc<Self>, id: AgentId) -> Result<(), AgentError> {
+        self.end_worktree(id, "", false).await.map(drop)
+    }
+
+    /// Runs in a task of its own, since half a merge must not be left behind when the caller is cancelled.
+    async fn end_worktree(self: &Arc<Self>, id: AgentId, call_id: &str, keep: bool) -> Result<Applied, AgentError> {
+        let (tree, call_id) = (self.clone(), call_id.to_owned());
+        let task = self.tasks.spawn(async move {
+            let _ending = tree.worktrees.lock().await;
+            let worktree = tree.worktree(id)?;
+            if tree.core.lock().tenure.is_over {
+                return Err(AgentError::Ended);
+            }
+            if tree.is_lived_in(id, None) {
+                return Err(AgentError::Running(id));
+            }
+            let (parent, folder) = {
+                let state = &tree.core.lock().state;
+                (state.parent_of(id), tree.folder_above(state, id))
+            };
+            tree.flush(tree.record(parent, Record::Acting(call_id))).await?;
+            let ending = if keep { Ending::ApplyTo(&folder) } else { Ending::Discard };
+            let applied = tree.isolation()?.end(&worktree, ending).await?;
+            tree.record(parent, Record::FilesChanged(applied.files.clone()));
+            if applied.conflicts.is_empty() {
+                tree.record(id, Record::WorktreeEnded);
+            }
+            Ok(applied)
+        });
+        task.await.map_err(|error| IsolationError(error.to_string()))?
+    }
+
+    /// The nearest worktree above `id` that still exists, or else the workspace.
+    fn folder_above(&self, state: &RunState, id: AgentId) -> Arc<Path> {
+        let worktree = state.lineage(id).skip(1).find_map(|agent| agent.worktree.as_ref());
+        worktree.map_or_else(|| self.options.workspace.clone(), |worktree| worktree.path.as_path().into())
+    }
+
+    /// Whether a live agent, other than `except`, works in the worktree of `owner`.
+    fn is_lived_in(&self, owner: AgentId, except: Option<AgentId>) -> bool {
+        let state = &self.core.lock().state;
+        let mut agents = state.subtree(owner).into_iter().filter(|agent| Some(agent.record.id) != except);
+        agents.any(|agent| agent.record.status.is_live() && agent.rooted_in == Some(owner))
+    }
+
+    fn worktree(&self, id: AgentId) -> Result<Box<Worktree>, AgentError> {
+        self.core.lock().state.agents[&id].worktree.clone().ok_or(AgentError::NoWorktree(id))
+    }
+
+    fn isolation(&self) -> Result<&dyn Isolation, IsolationError> {
+        self.options.isolation.as_deref().ok_or_else(|| IsolationError("this host has no worktrees".into()))
+    }
+}

@@ -1,0 +1,67 @@
+//! The trait that gives an agent a folder of its own, and brings its changes back.
+
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+pub use depute_turn_runner::AgentId;
+use serde::{Deserialize, Serialize};
+
+/// Makes, inspects and ends worktrees.
+///
+/// The manager lets each future run to its end, even when the agent is cancelled. It records a worktree in the
+/// journal, so another process may inspect or end it later.
+#[async_trait]
+pub trait Isolation: Send + Sync {
+    /// Makes a copy of `source` as it now stands, for `agent`. If that fails, nothing is left behind.
+    ///
+    /// An agent may get a worktree again after its last one ended, or after a crash in the middle of this call; in
+    /// that case whatever is left of the earlier attempt holds no work.
+    async fn create(&self, agent: AgentId, source: &Path) -> Result<Worktree, IsolationError>;
+
+    /// What has changed since the worktree was made. If that cannot be told, it is an error, never "nothing".
+    async fn changes(&self, worktree: &Worktree) -> Result<Changes, IsolationError>;
+
+    /// Ends the worktree. It is removed unless this fails or reports conflicts.
+    async fn end(&self, worktree: &Worktree, how: Ending<'_>) -> Result<Applied, IsolationError>;
+}
+
+/// An agent's own copy of its parent's folder.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Worktree {
+    /// The folder that the agent works in.
+    pub path: PathBuf,
+    /// Whatever else its [`Isolation`] needs to know about it, such as the commit that it started from.
+    pub state: serde_json::Value,
+}
+
+/// The difference between a worktree and its start.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Changes {
+    /// The files that differ, relative to the worktree's folder. Empty only if removing it would lose nothing.
+    pub files: Vec<String>,
+    /// The same as a unified diff, for people and models to read.
+    pub diff: String,
+}
+
+/// What becomes of a worktree's changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending<'a> {
+    /// They are merged, three-way, into this folder: the source, or an ancestor's folder if the source is gone.
+    ApplyTo(&'a Path),
+    /// They are dropped.
+    Discard,
+}
+
+/// What a merge did. Both lists are empty after a discard.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Applied {
+    /// The files that it changed in the folder that it merged into.
+    pub files: Vec<String>,
+    /// The files that both sides changed in different ways. Both sides are kept.
+    pub conflicts: Vec<String>,
+}
+
+/// Why a worktree could not be made, inspected or ended.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct IsolationError(pub String);

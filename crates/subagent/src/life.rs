@@ -1,0 +1,286 @@
+//! One life of an agent, from its launch to its last record. Every way out goes through [`Life::end`].
+
+use std::{panic::AssertUnwindSafe, path::Path, sync::Arc, time::Duration};
+
+use depute_llm::{History, Message};
+use depute_turn_runner::{AgentId, Status, Stop, TurnServices};
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use tokio::{
+    sync::OwnedSemaphorePermit,
+    time::{Instant, sleep_until},
+};
+use tracing::{Instrument, Span};
+
+use crate::{
+    Activity, AgentHandle, EventKind, Outcome, Record, Reservation, Worker, WorkerTask,
+    children::Delivery,
+    control::{Control, Shift},
+    gate::Pass,
+    ledger::Payer,
+    profile::Profile,
+    tree::{Core, Tree},
+};
+
+/// How often a stopped clock with almost no time left is looked at again.
+const IDLE_CHECK: Duration = Duration::from_millis(100);
+
+/// What drives an agent.
+#[derive(Clone)]
+pub(crate) enum Mind {
+    Own(Arc<Profile>),
+    External(Arc<dyn Worker>),
+}
+
+/// It is the agent's `Delegator`, `TurnHooks` and `Approver`: see `children` and `hooks`.
+pub(crate) struct Life {
+    pub(crate) tree: Arc<Tree>,
+    pub(crate) control: Arc<Control>,
+    pub(crate) mind: Mind,
+    pub(crate) payer: Payer,
+    pub(crate) reservation: Mutex<Option<Reservation>>,
+    /// What the agent is about to be told, to be recorded once its history holds it.
+    pub(crate) delivery: Mutex<Delivery>,
+    seat: Mutex<Option<(Option<OwnedSemaphorePermit>, Shift)>>,
+    /// How long it may work, and what it means if it works longer.
+    allowance: Option<(Duration, Status)>,
+    deadline: Option<Instant>,
+    span: Span,
+}
+
+impl Life {
+    /// Starts the task of an agent that is recorded as queued. Only the lead, which is no sub-agent, has no pass.
+    pub(crate) fn launch(
+        tree: &Arc<Tree>,
+        core: &mut Core,
+        id: AgentId,
+        mind: Mind,
+        caller: Option<&Life>,
+        pass: Option<Pass>,
+    ) -> AgentHandle {
+        debug_assert_eq!(pass.is_none(), id == tree.id.root());
+        // An agent that the host resumes still stops with the sub-agent above it, if that is live.
+        let above = core.state.agents[&id].record.parent.and_then(|parent| core.live.get(&parent));
+        let control = Control::new(id, caller.map(|caller| &caller.control).or(above).cloned(), &tree.cancel);
+        let handle = control.handle.clone();
+        core.live.insert(id, control.clone());
+        let life = Self::new(tree, core, control, mind, caller.map_or(&tree.span, |caller| &caller.span));
+        let span = life.span.clone();
+        tree.tasks.spawn(life.live().instrument(span));
+        handle
+    }
+
+    fn new(tree: &Arc<Tree>, core: &mut Core, control: Arc<Control>, mind: Mind, above: &Span) -> Arc<Self> {
+        let id = control.handle.id;
+        let payer = Payer { account: tree.account(core, id), is_lead: id == tree.id.root() };
+        if payer.is_lead {
+            core.tenure.has_lead = true;
+            tree.ledger.seat_lead(payer.account);
+        }
+        let agent = &core.state.agents[&id];
+        let timeout = if let Mind::Own(profile) = &mind { profile.agent.timeout } else { tree.manager.config.timeout };
+        let timeout = (!payer.is_lead).then_some((timeout, Status::TimedOut));
+        let budget = agent.budget.time.map(|time| (time.saturating_sub(agent.worked), Status::BudgetExhausted));
+        let span = tracing::info_span!(
+            parent: above,
+            "invoke_agent",
+            otel.name = format_args!("invoke_agent {}", agent.record.agent_id),
+            gen_ai.operation.name = "invoke_agent",
+            gen_ai.agent.name = &*agent.record.agent_id,
+            gen_ai.agent.id = %id,
+            gen_ai.provider.name = &*agent.record.resolved_provider,
+            gen_ai.conversation.id = %tree.id,
+            "error.type" = tracing::field::Empty,
+        );
+        Arc::new(Self {
+            tree: tree.clone(),
+            allowance: timeout.into_iter().chain(budget).min_by_key(|(time, _)| *time),
+            deadline: tree.deadline(core, payer.is_lead),
+            reservation: Mutex::default(),
+            delivery: Mutex::default(),
+            seat: Mutex::default(),
+            control,
+            mind,
+            payer,
+            span,
+        })
+    }
+
+    pub(crate) fn id(&self) -> AgentId {
+        self.control.handle.id
+    }
+
+    pub(crate) fn profile(&self) -> Option<&Profile> {
+        if let Mind::Own(profile) = &self.mind { Some(profile) } else { None }
+    }
+
+    /// Gives up the slot while `waiting` runs, and then queues for one again.
+    pub(crate) async fn unseated<T>(&self, activity: Activity, waiting: impl Future<Output = T>) -> T {
+        self.tree.record(self.id(), Record::Activity(activity));
+        drop(self.seat.lock().take());
+        let output = waiting.await;
+        self.tree.record(self.id(), Record::Activity(Activity::Queued));
+        self.take_seat().await;
+        output
+    }
+
+    /// Fails if the agent has been told to stop. Its task will notice too, but perhaps only after this poll.
+    pub(crate) fn check(&self) -> Result<(), Stop> {
+        if self.control.cancel.is_cancelled() { Err(self.reason()) } else { Ok(()) }
+    }
+
+    async fn live(self: Arc<Self>) {
+        let mut history = None;
+        let ending = match self.unless_stopped(self.take_seat()).await {
+            // Boxed, so that a queued agent is small.
+            Ok(()) => Box::pin(self.work(&mut history)).await,
+            Err(stop) => Err(stop),
+        };
+        Box::pin(self.end(ending, history)).await;
+    }
+
+    async fn take_seat(&self) {
+        let slot = if self.payer.is_lead { None } else { self.tree.slots.acquire().await };
+        *self.seat.lock() = Some((slot, self.control.work()));
+        self.tree.record(self.id(), Record::Activity(Activity::Working));
+    }
+
+    async fn work(self: &Arc<Self>, history: &mut Option<Box<History>>) -> Result<Outcome, Stop> {
+        let folder = self.tree.folder_for(self.id()).await?;
+        *history = self.tree.core.lock().state.agents[&self.id()].history.take();
+        let history = history.get_or_insert_default();
+        let work = async {
+            match &self.mind {
+                Mind::Own(profile) => Ok(self.take_turns(profile, folder, history).await),
+                Mind::External(worker) => Box::pin(self.run_worker(&**worker, folder, history)).await,
+            }
+        };
+        let work = std::pin::pin!(AssertUnwindSafe(work).catch_unwind());
+        self.unless_stopped(work).await?.map_err(|panic| Stop::panicked(&*panic))?
+    }
+
+    /// Runs a turn, and another after each handoff or each message that came just too late for the last.
+    async fn take_turns(self: &Arc<Self>, profile: &Arc<Profile>, folder: Arc<Path>, history: &mut History) -> Outcome {
+        let (mut life, mut profile) = (self.clone(), profile.clone());
+        self.revive_children();
+        loop {
+            let outcome = profile.prepared(&self.tree).run(history, life.services(folder.clone())).await;
+            if outcome.handoff.is_some() {
+                if let Some(next) = Box::pin(life.successor()).await {
+                    (life, profile) = next;
+                }
+                continue;
+            }
+            let core = self.tree.core.lock();
+            if outcome.status != Status::Completed || core.state.agents[&self.id()].mailbox.is_empty() {
+                // Under the lock, so that a sender sees either an agent that will read, or one that is ending.
+                self.control.cancel.cancel();
+                return Outcome { status: outcome.status, output: outcome.text.into(), error: outcome.error };
+            }
+        }
+    }
+
+    fn services(self: &Arc<Self>, folder: Arc<Path>) -> TurnServices {
+        let core = self.tree.core.lock();
+        let agent = &core.state.agents[&self.id()];
+        let mut services = TurnServices::new(agent.record.agent_id.clone(), self.tree.options.tools.clone(), folder);
+        (services.result_schema, services.steps_taken) = (agent.result_schema.clone(), agent.steps_this_turn);
+        services.delegator = Some(self.clone());
+        services.approver = Some(self.clone());
+        services.hooks = self.clone();
+        if self.payer.is_lead {
+            let (tree, id) = (self.tree.clone(), self.id());
+            services.on_text = Some(Arc::new(move |text| tree.emit(id, || EventKind::Text { text: text.to_owned() })));
+        }
+        services
+    }
+
+    /// The lead as it is after a handoff. Its children finish first, so that its accounts can be opened anew.
+    async fn successor(&self) -> Option<(Arc<Self>, Arc<Profile>)> {
+        self.await_owed_children().await;
+        let core = &mut *self.tree.core.lock();
+        let profile = self.tree.profile(core, core.state.root().profile()?, 0).ok()?;
+        core.accounts.clear();
+        let life = Self::new(&self.tree, core, self.control.clone(), Mind::Own(profile.clone()), &self.span);
+        *life.seat.lock() = self.seat.lock().take();
+        Some((life, profile))
+    }
+
+    async fn run_worker(
+        self: &Arc<Self>,
+        worker: &dyn Worker,
+        folder: Arc<Path>,
+        history: &History,
+    ) -> Result<Outcome, Stop> {
+        let (tree, id) = (self.tree.clone(), self.id());
+        tree.flush(tree.record(id, Record::Acting(String::new()))).await.map_err(Stop::failed)?;
+        let prompt = if let [Message::User(prompt), ..] = history.messages() { prompt.clone() } else { Arc::default() };
+        let on_call = Box::new(move |call: &_| tree.emit(id, || EventKind::calling(call)));
+        let output = worker.run(WorkerTask { prompt, folder, approver: self.clone(), on_call }).await?;
+        Ok(Outcome { status: Status::Completed, output: output.into(), error: None })
+    }
+
+    /// Drops `work` as soon as the agent is cancelled or out of time.
+    async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, Stop> {
+        tokio::select! {
+            biased;
+            () = self.control.cancel.cancelled() => Err(self.reason()),
+            stop = self.overtime() => Err(stop),
+            output = work => Ok(output),
+        }
+    }
+
+    async fn overtime(&self) -> Stop {
+        loop {
+            let (now, (worked, is_working)) = (Instant::now(), self.control.worked());
+            if self.deadline.is_some_and(|end| end <= now) {
+                return Stop::new(Status::BudgetExhausted, "the run's time is up");
+            }
+            let left = match self.allowance {
+                Some((time, status)) if time <= worked => {
+                    return Stop::new(status, format_args!("it used up its {}", depute_config::duration::format(time)));
+                }
+                Some((time, _)) if is_working => Some(time - worked),
+                allowance => allowance.map(|(time, _)| IDLE_CHECK.max(time - worked)),
+            };
+            match left.and_then(|left| now.checked_add(left)).into_iter().chain(self.deadline).min() {
+                Some(next) => sleep_until(next).await,
+                None => std::future::pending().await,
+            }
+        }
+    }
+
+    fn reason(&self) -> Stop {
+        let from_above = || Stop::new(Status::Cancelled, "the agent above it stopped");
+        self.control.reason.get().cloned().or_else(|| self.tree.halted()).unwrap_or_else(from_above)
+    }
+
+    /// Frees the slot, stops the descendants, looks at the worktree, and only then records the end.
+    async fn end(&self, ending: Result<Outcome, Stop>, mut history: Option<Box<History>>) {
+        let (tree, id) = (&self.tree, self.id());
+        drop(self.seat.lock().take());
+        self.control.cancel.cancel();
+        for child in self.live_children(|control, _| control.cancel.is_cancelled()) {
+            child.done.wait().await;
+        }
+        let mut outcome = ending.unwrap_or_else(|Stop { status, message }| Outcome {
+            status,
+            output: tree.core.lock().state.agents[&id].record.result.clone(),
+            error: Some(message),
+        });
+        if let Err(error) = tree.take_stock(id, outcome.status).await {
+            outcome.error.get_or_insert_with(|| format!("its worktree is kept, but could not be checked: {error}"));
+        }
+        if outcome.status != Status::Completed {
+            self.span.record("error.type", tracing::field::display(outcome.status));
+        }
+        history.iter_mut().for_each(|history| history.forget_encoding());
+
+        let core = &mut *tree.core.lock();
+        tree.commit(core, id, Record::Finished(outcome.into()));
+        core.live.remove(&id);
+        let agent = &mut core.state.agents[&id];
+        agent.history = history.or(agent.history.take());
+        let _ = self.control.handle.done.set(agent.record.clone().into());
+    }
+}

@@ -1,0 +1,147 @@
+//! What a run is given, and what it can be asked to start.
+
+use std::{collections::BTreeMap, fmt, path::Path, sync::Arc};
+
+use depute_config::{Budget, DelegationMode, SpawnOrigin};
+use depute_control_plane::{ResolvedAgent, Resolver, SavedAgent};
+use depute_llm::{History, Message, ToolExecutor, ToolResult};
+use depute_turn_runner::{Approver, Delegation, ResultSchema};
+
+use crate::{Isolation, Worker};
+
+/// What one run works with. Runs share nothing but the manager's limits, slots and storage.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct RunOptions {
+    /// Its definitions, providers and ceiling.
+    pub resolver: Arc<Resolver>,
+    /// Runs the tools that the resolver's ceiling names.
+    pub tools: Arc<dyn ToolExecutor>,
+    /// The folder that it works in.
+    pub workspace: Arc<Path>,
+    /// What it may spend.
+    pub budget: Budget,
+    /// Who may start its sub-agents. It can only be stricter than the manager's mode.
+    pub mode: DelegationMode,
+    /// Answers its asks, one at a time.
+    pub approver: Option<Arc<dyn Approver>>,
+    /// Makes its worktrees. Without this, an agent that needs one fails.
+    pub isolation: Option<Arc<dyn Isolation>>,
+    /// The agents with their own loops that [`SpawnRequest::external`] can start, by name.
+    pub workers: BTreeMap<String, Arc<dyn Worker>>,
+    /// A line for people: the prompt or the command.
+    pub title: String,
+    /// What the host would need to continue the run, if the host drives it. Such a run counts as unfinished until
+    /// [`Run::conclude`](crate::Run::conclude) is called.
+    pub program: Option<serde_json::Value>,
+}
+
+impl RunOptions {
+    /// A run with the default budget, and no approver, worktrees or external agents.
+    pub fn new(
+        resolver: impl Into<Arc<Resolver>>,
+        tools: Arc<dyn ToolExecutor>,
+        workspace: impl Into<Arc<Path>>,
+    ) -> Self {
+        let resolver = resolver.into();
+        Self {
+            mode: resolver.config().effective_mode(),
+            resolver,
+            tools,
+            workspace: workspace.into(),
+            budget: Budget::default(),
+            approver: None,
+            isolation: None,
+            workers: BTreeMap::new(),
+            title: String::new(),
+            program: None,
+        }
+    }
+}
+
+impl fmt::Debug for RunOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut options = f.debug_struct("RunOptions");
+        options.field("workspace", &self.workspace).field("budget", &self.budget).field("mode", &self.mode);
+        options.finish_non_exhaustive()
+    }
+}
+
+/// The host's request for a sub-agent at depth 1, under the built-in lead. It is autonomous unless marked.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct SpawnRequest {
+    pub(crate) delegation: Delegation,
+    pub(crate) origin: SpawnOrigin,
+    pub(crate) key: Option<String>,
+    pub(crate) is_external: bool,
+}
+
+impl SpawnRequest {
+    /// A task for the definition with this id or trailing name.
+    pub fn new(agent: impl Into<String>, task: impl Into<String>) -> Self {
+        Delegation::new(agent, task).into()
+    }
+
+    /// A task for the [`Worker`] of this name.
+    pub fn external(name: impl Into<String>, task: impl Into<String>) -> Self {
+        Self { is_external: true, ..Self::new(name, task) }
+    }
+
+    /// Marks it as a person's direct command. Nothing that a model wrote may lead here.
+    pub fn explicit(self) -> Self {
+        Self { origin: SpawnOrigin::Explicit, ..self }
+    }
+
+    /// Names the request within its run. Asked again, also after a crash, it gets the same agent or refusal.
+    pub fn keyed(self, key: impl Into<String>) -> Self {
+        Self { key: Some(key.into()), ..self }
+    }
+
+    /// The agent that it asks for.
+    pub fn target(&self) -> &str {
+        &self.delegation.target_agent_id
+    }
+}
+
+impl From<Delegation> for SpawnRequest {
+    fn from(delegation: Delegation) -> Self {
+        Self { delegation, origin: SpawnOrigin::default(), key: None, is_external: false }
+    }
+}
+
+/// A lead, and the conversation that it is to answer.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Lead {
+    pub(crate) agent: Arc<SavedAgent>,
+    pub(crate) history: History,
+    pub(crate) result_schema: Option<ResultSchema>,
+}
+
+impl Lead {
+    /// The start of a conversation, whose answer must fit `result_schema` if there is one.
+    pub fn new(agent: &ResolvedAgent, prompt: &str, result_schema: Option<ResultSchema>) -> Self {
+        let prompt = result_schema.as_ref().map_or_else(|| prompt.to_owned(), |schema| schema.appended_to(prompt));
+        Self { agent: agent.save().into(), history: History::from_prompt(prompt), result_schema }
+    }
+
+    /// The same conversation, with the user's next prompt. Calls that a cancellation left open are closed, not run.
+    pub fn continued(mut self, prompt: &str) -> Self {
+        let closed = |call| ToolResult::error(call, "This call was interrupted by the user.");
+        let results = Message::Results(self.history.open_calls().map(closed).collect());
+        let pushed = self.history.push(results).and_then(|()| self.history.push(Message::user(prompt)));
+        debug_assert!(pushed.is_ok(), "a prompt can follow a closed step");
+        self
+    }
+
+    /// The agent that answers.
+    pub fn agent(&self) -> &SavedAgent {
+        &self.agent
+    }
+
+    /// The conversation so far.
+    pub fn history(&self) -> &History {
+        &self.history
+    }
+}

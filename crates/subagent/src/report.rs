@@ -1,0 +1,132 @@
+//! What became of a run.
+
+use std::sync::Arc;
+
+use depute_config::Usd;
+use depute_llm::Usage;
+use depute_turn_runner::{AgentId, DelegateRecord, Refusal, Status};
+use serde::Serialize;
+
+use crate::{Charge, Entry, JournalError, Outcome, Record, RunHeader, RunId, state::RunState};
+
+/// A run, as the runtime saw it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct RunReport {
+    /// The run.
+    pub run: RunId,
+    /// How the lead, or the command's own agent, ended. A run can complete although some delegations did not.
+    pub status: Status,
+    /// The answer, whole or partial.
+    pub output: Arc<str>,
+    /// What went wrong.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// What the lead and every worker were charged.
+    pub usage: Usage,
+    /// What that cost. `None` if a model had no price.
+    pub cost_usd: Option<Usd>,
+    /// Every sub-agent, each after its parent.
+    pub delegations: Vec<DelegateRecord>,
+    /// Every spawn that the gate refused.
+    pub refusals: Vec<Refusal>,
+}
+
+impl RunReport {
+    /// Whether the run completed, nothing was refused, and every delegation completed too.
+    pub fn is_flawless(&self) -> bool {
+        self.status == Status::Completed && self.refusals.is_empty() && self.unfinished().next().is_none()
+    }
+
+    /// The delegations that did not complete.
+    pub fn unfinished(&self) -> impl Iterator<Item = &DelegateRecord> {
+        self.delegations.iter().filter(|record| record.status != Status::Completed)
+    }
+
+    /// The delegations whose changes wait in a worktree.
+    pub fn unapplied(&self) -> impl Iterator<Item = &DelegateRecord> {
+        self.delegations.iter().filter(|record| record.worktree.is_some())
+    }
+
+    /// The report on the subtree of `top`, with the refusals from the `since`th on.
+    pub(crate) fn of(state: &RunState, top: AgentId, since: usize, outcome: Outcome) -> Self {
+        let agents = state.subtree(top);
+        let mut total = Charge::ZERO;
+        agents.iter().for_each(|agent| total += agent.charged());
+        Self {
+            run: state.id,
+            status: outcome.status,
+            output: outcome.output,
+            error: outcome.error,
+            usage: total.usage,
+            cost_usd: total.cost_usd,
+            delegations: agents.iter().map(|it| &it.record).filter(|it| it.depth > 0).cloned().collect(),
+            refusals: state.refusals[since..].to_vec(),
+        }
+    }
+}
+
+impl RunState {
+    /// How the run ended, going by what it set out to do: the host's program, the lead, or the last command.
+    pub(crate) fn outcome(&self) -> Outcome {
+        let root = self.root();
+        match (&self.conclusion, root.children.last(), self.refusals.last()) {
+            (Some(conclusion), ..) => conclusion.clone(),
+            _ if root.role.is_some() => root.outcome(),
+            _ if self.header.program.is_some() => Outcome { status: Status::Interrupted, ..root.outcome() },
+            (_, Some(last), _) => self.agents[last].outcome(),
+            (_, None, Some(refusal)) => refusal.into(),
+            (_, None, None) => root.outcome(),
+        }
+    }
+}
+
+impl From<&Refusal> for Outcome {
+    fn from(refusal: &Refusal) -> Self {
+        Self { status: Status::Refused, output: Arc::default(), error: Some(refusal.to_string()) }
+    }
+}
+
+/// A run as its journal has it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StoredRun {
+    /// What was known at its start.
+    pub header: RunHeader,
+    /// Where it stands. If its owner died, what was live then is `interrupted`.
+    pub report: RunReport,
+    /// Its lead, if it has one, as a record of depth 0.
+    pub lead: Option<DelegateRecord>,
+    /// Whether a live process owns it.
+    pub is_owned: bool,
+    /// Everything that happened.
+    pub entries: Vec<Entry>,
+}
+
+impl StoredRun {
+    /// Reads a run from its entries, or says which entry cannot follow those before it.
+    pub fn from_entries(run: RunId, entries: Vec<Entry>, is_owned: bool) -> Result<Self, JournalError> {
+        let mut state = RunState::replay(run, &entries)?;
+        if !is_owned {
+            // What the next owner would record first.
+            let _ = state.apply(&Entry::now(run.root(), Record::Reopened));
+        }
+        let mut outcome = state.outcome();
+        if is_owned && !matches!(entries.last(), Some(Entry { record: Record::Closed { .. }, .. })) {
+            outcome.status = Status::Running;
+        }
+        let lead = state.root().role.as_ref().map(|_| state.root().record.clone());
+        Ok(Self {
+            report: RunReport::of(&state, run.root(), 0, outcome),
+            lead,
+            header: state.header,
+            is_owned,
+            entries,
+        })
+    }
+
+    /// The records of its lead and sub-agents.
+    pub fn agents(&self) -> impl Iterator<Item = &DelegateRecord> {
+        self.lead.iter().chain(&self.report.delegations)
+    }
+}

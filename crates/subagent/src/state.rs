@@ -1,0 +1,363 @@
+//! A run's state, and the one function that changes it. A live run and a run read from a journal both go through
+//! [`RunState::apply`], so they cannot disagree.
+
+use std::{collections::HashMap, mem, sync::Arc, time::Duration};
+
+use depute_config::Budget;
+use depute_control_plane::SavedAgent;
+use depute_llm::{History, Message};
+use depute_turn_runner::{AgentId, DelegateRecord, Refusal, ResultSchema, Status};
+use indexmap::IndexMap;
+
+use crate::{Activity, Charge, Entry, JournalError, Outcome, Record, Role, RunHeader, RunId, Spawn, Start, Worktree};
+
+#[derive(Debug)]
+pub(crate) struct RunState {
+    pub(crate) id: RunId,
+    pub(crate) header: RunHeader,
+    /// The root first, and every parent before its children.
+    pub(crate) agents: IndexMap<AgentId, AgentState>,
+    pub(crate) profiles: Vec<Arc<SavedAgent>>,
+    pub(crate) refusals: Vec<Refusal>,
+    pub(crate) conclusion: Option<Outcome>,
+    pub(crate) spawns: usize,
+    /// How many entries there are.
+    pub(crate) seq: u64,
+    /// How long the run's earlier owners had it.
+    pub(crate) elapsed: Duration,
+    reservations: HashMap<u64, (AgentId, Charge)>,
+    opened_at: u64,
+    last_at: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct AgentState {
+    pub(crate) record: DelegateRecord,
+    /// `None` for a root that has no lead.
+    pub(crate) role: Option<Role>,
+    pub(crate) start: Start,
+    /// `None` while a turn has it.
+    pub(crate) history: Option<Box<History>>,
+    pub(crate) result_schema: Option<ResultSchema>,
+    pub(crate) budget: Budget,
+    pub(crate) steps_this_turn: usize,
+    pub(crate) children: Vec<AgentId>,
+    /// What became of each of its calls that is not safe to serve twice.
+    pub(crate) served: HashMap<String, Served>,
+    pub(crate) mailbox: Vec<Arc<str>>,
+    /// It runs in the background, and its parent has not been told its result.
+    pub(crate) is_owed: bool,
+    /// The nearest agent, itself included, that needs a worktree.
+    pub(crate) rooted_in: Option<AgentId>,
+    pub(crate) worktree: Option<Box<Worktree>>,
+    pub(crate) worked: Duration,
+    working_since: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Served {
+    Started(AgentId),
+    Sent(AgentId),
+    Refused(usize),
+    HandedOff,
+}
+
+/// A record that cannot follow those before it.
+#[derive(Debug)]
+pub(crate) struct Illegal(&'static str);
+
+impl RunState {
+    /// The state before the first record.
+    pub(crate) fn new(id: RunId) -> Self {
+        let record = DelegateRecord::queued(id.root(), "lead".into());
+        let mut root = AgentState::new(record, None, Start::default());
+        (root.record.depth, root.record.status) = (0, Status::Completed);
+        Self {
+            id,
+            header: RunHeader::default(),
+            agents: IndexMap::from([(id.root(), root)]),
+            profiles: Vec::new(),
+            refusals: Vec::new(),
+            conclusion: None,
+            spawns: 0,
+            seq: 0,
+            elapsed: Duration::ZERO,
+            reservations: HashMap::new(),
+            opened_at: 0,
+            last_at: 0,
+        }
+    }
+
+    pub(crate) fn replay(id: RunId, entries: &[Entry]) -> Result<Self, JournalError> {
+        let mut state = Self::new(id);
+        for entry in entries {
+            if let Err(Illegal(why)) = state.apply(entry) {
+                return Err(JournalError::Damaged(format!("in run {id}, entry {} {why}", state.seq)));
+            }
+        }
+        Ok(state)
+    }
+
+    pub(crate) fn apply(&mut self, entry: &Entry) -> Result<(), Illegal> {
+        let &Entry { at, agent: id, ref record } = entry;
+        if (self.seq == 0) != matches!(record, Record::Opened(_)) {
+            return Err(Illegal("is on the wrong side of the run's opening"));
+        }
+        match record {
+            Record::Opened(header) => (self.header, self.opened_at) = (RunHeader::clone(header), at),
+            Record::Reopened => self.reopen(at),
+            Record::Closed { .. } => {}
+            Record::Concluded(outcome) => self.conclusion = Some(Outcome::clone(outcome)),
+            Record::Profile(profile) => self.profiles.push(profile.clone()),
+            Record::Led { profile, history, result_schema } => {
+                let history = History::try_from(history.clone()).map_err(|_| Illegal("has a broken history"))?;
+                let lead = self.cast(id, Role::Profile(*profile))?;
+                (lead.history, lead.result_schema) = (Some(history.into()), result_schema.clone());
+                lead.record.status = Status::Queued;
+            }
+            Record::HandedOff { profile, key } => {
+                self.cast(id, Role::Profile(*profile))?.steps_this_turn = 0;
+                self.note(id, key, Served::HandedOff)?;
+                self.spawns += 1;
+            }
+            Record::Spawned(spawn) => self.spawn(id, spawn)?,
+            Record::Resumed { start, prompt } => {
+                self.agent_mut(id)?.resume(start, prompt.as_ref())?;
+                self.note(self.parent_of(id), &start.key, Served::Started(id))?;
+                self.spawns += usize::from(prompt.is_some());
+            }
+            Record::Refused { key, refusal } => {
+                self.note(id, key, Served::Refused(self.refusals.len()))?;
+                self.refusals.push(Refusal::clone(refusal));
+            }
+            Record::Sent { key, text } => {
+                self.agent_mut(id)?.mailbox.push(text.clone());
+                self.note(self.parent_of(id), key, Served::Sent(id))?;
+            }
+            Record::Delivered { children, messages } => {
+                let mailbox = &mut self.agent_mut(id)?.mailbox;
+                mailbox.drain(..mailbox.len().min(*messages));
+                children.iter().try_for_each(|&child| self.agent_mut(child).map(|child| child.is_owed = false))?;
+            }
+            Record::Reserved(charge) => {
+                self.agent_mut(id)?;
+                self.reservations.insert(self.seq, (id, *charge));
+            }
+            Record::Settled { reservation, charge } => {
+                self.reservations.remove(reservation).ok_or(Illegal("settles no reservation"))?;
+                self.agent_mut(id)?.charge(*charge);
+            }
+            _ => self.agent_mut(id)?.apply(record, at)?,
+        }
+        (self.seq, self.last_at) = (self.seq + 1, at);
+        Ok(())
+    }
+
+    pub(crate) fn root(&self) -> &AgentState {
+        &self.agents[0]
+    }
+
+    /// The agent above `id`. The root is its own parent.
+    pub(crate) fn parent_of(&self, id: AgentId) -> AgentId {
+        self.agents.get(&id).and_then(|agent| agent.record.parent).unwrap_or(self.id.root())
+    }
+
+    /// `id` and the agents above it, up to the root.
+    pub(crate) fn lineage(&self, id: AgentId) -> impl Iterator<Item = &AgentState> {
+        let above =
+            |agent: &&AgentState| (agent.record.depth > 0).then(|| &self.agents[&self.parent_of(agent.record.id)]);
+        std::iter::successors(self.agents.get(&id), above)
+    }
+
+    /// `id` and all its descendants, each parent before its children.
+    pub(crate) fn subtree(&self, id: AgentId) -> Vec<&AgentState> {
+        let mut found = Vec::from_iter(self.agents.get(&id));
+        let mut next = 0;
+        while let Some(&agent) = found.get(next) {
+            found.extend(agent.children.iter().map(|child| &self.agents[child]));
+            next += 1;
+        }
+        found
+    }
+
+    /// What `id` and its descendants were charged. The cost leaves out what had no price.
+    pub(crate) fn spent(&self, id: AgentId) -> impl Iterator<Item = Charge> {
+        self.subtree(id).into_iter().map(AgentState::charged)
+    }
+
+    /// Whether resuming the run would do anything that it set out to do.
+    pub(crate) fn is_unfinished(&self) -> bool {
+        let is_cut = |agent: &AgentState| agent.record.status == Status::Interrupted;
+        let is_concluded = self.conclusion.as_ref().is_some_and(|it| it.status != Status::Interrupted);
+        is_cut(self.root())
+            || self.agents.values().any(|agent| agent.start.by_host && is_cut(agent) && agent.profile().is_some())
+            || (self.header.program.is_some() && !is_concluded)
+    }
+
+    fn agent_mut(&mut self, id: AgentId) -> Result<&mut AgentState, Illegal> {
+        self.agents.get_mut(&id).ok_or(Illegal("is about an unknown agent"))
+    }
+
+    fn note(&mut self, caller: AgentId, key: &Option<String>, served: Served) -> Result<(), Illegal> {
+        self.agent_mut(caller).map(|caller| caller.served.extend(key.clone().map(|key| (key, served))))
+    }
+
+    fn reopen(&mut self, at: u64) {
+        for (id, charge) in mem::take(&mut self.reservations).into_values() {
+            self.agents[&id].charge(charge);
+        }
+        for agent in self.agents.values_mut().filter(|agent| agent.record.status.is_live()) {
+            agent.stop_clock(self.last_at);
+            agent.record.status = Status::Interrupted;
+        }
+        self.elapsed += Duration::from_millis(self.last_at.saturating_sub(mem::replace(&mut self.opened_at, at)));
+    }
+
+    fn spawn(&mut self, id: AgentId, spawn: &Spawn) -> Result<(), Illegal> {
+        if self.agents.contains_key(&id) {
+            return Err(Illegal("spawns an agent twice"));
+        }
+        let parent = self.agent_mut(spawn.parent)?;
+        parent.children.push(id);
+        let mut record = DelegateRecord::queued(id, Arc::default());
+        record.parent = (parent.record.depth > 0).then_some(spawn.parent);
+        (record.depth, record.origin) = (parent.record.depth + 1, spawn.start.origin);
+        let mut agent = AgentState::new(record, Some(History::from_prompt(spawn.prompt.clone())), spawn.start.clone());
+        agent.rooted_in = if spawn.isolated { Some(id) } else { parent.rooted_in };
+        agent.result_schema = spawn.result_schema.clone();
+        self.agents.insert(id, agent);
+        self.spawns += 1;
+        self.cast(id, spawn.role.clone())?;
+        self.note(spawn.parent, &spawn.start.key, Served::Started(id))
+    }
+
+    /// Gives an agent its role. A lead that hands off keeps the stricter of the two budgets.
+    fn cast(&mut self, id: AgentId, role: Role) -> Result<&mut AgentState, Illegal> {
+        let agent = self.agents.get_mut(&id).ok_or(Illegal("is about an unknown agent"))?;
+        let (name, provider, model) = match &role {
+            Role::External(name) => (name.as_str(), "external", name.as_str()),
+            Role::Profile(index) => {
+                let definition = &self.profiles.get(*index).ok_or(Illegal("names an unknown profile"))?.definition;
+                let first = definition.model.as_ref().and_then(|chain| chain.names().first()?.split_once('/'));
+                let (provider, model) = first.unwrap_or_default();
+                agent.budget = agent.budget.stricter(definition.budget);
+                (definition.name.as_str(), provider, model)
+            }
+        };
+        let record = &mut agent.record;
+        (record.agent_id, record.resolved_provider, record.resolved_model) =
+            (name.into(), provider.into(), model.into());
+        agent.role = Some(role);
+        Ok(agent)
+    }
+}
+
+impl AgentState {
+    fn new(record: DelegateRecord, history: Option<History>, start: Start) -> Self {
+        Self {
+            record,
+            role: None,
+            is_owed: start.background,
+            start: Start { key: None, ..start },
+            history: history.map(Box::new),
+            result_schema: None,
+            budget: Budget::default(),
+            steps_this_turn: 0,
+            children: Vec::new(),
+            served: HashMap::new(),
+            mailbox: Vec::new(),
+            rooted_in: None,
+            worktree: None,
+            worked: Duration::ZERO,
+            working_since: None,
+        }
+    }
+
+    pub(crate) fn profile(&self) -> Option<usize> {
+        if let Some(Role::Profile(index)) = self.role { Some(index) } else { None }
+    }
+
+    pub(crate) fn charged(&self) -> Charge {
+        Charge { usage: self.record.usage, cost_usd: self.record.cost_usd }
+    }
+
+    pub(crate) fn outcome(&self) -> Outcome {
+        Outcome { status: self.record.status, output: self.record.result.clone(), error: self.record.error.clone() }
+    }
+
+    fn apply(&mut self, record: &Record, at: u64) -> Result<(), Illegal> {
+        let needs_life = match record {
+            Record::Finished(_) => self.record.status != Status::Interrupted,
+            other => matches!(other, Record::Activity(_) | Record::Message(_)),
+        };
+        if needs_life && !self.record.status.is_live() {
+            return Err(Illegal("is about an agent that has stopped"));
+        }
+        match record {
+            Record::Activity(activity) => {
+                self.stop_clock(at);
+                self.working_since = matches!(activity, Activity::Working | Activity::AwaitingChildren).then_some(at);
+                self.record.status = Status::Running;
+            }
+            Record::Message(message) => self.hear(message)?,
+            Record::FilesChanged(files) => self.record.files_changed.extend(files.iter().cloned()),
+            Record::WorktreeMade(worktree) => {
+                (self.record.worktree, self.worktree) = (Some(worktree.path.clone()), Some(worktree.clone()));
+                self.rooted_in = Some(self.record.id);
+            }
+            Record::WorktreeChanged(files) => self.record.files_changed = files.iter().cloned().collect(),
+            Record::WorktreeEnded => (self.record.worktree, self.worktree) = (None, None),
+            Record::Finished(outcome) => {
+                self.stop_clock(at);
+                let Outcome { status, output, error } = Outcome::clone(outcome);
+                (self.record.status, self.record.result, self.record.error) = (status, output, error);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn hear(&mut self, message: &Message) -> Result<(), Illegal> {
+        if let Some(history) = &mut self.history {
+            history.push(message.clone()).map_err(|_| Illegal("breaks the agent's history"))?;
+        }
+        match message {
+            Message::User(_) => {}
+            Message::Results(results) => self.record.tool_calls += results.len(),
+            Message::Assistant(reply) => {
+                self.record.steps += 1;
+                self.steps_this_turn += 1;
+                if !reply.text.is_empty() && !reply.calls.is_empty() {
+                    self.record.result = reply.text.as_str().into();
+                }
+                if let Some(author) = reply.author.clone() {
+                    (self.record.resolved_provider, self.record.resolved_model) = (author.provider, author.model);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn resume(&mut self, start: &Start, prompt: Option<&Arc<str>>) -> Result<(), Illegal> {
+        if self.record.status.is_live() || self.profile().is_none() {
+            return Err(Illegal("resumes an agent that cannot be resumed"));
+        }
+        if let Some(prompt) = prompt {
+            self.mailbox.push(prompt.clone());
+            (self.steps_this_turn, self.record.result) = (0, Arc::default());
+        }
+        (self.record.status, self.record.origin, self.record.error) = (Status::Queued, start.origin, None);
+        self.start = Start { key: None, ..start.clone() };
+        Ok(())
+    }
+
+    fn charge(&mut self, charge: Charge) {
+        let mut total = self.charged();
+        total += charge;
+        (self.record.usage, self.record.cost_usd) = (total.usage, total.cost_usd);
+    }
+
+    fn stop_clock(&mut self, at: u64) {
+        self.worked += Duration::from_millis(self.working_since.take().map_or(0, |since| at.saturating_sub(since)));
+    }
+}

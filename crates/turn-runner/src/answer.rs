@@ -1,0 +1,161 @@
+//! What an agent is told about its delegations, within one shared size allowance.
+
+use serde::Serialize;
+
+use crate::{AgentId, DelegateRecord, Refusal, RefusalReason, Status};
+
+const MAX_ERROR_BYTES: usize = 2000;
+const MAX_FILES: usize = 200;
+
+/// The outcome of a [`DelegatorCall`](crate::DelegatorCall).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// How an agent stands, with its result from byte `offset` on.
+    Agent {
+        /// The agent.
+        record: Box<DelegateRecord>,
+        /// How much of the result to pass over.
+        offset: usize,
+    },
+    /// The gate said no.
+    Refused(Refusal),
+    /// The handoff is admitted, so the turn ends.
+    HandedOff,
+    /// The call made no sense, for this reason.
+    Error(String),
+}
+
+impl From<DelegateRecord> for Answer {
+    fn from(record: DelegateRecord) -> Self {
+        Self::Agent { record: Box::new(record), offset: 0 }
+    }
+}
+
+impl Answer {
+    /// Whether the call itself failed or was refused. An agent's failure shows in its status.
+    pub fn is_error(&self) -> bool {
+        matches!(self, Self::Refused(_) | Self::Error(_))
+    }
+
+    /// Where the text to show starts, and that text.
+    fn unread(&self) -> (usize, &str) {
+        let Self::Agent { record, offset } = self else { return (0, "") };
+        let start = record.result.floor_char_boundary(*offset);
+        (start, &record.result[start..])
+    }
+
+    fn render(&self, share: usize) -> String {
+        let (start, unread) = self.unread();
+        let result = &unread[..unread.floor_char_boundary(share)];
+        let truncated = result.len() < unread.len();
+        let shown = match self {
+            Self::Agent { record, .. } => Shown::Agent {
+                id: record.id,
+                status: record.status,
+                result,
+                tool_calls: record.tool_calls,
+                truncated: truncated.then_some(true),
+                next_offset: truncated.then_some(start + result.len()),
+                files_changed: record.files_changed.iter().take(MAX_FILES).collect(),
+                more_files_changed: record.files_changed.len().checked_sub(MAX_FILES).filter(|&more| more > 0),
+                worktree: record.worktree.as_ref().map(|_| "its changes are in a worktree, and not applied"),
+                error: record.error.as_deref().map(|error| &error[..error.floor_char_boundary(MAX_ERROR_BYTES)]),
+            },
+            Self::Refused(it) => Shown::Refused { status: Status::Refused, reason: it.reason, error: &it.message },
+            Self::Error(error) => Shown::Error { status: Status::Failed, error },
+            Self::HandedOff => return "The conversation is handed off. You are now the agent that it went to.".into(),
+        };
+        serde_json::to_string(&shown).unwrap_or_default()
+    }
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Shown<'a> {
+    Agent {
+        id: AgentId,
+        status: Status,
+        result: &'a str,
+        tool_calls: usize,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        truncated: Option<bool>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        next_offset: Option<usize>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        files_changed: Vec<&'a String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        more_files_changed: Option<usize>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        worktree: Option<&'a str>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        error: Option<&'a str>,
+    },
+    Refused {
+        status: Status,
+        reason: RefusalReason,
+        error: &'a str,
+    },
+    Error {
+        status: Status,
+        error: &'a str,
+    },
+}
+
+/// The text of each answer. Their results take at most `allowance` bytes together: short ones stay whole, and the
+/// rest share what is left equally, cut between characters.
+pub fn render_answers(answers: &[Answer], allowance: usize) -> Vec<String> {
+    let mut sizes: Vec<_> = answers.iter().map(|answer| answer.unread().1.len()).collect();
+    sizes.sort_unstable();
+    let mut left = allowance;
+    let share = sizes.iter().zip((1..=sizes.len()).rev()).find_map(|(&size, waiting)| {
+        let share = left / waiting;
+        left = left.saturating_sub(size);
+        (size > share).then_some(share)
+    });
+    answers.iter().map(|answer| answer.render(share.unwrap_or(usize::MAX))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::Value;
+
+    use super::*;
+
+    fn shown(results: &[String], offset: usize, allowance: usize) -> Vec<Value> {
+        let answer = |result: &String| {
+            let mut record = DelegateRecord::queued(AgentId::random(), "a".into());
+            record.result = result.as_str().into();
+            Answer::Agent { record: record.into(), offset }
+        };
+        let texts = render_answers(&results.iter().map(answer).collect::<Vec<_>>(), allowance);
+        texts.iter().map(|text| serde_json::from_str(text).unwrap()).collect()
+    }
+
+    #[test]
+    fn a_short_result_stays_whole_and_leaves_its_share_to_the_long() {
+        let shown = shown(&["a".repeat(100), "bb".into(), "c".repeat(50)], 0, 22);
+        let sizes: Vec<_> = shown.iter().map(|it| it["result"].as_str().unwrap().len()).collect();
+        assert_eq!(sizes, [10, 2, 10]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn results_fit_the_allowance_and_the_rest_can_be_read(
+            results in prop::collection::vec("[aé€😀]{0,20}", 0..6),
+            allowance in 0..100usize,
+        ) {
+            let mut total = 0;
+            for (whole, first) in results.iter().zip(shown(&results, 0, allowance)) {
+                let head = first["result"].as_str().unwrap();
+                total += head.len();
+                prop_assert_eq!(first["truncated"] == true, head.len() < whole.len());
+                let rest = shown(std::slice::from_ref(whole), head.len(), usize::MAX);
+                prop_assert_eq!(&format!("{head}{}", rest[0]["result"].as_str().unwrap()), whole);
+            }
+            prop_assert!(total <= allowance);
+        }
+    }
+}

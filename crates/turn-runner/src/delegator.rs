@@ -1,0 +1,153 @@
+//! The calls by which an agent starts and steers other agents, and the trait that serves them.
+
+use async_trait::async_trait;
+use depute_config::IsolationMode;
+use depute_llm::ToolCall;
+use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+
+use crate::{Answer, DELEGATE_TOOL_NAME, HANDOFF_TOOL_NAME, ResultSchema, SUBAGENT_TOOL_NAME};
+
+/// Serves one agent's delegations. It is asked even for a tool that was not offered, so that it can say why not.
+#[async_trait]
+pub trait Delegator: Send + Sync {
+    /// Sets a call going, without waiting for any agent. Calls are begun in call order. A call that was begun
+    /// before a crash comes again with the same id.
+    async fn begin(&self, call_id: &str, call: DelegatorCall) -> Pending;
+
+    /// Waits for begun calls, while the agent has nothing else to do. Returns their answers in the same order.
+    async fn wait(&self, pending: Vec<Pending>) -> Vec<Answer>;
+
+    /// Text that the agent should be told before its next request. If it is `finishing`, this first waits for the
+    /// children that still run.
+    async fn news(&self, finishing: bool) -> Option<String>;
+}
+
+/// A begun call.
+pub enum Pending {
+    /// Its answer is known.
+    Ready(Answer),
+    /// It waits for another agent.
+    Waiting(BoxFuture<'static, Answer>),
+}
+
+impl Pending {
+    /// Waits for the answer.
+    pub async fn answer(self) -> Answer {
+        match self {
+            Self::Ready(answer) => answer,
+            Self::Waiting(future) => future.await,
+        }
+    }
+}
+
+impl std::fmt::Debug for Pending {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Ready(answer) => f.debug_tuple("Ready").field(answer).finish(),
+            Self::Waiting(_) => f.write_str("Waiting"),
+        }
+    }
+}
+
+/// A parsed call of one of the delegation tools.
+#[derive(Clone, Debug, PartialEq)]
+pub enum DelegatorCall {
+    /// `__delegate_to`.
+    Delegate(Delegation),
+    /// `__subagent`.
+    Child(ChildCall),
+    /// `__handoff_to`.
+    Handoff(HandoffRequest),
+}
+
+impl DelegatorCall {
+    /// Parses `call` if it is for one of the delegation tools. The error is worded for the model.
+    pub fn parse(call: &ToolCall) -> Option<Result<Self, String>> {
+        match call.name.as_str() {
+            DELEGATE_TOOL_NAME => Some(call.parse().map(Self::Delegate)),
+            SUBAGENT_TOOL_NAME => Some(call.parse().map(Self::Child)),
+            HANDOFF_TOOL_NAME => Some(call.parse().map(Self::Handoff)),
+            _ => None,
+        }
+    }
+
+    /// Whether the call must run alone, after the calls before it and before those after it.
+    pub fn is_barrier(&self) -> bool {
+        matches!(self, Self::Handoff(_) | Self::Child(ChildCall { action: ChildAction::Apply, .. }))
+    }
+}
+
+/// A task for another agent.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub struct Delegation {
+    /// The agent, by its id or a unique trailing name.
+    pub target_agent_id: String,
+    /// What to do.
+    pub task: String,
+    /// What it needs to know.
+    pub context: Option<String>,
+    /// The shape that its answer must have.
+    pub result_schema: Option<ResultSchema>,
+    /// Whether the call returns at once. Unset, the target's definition decides.
+    pub background: Option<bool>,
+    /// Where it works, if further apart than its definition and the settings say.
+    pub isolation: Option<IsolationMode>,
+}
+
+impl Delegation {
+    /// A task with no options.
+    pub fn new(target_agent_id: impl Into<String>, task: impl Into<String>) -> Self {
+        Self { target_agent_id: target_agent_id.into(), task: task.into(), ..Self::default() }
+    }
+
+    /// The worker's first message.
+    pub fn prompt(&self) -> String {
+        let text = match self.context.as_deref().filter(|context| !context.is_empty()) {
+            Some(context) => format!("{}\n\nContext:\n{context}", self.task),
+            None => self.task.clone(),
+        };
+        self.result_schema.as_ref().map(|schema| schema.appended_to(&text)).unwrap_or(text)
+    }
+}
+
+/// Something to do with one of the caller's children.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct ChildCall {
+    /// What to do.
+    pub action: ChildAction,
+    /// The child, by its id or a unique prefix.
+    pub id: String,
+    /// For `send`: the message.
+    pub text: Option<String>,
+    /// For `read` and `diff`: the byte to start at.
+    pub offset: Option<usize>,
+}
+
+/// The actions of `__subagent`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ChildAction {
+    /// Wait until it stops.
+    Wait,
+    /// Read its result as it stands.
+    Read,
+    /// Give it a message. A finished child is admitted again, and the call waits for its new answer.
+    Send,
+    /// Stop it and its descendants.
+    Cancel,
+    /// Read the changes in its worktree.
+    Diff,
+    /// Merge those changes into the caller's folder.
+    Apply,
+}
+
+/// Ends a turn so that the host can continue the conversation as another agent.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HandoffRequest {
+    /// The agent, matched as by [`find_descriptor`](crate::find_descriptor).
+    #[serde(alias = "target_agent_id")]
+    pub child_agent_id: String,
+    /// Why.
+    pub reason: Option<String>,
+}

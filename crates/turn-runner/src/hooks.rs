@@ -1,0 +1,93 @@
+//! Where budgets and journals attach to a turn.
+
+use async_trait::async_trait;
+use depute_llm::{LlmError, Message, ModelRef, Route, ToolCall, Usage};
+
+use crate::Status;
+
+/// Pays for a turn's requests and records what it does. One value serves one agent.
+#[async_trait]
+pub trait TurnHooks: Send + Sync {
+    /// Called before each attempt at a request. Returns the output cap to send, at most the estimate's.
+    ///
+    /// If the future is dropped or fails, nothing stays reserved. Otherwise [`settle`](Self::settle) follows
+    /// exactly once, before any other reservation, back-off, tool or approval.
+    async fn reserve(&self, estimate: Estimate<'_>) -> Result<u64, Stop>;
+
+    /// Ends the reservation. With no usage, which is also the case when the turn is dropped, all of it is spent.
+    fn settle(&self, usage: Option<Usage>);
+
+    /// Called as things happen. The turn goes on only once it returns.
+    async fn record(&self, event: TurnEvent<'_>) -> Result<(), Stop>;
+}
+
+/// The most that one attempt could use.
+#[derive(Clone, Copy, Debug)]
+pub struct Estimate<'a> {
+    /// The model that is asked, with its price.
+    pub route: &'a Route,
+    /// An upper bound on the input.
+    pub input_tokens: u64,
+    /// The output cap that the turn would like to send.
+    pub output_tokens: u64,
+}
+
+/// Something that happened in a turn.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum TurnEvent<'a> {
+    /// This was pushed to the history. Pushing the same to a copy keeps the copy in step.
+    Message(&'a Message),
+    /// A read-only call is about to run.
+    Reading(&'a ToolCall),
+    /// A call with side effects is about to run. A journal must have the call on disk before it returns.
+    Acting(&'a ToolCall),
+    /// A call changed these files.
+    FilesChanged(&'a [String]),
+    /// An attempt failed, and any text that it streamed is void. A retry or the next model may follow.
+    AttemptFailed(&'a ModelRef, &'a LlmError),
+}
+
+/// Why a turn must end before it is complete.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{status}: {message}")]
+pub struct Stop {
+    /// The status that the agent ends with.
+    pub status: Status,
+    /// The cause, in words.
+    pub message: String,
+}
+
+impl Stop {
+    /// A stop with this status.
+    pub fn new(status: Status, message: impl ToString) -> Self {
+        Self { status, message: message.to_string() }
+    }
+
+    /// A stop with the status `failed`.
+    pub fn failed(message: impl ToString) -> Self {
+        Self::new(Status::Failed, message)
+    }
+
+    /// The stop of an agent whose provider or tool panicked with `payload`.
+    pub fn panicked(payload: &(dyn std::any::Any + Send)) -> Self {
+        let text = payload.downcast_ref::<&str>().copied().or(payload.downcast_ref::<String>().map(String::as_str));
+        Self::failed(format_args!("panicked: {}", text.unwrap_or("no message")))
+    }
+}
+
+/// The hooks of a turn that has none: everything fits, and nothing is kept.
+pub(crate) struct Unmetered;
+
+#[async_trait]
+impl TurnHooks for Unmetered {
+    async fn reserve(&self, estimate: Estimate<'_>) -> Result<u64, Stop> {
+        Ok(estimate.output_tokens)
+    }
+
+    fn settle(&self, _: Option<Usage>) {}
+
+    async fn record(&self, _: TurnEvent<'_>) -> Result<(), Stop> {
+        Ok(())
+    }
+}

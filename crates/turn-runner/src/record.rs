@@ -1,0 +1,182 @@
+//! What the runtime, not the model, says about a delegation.
+
+use std::{collections::BTreeSet, fmt, path::PathBuf, sync::Arc};
+
+use depute_config::{SpawnOrigin, Usd};
+use depute_llm::Usage;
+use serde::{Deserialize, Serialize};
+
+use crate::{AgentId, FindError};
+
+/// Where an agent or a run stands, or why it stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Status {
+    /// Admitted, and waiting for its first slot.
+    Queued,
+    /// Started, and not finished.
+    Running,
+    /// It gave a whole answer.
+    Completed,
+    /// It used up its model requests.
+    StepLimit,
+    /// Its next request did not fit a budget, or a budget's time ran out.
+    BudgetExhausted,
+    /// Its history no longer fits its model.
+    ContextExhausted,
+    /// It worked for longer than its timeout.
+    TimedOut,
+    /// It or an ancestor was cancelled.
+    Cancelled,
+    /// An error stopped it.
+    Failed,
+    /// Its process stopped or died. It can be resumed.
+    Interrupted,
+    /// The gate did not admit it.
+    Refused,
+}
+
+impl Status {
+    /// Whether it is queued or running.
+    pub const fn is_live(self) -> bool {
+        matches!(self, Self::Queued | Self::Running)
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// One delegation, as it stands or as it ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct DelegateRecord {
+    /// This delegation.
+    pub id: AgentId,
+    /// The sub-agent that started it. `None` under the lead.
+    pub parent: Option<AgentId>,
+    /// The name of its definition.
+    pub agent_id: Arc<str>,
+    /// How far below the lead it is.
+    pub depth: u32,
+    /// Who asked for it.
+    pub origin: SpawnOrigin,
+    /// Where it stands.
+    pub status: Status,
+    /// The provider that last answered it, or else its first choice.
+    pub resolved_provider: Arc<str>,
+    /// The model at that provider.
+    pub resolved_model: Arc<str>,
+    /// How many replies its model gave.
+    pub steps: usize,
+    /// How many of its tool calls were answered.
+    pub tool_calls: usize,
+    /// The files that it changed.
+    pub files_changed: BTreeSet<String>,
+    /// Its worktree, until that is applied, discarded or found unchanged.
+    pub worktree: Option<PathBuf>,
+    /// What it was charged, without its descendants.
+    pub usage: Usage,
+    /// What that cost. `None` if a model had no price.
+    pub cost_usd: Option<Usd>,
+    /// Its whole answer, or the last thing that it said if it did not complete.
+    pub result: Arc<str>,
+    /// What went wrong.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+impl DelegateRecord {
+    /// The record of an autonomous delegation by the lead that has done nothing yet.
+    pub fn queued(id: AgentId, agent_id: Arc<str>) -> Self {
+        Self {
+            id,
+            parent: None,
+            agent_id,
+            depth: 1,
+            origin: SpawnOrigin::Autonomous,
+            status: Status::Queued,
+            resolved_provider: Arc::default(),
+            resolved_model: Arc::default(),
+            steps: 0,
+            tool_calls: 0,
+            files_changed: BTreeSet::new(),
+            worktree: None,
+            usage: Usage::default(),
+            cost_usd: Some(Usd::ZERO),
+            result: Arc::default(),
+            error: None,
+        }
+    }
+}
+
+/// A spawn that was not admitted.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("`{agent_id}` was refused ({reason}): {message}")]
+pub struct Refusal {
+    /// The agent that was asked for.
+    pub agent_id: String,
+    /// The first check that failed.
+    pub reason: RefusalReason,
+    /// The same in words, with what would help.
+    pub message: String,
+}
+
+impl Refusal {
+    /// A refusal with the usual words for its reason.
+    pub fn new(agent_id: &str, reason: RefusalReason) -> Self {
+        let message = match reason {
+            RefusalReason::DelegationDisabled => {
+                "delegation is switched off (`agents.enabled`, `agents.delegation_mode`)"
+            }
+            RefusalReason::ExplicitOnly => {
+                "only a person's direct command may start an agent (`agents.delegation_mode`)"
+            }
+            RefusalReason::DepthLimit => "it would be deeper than `agents.max_spawn_depth`",
+            RefusalReason::UnknownTarget => "there is no such agent",
+            RefusalReason::AmbiguousTarget => "several agents go by that name",
+            RefusalReason::SpawnLimit => "this run has started as many agents as `agents.max_spawns` allows",
+            RefusalReason::BudgetExhausted => "the budget is used up",
+        };
+        Self { agent_id: agent_id.to_owned(), reason, message: message.to_owned() }
+    }
+
+    /// The refusal of a name that led to no one agent.
+    pub fn unmatched(agent_id: &str, error: &FindError) -> Self {
+        let reason = match error {
+            FindError::Unknown { .. } => RefusalReason::UnknownTarget,
+            FindError::Ambiguous { .. } => RefusalReason::AmbiguousTarget,
+        };
+        Self { agent_id: agent_id.to_owned(), reason, message: error.to_string() }
+    }
+}
+
+/// The checks of the gate, in their order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum RefusalReason {
+    /// The mode admits nothing.
+    DelegationDisabled,
+    /// The mode admits only a person's command.
+    ExplicitOnly,
+    /// The agent would be too deep.
+    DepthLimit,
+    /// The caller has no target of that name.
+    UnknownTarget,
+    /// The caller has several.
+    AmbiguousTarget,
+    /// The run has started as many agents as it may.
+    SpawnLimit,
+    /// No request could fit the budget.
+    BudgetExhausted,
+}
+
+impl fmt::Display for RefusalReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

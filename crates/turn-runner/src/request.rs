@@ -1,0 +1,149 @@
+//! One model request: a reservation for each attempt, retries, and failover along the chain.
+
+use std::time::Duration;
+
+use depute_llm::{LlmError, LlmErrorKind, Reply, Request, Route, Usage};
+use tracing::{Instrument, field::Empty};
+
+use crate::{
+    Estimate, Status, Stop, TurnEvent, TurnHooks,
+    turn::Turn,
+    window::{Gauge, exhausted, output_cap},
+};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+/// A provider that asks for a longer wait than this is taken to be down.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(10 * 60);
+
+impl Turn<'_> {
+    /// Gets one whole reply from some model of the chain, starting with the one that answered last.
+    pub(crate) async fn request(&mut self, may_call_tools: bool) -> Result<Reply, Stop> {
+        let routes = &self.agent.routes;
+        let mut failures = Vec::new();
+        for _ in routes {
+            let route = &routes[self.route];
+            match self.request_from(route, may_call_tools).await? {
+                Ok(reply) => {
+                    self.outcome.answered_by = Some(route.model.clone());
+                    return Ok(Reply { author: Some(route.model.clone()), ..reply });
+                }
+                Err(error) => failures.push(format!("{}: {error}", route.model)),
+            }
+            self.route = (self.route + 1) % routes.len();
+            // Another model counts tokens in its own way.
+            self.gauge = Gauge::default();
+        }
+        Err(Stop::failed(failures.join("; ")))
+    }
+
+    /// The outer error ends the turn; the inner one gives up on this route.
+    async fn request_from(&mut self, route: &Route, may_call_tools: bool) -> Result<Result<Reply, LlmError>, Stop> {
+        let mut retries = 0;
+        loop {
+            let error = match self.attempt(route, may_call_tools).await? {
+                Ok(reply) => return Ok(Ok(reply)),
+                Err(error) => error,
+            };
+            self.services.hooks.record(TurnEvent::AttemptFailed(&route.model, &error)).await?;
+            match error.kind {
+                LlmErrorKind::ContextOverflow if self.gauge.shrink(self.history) => {}
+                LlmErrorKind::ContextOverflow => return Err(exhausted(error)),
+                LlmErrorKind::Transient if retries < route.endpoint.max_retries() && is_worth_the_wait(&error) => {
+                    tokio::time::sleep(backoff(retries)).await;
+                    retries += 1;
+                }
+                _ => return Ok(Err(error)),
+            }
+        }
+    }
+
+    async fn attempt(&mut self, route: &Route, may_call_tools: bool) -> Result<Result<Reply, LlmError>, Stop> {
+        let (preamble, hooks) = (&self.agent.preamble, &*self.services.hooks);
+        let output_tokens = self.gauge.fit(route, preamble, self.history)?;
+        let estimate = Estimate { route, input_tokens: self.gauge.at_most(preamble, self.history), output_tokens };
+        let (_place, max_output_tokens) = loop {
+            let place = route.endpoint.admit().await;
+            let cap = hooks.reserve(estimate).await?;
+            if route.endpoint.pause_end().is_none() {
+                break (place, cap);
+            }
+            // A pause began while this waited for the budget, and a reservation is not held across one.
+            hooks.settle(Some(Usage::default()));
+        };
+        let mut in_flight = InFlight { hooks, usage: None };
+        self.if_cut = match max_output_tokens {
+            cap if cap < output_tokens => Status::BudgetExhausted,
+            cap if cap < output_cap(route) => Status::ContextExhausted,
+            _ => Status::Failed,
+        };
+
+        let on_text = self.services.on_text.as_deref().map(|sink| sink as _);
+        let request = Request {
+            model: &route.model,
+            preamble,
+            history: self.history,
+            max_output_tokens,
+            may_call_tools,
+            on_text,
+        };
+        let span = span(&request);
+        let result = route.endpoint.provider().complete(request).instrument(span.clone()).await;
+
+        match &result {
+            Ok(reply) => {
+                // No request is free, so a report of nothing is no report.
+                in_flight.usage = reply.usage.filter(|usage| usage.total() > 0);
+                if let Some(usage) = in_flight.usage {
+                    self.gauge = Gauge::reported(usage, preamble, self.history);
+                    span.record("gen_ai.usage.input_tokens", usage.input_tokens.cast_signed());
+                    span.record("gen_ai.usage.output_tokens", usage.output_tokens.cast_signed());
+                }
+            }
+            Err(error) => {
+                in_flight.usage = error.usage;
+                span.record("error.type", tracing::field::debug(error.kind));
+                error.retry_after.filter(|_| is_worth_the_wait(error)).inspect(|&wait| route.endpoint.pause(wait));
+            }
+        }
+        self.outcome.usage += in_flight.usage.unwrap_or_default();
+        Ok(result)
+    }
+}
+
+/// Settles a reservation however its attempt ends: with a result, a panic, or by being dropped.
+struct InFlight<'a> {
+    hooks: &'a dyn TurnHooks,
+    usage: Option<Usage>,
+}
+
+impl Drop for InFlight<'_> {
+    fn drop(&mut self) {
+        self.hooks.settle(self.usage);
+    }
+}
+
+fn is_worth_the_wait(error: &LlmError) -> bool {
+    error.retry_after.is_none_or(|wait| wait <= LONGEST_RETRY_AFTER)
+}
+
+/// Doubles with each retry, and is spread over its upper half so that workers do not come back together.
+fn backoff(retries: u32) -> Duration {
+    let full = FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(retries)).min(LONGEST_BACKOFF);
+    full.mul_f64(0.5 + fastrand::f64() / 2.0)
+}
+
+fn span(request: &Request<'_>) -> tracing::Span {
+    tracing::info_span!(
+        "chat",
+        otel.name = format_args!("chat {}", request.model.model),
+        otel.kind = "client",
+        gen_ai.operation.name = "chat",
+        gen_ai.provider.name = &*request.model.provider,
+        gen_ai.request.model = &*request.model.model,
+        gen_ai.request.max_tokens = request.max_output_tokens.cast_signed(),
+        gen_ai.usage.input_tokens = Empty,
+        gen_ai.usage.output_tokens = Empty,
+        "error.type" = Empty,
+    )
+}

@@ -1,0 +1,141 @@
+//! The specs of the delegation tools, and the search for a target among more than a spec can list.
+
+use std::{cmp::Reverse, fmt::Write};
+
+use depute_llm::{ToolCall, ToolSpec};
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::RunTurnOptions;
+
+/// The tool that starts a sub-agent.
+pub const DELEGATE_TOOL_NAME: &str = "__delegate_to";
+/// The tool that steers the caller's children.
+pub const SUBAGENT_TOOL_NAME: &str = "__subagent";
+/// The tool that hands the conversation to another agent.
+pub const HANDOFF_TOOL_NAME: &str = "__handoff_to";
+/// The tool that searches the targets. It is offered only when there are too many to describe.
+pub const FIND_TOOL_NAME: &str = "__find_agents";
+
+/// The most that a list of targets takes.
+const MAX_LIST_BYTES: usize = 16 << 10;
+/// The caps on a description that are tried in turn, until the list fits.
+const DESCRIPTION_CAPS: [usize; 3] = [600, 240, 100];
+const MAX_FOUND: usize = 20;
+
+/// Whether a turn keeps this name for its own tools.
+pub fn is_reserved_name(name: &str) -> bool {
+    [DELEGATE_TOOL_NAME, SUBAGENT_TOOL_NAME, HANDOFF_TOOL_NAME, FIND_TOOL_NAME].contains(&name)
+}
+
+impl RunTurnOptions {
+    /// The specs of the delegation tools that these options call for.
+    pub fn delegation_specs(&self) -> Vec<ToolSpec> {
+        let mut specs = Vec::new();
+        if !self.delegate_descriptors.is_empty() {
+            let (list, is_abridged) = self.list(self.targets());
+            specs.push(delegate_spec(&list, self.managed));
+            specs.extend(self.managed.then(subagent_spec));
+            specs.extend(is_abridged.then(find_spec));
+        }
+        if !self.handoff_targets.is_empty() {
+            specs.push(handoff_spec(&self.list(self.handoff_targets.iter().map(String::as_str)).0));
+        }
+        specs
+    }
+
+    /// Serves a call of [`FIND_TOOL_NAME`].
+    pub fn find_agents(&self, call: &ToolCall) -> Result<String, String> {
+        #[derive(Deserialize)]
+        struct Arguments {
+            query: String,
+        }
+        let query = call.parse::<Arguments>()?.query.to_lowercase();
+        let words: Vec<_> = query.split(|c: char| !c.is_alphanumeric()).filter(|w| !w.is_empty()).take(20).collect();
+        let hits = |text: &str| words.iter().filter(|&word| text.contains(word)).count();
+        let score = |id: &str| {
+            let name = id.to_lowercase();
+            100 * usize::from(name == query) + 3 * hits(&name) + hits(&self.description(id).to_lowercase())
+        };
+        let mut found: Vec<_> = self.targets().map(|id| (Reverse(score(id)), id)).filter(|(it, _)| it.0 > 0).collect();
+        found.sort_unstable();
+        let best = self.list(found.iter().take(MAX_FOUND).map(|(_, id)| *id)).0;
+        Ok(format!("{} agents match. The best:{best}", found.len()))
+    }
+
+    fn targets(&self) -> impl Iterator<Item = &str> + Clone {
+        self.delegate_descriptors.iter().map(|descriptor| descriptor.agent_id.as_str())
+    }
+
+    fn description(&self, id: &str) -> &str {
+        self.descriptions.get(id).map_or("", String::as_str)
+    }
+
+    /// A line for each agent, and whether descriptions or names had to be left out.
+    fn list<'a>(&self, ids: impl Iterator<Item = &'a str> + Clone) -> (String, bool) {
+        let described = DESCRIPTION_CAPS.iter().find_map(|&cap| {
+            ids.clone().try_fold(String::new(), |mut list, id| {
+                let description = self.description(id);
+                let head = &description[..description.floor_char_boundary(cap)];
+                let _ = write!(list, "\n- {id}: {}", head.split_whitespace().collect::<Vec<_>>().join(" "));
+                (list.len() <= MAX_LIST_BYTES).then_some(list)
+            })
+        });
+        if let Some(list) = described {
+            return (list, false);
+        }
+        let mut names = format!(" there are {}; search them with {FIND_TOOL_NAME}. Among them:", ids.clone().count());
+        for id in ids {
+            if names.len() + id.len() + 2 <= MAX_LIST_BYTES {
+                let _ = write!(names, " {id},");
+            }
+        }
+        (names, true)
+    }
+}
+
+fn delegate_spec(targets: &str, managed: bool) -> ToolSpec {
+    let mut parameters = json!({"type": "object", "required": ["target_agent_id", "task"], "properties": {
+        "target_agent_id": {"type": "string"},
+        "task": {"type": "string"},
+        "context": {"type": "string", "description": "What the agent needs to know."},
+        "result_schema": {"type": "object", "description": "A JSON Schema that the answer must fit."},
+    }});
+    if managed {
+        let properties = &mut parameters["properties"];
+        properties["background"] = json!({"type": "boolean", "description": "Return at once, with an id."});
+        properties["isolation"] = json!({"type": "string", "enum": ["none", "worktree"]});
+    }
+    let description = format!(
+        "Gives a task to another agent, which sees nothing of this conversation. Calls in one step run in parallel. \
+         Only the status `completed` means that the task was finished. Agents:{targets}"
+    );
+    ToolSpec::new(DELEGATE_TOOL_NAME, description, &parameters)
+}
+
+fn subagent_spec() -> ToolSpec {
+    let parameters = json!({"type": "object", "required": ["action", "id"], "properties": {
+        "action": {"type": "string", "enum": ["wait", "read", "send", "cancel", "diff", "apply"]},
+        "id": {"type": "string"},
+        "text": {"type": "string"},
+        "offset": {"type": "integer"},
+    }});
+    let description = "Acts on an agent that you started: wait for it, read its result from byte `offset`, send it \
+                       `text`, cancel it, or diff or apply the changes in its worktree.";
+    ToolSpec::new(SUBAGENT_TOOL_NAME, description, &parameters)
+}
+
+fn find_spec() -> ToolSpec {
+    let parameters = json!({"type": "object", "required": ["query"], "properties": {"query": {"type": "string"}}});
+    ToolSpec::new(FIND_TOOL_NAME, "Finds agents to delegate to, by words in their names and descriptions.", &parameters)
+        .read_only()
+}
+
+fn handoff_spec(targets: &str) -> ToolSpec {
+    let parameters = json!({"type": "object", "required": ["target_agent_id"], "properties": {
+        "target_agent_id": {"type": "string"},
+        "reason": {"type": "string"},
+    }});
+    let description = format!("Hands this whole conversation to another agent, and ends your part. Agents:{targets}");
+    ToolSpec::new(HANDOFF_TOOL_NAME, description, &parameters)
+}
