@@ -37,16 +37,24 @@ impl Protection {
         Self { home: Home::new(&paths.home), more_definitions: settings.agents.dirs.iter().map(relative).collect() }
     }
 
+    /// The protected paths at the top of the folder `root`, as they are named, whether or not they exist.
+    pub(crate) fn named(&self, root: &Path) -> Vec<PathBuf> {
+        CONTROL_FILES.iter().map(|name| root.join(name)).chain(self.definition_folders(root)).collect()
+    }
+
+    fn definition_folders(&self, root: &Path) -> impl Iterator<Item = PathBuf> {
+        let more = self.more_definitions.iter().map(Path::new);
+        DEFINITION_FOLDERS.iter().map(Path::new).chain(more).map(move |folder| root.join(folder))
+    }
+
     /// Looks up where the protected paths of the real folder `root` lead at present.
     pub(crate) fn survey<'a>(&'a self, root: &'a Path) -> Protected<'a> {
         let home = self.home.real();
-        let folders = DEFINITION_FOLDERS.iter().map(Path::new).chain(self.more_definitions.iter().map(Path::new));
-        let mut paths: Vec<_> = folders.map(|folder| root.join(folder)).chain([home.join("agents")]).collect();
-        let links: Vec<_> = paths.iter().filter(|folder| folder.is_dir()).flat_map(|it| links_in(it, home)).collect();
-        paths.extend(links);
-        paths.extend(CONTROL_FILES.map(|name| root.join(name)));
+        let mut paths = self.named(root);
+        let folders = self.definition_folders(root).chain([home.join("agents")]);
+        paths.extend(folders.filter(|folder| folder.is_dir()).flat_map(|folder| links_in(&folder, home)));
         paths.extend(linked_git_folder(root));
-        paths.push(home.join("config.toml"));
+        paths.extend([home.join("agents"), home.join("config.toml")]);
         let mut targets: Vec<_> = paths.iter().filter_map(|path| real_path(path).ok()).collect();
         targets.retain(|target| target.starts_with(root));
         Protected { home: &self.home, root, targets }
@@ -92,7 +100,7 @@ fn links_in(folder: &Path, home: &Path) -> impl Iterator<Item = PathBuf> + use<>
 }
 
 /// Where `.git` leads if it is a file, as in a worktree or a submodule.
-pub(crate) fn linked_git_folder(root: &Path) -> Option<PathBuf> {
+fn linked_git_folder(root: &Path) -> Option<PathBuf> {
     let link = Some(root.join(".git")).filter(|link| link.is_file())?;
     Some(root.join(read_text(&link).ok()?.strip_prefix("gitdir:")?.trim()))
 }

@@ -1,0 +1,46 @@
+//! The environment variables that other programs are given.
+
+use std::{env, ffi::OsStr};
+
+use tokio::process::Command;
+
+/// What programs need to find their tools, caches and locale. None of these holds a credential.
+const USUAL: &str = "PATH HOME USER LOGNAME SHELL LANG LANGUAGE TZ TMPDIR NO_COLOR \
+    XDG_CACHE_HOME XDG_CONFIG_HOME XDG_DATA_HOME SSL_CERT_DIR SSL_CERT_FILE NODE_EXTRA_CA_CERTS \
+    CARGO_HOME RUSTUP_HOME RUSTUP_TOOLCHAIN GOPATH GOROOT JAVA_HOME NVM_DIR VOLTA_HOME PYENV_ROOT VIRTUAL_ENV \
+    CONDA_PREFIX GIT_CEILING_DIRECTORIES \
+    APPDATA COMSPEC LOCALAPPDATA PATHEXT PROGRAMFILES SYSTEMDRIVE SYSTEMROOT TEMP TMP USERNAME USERPROFILE";
+
+/// An allow-list of this process's environment variables.
+#[derive(Clone, Debug)]
+pub struct Environment {
+    more: Vec<String>,
+    secret: Vec<String>,
+}
+
+impl Environment {
+    /// The variables that programs usually need, such as `PATH` and `HOME`, less the `secret_variables`.
+    pub fn new(secret_variables: Vec<String>) -> Self {
+        Self { more: Vec::new(), secret: secret_variables }
+    }
+
+    /// Lets more variables through, unless they are secret.
+    #[must_use]
+    pub fn allowing(mut self, names: impl IntoIterator<Item = String>) -> Self {
+        self.more.extend(names);
+        self
+    }
+
+    /// A command that inherits only the allowed variables.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs(env::vars_os().filter(|(name, _)| name.to_str().is_some_and(|it| self.allows(it))));
+        command
+    }
+
+    fn allows(&self, name: &str) -> bool {
+        let is = |other: &str| name.eq_ignore_ascii_case(other);
+        let listed = name.starts_with("LC_") || USUAL.split(' ').any(is) || self.more.iter().any(|it| is(it));
+        listed && !self.secret.iter().any(|it| is(it))
+    }
+}

@@ -1,0 +1,103 @@
+//! Child processes that cannot outlive their handle, or this process.
+
+use std::io;
+
+use tokio::process::{Child, Command};
+
+use crate::blocking::blocking;
+
+/// A program and everything that it starts. All of it is killed when this is dropped, or when this process dies.
+///
+/// On Unix that is the program's process group, and on Linux also every process that has inherited its environment,
+/// as daemons do. Elsewhere it is the program alone. Dropping waits a few milliseconds for the killing; [`end`]
+/// does so without blocking.
+///
+/// [`end`]: Self::end
+#[derive(Debug)]
+#[must_use = "dropping it kills the program"]
+pub struct ProcessTree {
+    #[cfg(unix)]
+    _watchdog: watchdog::Watchdog,
+    child: Child,
+}
+
+impl ProcessTree {
+    /// Starts `command`. It must be called within a Tokio runtime that has I/O enabled.
+    pub fn spawn(mut command: Command) -> io::Result<Self> {
+        Ok(Self {
+            #[cfg(unix)]
+            _watchdog: watchdog::Watchdog::watching(&mut command)?,
+            child: command.kill_on_drop(true).spawn()?,
+        })
+    }
+
+    /// The program itself, for its pipes and its exit status.
+    pub fn child(&mut self) -> &mut Child {
+        &mut self.child
+    }
+
+    /// Kills whatever is left. The killing goes on if the future is dropped.
+    pub async fn end(self) {
+        blocking(move |_| drop(self)).await;
+    }
+}
+
+#[cfg(unix)]
+mod watchdog {
+    use std::{
+        io::{self, Write},
+        os::unix::process::CommandExt,
+        process::{Child, Command, Stdio},
+        thread,
+        time::{Duration, Instant},
+    };
+
+    use rustix::process::{Pid, Signal, kill_process_group};
+
+    /// Waits for a line or the end of its input, kills what carries the mark `$1`, then kills its own group.
+    /// A process shows no environment in the middle of an `exec`, so it takes two quiet sweeps to be sure.
+    const SCRIPT: &str = r#"
+        trap '' HUP INT QUIT TERM TSTP TTIN TTOU USR1 USR2
+        read -r line
+        quiet=0 sweeps=0
+        while [ $((quiet += 1)) -le 2 ] && [ $((sweeps += 1)) -le 100 ]; do
+            for file in $(command -p grep -lsF "$1" /proc/[0-9]*/environ); do
+                file=${file#/proc/} quiet=0
+                kill -KILL "${file%/environ}"
+            done
+        done
+        kill -KILL 0
+    "#;
+
+    const PATIENCE: Duration = Duration::from_secs(2);
+
+    /// A small process that does the killing, since this one can do nothing after a `SIGKILL`. It leads the group
+    /// that it kills, so the group's id cannot pass to a stranger.
+    #[derive(Debug)]
+    pub(super) struct Watchdog(Child);
+
+    impl Watchdog {
+        pub(super) fn watching(command: &mut tokio::process::Command) -> io::Result<Self> {
+            let mark = format!("DEPUTE_TREE_{:016X}", fastrand::u64(..));
+            let mut watchdog = Command::new("/bin/sh");
+            watchdog.args(["-c", SCRIPT, "depute-watchdog", &mark]).env_clear().current_dir("/").process_group(0);
+            let watchdog = watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+            command.env(mark, "1").process_group(watchdog.id().cast_signed());
+            Ok(Self(watchdog))
+        }
+    }
+
+    impl Drop for Watchdog {
+        fn drop(&mut self) {
+            let _ = self.0.stdin.take().map(|mut lifeline| lifeline.write_all(b"\n"));
+            let start = Instant::now();
+            while matches!(self.0.try_wait(), Ok(None)) {
+                if start.elapsed() > PATIENCE {
+                    let _ = kill_process_group(Pid::from_child(&self.0), Signal::KILL);
+                    let _ = self.0.wait();
+                }
+                thread::sleep(Duration::from_millis(1));
+            }
+        }
+    }
+}

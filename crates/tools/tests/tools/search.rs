@@ -1,0 +1,89 @@
+//! `glob` and `grep`.
+
+use serde_json::json;
+
+use crate::world::{World, assert_fails};
+
+fn project() -> World {
+    let world = World::new("");
+    for name in ["a.rs", ".hidden/b.rs", "src/c.rs", "src/deep/d.md", "src/e.log", "target/f.rs", "../outside/g.rs"] {
+        world.put(name, "one\r\nneedle\r\n");
+    }
+    world.put(".gitignore", "/target\n*.log\n");
+    world.put("../.gitignore", "*\n");
+    world.put("binary", "\0needle\n");
+    world.link("door", "../outside");
+    world.link("link", "../outside/g.rs");
+    world.sh("mkfifo pipe");
+    world
+}
+
+#[tokio::test]
+async fn ignore_files_count_with_or_without_a_repository() {
+    let world = project();
+    for _ in 0..2 {
+        let agent = world.agent();
+        let grep = |path| agent.call("grep", json!({"pattern": "^needle$", "path": path}));
+        let in_src = "src/c.rs:2:needle\nsrc/deep/d.md:2:needle\n";
+        assert_eq!(grep(".").await.unwrap(), format!(".hidden/b.rs:2:needle\na.rs:2:needle\n{in_src}"));
+        assert_eq!(grep("src").await.unwrap(), in_src);
+        assert_eq!(grep("src/e.log").await.unwrap(), "src/e.log:2:needle\n");
+        world.sh("git init -q; echo needle > .git/note");
+    }
+}
+
+#[tokio::test]
+async fn a_glob_matches_whole_paths() {
+    let world = project();
+    let absolute = world.path("src/*.rs");
+    for (pattern, expected) in [
+        ("*.rs", "a.rs\n"),
+        ("**/*.rs", ".hidden/b.rs\na.rs\nsrc/c.rs\n"),
+        ("./src/**", "src/c.rs\nsrc/deep/d.md\n"),
+        ("{a.rs,src/deep/*}", "a.rs\nsrc/deep/d.md\n"),
+        (absolute.to_str().unwrap(), "src/c.rs\n"),
+        ("door/*", "No matches."),
+    ] {
+        assert_eq!(world.agent().call("glob", json!({"pattern": pattern})).await.unwrap(), expected);
+    }
+    let only = world.agent().call("grep", json!({"pattern": "needle", "glob": "*.md"})).await;
+    assert_eq!(only.unwrap(), "src/deep/d.md:2:needle\n");
+}
+
+#[tokio::test]
+async fn bad_patterns_and_paths_are_explained() {
+    let world = project();
+    let agent = world.agent();
+    assert_fails(agent.call("glob", json!({"pattern": "../outside/*"})).await, "outside");
+    assert_fails(agent.call("glob", json!({"pattern": "[a"})).await, "Invalid glob");
+    assert_fails(agent.call("glob", json!({"pattern": "{a,".repeat(500) + &"}".repeat(500)})).await, "Invalid glob");
+    assert_fails(agent.call("grep", json!({"pattern": "("})).await, "Invalid regular expression");
+    assert_fails(agent.call("grep", json!({"pattern": "a", "path": "door"})).await, "outside");
+    assert_fails(agent.call("grep", json!({"pattern": "a", "path": "missing"})).await, "No such file");
+    assert_fails(agent.call("grep", json!({})).await, "pattern");
+}
+
+#[tokio::test]
+async fn pages_follow_one_another_in_order() {
+    let world = World::new("");
+    let mut expected = Vec::new();
+    for name in (0..150).map(|n| format!("{}/{n:03}", n / 20)) {
+        world.put(&name, "x\nx\nx\n");
+        expected.extend((1..=3).map(|line| format!("{name}:{line}:x")));
+    }
+    let mut found = Vec::new();
+    for offset in [0, 200, 400] {
+        let page = world.agent().call("grep", json!({"pattern": "x", "offset": offset})).await.unwrap();
+        assert_eq!(page.ends_with(&format!("offset {}.]", offset + 200)), offset < 400);
+        found.extend(page.lines().take(200).map(str::to_owned));
+    }
+    assert_eq!(found, expected);
+}
+
+#[tokio::test]
+async fn a_long_line_is_shown_around_its_match() {
+    let world = World::new("");
+    world.put("f", format!("{0}needle{0}", "é".repeat(100_000)));
+    let found = world.agent().call("grep", json!({"pattern": "needle"})).await.unwrap();
+    assert_eq!(found, format!("f:1:…{}needle{}…\n", "é".repeat(50), "é".repeat(97)));
+}

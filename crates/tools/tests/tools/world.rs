@@ -1,0 +1,122 @@
+//! A workspace, a `$DEPUTE_HOME` and a folder outside both, and agents that call tools there.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use depute_config::{Paths, Settings};
+use depute_llm::{ToolCall, ToolContext, ToolExecutor, ToolOutput};
+use depute_tools::BuiltinTools;
+use serde_json::{Value, json};
+
+pub(crate) struct World {
+    _root: tempfile::TempDir,
+    pub(crate) paths: Paths,
+    pub(crate) settings: Settings,
+    pub(crate) secrets: Vec<String>,
+}
+
+impl World {
+    pub(crate) fn new(settings: &str) -> Self {
+        let root = tempfile::tempdir().unwrap();
+        let [workspace, home, outside] = ["work", "state", "outside"].map(|name| root.path().join(name));
+        [&workspace, &outside].map(fs::create_dir).into_iter().for_each(Result::unwrap);
+        let paths = Paths { workspace, home, user_home: Some(outside) };
+        Self { _root: root, paths, settings: settings.parse().unwrap(), secrets: Vec::new() }
+    }
+
+    pub(crate) fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.paths.workspace.join(name)
+    }
+
+    pub(crate) fn put(&self, name: impl AsRef<Path>, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(&name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+    }
+
+    pub(crate) fn link(&self, name: &str, target: impl AsRef<Path>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::os::unix::fs::symlink(target, self.path(name)).unwrap();
+    }
+
+    pub(crate) fn text(&self, name: impl AsRef<Path>) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// Runs a script in the workspace, as the user would.
+    pub(crate) fn sh(&self, script: &str) -> String {
+        let mut command = std::process::Command::new("bash");
+        command.args(["-ec", script]).current_dir(&self.paths.workspace).env("GIT_CONFIG_GLOBAL", "/dev/null");
+        for role in ["AUTHOR", "COMMITTER"] {
+            command.env(format!("GIT_{role}_NAME"), "Test").env(format!("GIT_{role}_EMAIL"), "test@example.invalid");
+        }
+        let output = command.output().unwrap();
+        assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    pub(crate) fn agent(&self) -> Agent {
+        self.agent_in(&self.paths.workspace)
+    }
+
+    pub(crate) fn agent_in(&self, folder: &Path) -> Agent {
+        let tools = Arc::new(BuiltinTools::new(&self.settings, &self.paths, self.secrets.clone()));
+        Agent { tools, context: ToolContext::new("agent", folder) }
+    }
+}
+
+pub(crate) struct Agent {
+    pub(crate) tools: Arc<BuiltinTools>,
+    pub(crate) context: ToolContext,
+}
+
+pub(crate) type Outcome = Result<String, String>;
+
+pub(crate) fn outcome(output: ToolOutput) -> Outcome {
+    if output.is_error { Err(output.content) } else { Ok(output.content) }
+}
+
+impl Agent {
+    pub(crate) async fn call(&self, tool: &str, arguments: Value) -> Outcome {
+        outcome(self.tools.execute(&ToolCall::new(tool, arguments), &self.context).await)
+    }
+
+    pub(crate) async fn read(&self, path: impl AsRef<Path>) -> Outcome {
+        self.call("read_file", json!({"path": path.as_ref()})).await
+    }
+
+    pub(crate) async fn write(&self, path: &str, content: &str) -> Outcome {
+        self.call("write_file", json!({"path": path, "content": content})).await
+    }
+
+    #[cfg(feature = "shell")]
+    pub(crate) async fn shell(&self, command: &str) -> Outcome {
+        self.call("shell", json!({"command": command})).await
+    }
+}
+
+#[track_caller]
+pub(crate) fn assert_fails<T: std::fmt::Debug, E: std::fmt::Display>(outcome: Result<T, E>, reason: &str) {
+    let error = outcome.map_err(|error| error.to_string()).unwrap_err();
+    assert!(error.contains(reason), "`{reason}` is not in: {error}");
+}
+
+/// How many live processes have `word` among their arguments.
+#[cfg(feature = "process")]
+pub(crate) fn processes_with(word: &str) -> usize {
+    let lines = fs::read_dir("/proc").unwrap().flatten().filter_map(|it| fs::read(it.path().join("cmdline")).ok());
+    lines.filter(|line| line.split(|&byte| byte == 0).any(|argument| argument == word.as_bytes())).count()
+}
+
+/// Waits for something that another process does.
+#[cfg(feature = "process")]
+pub(crate) async fn until(holds: impl Fn() -> bool) {
+    let wait = async {
+        while !holds() {
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+    };
+    tokio::time::timeout(std::time::Duration::from_secs(60), wait).await.unwrap();
+}
