@@ -85,3 +85,75 @@ impl Reader {
         self.draft.into_reply()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
+
+    use super::*;
+    use crate::wire::{Anthropic, Chat, Gemini, Responses, Wire};
+
+    /// The first three were recorded from llama.cpp. The rest follow the vendors' types.
+    const STREAMS: [(&dyn Wire, &str); 7] = [
+        (&Chat::Plain, include_str!("../tests/streams/llama-cpp-chat.sse")),
+        (&Anthropic, include_str!("../tests/streams/llama-cpp-messages.sse")),
+        (&Responses, include_str!("../tests/streams/llama-cpp-responses.sse")),
+        (&Chat::Plain, include_str!("../tests/streams/search-chat.sse")),
+        (&Anthropic, include_str!("../tests/streams/search-messages.sse")),
+        (&Responses, include_str!("../tests/streams/search-responses.sse")),
+        (&Gemini::Api, include_str!("../tests/streams/search-gemini.sse")),
+    ];
+
+    fn read<'a>(wire: &dyn Wire, parts: impl IntoIterator<Item = &'a [u8]>) -> Result<Reply, Fault> {
+        let mut reader = Reader::new(wire.decoder(), true);
+        parts.into_iter().try_for_each(|part| reader.feed(part))?;
+        reader.end()?;
+        Ok(reader.into_reply())
+    }
+
+    #[test]
+    fn recordings_of_llama_cpp_give_the_call_and_its_usage() {
+        for (wire, stream) in &STREAMS[..3] {
+            let reply = read(*wire, [stream.as_bytes()]).unwrap();
+            let calls: Vec<_> = reply.calls.iter().map(|call| (&*call.name, &*call.arguments)).collect();
+            assert_eq!(calls, [("read_file", r#"{"path": "notes.txt"}"#)]);
+            assert_eq!(reply.usage.map(|usage| (usage.input_tokens, usage.output_tokens)), Some((228, 33)));
+        }
+    }
+
+    #[test]
+    fn an_event_or_a_stream_past_its_limit_is_refused() {
+        let endless_line = std::iter::repeat(&[b'x'; 1 << 16][..]);
+        assert!(matches!(read(&Chat::Plain, endless_line), Err(Fault::TooLarge("an event", _))));
+        let mut reader = Reader { bytes: MAX_STREAM_BYTES - 1, ..Reader::new(Chat::Plain.decoder(), true) };
+        assert!(reader.feed(b"\n").is_ok());
+        assert!(matches!(reader.feed(b"\n"), Err(Fault::TooLarge("a reply", _))));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_split_of_a_stream_gives_the_same_reply(
+            which in 0..STREAMS.len(),
+            ending in prop::sample::select(&["\n", "\r\n", "\r"][..]),
+            cuts in prop::collection::vec(any::<Index>(), 0..200),
+        ) {
+            let (wire, stream) = STREAMS[which];
+            let bytes = format!("\u{feff}{}", stream.replace('\n', ending)).into_bytes();
+            let mut cuts: Vec<_> = cuts.iter().map(|cut| cut.index(bytes.len())).chain([0, bytes.len()]).collect();
+            cuts.sort_unstable();
+            let split = read(wire, cuts.windows(2).map(|cut| &bytes[cut[0]..cut[1]])).unwrap();
+            prop_assert_eq!(format!("{split:?}"), format!("{:?}", read(wire, [stream.as_bytes()]).unwrap()));
+        }
+
+        #[test]
+        fn the_start_of_a_stream_gives_the_whole_reply_or_none(which in 0..STREAMS.len(), cut: Index) {
+            let (wire, stream) = STREAMS[which];
+            let whole = read(wire, [stream.as_bytes()]).unwrap();
+            if let Ok(reply) = read(wire, [&stream.as_bytes()[..cut.index(stream.len())]]) {
+                prop_assert_eq!((reply.text, reply.calls), (whole.text, whole.calls));
+            }
+        }
+    }
+}

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::Path};
 
 use depute_config::{ConfigError, parse_toml, read_text};
 use depute_llm::{
-    LlmError, LlmErrorKind, LlmProvider, Message, Reply, Request, ToolCall, ToolResult, Usage, async_trait,
+    Finish, LlmError, LlmErrorKind, LlmProvider, Message, Reply, Request, ToolCall, ToolResult, Usage, async_trait,
 };
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -74,7 +74,7 @@ impl LlmProvider for Stub {
         if output > request.max_output_tokens {
             let room = usize::try_from(request.max_output_tokens).unwrap_or(usize::MAX).saturating_mul(BYTES_PER_TOKEN);
             reply.text.truncate(reply.text.floor_char_boundary(room));
-            reply = Reply { finish: depute_llm::Finish::Cut, ..Reply::text(reply.text) };
+            reply = Reply { finish: Finish::Cut, ..Reply::text(reply.text) };
         }
         let input = tokens(request.preamble.size() + request.history.size());
         reply.usage = Some(Usage::new(input, output.min(request.max_output_tokens)));

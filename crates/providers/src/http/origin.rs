@@ -29,6 +29,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Trusts the platform's certificates, which are read when the first `https` connection is made.
 static TLS: LazyLock<Result<TlsConnector, rustls::Error>> = LazyLock::new(|| {
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with far less than aws-lc")]
     let builder = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
     let config = builder.with_safe_default_protocol_versions()?.with_platform_verifier()?.with_no_client_auth();
     Ok(Arc::new(config).into())

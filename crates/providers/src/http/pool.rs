@@ -35,10 +35,13 @@ fn connection_limit() -> usize {
     files.map_or(usize::MAX, |files| usize::try_from(files / 2).unwrap_or(usize::MAX)).clamp(1, Semaphore::MAX_PERMITS)
 }
 
+/// A shelf, and a runtime: a socket works only on the one that opened it.
+type Key = (u64, runtime::Id);
+
 struct Pool {
     permits: Semaphore,
-    /// Oldest first. A socket works only on the runtime that opened it, hence the second half of the key.
-    idle: Mutex<HashMap<(u64, runtime::Id), VecDeque<(Instant, Stream)>>>,
+    /// Oldest first.
+    idle: Mutex<HashMap<Key, VecDeque<(Instant, Stream)>>>,
 }
 
 impl Pool {
@@ -85,7 +88,7 @@ impl Shelf {
         (lease, None)
     }
 
-    fn key(&self) -> (u64, runtime::Id) {
+    fn key(&self) -> Key {
         (self.id, Handle::current().id())
     }
 }

@@ -53,7 +53,7 @@ impl<'a> Plan<'a> {
         check_keys(kind, table)?;
         let vendor = own.or_else(|| Vendor::of_kind(kind).filter(|_| url.is_none()));
         let vendor = vendor.filter(|_| kind != ProviderKind::Vertex);
-        Ok(Self { kind, table, env, url: url.filter(|_| vendor.is_some() || table.base_url.is_some()), vendor })
+        Ok(Self { kind, table, env, url, vendor })
     }
 
     pub(super) fn api(&self, proxies: &Proxies) -> Result<Api, Unfit> {

@@ -27,7 +27,7 @@ const THINKING_BUDGET: Optional = Optional { name: "thinkingBudget", mention: "t
 pub(crate) enum Gemini {
     /// With a key.
     Api,
-    /// With a token. Calls carry no ids here; results follow in call order.
+    /// With a token.
     Vertex,
 }
 
@@ -35,33 +35,6 @@ impl Gemini {
     /// The part of a Vertex AI path that names the project.
     pub(crate) fn vertex_scope(project: &str, location: &str) -> String {
         format!("/projects/{}/locations/{}/publishers/google", segment(project), segment(location))
-    }
-
-    fn id<'a>(&self, id: &'a str) -> Option<&'a str> {
-        (*self == Self::Api).then_some(id)
-    }
-
-    fn reply(&self, model: &ModelRef, reply: &Reply, out: &mut Vec<u8>) {
-        let mut pieces = pieces(reply, model);
-        if pieces.is_empty() {
-            pieces.push(Piece::Text(never_blank("")));
-        }
-        // The first call of a reply must be signed.
-        let mut stand_in = Some(NO_SIGNATURE);
-        out.list(pieces, |out, piece| {
-            match piece {
-                Piece::Own(json) => out.raw(json),
-                Piece::Text(text) => out.put(r#"{"text":"#, text).raw("}"),
-                Piece::Call(call, signature) => {
-                    out.put(r#"{"functionCall":{"name":"#, &call.name).put_some(r#","id":"#, self.id(&call.id));
-                    out.raw(r#","args":"#).raw(call.wire_arguments()).raw("}");
-                    if let Some(signature) = signature.or(stand_in.take()) {
-                        out.raw(r#","thoughtSignature":"#).raw(signature);
-                    }
-                    out.raw("}")
-                }
-            };
-        });
     }
 }
 
@@ -103,11 +76,11 @@ impl Wire for Gemini {
             Message::User(text) => {
                 out.put(r#"{"text":"#, never_blank(text)).raw("}");
             }
-            Message::Assistant(reply) => self.reply(model, reply, out),
+            Message::Assistant(reply) => parts(model, reply, out),
             Message::Results(results) => {
                 out.list(results.iter(), |out, result| {
                     out.put(r#"{"functionResponse":{"name":"#, &result.name);
-                    out.put_some(r#","id":"#, self.id(&result.call_id)).raw(r#","response":{"#);
+                    out.put_some(r#","id":"#, id(model, &result.call_id)).raw(r#","response":{"#);
                     out.put(if result.is_error { r#""error":"# } else { r#""output":"# }, &result.content).raw("}}}");
                 });
             }
@@ -150,6 +123,34 @@ impl Wire for Gemini {
     fn decoder(&self) -> Box<dyn Decoder> {
         Box::<decode::GeminiDecoder>::default()
     }
+}
+
+fn parts(model: &ModelRef, reply: &Reply, out: &mut Vec<u8>) {
+    let mut pieces = pieces(reply, model);
+    if pieces.is_empty() {
+        pieces.push(Piece::Text(never_blank("")));
+    }
+    // The first call of a reply must be signed.
+    let mut stand_in = Some(NO_SIGNATURE);
+    out.list(pieces, |out, piece| {
+        match piece {
+            Piece::Own(json) => out.raw(json),
+            Piece::Text(text) => out.put(r#"{"text":"#, text).raw("}"),
+            Piece::Call(call, signature) => {
+                out.put(r#"{"functionCall":{"name":"#, &call.name).put_some(r#","id":"#, id(model, &call.id));
+                out.raw(r#","args":"#).raw(call.wire_arguments()).raw("}");
+                if let Some(signature) = signature.or(stand_in.take()) {
+                    out.raw(r#","thoughtSignature":"#).raw(signature);
+                }
+                out.raw("}")
+            }
+        };
+    });
+}
+
+/// Before Gemini 3, ids are rejected, and results are paired with calls by their order.
+fn id<'a>(model: &ModelRef, id: &'a str) -> Option<&'a str> {
+    (!model.model.contains("gemini-1.") && !model.model.contains("gemini-2.")).then_some(id)
 }
 
 fn tools<'a>(preamble: &Preamble, search: bool, out: &'a mut Vec<u8>) -> &'a mut Vec<u8> {
