@@ -119,23 +119,35 @@ impl Resolver {
         notes
     }
 
-    /// The definitions that `root` could start or hand off to within `depth` levels, and `root` itself first.
-    pub fn reachable(&self, root: &Arc<AgentDefinition>, depth: u32) -> Vec<Arc<AgentDefinition>> {
-        let (mut found, mut seen) = (vec![(root.clone(), 0)], HashSet::from([Arc::as_ptr(root)]));
-        let (mut next, mut took_all) = (0, false);
-        while let Some((definition, level)) = found.get(next).cloned().filter(|_| depth > 0) {
+    /// `roots`, then every definition that they could hand off to, or start within `levels` levels.
+    pub fn reachable(
+        &self,
+        roots: impl IntoIterator<Item = Arc<AgentDefinition>>,
+        levels: u32,
+    ) -> Vec<Arc<AgentDefinition>> {
+        let mut found: Vec<_> = roots.into_iter().collect();
+        let mut seen: HashSet<_> = found.iter().map(Arc::as_ptr).collect();
+        let mut add = |found: &mut Vec<_>, targets: &Targets| {
+            let targets = self.named(targets).into_iter().filter_map(|(_, target)| target.ok());
+            found.extend(targets.filter(|it| seen.insert(Arc::as_ptr(it))).cloned());
+        };
+        let mut next = 0;
+        while let Some(lead) = found.get(next).filter(|_| levels > 0) {
+            let handoffs = Targets::Named(lead.can_handoff_to.clone());
+            add(&mut found, &handoffs);
             next += 1;
-            let handoffs = Targets::Named(if level == 0 { definition.can_handoff_to.clone() } else { Vec::new() });
-            let is_all = definition.can_delegate_to == Targets::All;
-            let delegates = level < depth && !(is_all && std::mem::replace(&mut took_all, true));
-            for (targets, level) in
-                [(&handoffs, 0)].into_iter().chain(delegates.then_some((&definition.can_delegate_to, level + 1)))
-            {
-                let targets = self.named(targets).into_iter().filter_map(|(_, target)| target.ok());
-                found.extend(targets.filter(|it| seen.insert(Arc::as_ptr(it))).map(|it| (it.clone(), level)));
-            }
         }
-        found.into_iter().map(|(definition, _)| definition).collect()
+        let (mut level, mut has_all) = (0..found.len(), false);
+        for _ in 0..levels.min(self.definitions.iter().len().try_into().unwrap_or(u32::MAX)) {
+            for index in level.clone() {
+                let targets = found[index].can_delegate_to.clone();
+                if targets != Targets::All || !std::mem::replace(&mut has_all, true) {
+                    add(&mut found, &targets);
+                }
+            }
+            level = level.end..found.len();
+        }
+        found
     }
 
     /// Looks each target up, once.

@@ -1,1 +1,53 @@
-//! The delegation layer for LLM agent hosts.
+//! The delegation layer for LLM agent hosts. It decides whether a sub-agent may start and what it may use and spend,
+//! and runs it, records it and resumes it.
+//!
+//! [`Host`] wires everything from settings:
+//!
+//! ```no_run
+//! # async fn example() -> Result<(), depute::Error> {
+//! let host = depute::Host::load()?;
+//! let report = host.run("Find every place that parses a date, and review each.").await?;
+//! println!("{}", report.output);
+//! for worker in report.unfinished() {
+//!     eprintln!("{} ended as {}", worker.agent_id, worker.status);
+//! }
+//! # Ok(()) }
+//! ```
+//!
+//! [`HostBuilder`] adds your own [`Tool`]s, agents, providers and [`Approver`]. [`Host::prepare`] gives the [`Run`]
+//! before anything is spent, to watch or to stop. A host with its own model loop takes [`Job::Open`] and calls
+//! [`Run::handle_calls`]; one that wants no gate, budget or journal calls [`turn::run_turn_with`].
+//!
+//! # Features
+//! All are on by default. With none, no HTTP, TLS or SQLite is compiled.
+//!
+//! | feature | adds |
+//! | --- | --- |
+//! | `providers`, `vertex` | The model APIs; Google's default credentials. |
+//! | `tools`, `shell`, `worktree`, `connectors` | The file tools; the sandboxed shell; git worktrees; MCP servers. |
+//! | `journal` | The SQLite journal, and so resuming after a crash. |
+
+mod adapters;
+mod builder;
+mod describe;
+mod error;
+mod host;
+mod job;
+mod notice;
+mod tool;
+mod toolbox;
+
+pub use builder::HostBuilder;
+pub use depute_config::{self as config, Paths, Settings, SpawnOrigin};
+pub use depute_control_plane as control_plane;
+pub use depute_definitions::{self as definitions, AgentDefinition};
+pub use depute_llm::{self as llm, async_trait};
+pub use depute_subagent::{self as subagent, Event, EventKind, Run, RunId, RunReport, SpawnRequest};
+pub use depute_turn_runner::{self as turn, AgentId, ApprovalRequest, Approver, Decision, DelegateRecord, Status};
+pub use describe::AgentDescription;
+pub use error::Error;
+pub use host::Host;
+pub use job::{Job, Launch, Prompt};
+pub use notice::Notice;
+pub use schemars;
+pub use tool::Tool;

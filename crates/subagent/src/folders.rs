@@ -4,9 +4,7 @@ use std::{path::Path, sync::Arc};
 
 use depute_turn_runner::{AgentId, Status, Stop};
 
-use crate::{
-    AgentError, Applied, Changes, Ending, Isolation, IsolationError, Record, Worktree, state::RunState, tree::Tree,
-};
+use crate::{AgentError, Applied, Changes, Ending, IsolationError, Record, Worktree, state::RunState, tree::Tree};
 
 impl Tree {
     /// The agent's own worktree or the one that it is rooted in. If that is gone, or was never made, it gets a new
@@ -24,7 +22,7 @@ impl Tree {
             }
             self.folder_above(state, id)
         };
-        let create = async { self.isolation()?.create(id, &source).await };
+        let create = async { self.options.isolation()?.create(id, &source).await };
         let worktree =
             Box::pin(create).await.map_err(|e| Stop::failed(format_args!("it could not get a worktree: {e}")))?;
         let folder = worktree.path.as_path().into();
@@ -35,11 +33,11 @@ impl Tree {
     /// Records what a stopping agent changed in its worktree, and removes one that is known to be unchanged.
     pub(crate) async fn take_stock(&self, id: AgentId, status: Status) -> Result<(), IsolationError> {
         let Ok(worktree) = self.worktree(id) else { return Ok(()) };
-        let files = self.isolation()?.changes(&worktree).await?.files;
+        let files = self.options.isolation()?.changes(&worktree).await?.files;
         let is_spare = files.is_empty() && status != Status::Interrupted;
         self.record(id, Record::WorktreeChanged(files));
         if is_spare && !self.is_lived_in(id, Some(id)) {
-            self.isolation()?.end(&worktree, Ending::Discard).await?;
+            self.options.isolation()?.end(&worktree, Ending::Discard).await?;
             self.record(id, Record::WorktreeEnded);
         }
         Ok(())
@@ -47,7 +45,7 @@ impl Tree {
 
     pub(crate) async fn changes(&self, id: AgentId) -> Result<Changes, AgentError> {
         let worktree = self.worktree(id)?;
-        Ok(self.isolation()?.changes(&worktree).await?)
+        Ok(self.options.isolation()?.changes(&worktree).await?)
     }
 
     /// Merges a stopped agent's changes into the folder above it.
@@ -77,7 +75,7 @@ impl Tree {
             };
             tree.flush(tree.record(parent, Record::Acting(call_id))).await?;
             let ending = if keep { Ending::ApplyTo(&folder) } else { Ending::Discard };
-            let applied = tree.isolation()?.end(&worktree, ending).await?;
+            let applied = tree.options.isolation()?.end(&worktree, ending).await?;
             tree.record(parent, Record::FilesChanged(applied.files.clone()));
             if applied.conflicts.is_empty() {
                 tree.record(id, Record::WorktreeEnded);
@@ -102,9 +100,5 @@ impl Tree {
 
     fn worktree(&self, id: AgentId) -> Result<Box<Worktree>, AgentError> {
         self.core.lock().state.agents[&id].worktree.clone().ok_or(AgentError::NoWorktree(id))
-    }
-
-    fn isolation(&self) -> Result<&dyn Isolation, IsolationError> {
-        self.options.isolation.as_deref().ok_or_else(|| IsolationError("this host has no worktrees".into()))
     }
 }

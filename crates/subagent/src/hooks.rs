@@ -40,7 +40,7 @@ impl TurnHooks for Life {
                 self.check()?;
                 tree.emit(id, || EventKind::calling(call));
             }
-            TurnEvent::FilesChanged(files) => drop(tree.record(id, Record::FilesChanged(files.to_vec()))),
+            TurnEvent::FilesChanged(files) => _ = tree.record(id, Record::FilesChanged(files.to_vec())),
             TurnEvent::AttemptFailed(model, error) => {
                 tree.emit(id, || EventKind::AttemptFailed { model: model.to_string(), error: error.to_string() });
             }

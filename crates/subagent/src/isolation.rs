@@ -35,7 +35,7 @@ pub struct Worktree {
 }
 
 /// The difference between a worktree and its start.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Changes {
     /// The files that differ, relative to the worktree's folder. Empty only if removing it would lose nothing.
     pub files: Vec<String>,

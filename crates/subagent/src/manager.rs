@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    AgentError, AgentHandle, Events, JournalError, Lease, Outcome, Record, Run, RunId, RunOptions, RunQuery,
+    AgentError, AgentHandle, Changes, Events, JournalError, Lease, Outcome, Record, Run, RunId, RunOptions, RunQuery,
     SpawnRequest, Storage, StoredRun, error::only, events::Subscribers, slots::Slots, state::RunState, tree::Tree,
 };
 
@@ -98,7 +98,7 @@ impl SubAgentManager {
 
     /// Starts a sub-agent in a run of its own, if the gate admits it. The handle resolves once that run is closed.
     pub async fn spawn(&self, request: SpawnRequest) -> Result<AgentHandle, AgentError> {
-        let title = format!("{}: {}", request.target(), request.delegation.task);
+        let title = request.to_string();
         let run = self.start_run(RunOptions { title, ..RunOptions::clone(&self.defaults) }).await?;
         let started = run.spawn(request);
         close_behind(run, started.map_err(AgentError::from)).await
@@ -149,6 +149,18 @@ impl SubAgentManager {
         }
     }
 
+    /// What a sub-agent has changed in its worktree, whichever process owns its run. Dropping the future changes
+    /// nothing.
+    pub async fn diff(&self, id: &str) -> Result<Changes, AgentError> {
+        match self.live_agent(id) {
+            Err(AgentError::NotFound(_)) => {}
+            live => return live?.0.diff(id).await,
+        }
+        let (stored, record) = self.stored_agent(id).await?;
+        let worktree = stored.worktrees.get(&record.id).ok_or(AgentError::NoWorktree(record.id))?;
+        Ok(self.defaults.isolation()?.changes(worktree).await?)
+    }
+
     /// The sub-agents of the runs that are live in this manager.
     pub fn list(&self) -> Vec<DelegateRecord> {
         self.runs().iter().flat_map(Run::list).collect()
@@ -189,16 +201,20 @@ impl SubAgentManager {
         only(prefix, self.find_runs(RunQuery::Run(prefix), 2).await?)
     }
 
+    /// Whether this manager or a live process has the run.
+    pub async fn is_owned(&self, id: RunId) -> Result<bool, AgentError> {
+        let is_here = self.shared.live.lock().contains_key(&id);
+        match &self.storage()?.owners {
+            Some(owners) if !is_here => Ok(owners.is_owned(id).await?),
+            _ => Ok(is_here),
+        }
+    }
+
     /// Reads a run from the journal, without taking it over.
     pub async fn inspect(&self, id: RunId) -> Result<StoredRun, AgentError> {
-        let storage = self.storage()?;
         // Ownership is read first: an owner that lets go in between has closed the run by then.
-        let is_here = self.shared.live.lock().contains_key(&id);
-        let is_owned = match &storage.owners {
-            Some(owners) if !is_here => owners.is_owned(id).await?,
-            _ => is_here,
-        };
-        let entries = storage.journal.load(id).await?;
+        let is_owned = self.is_owned(id).await?;
+        let entries = self.storage()?.journal.load(id).await?;
         if entries.is_empty() {
             return Err(AgentError::NotFound(id.to_string()));
         }

@@ -7,7 +7,7 @@ use depute_control_plane::{ResolvedAgent, Resolver, SavedAgent};
 use depute_llm::{History, Message, ToolExecutor, ToolResult};
 use depute_turn_runner::{Approver, Delegation, ResultSchema};
 
-use crate::{Isolation, Worker};
+use crate::{Isolation, IsolationError, Worker};
 
 /// What one run works with. Runs share nothing but the manager's limits, slots and storage.
 #[derive(Clone)]
@@ -57,6 +57,10 @@ impl RunOptions {
             program: None,
         }
     }
+
+    pub(crate) fn isolation(&self) -> Result<&dyn Isolation, IsolationError> {
+        self.isolation.as_deref().ok_or_else(|| IsolationError("this host has no worktrees".into()))
+    }
 }
 
 impl fmt::Debug for RunOptions {
@@ -104,6 +108,13 @@ impl SpawnRequest {
     }
 }
 
+/// `agent: task`.
+impl fmt::Display for SpawnRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.target(), self.delegation.task)
+    }
+}
+
 impl From<Delegation> for SpawnRequest {
     fn from(delegation: Delegation) -> Self {
         Self { delegation, origin: SpawnOrigin::default(), key: None, is_external: false }
@@ -138,6 +149,11 @@ impl Lead {
     /// The agent that answers.
     pub fn agent(&self) -> &SavedAgent {
         &self.agent
+    }
+
+    /// The prompt that it is to answer, if that is the last message.
+    pub fn prompt(&self) -> &str {
+        if let Some(Message::User(prompt)) = self.history.messages().last() { prompt } else { "" }
     }
 
     /// The conversation so far.

@@ -1,13 +1,13 @@
 //! What became of a run.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use depute_config::Usd;
 use depute_llm::Usage;
 use depute_turn_runner::{AgentId, DelegateRecord, Refusal, Status};
 use serde::Serialize;
 
-use crate::{Charge, Entry, JournalError, Outcome, Record, RunHeader, RunId, state::RunState};
+use crate::{Charge, Entry, JournalError, Outcome, Record, RunHeader, RunId, Worktree, state::RunState};
 
 /// A run, as the runtime saw it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -101,6 +101,7 @@ pub struct StoredRun {
     pub is_owned: bool,
     /// Everything that happened.
     pub entries: Vec<Entry>,
+    pub(crate) worktrees: HashMap<AgentId, Worktree>,
 }
 
 impl StoredRun {
@@ -116,13 +117,9 @@ impl StoredRun {
             outcome.status = Status::Running;
         }
         let lead = state.root().role.as_ref().map(|_| state.root().record.clone());
-        Ok(Self {
-            report: RunReport::of(&state, run.root(), 0, outcome),
-            lead,
-            header: state.header,
-            is_owned,
-            entries,
-        })
+        let report = RunReport::of(&state, run.root(), 0, outcome);
+        let worktrees = state.agents.into_iter().filter_map(|(id, agent)| Some((id, *agent.worktree?))).collect();
+        Ok(Self { header: state.header, report, lead, is_owned, entries, worktrees })
     }
 
     /// The records of its lead and sub-agents.

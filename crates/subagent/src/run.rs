@@ -161,6 +161,12 @@ impl Run {
         Ok(self.tree.core.lock().state.agents[&id].record.clone())
     }
 
+    /// A report on one sub-agent and its descendants, as they stand.
+    pub fn report_on(&self, id: &str) -> Result<RunReport, AgentError> {
+        let (id, state) = (self.find(id)?, &self.tree.core.lock().state);
+        Ok(RunReport::of(state, id, state.refusals.len(), state.agents[&id].outcome()))
+    }
+
     /// A handle on a sub-agent, running or not.
     pub fn handle(&self, id: &str) -> Result<AgentHandle, AgentError> {
         let id = self.find(id)?;

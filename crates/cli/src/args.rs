@@ -1,0 +1,145 @@
+//! The command line, as it is typed.
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+use depute::config::{DelegationMode, IsolationMode, PermissionMode, ToolRule, Usd};
+
+/// Runs LLM agents that delegate to sub-agents, within limits that hold.
+#[derive(Debug, Parser)]
+#[command(
+    name = "depute",
+    version,
+    after_help = "\
+Examples:
+  depute run 'Find every place that parses a date, and review each'
+  depute run --model ollama/qwen3 --allow write --isolation worktree 'Fix the typos in docs/'
+  depute agent spawn explore 'Where are the settings loaded?'
+  depute resume
+
+Exit status: 0 completed, 1 ended otherwise, 2 bad usage or settings, 3 refused by the gate, 130 interrupted."
+)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    pub(crate) global: Global,
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Settings and output")]
+pub(crate) struct Global {
+    /// A settings file, above the usual ones
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    /// The lead's model: provider/model or an alias. Several, with commas, are a failover chain
+    #[arg(long, global = true, value_delimiter = ',')]
+    pub(crate) model: Vec<String>,
+    /// Who may start a sub-agent: disabled, explicit_request_only, proactive
+    #[arg(long, global = true, value_name = "MODE")]
+    pub(crate) delegation_mode: Option<DelegationMode>,
+    /// Adds to what runs without asking: write, shell, 'shell(cargo test *)', web_search. Repeat it for more
+    #[arg(long, global = true, value_name = "TOOL")]
+    pub(crate) allow: Vec<ToolRule>,
+    /// How asks are answered: plan, dont_ask, default, accept_edits, bypass_permissions
+    #[arg(long, global = true, value_name = "MODE")]
+    pub(crate) permission_mode: Option<PermissionMode>,
+    /// Where sub-agents that can write do their work: none, worktree
+    #[arg(long, global = true, value_name = "MODE")]
+    pub(crate) isolation: Option<IsolationMode>,
+    /// The most that the run may cost
+    #[arg(long, global = true, value_name = "DOLLARS")]
+    pub(crate) max_usd: Option<Usd>,
+    /// Prints the result as JSON
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+    /// Exits with 1 if any delegation was refused or did not complete
+    #[arg(long, global = true)]
+    pub(crate) strict: bool,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// Gives a prompt to a lead, which may delegate. The answer goes to stdout, and progress to stderr
+    #[command(after_help = "\
+Examples:
+  depute run 'Summarise each crate in one line'
+  git diff | depute run --agent reviewer --max-usd 0.50 -
+  depute run --json --strict --result-schema verdict.json 'Is the README up to date?'")]
+    Run {
+        /// The definition that leads, in place of the built-in lead
+        #[arg(long, value_name = "NAME")]
+        agent: Option<String>,
+        /// A JSON Schema that the answer must fit
+        #[arg(long, value_name = "FILE")]
+        result_schema: Option<PathBuf>,
+        /// What to do; `-` reads standard input
+        prompt: String,
+    },
+    /// Continues an interrupted run. Finished work is read back, not done again
+    Resume {
+        /// The run, by any unique prefix of its id [default: this folder's latest]
+        run: Option<String>,
+    },
+    /// Lists, checks, starts and steers agents
+    #[command(subcommand)]
+    Agent(AgentCommand),
+    /// Accepts ./depute.toml as it now stands
+    Trust,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum AgentCommand {
+    /// Starts one agent on a task, as your own explicit request
+    #[command(
+        after_help = "Example:\n  depute agent spawn fixer --allow write --allow 'shell(cargo test *)' 'Fix parse_date'"
+    )]
+    Spawn {
+        /// The definition
+        name: String,
+        /// What to do; `-` reads standard input
+        task: String,
+    },
+    /// Lets a stopped agent go on, with its history, model and worktree
+    Resume {
+        /// The agent, by any unique prefix of its id
+        id: String,
+        /// What to tell it
+        prompt: Option<String>,
+    },
+    #[command(flatten)]
+    Inspect(InspectCommand),
+}
+
+/// The agent commands that ask no model.
+#[derive(Debug, Subcommand)]
+pub(crate) enum InspectCommand {
+    /// Lists the definitions
+    List,
+    /// Shows the model and tools that an agent would get, and why
+    Show {
+        /// The definition
+        name: String,
+    },
+    /// Reports all that is wrong with the agent files; exits with 1 on an error
+    Check,
+    /// Shows how an agent stands, or else those of this folder's latest and live runs
+    Status {
+        /// The agent, by any unique prefix of its id
+        id: Option<String>,
+    },
+    /// Cancels an agent and its descendants, also one that another terminal runs
+    Cancel(Id),
+    /// Prints the changes in an agent's worktree
+    Diff(Id),
+    /// Merges those changes into its parent's folder, three-way; exits with 1 on a conflict
+    Apply(Id),
+    /// Drops an agent's worktree, with its changes
+    Discard(Id),
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Id {
+    /// The agent, by any unique prefix of its id
+    pub(crate) id: String,
+}

@@ -1,0 +1,56 @@
+//! The `depute` command. It parses, calls `Host`, and prints; no policy lives here.
+
+mod agents;
+mod args;
+mod drive;
+mod exit;
+mod output;
+mod progress;
+mod setup;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use depute::{Job, Prompt, SpawnOrigin, SpawnRequest};
+
+use crate::{
+    args::{AgentCommand, Args, Command, Global},
+    exit::{Exit, Failure},
+};
+
+fn main() -> ExitCode {
+    let Args { global, command } = Args::parse();
+    setup::raise_file_limit();
+    // One thread is the cheapest: agents mostly wait, and what blocks runs on the blocking pool.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let result = runtime.map_err(Failure::from).and_then(|runtime| {
+        let result = runtime.block_on(dispatch(&global, command));
+        // A thread that still waits for the terminal must not hold the exit up.
+        runtime.shutdown_background();
+        result
+    });
+    result.unwrap_or_else(|failure| failure.report(global.json)).into()
+}
+
+async fn dispatch(global: &Global, command: Command) -> Result<Exit, Failure> {
+    let job = match command {
+        Command::Run { agent, result_schema, prompt } => {
+            let result_schema = result_schema.as_deref().map(setup::read_schema).transpose()?;
+            Prompt { text: setup::read_prompt(prompt)?, agent, result_schema }.into()
+        }
+        Command::Resume { run } => Job::Resume(run),
+        Command::Agent(AgentCommand::Spawn { name, task }) => {
+            SpawnRequest::new(name, setup::read_prompt(task)?).explicit().into()
+        }
+        Command::Agent(AgentCommand::Resume { id, prompt }) => {
+            let prompt = prompt.map(setup::read_prompt).transpose()?;
+            Job::ResumeAgent { id, prompt, origin: SpawnOrigin::Explicit }
+        }
+        Command::Agent(AgentCommand::Inspect(command)) => return agents::run(global, command).await,
+        Command::Trust => return setup::trust(),
+    };
+    let host = setup::host(global)?;
+    let exit = drive::run(&host, global, job).await;
+    host.shutdown().await;
+    exit
+}

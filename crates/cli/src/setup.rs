@@ -1,0 +1,90 @@
+//! From flags, files and the environment to a `Host`.
+
+use std::{
+    io::{self, IsTerminal},
+    path::Path,
+};
+
+use depute::{
+    Host, HostBuilder, Paths, Settings,
+    config::{ConfigError, Loader, ModelSelector, WORKSPACE_SETTINGS, read_text},
+    turn::ResultSchema,
+};
+
+use crate::{
+    args::Global,
+    exit::{Exit, Failure},
+    output::tell,
+};
+
+pub(crate) fn host(global: &Global) -> Result<Host, Failure> {
+    Ok(builder(global, Paths::from_env()?)?.build()?)
+}
+
+pub(crate) fn builder(global: &Global, paths: Paths) -> Result<HostBuilder, Failure> {
+    let loader = Loader::new(&paths).file(global.config.as_deref());
+    let settings = match loader.load() {
+        Err(ConfigError::Untrusted { path, content }) if confirm_trust(&path, &content)? => {
+            paths.trust(&content)?;
+            loader.load()
+        }
+        other => other,
+    };
+    Ok(Host::builder(with_flags(settings?, global), paths))
+}
+
+fn with_flags(mut settings: Settings, flags: &Global) -> Settings {
+    settings.model = ModelSelector::chain(&flags.model).or(settings.model);
+    settings.agents.delegation_mode = flags.delegation_mode.unwrap_or(settings.agents.delegation_mode);
+    settings.agents.isolation = flags.isolation.unwrap_or(settings.agents.isolation);
+    settings.permissions.allow.extend(flags.allow.iter().cloned());
+    settings.permissions.mode = flags.permission_mode.unwrap_or(settings.permissions.mode);
+    settings.budget.usd = flags.max_usd.or(settings.budget.usd);
+    settings
+}
+
+/// Whether a person is there to be asked.
+pub(crate) fn is_attended() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+fn confirm_trust(path: &Path, content: &str) -> io::Result<bool> {
+    if !is_attended() {
+        return Ok(false);
+    }
+    tell(format_args!("{content}\n{} can run programs and choose where your keys go. Trust it? [y/N]", path.display()));
+    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}
+
+pub(crate) fn trust() -> Result<Exit, Failure> {
+    let paths = Paths::from_env()?;
+    let file = paths.workspace.join(WORKSPACE_SETTINGS);
+    paths.trust(&read_text(&file)?)?;
+    tell(format_args!("{} is trusted as it now stands", file.display()));
+    Ok(Exit::Completed)
+}
+
+pub(crate) fn read_prompt(argument: String) -> Result<String, Failure> {
+    let unreadable = |error| Failure::usage(format_args!("standard input: {error}"));
+    let text = if argument == "-" { io::read_to_string(io::stdin()).map_err(unreadable)? } else { argument };
+    let text = text.trim_start_matches('\u{feff}');
+    if text.trim().is_empty() { Err(Failure::usage("the prompt is empty")) } else { Ok(text.to_owned()) }
+}
+
+pub(crate) fn read_schema(path: &Path) -> Result<ResultSchema, Failure> {
+    serde_json::from_str(&read_text(path)?).map_err(|error| Failure::usage(format_args!("{}: {error}", path.display())))
+}
+
+/// Each request in flight takes a descriptor. Where the limit cannot be raised, requests queue instead.
+pub(crate) fn raise_file_limit() {
+    #[cfg(unix)]
+    {
+        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+        let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+        let wanted = maximum.unwrap_or(u64::MAX).min(1 << 16);
+        if current.is_some_and(|current| current < wanted) {
+            let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Puts a [`Host`] together.
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use depute_config::{Paths, Settings, ToolRule};
+use depute_definitions::{AgentDefinition, Definitions, Discovery, Severity};
+use depute_llm::{Endpoint, ToolSpec, group};
+use depute_subagent::{Storage, SubAgentManager, Worker};
+use depute_turn_runner::{Approver, is_reserved_name};
+
+use crate::{
+    Error, Host, Tool,
+    adapters::{self, Connectors},
+    host::Parts,
+    toolbox::Toolbox,
+};
+
+/// What a host adds to its settings. Made by [`Host::builder`].
+#[must_use]
+pub struct HostBuilder {
+    settings: Settings,
+    paths: Paths,
+    endpoints: Vec<Endpoint>,
+    agents: Vec<AgentDefinition>,
+    tools: Vec<Tool>,
+    workers: BTreeMap<String, Arc<dyn Worker>>,
+    approver: Option<Arc<dyn Approver>>,
+    storage: Option<Storage>,
+    manager: Option<SubAgentManager>,
+    reads_agent_files: bool,
+}
+
+impl HostBuilder {
+    pub(crate) fn new(settings: Settings, paths: Paths) -> Self {
+        Self {
+            settings,
+            paths,
+            endpoints: Vec::new(),
+            agents: Vec::new(),
+            tools: Vec::new(),
+            workers: BTreeMap::new(),
+            approver: None,
+            storage: None,
+            manager: None,
+            reads_agent_files: true,
+        }
+    }
+
+    /// The settings that the host will have.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// The folders that the host will work in.
+    pub fn paths(&self) -> &Paths {
+        &self.paths
+    }
+
+    /// The environment variables that hold provider keys, which no other program should be given.
+    pub fn secret_variables(&self) -> Vec<String> {
+        adapters::secret_variables(&self.settings)
+    }
+
+    /// Adds a model provider, in place of any of the same name from the settings. It carries its own retries and
+    /// prices.
+    pub fn provider(mut self, endpoint: Endpoint) -> Self {
+        self.endpoints.push(endpoint);
+        self
+    }
+
+    /// Adds an agent, in place of any of the same name from a file.
+    pub fn agent(mut self, definition: AgentDefinition) -> Self {
+        self.agents.push(definition);
+        self
+    }
+
+    /// Reads no agent files, so that only those given to [`agent`](Self::agent) exist.
+    pub fn without_agent_files(self) -> Self {
+        Self { reads_agent_files: false, ..self }
+    }
+
+    /// Adds a tool to the ceiling. Name it in `permissions.ask` to have its calls approved.
+    pub fn tool(mut self, tool: Tool) -> Self {
+        self.tools.push(tool);
+        self
+    }
+
+    /// Adds an agent that runs its own loop, for [`SpawnRequest::external`](crate::SpawnRequest::external).
+    pub fn worker(mut self, name: impl Into<String>, worker: Arc<dyn Worker>) -> Self {
+        self.workers.insert(name.into(), worker);
+        self
+    }
+
+    /// Sets who answers asks. With one, `permissions.ask` defaults to `write` and `shell`.
+    pub fn approver(self, approver: Arc<dyn Approver>) -> Self {
+        Self { approver: Some(approver), ..self }
+    }
+
+    /// Keeps runs here, in place of the SQLite journal.
+    pub fn storage(self, storage: impl Into<Storage>) -> Self {
+        Self { storage: Some(storage.into()), ..self }
+    }
+
+    /// Puts this host's runs under `other`'s manager: its slots, its journal, and its limits on mode, depth, spawns
+    /// and result size. This is how a server gives each tenant its own providers, tools, ceiling and budget.
+    pub fn sharing(self, other: &Host) -> Self {
+        Self { manager: Some(other.manager().clone()), ..self }
+    }
+
+    /// Reads the agent files and wires everything. No provider, connector or journal is opened until it is needed.
+    pub fn build(self) -> Result<Host, Error> {
+        let Self { settings, paths, approver, .. } = self;
+        let providers =
+            self.endpoints.into_iter().fold(adapters::providers(&settings, &paths)?, |all, it| all.with(it));
+
+        let mut baseline = vec![ToolRule::named(group::READ)];
+        baseline.extend(settings.connectors.keys().map(|name| ToolRule::named(format!("mcp__{name}"))));
+        baseline.extend(self.tools.iter().map(|tool| ToolRule::named(tool.spec.name())));
+        let mut tools = Toolbox::default();
+        for tool in adapters::built_in_tools(&settings, &paths).into_iter().chain(self.tools) {
+            let name = tool.spec.name().to_owned();
+            if !ToolSpec::is_legal_name(&name) || is_reserved_name(&name) || !tools.add(tool) {
+                return Err(Error::ToolName(name));
+            }
+        }
+
+        let Discovery { mut definitions, diagnostics } = match self.reads_agent_files {
+            true => depute_definitions::discover(&paths, &settings.agents.dirs),
+            false => Discovery { definitions: Definitions::default(), diagnostics: Vec::new() },
+        };
+        self.agents.into_iter().for_each(|agent| definitions.insert(agent));
+        if definitions.is_empty() {
+            // A built-in must not stand in for a broken namesake that meant to be narrower.
+            let errors = diagnostics.iter().filter(|it| it.severity == Severity::Error);
+            let is_sound = |it: &AgentDefinition| !errors.clone().any(|error| error.agent.as_ref() == Some(&it.name));
+            let built_in = depute_definitions::built_in();
+            definitions = built_in.iter().map(|it| AgentDefinition::clone(it)).filter(is_sound).collect();
+        }
+
+        let parts = Parts {
+            connectors: Connectors::new(&settings, &paths),
+            isolation: adapters::isolation(&settings, &paths),
+            definitions: definitions.into(),
+            workers: self.workers,
+            settings,
+            paths,
+            providers,
+            baseline,
+            tools,
+            diagnostics,
+        };
+        let manager = self.manager.unwrap_or_else(|| {
+            let storage = self.storage.or_else(|| adapters::storage(&parts.settings, &parts.paths));
+            SubAgentManager::new(parts.options(parts.tools.clone(), approver.clone()), storage)
+        });
+        Ok(Host { parts: parts.into(), manager, approver })
+    }
+}
+
+impl fmt::Debug for HostBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HostBuilder").field("paths", &self.paths).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,87 @@
+//! What an agent would get if it were started now, and why.
+
+use std::path::PathBuf;
+
+use depute_config::PermissionMode;
+use depute_control_plane::Note;
+use depute_definitions::Severity;
+use serde::Serialize;
+
+use crate::{Error, Host};
+
+/// A definition, resolved under the built-in lead.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct AgentDescription {
+    /// Its id.
+    pub name: String,
+    /// What it is for.
+    pub description: String,
+    /// Its file.
+    pub path: Option<PathBuf>,
+    /// The provider of its first choice. `None` if it has no model, in which case a note says why.
+    pub provider: Option<String>,
+    /// The model at that provider.
+    pub model: Option<String>,
+    /// The models that it fails over to, as `provider/model`.
+    pub fallbacks: Vec<String>,
+    /// Its tools, as `name` or `name(pattern)`.
+    pub tools: Vec<String>,
+    /// Whether the provider's own web search is switched on for it.
+    pub native_search_allowed: bool,
+    /// How its asks are answered.
+    pub permission_mode: PermissionMode,
+    /// The agents that it may delegate to, depth permitting.
+    pub can_delegate_to: Vec<String>,
+    /// The reason for every dropped tool and changed model, and what was found in its file.
+    pub notes: Vec<String>,
+}
+
+impl Host {
+    /// Resolves one agent. It needs no key and sends no request, but starts the connectors that the agent names.
+    pub async fn describe(&self, name: &str) -> Result<AgentDescription, Error> {
+        let definition = self.find(name)?;
+        let (options, notices) = self.options_for(std::slice::from_ref(definition)).await;
+        let resolver = &options.resolver;
+        let (authority, resolved) = (resolver.authority(definition, None), resolver.resolve(definition, None));
+        let models: Vec<_> = resolved.iter().flat_map(|agent| agent.models.routes()).map(|route| route.model).collect();
+        let targets = resolver.targets(&definition.can_delegate_to, resolved.as_ref().ok());
+
+        let mut notes: Vec<_> = resolver.explain(definition, None).iter().map(Note::to_string).collect();
+        notes.extend(resolved.as_ref().err().map(ToString::to_string));
+        notes.extend(targets.notes.iter().filter(|_| resolved.is_ok()).map(Note::to_string));
+        notes.extend(notices.iter().map(ToString::to_string));
+        notes.extend(self.findings(&definition.name, Severity::Note));
+        Ok(AgentDescription {
+            name: definition.name.clone(),
+            description: definition.description.clone(),
+            path: definition.path.clone(),
+            provider: models.first().map(|first| first.provider.to_string()),
+            model: models.first().map(|first| first.model.to_string()),
+            fallbacks: models.iter().skip(1).map(ToString::to_string).collect(),
+            tools: authority.tool_names(),
+            native_search_allowed: authority.native_search_allowed(),
+            permission_mode: authority.mode(),
+            can_delegate_to: targets.offered.iter().map(|agent| agent.definition.name.clone()).collect(),
+            notes,
+        })
+    }
+
+    /// What a user should hear when this agent is first used: that its model is not the one it names, and warnings
+    /// about its file.
+    pub fn warnings_about(&self, name: &str) -> Vec<String> {
+        let Some(definition) = self.definitions().get(name) else { return Vec::new() };
+        let notes = self.plain_options().resolver.explain(definition, None);
+        let about_model =
+            |note: &&Note| matches!(note, Note::ModelPassedOver(_) | Note::UnknownAlias(_) | Note::ModelInherited);
+        let model = notes.iter().filter(about_model).map(Note::to_string).collect::<Vec<_>>().join("; ");
+        let model = (!model.is_empty()).then(|| format!("agent `{name}`: {model}"));
+        model.into_iter().chain(self.findings(name, Severity::Warning)).collect()
+    }
+
+    fn findings(&self, name: &str, least: Severity) -> impl Iterator<Item = String> {
+        let about =
+            self.diagnostics().iter().filter(move |it| it.severity >= least && it.agent.as_deref() == Some(name));
+        about.map(ToString::to_string)
+    }
+}

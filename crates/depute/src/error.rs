@@ -1,0 +1,61 @@
+//! Why a host could not be built, or a job could not begin.
+
+use std::path::PathBuf;
+
+use depute_config::ConfigError;
+use depute_control_plane::ModelError;
+use depute_llm::ModelRef;
+use depute_subagent::{AgentError, JournalError, RunId};
+
+/// A failure before anything was spent. How a run ended, a refusal included, is in its
+/// [`RunReport`](crate::RunReport) instead.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The settings are wrong.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    /// A provider's settings are wrong.
+    #[cfg(feature = "providers")]
+    #[error(transparent)]
+    Provider(#[from] depute_providers::SetupError),
+    /// The agent has no model.
+    #[error(transparent)]
+    Model(#[from] ModelError),
+    /// No one definition has this name.
+    #[error("agent `{name}`: {why}")]
+    UnknownAgent {
+        /// The name.
+        name: String,
+        /// The nearest name, the candidates, or what kept its file from loading.
+        why: String,
+    },
+    /// There is a dollar budget, and the run could use a model that has no price.
+    #[error(
+        "a dollar budget needs a price for `{0}`: add `[models.\"{0}\"]` with `price = {{ input = …, output = … }}`"
+    )]
+    Unpriced(ModelRef),
+    /// One of the host's own tools has a name that models cannot call, or that is taken.
+    #[error("`{0}` cannot name a tool: a name is 1 to 64 letters, digits, `_` and `-`, and must be its own")]
+    ToolName(String),
+    /// This workspace has no recorded run.
+    #[error("no run is recorded for this folder")]
+    NoRun,
+    /// A run continues only under its own workspace's settings and definitions.
+    #[error("run {run} belongs to {}: continue it from there", workspace.display())]
+    OtherWorkspace {
+        /// The run.
+        run: RunId,
+        /// Its workspace.
+        workspace: PathBuf,
+    },
+    /// The manager could not find, read or take over a run or an agent.
+    #[error(transparent)]
+    Agent(#[from] AgentError),
+}
+
+impl From<JournalError> for Error {
+    fn from(error: JournalError) -> Self {
+        Self::Agent(error.into())
+    }
+}

@@ -1,0 +1,193 @@
+//! The host: settings, definitions, providers and tools around one manager.
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use depute_config::{Loader, Paths, Settings, ToolRule, ToolRules};
+use depute_control_plane::Resolver;
+use depute_definitions::{AgentDefinition, Definitions, Diagnostic, Severity};
+use depute_llm::ProviderRegistry;
+use depute_subagent::{
+    AgentError, Applied, Changes, Isolation, Run, RunOptions, RunQuery, RunReport, StoredRun, SubAgentManager, Worker,
+};
+use depute_turn_runner::Approver;
+use futures_util::future::join_all;
+
+use crate::{Error, HostBuilder, Job, Notice, adapters::Connectors, toolbox::Toolbox};
+
+/// Everything that delegation needs, wired from settings. Clones share it all.
+#[derive(Clone)]
+pub struct Host {
+    pub(crate) parts: Arc<Parts>,
+    pub(crate) manager: SubAgentManager,
+    pub(crate) approver: Option<Arc<dyn Approver>>,
+}
+
+pub(crate) struct Parts {
+    pub(crate) settings: Settings,
+    pub(crate) paths: Paths,
+    pub(crate) definitions: Arc<Definitions>,
+    pub(crate) diagnostics: Vec<Diagnostic>,
+    pub(crate) providers: ProviderRegistry,
+    /// All but the connectors'.
+    pub(crate) tools: Toolbox,
+    /// What the ceiling holds without being asked to.
+    pub(crate) baseline: Vec<ToolRule>,
+    pub(crate) connectors: Connectors,
+    pub(crate) isolation: Option<Arc<dyn Isolation>>,
+    pub(crate) workers: BTreeMap<String, Arc<dyn Worker>>,
+}
+
+impl Host {
+    /// A host for the current folder, with the settings and agent files that the `depute` command would find there.
+    pub fn load() -> Result<Self, Error> {
+        let paths = Paths::from_env()?;
+        Self::builder(Loader::new(&paths).load()?, paths).build()
+    }
+
+    /// Starts a host from these settings, to which the builder adds tools, agents, providers and an approver.
+    pub fn builder(settings: Settings, paths: Paths) -> HostBuilder {
+        HostBuilder::new(settings, paths)
+    }
+
+    /// The same host, with someone else to answer its runs' asks.
+    #[must_use]
+    pub fn with_approver(&self, approver: Arc<dyn Approver>) -> Self {
+        Self { approver: Some(approver), ..self.clone() }
+    }
+
+    /// Does a job to its end: a prompt, a [`SpawnRequest`](crate::SpawnRequest) or any other [`Job`].
+    ///
+    /// Dropping the future interrupts the run.
+    pub async fn run(&self, job: impl Into<Job>) -> Result<RunReport, Error> {
+        self.prepare(job).await?.complete().await
+    }
+
+    /// Its settings.
+    pub fn settings(&self) -> &Settings {
+        &self.parts.settings
+    }
+
+    /// Its folders.
+    pub fn paths(&self) -> &Paths {
+        &self.parts.paths
+    }
+
+    /// Its agents.
+    pub fn definitions(&self) -> &Definitions {
+        &self.parts.definitions
+    }
+
+    /// All that was found wrong with the agent files.
+    pub fn diagnostics(&self) -> &[Diagnostic] {
+        &self.parts.diagnostics
+    }
+
+    /// Its manager, which gives the status of any agent, cancels it, and streams every run's events.
+    pub fn manager(&self) -> &SubAgentManager {
+        &self.manager
+    }
+
+    /// The definition with this id or trailing name.
+    pub fn find(&self, name: &str) -> Result<&Arc<AgentDefinition>, Error> {
+        let all = &self.parts.definitions;
+        let broken =
+            self.diagnostics().iter().find(|it| it.severity == Severity::Error && it.agent.as_deref() == Some(name));
+        depute_turn_runner::find_by_name(all.iter(), name, |it| &it.name).map_err(|error| Error::UnknownAgent {
+            name: name.to_owned(),
+            why: broken.map_or_else(|| format!("{error} (`depute agent list` shows them all)"), ToString::to_string),
+        })
+    }
+
+    /// A recorded run by any unique prefix of its id, or else this workspace's latest.
+    pub async fn stored_run(&self, id: Option<&str>) -> Result<StoredRun, Error> {
+        let id = match id {
+            Some(prefix) => self.manager.find_run(prefix).await?,
+            None => {
+                let latest = self.manager.find_runs(RunQuery::Workspace(&self.paths().workspace), 1).await?;
+                *latest.first().ok_or(Error::NoRun)?
+            }
+        };
+        Ok(self.manager.inspect(id).await?)
+    }
+
+    /// What a sub-agent has changed in its worktree, whichever process ran it. Dropping the future changes nothing.
+    pub async fn diff(&self, agent: &str) -> Result<Changes, Error> {
+        Ok(self.manager.diff(agent).await?)
+    }
+
+    /// Merges a stopped sub-agent's worktree into its parent's folder. A merge that has begun goes on if the future is
+    /// dropped.
+    pub async fn apply(&self, agent: &str) -> Result<Applied, Error> {
+        self.in_run_of(agent, async |run| run.apply(agent).await).await
+    }
+
+    /// Drops a stopped sub-agent's worktree, with its changes. That goes on if the future is dropped.
+    pub async fn discard(&self, agent: &str) -> Result<(), Error> {
+        self.in_run_of(agent, async |run| run.discard(agent).await).await
+    }
+
+    /// Interrupts every run of its manager, waits until they are recorded, and ends the connectors.
+    pub async fn shutdown(&self) {
+        self.manager.shutdown().await;
+        self.parts.connectors.shutdown().await;
+    }
+
+    async fn in_run_of<T>(
+        &self,
+        agent: &str,
+        act: impl AsyncFnOnce(&Run) -> Result<T, AgentError>,
+    ) -> Result<T, Error> {
+        let (run, is_reopened) = self.manager.run_of(agent, self.plain_options()).await?;
+        let result = act(&run).await;
+        if is_reopened {
+            run.finish().await;
+        }
+        Ok(result?)
+    }
+
+    /// The options of a run that needs no connector.
+    pub(crate) fn plain_options(&self) -> RunOptions {
+        self.parts.options(self.parts.tools.clone(), self.approver.clone())
+    }
+
+    /// The options of a run in which these agents could take part. It starts the connectors that they could reach;
+    /// one that is broken gives a notice and no tools.
+    pub(crate) async fn options_for(&self, agents: &[Arc<AgentDefinition>]) -> (RunOptions, Vec<Notice>) {
+        let (parts, ceiling) = (&self.parts, self.parts.ceiling(self.approver.is_some()));
+        let is_needed = |name: &&String| {
+            let group = format!("mcp__{name}");
+            ceiling.may_reach(&group) && agents.iter().any(|agent| agent.tools.may_reach(&group))
+        };
+        let needed = parts.settings.connectors.keys().filter(is_needed);
+        let (mut tools, mut notices) = (parts.tools.clone(), Vec::new());
+        for (name, listing) in join_all(needed.map(async |name| (name, parts.connectors.tools(name).await))).await {
+            match listing {
+                Ok(listed) => listed.into_iter().for_each(|tool| _ = tools.add(tool)),
+                Err(why) => notices.push(Notice::ConnectorDown { name: name.clone(), why }),
+            }
+        }
+        (parts.options(tools, self.approver.clone()), notices)
+    }
+}
+
+impl Parts {
+    pub(crate) fn options(&self, tools: Toolbox, approver: Option<Arc<dyn Approver>>) -> RunOptions {
+        let (settings, can_ask) = (&self.settings, approver.is_some());
+        let resolver = Resolver::new(self.definitions.clone(), self.providers.clone(), settings.agents.clone())
+            .with_ceiling(tools.specs.clone(), &self.ceiling(can_ask), settings.permissions.mode, can_ask);
+        let mut options = RunOptions::new(resolver, Arc::new(tools), self.paths.workspace.as_path());
+        (options.budget, options.approver) = (settings.budget, approver);
+        (options.isolation, options.workers) = (self.isolation.clone(), self.workers.clone());
+        options
+    }
+
+    fn ceiling(&self, can_ask: bool) -> ToolRules {
+        self.settings.permissions.ceiling(self.baseline.iter().cloned(), can_ask)
+    }
+}
+
+impl fmt::Debug for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Host").field("paths", self.paths()).finish_non_exhaustive()
+    }
+}

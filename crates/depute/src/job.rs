@@ -1,0 +1,248 @@
+//! The things that a host can be asked to do, each as one run.
+
+use std::sync::Arc;
+
+use depute_config::SpawnOrigin;
+use depute_control_plane::{ModelError, ResolvedAgent};
+use depute_definitions::AgentDefinition;
+use depute_subagent::{AgentError, Lead, Record, Run, RunOptions, RunQuery, RunReport, SpawnRequest, StoredRun};
+use depute_turn_runner::ResultSchema;
+
+use crate::{Error, Host, Notice};
+
+/// What one run is for. Text converts to a [`Prompt`], and that or a [`SpawnRequest`] to a job.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Job {
+    /// A lead answers a prompt.
+    Prompt(Prompt),
+    /// The next turn of a conversation: see [`Run::conversation`] and [`Lead::continued`].
+    Turn(Box<Lead>),
+    /// One sub-agent does a task.
+    Spawn(SpawnRequest),
+    /// A run goes on after an interruption. Without an id it is this workspace's latest unfinished run, or else its
+    /// latest, whose report is then read back.
+    Resume(Option<String>),
+    /// A stopped sub-agent goes on.
+    ResumeAgent {
+        /// The agent, by any unique prefix of its id.
+        id: String,
+        /// What to tell it.
+        prompt: Option<String>,
+        /// Who asks.
+        origin: SpawnOrigin,
+    },
+    /// Nothing starts by itself: the host drives the run, which has this title, through [`Launch::run`].
+    Open(String),
+}
+
+/// A prompt for a lead.
+#[derive(Clone, Debug, Default)]
+pub struct Prompt {
+    /// What the user asks.
+    pub text: String,
+    /// The definition that leads. Unset, the built-in lead does.
+    pub agent: Option<String>,
+    /// What the answer must fit.
+    pub result_schema: Option<ResultSchema>,
+}
+
+impl From<&str> for Prompt {
+    fn from(text: &str) -> Self {
+        Self { text: text.to_owned(), ..Self::default() }
+    }
+}
+
+impl<P: Into<Prompt>> From<P> for Job {
+    fn from(prompt: P) -> Self {
+        Self::Prompt(prompt.into())
+    }
+}
+
+impl From<SpawnRequest> for Job {
+    fn from(request: SpawnRequest) -> Self {
+        Self::Spawn(request)
+    }
+}
+
+/// A run that is ready and has spent nothing: the moment to subscribe to it and to show its notices.
+///
+/// Dropping it, or the future of [`complete`](Self::complete), interrupts the run.
+#[derive(Debug)]
+#[must_use = "nothing starts until `complete` is awaited"]
+pub struct Launch {
+    run: Run,
+    notices: Vec<Notice>,
+    start: Option<Start>,
+    /// False if the job takes place in a run that someone else in this process drives.
+    owns_run: bool,
+}
+
+#[derive(Debug)]
+enum Start {
+    Lead(Box<Lead>),
+    Spawn(SpawnRequest),
+    Continue,
+    ResumeAgent { id: String, prompt: Option<String>, origin: SpawnOrigin },
+}
+
+impl Launch {
+    /// The run.
+    pub fn run(&self) -> &Run {
+        &self.run
+    }
+
+    /// What the user should hear first.
+    pub fn notices(&self) -> &[Notice] {
+        &self.notices
+    }
+
+    /// Starts the job, waits for all its agents, and closes the run.
+    pub async fn complete(mut self) -> Result<RunReport, Error> {
+        let run = &self.run;
+        let started = match self.start.take() {
+            Some(Start::Lead(lead)) => run.lead(*lead).map(drop),
+            Some(Start::Spawn(request)) => run.spawn(request).map(drop).map_err(AgentError::from),
+            Some(Start::Continue) => run.continue_unfinished(),
+            Some(Start::ResumeAgent { id, prompt, origin }) if !self.owns_run => {
+                let agent = run.resume(&id, prompt.as_deref(), origin)?;
+                agent.wait().await;
+                return Ok(run.report_on(&id)?);
+            }
+            Some(Start::ResumeAgent { id, prompt, origin }) => run.resume(&id, prompt.as_deref(), origin).map(drop),
+            None => Ok(()),
+        };
+        let report = run.finish().await;
+        match started {
+            Ok(()) | Err(AgentError::Refused(_)) => Ok(report),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+impl Drop for Launch {
+    fn drop(&mut self) {
+        if self.owns_run {
+            self.run.interrupt();
+        }
+    }
+}
+
+/// What a run needs, once its agents have been looked over.
+struct Prepared {
+    options: RunOptions,
+    notices: Vec<Notice>,
+}
+
+impl Host {
+    /// Checks a job, starts the connectors that it could need, and opens its run. No model is asked yet.
+    pub async fn prepare(&self, job: impl Into<Job>) -> Result<Launch, Error> {
+        match job.into() {
+            Job::Prompt(Prompt { text, agent, result_schema }) => {
+                let named = agent.map(|name| self.find(&name).cloned()).transpose()?;
+                let definition = named.unwrap_or_else(|| AgentDefinition::built_in_lead().into());
+                let (prepared, agent) = self.prepare_lead(&definition).await?;
+                self.open(prepared, &text, Some(Start::Lead(Lead::new(&agent, &text, result_schema).into()))).await
+            }
+            Job::Turn(lead) => {
+                let prepared = self.prepare_lead(&lead.agent().definition.clone().into()).await?.0;
+                let title = lead.prompt().to_owned();
+                self.open(prepared, &title, Some(Start::Lead(lead))).await
+            }
+            Job::Spawn(request) => {
+                let prepared = self.prepare_workers(self.find(request.target()).ok().cloned()).await?;
+                self.open(prepared, &request.to_string(), Some(Start::Spawn(request))).await
+            }
+            Job::Open(title) => {
+                let prepared = self.prepare_workers(self.definitions().iter().cloned()).await?;
+                self.open(prepared, &title, None).await
+            }
+            Job::Resume(id) => {
+                let stored = self.run_to_resume(id.as_deref()).await?;
+                let Prepared { options, notices } = self.prepare_stored(&stored).await?;
+                let run = self.manager.reopen_run(stored.report.run, options).await?;
+                Ok(Launch { run, notices, start: Some(Start::Continue), owns_run: true })
+            }
+            Job::ResumeAgent { id, prompt, origin } => {
+                let Prepared { options, notices } = match self.manager.stored_agent(&id).await {
+                    Err(AgentError::NoJournal) => Prepared { options: self.plain_options(), notices: Vec::new() },
+                    stored => self.prepare_stored(&stored?.0).await?,
+                };
+                let (run, owns_run) = self.manager.run_of(&id, options).await?;
+                Ok(Launch { run, notices, start: Some(Start::ResumeAgent { id, prompt, origin }), owns_run })
+            }
+        }
+    }
+
+    async fn open(&self, prepared: Prepared, title: &str, start: Option<Start>) -> Result<Launch, Error> {
+        let Prepared { mut options, notices } = prepared;
+        options.title = title.to_owned();
+        Ok(Launch { run: self.manager.start_run(options).await?, notices, start, owns_run: true })
+    }
+
+    async fn prepare_lead(&self, definition: &Arc<AgentDefinition>) -> Result<(Prepared, ResolvedAgent), Error> {
+        // A missing model is reported before any connector starts.
+        self.plain_options().resolver.resolve(definition, None)?;
+        let agents = self.reachable([definition.clone()], 0);
+        let (options, mut notices) = self.options_for(&agents).await;
+        let lead = options.resolver.resolve(definition, None)?;
+        notices.extend(self.survey(&options.resolver, &agents, Some(&lead))?);
+        Ok((Prepared { options, notices }, lead))
+    }
+
+    /// For a run without a lead model, in which `workers` start at depth 1.
+    async fn prepare_workers(
+        &self,
+        workers: impl IntoIterator<Item = Arc<AgentDefinition>>,
+    ) -> Result<Prepared, Error> {
+        let may_start = self.settings().agents.effective_mode().permits_explicit();
+        let agents = self.reachable(workers.into_iter().filter(|_| may_start), 1);
+        let (options, mut notices) = self.options_for(&agents).await;
+        let first = agents.first().map(|first| options.resolver.resolve(first, None));
+        if let Some(Err(error @ ModelError::NotConfigured)) = first {
+            return Err(error.into());
+        }
+        notices.extend(self.survey(&options.resolver, &agents, first.and_then(Result::ok).as_ref())?);
+        Ok(Prepared { options, notices })
+    }
+
+    async fn prepare_stored(&self, stored: &StoredRun) -> Result<Prepared, Error> {
+        if stored.header.workspace != self.paths().workspace {
+            return Err(Error::OtherWorkspace { run: stored.report.run, workspace: stored.header.workspace.clone() });
+        }
+        let saved = stored.entries.iter().filter_map(|entry| match &entry.record {
+            Record::Profile(saved) => Some(Arc::new(saved.definition.clone())),
+            _ => None,
+        });
+        let agents = self.reachable(saved, 0);
+        let (options, mut notices) = self.options_for(&agents).await;
+        let first = agents.first().and_then(|first| options.resolver.resolve(first, None).ok());
+        notices.extend(self.survey(&options.resolver, &agents, first.as_ref())?);
+        Ok(Prepared { options, notices })
+    }
+
+    /// `roots`, which stand at `depth`, and every definition that the gate would let them reach.
+    fn reachable(
+        &self,
+        roots: impl IntoIterator<Item = Arc<AgentDefinition>>,
+        depth: u32,
+    ) -> Vec<Arc<AgentDefinition>> {
+        let config = &self.settings().agents;
+        let levels = if config.effective_mode().permits_autonomous() { config.max_spawn_depth } else { 0 };
+        self.plain_options().resolver.reachable(roots, levels.saturating_sub(depth))
+    }
+
+    async fn run_to_resume(&self, id: Option<&str>) -> Result<StoredRun, Error> {
+        let unfinished = match id {
+            Some(_) => Vec::new(),
+            None => self.manager.find_runs(RunQuery::Unfinished(&self.paths().workspace), 16).await?,
+        };
+        for run in unfinished {
+            let stored = self.manager.inspect(run).await?;
+            if !stored.is_owned {
+                return Ok(stored);
+            }
+        }
+        self.stored_run(id).await
+    }
+}

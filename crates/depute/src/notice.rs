@@ -1,0 +1,128 @@
+//! What a user should hear before a run spends anything.
+
+use std::{collections::BTreeSet, fmt, sync::Arc};
+
+use depute_control_plane::{DropReason, ModelError, Note, ResolvedAgent, Resolver};
+use depute_definitions::{AgentDefinition, Severity};
+
+use crate::{Error, Host};
+
+/// How many items of a list are shown.
+const SHOWN: usize = 6;
+
+/// Something that will make a run do less than its files ask for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Notice {
+    /// Agents ask for these tools, and `permissions.allow` would grant them.
+    NotAllowed(Vec<String>),
+    /// Agents ask for these tools, and `permissions.deny` or the mode withholds them.
+    Denied(Vec<String>),
+    /// These agents have no model to run on, so they are not offered.
+    NotOffered {
+        /// The agents.
+        agents: Vec<String>,
+        /// What is wrong with the first one's model.
+        why: ModelError,
+    },
+    /// A connector could not be started or listed, so its tools are missing.
+    ConnectorDown {
+        /// The connector.
+        name: String,
+        /// What happened.
+        why: String,
+    },
+    /// This many agent files did not load.
+    BrokenFiles(usize),
+}
+
+impl Host {
+    /// Looks over the agents that a run could use, as children of `lead` or of the built-in lead.
+    pub(crate) fn survey(
+        &self,
+        resolver: &Resolver,
+        agents: &[Arc<AgentDefinition>],
+        lead: Option<&ResolvedAgent>,
+    ) -> Result<Vec<Notice>, Error> {
+        let (mut not_allowed, mut denied, mut stranded) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
+        for definition in agents {
+            match resolver.resolve(definition, lead) {
+                Ok(agent) => self.check_prices(&agent)?,
+                Err(why) => stranded.push((definition.name.clone(), why)),
+            }
+            for note in resolver.explain(definition, None) {
+                let (tool, reason) = match note {
+                    Note::ToolDropped { tool, reason } => (tool, reason),
+                    Note::ToolNarrowed(tool) => (tool, DropReason::AboveCeiling),
+                    _ => continue,
+                };
+                let spec = self.parts.tools.specs.iter().find(|spec| spec.name() == tool.name());
+                let mut denials = self.settings().permissions.deny.iter();
+                let is_denied = denials.any(|rule| {
+                    let covers = spec.map_or(rule.covers(tool.name()), |spec| spec.is_covered_by(rule));
+                    covers && rule.pattern().is_none_or(|all| tool.pattern().is_some_and(|it| all.contains(it)))
+                });
+                match reason {
+                    DropReason::AboveCeiling | DropReason::CannotAsk if !is_denied => {
+                        not_allowed.insert(tool.to_string())
+                    }
+                    DropReason::AboveCeiling => denied.insert(tool.to_string()),
+                    _ => false,
+                };
+            }
+        }
+        let broken = self.diagnostics().iter().filter(|it| it.severity == Severity::Error).count();
+        let (agents, mut reasons): (Vec<_>, Vec<_>) = stranded.into_iter().unzip();
+        let notices = [
+            (!not_allowed.is_empty()).then(|| Notice::NotAllowed(by_group(not_allowed))),
+            (!denied.is_empty()).then(|| Notice::Denied(by_group(denied))),
+            (!agents.is_empty()).then(|| Notice::NotOffered { agents, why: reasons.swap_remove(0) }),
+            (broken > 0).then_some(Notice::BrokenFiles(broken)),
+        ];
+        Ok(notices.into_iter().flatten().collect())
+    }
+
+    fn check_prices(&self, agent: &ResolvedAgent) -> Result<(), Error> {
+        let routes = self.settings().budget.usd.map(|_| agent.models.routes()).unwrap_or_default();
+        routes.into_iter().find(|route| route.info.price.is_none()).map_or(Ok(()), |it| Err(Error::Unpriced(it.model)))
+    }
+}
+
+/// The shortest list of rules that grants the same.
+fn by_group(mut tools: BTreeSet<String>) -> Vec<String> {
+    if tools.contains("write_file") && tools.remove("edit_file") {
+        tools.remove("write_file");
+        tools.insert("write".into());
+    }
+    let has_whole_shell = tools.contains("shell");
+    let mut tools: Vec<_> = tools.into_iter().filter(|tool| !(has_whole_shell && tool.starts_with("shell("))).collect();
+    tools.sort_by_key(|tool| tool.contains('('));
+    tools
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotAllowed(tools) => {
+                write!(f, "agents ask for tools that this run does not grant: {}. To grant them:", list(tools))?;
+                tools
+                    .iter()
+                    .take(SHOWN)
+                    .try_for_each(|tool| write!(f, " --allow {}", shlex::try_quote(tool).unwrap_or_default()))
+            }
+            Self::Denied(tools) => write!(f, "agents ask for tools that `permissions.deny` withholds: {}", list(tools)),
+            Self::NotOffered { agents, why } => write!(f, "not offered: {}, because {why}", list(agents)),
+            Self::ConnectorDown { name, why } => write!(f, "the connector `{name}` gives no tools: {why}"),
+            Self::BrokenFiles(count) => {
+                write!(f, "agent files that did not load: {count}; `depute agent check` says why")
+            }
+        }
+    }
+}
+
+fn list(items: &[String]) -> String {
+    match items.split_at_checked(SHOWN) {
+        Some((shown, more @ [_, ..])) => format!("{} and {} more", shown.join(", "), more.len()),
+        _ => items.join(", "),
+    }
+}
