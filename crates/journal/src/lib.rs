@@ -1,1 +1,25 @@
-//! Depute's SQLite journal.
+//! Depute's SQLite journal: the runs of every process that shares a `$DEPUTE_HOME`, and who owns each.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use depute_config::{JournalSettings, Paths};
+//! use depute_journal::SqliteJournal;
+//! use depute_subagent::Storage;
+//!
+//! let journal = Arc::new(SqliteJournal::new(&Paths::from_env()?, &JournalSettings::default()));
+//! let storage = Storage { journal: journal.clone(), owners: Some(journal) };
+//! # Ok::<(), depute_config::ConfigError>(())
+//! ```
+
+mod append;
+mod database;
+mod fault;
+mod files;
+mod journal;
+mod owners;
+mod prune;
+mod read;
+mod writer;
+
+pub use journal::SqliteJournal;

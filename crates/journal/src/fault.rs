@@ -1,0 +1,72 @@
+//! What can go wrong with the journal's files, and what the user should do about it.
+
+use std::{io, path::Path};
+
+use depute_config::ConfigError;
+use depute_subagent::JournalError;
+use rusqlite::ErrorCode;
+
+use crate::{database::FORMAT, files::PATIENCE};
+
+#[derive(Debug)]
+pub(crate) enum Fault {
+    Full,
+    Locked,
+    Damaged(String),
+    /// The journal has this format.
+    Newer(i32),
+    Io(String),
+}
+
+impl Fault {
+    /// The error for a fault of the file or folder at `path`.
+    pub(crate) fn at(self, path: &Path) -> JournalError {
+        let path = path.display();
+        JournalError::Unavailable(match self {
+            Self::Full => format!("the disk that holds {path} is full; free some space, then resume the run"),
+            Self::Locked => {
+                format!("another process has kept {path} locked for {PATIENCE:?}; close that process, then try again")
+            }
+            Self::Newer(format) => format!(
+                "{path} has format {format}, and this version of Depute knows only format {FORMAT}; \
+                 upgrade Depute, or set DEPUTE_HOME to another folder"
+            ),
+            Self::Io(cause) => format!(
+                "{path}: {cause}; check its permissions and the space on its disk, or set DEPUTE_HOME to another folder"
+            ),
+            Self::Damaged(cause) => {
+                let advice = "restore it from a backup, or move it away to start an empty one";
+                return JournalError::Damaged(format!("{path}: {cause}; {advice}"));
+            }
+        })
+    }
+}
+
+impl From<rusqlite::Error> for Fault {
+    fn from(error: rusqlite::Error) -> Self {
+        match error.sqlite_error_code() {
+            Some(ErrorCode::DiskFull) => Self::Full,
+            Some(ErrorCode::DatabaseBusy | ErrorCode::FileLockingProtocolFailed) => Self::Locked,
+            // The statements are fixed, so one that fails by itself has met a table or a value that we never wrote.
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
+            | Some(ErrorCode::Unknown | ErrorCode::ConstraintViolation)
+            | None => Self::Damaged(error.to_string()),
+            Some(_) => Self::Io(error.to_string()),
+        }
+    }
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::Full,
+            _ => Self::Io(error.to_string()),
+        }
+    }
+}
+
+impl From<ConfigError> for Fault {
+    fn from(error: ConfigError) -> Self {
+        Self::Io(error.to_string())
+    }
+}

@@ -1,0 +1,127 @@
+//! The journal's async face, which hands all that blocks to other threads.
+
+use std::{
+    sync::{Arc, Once},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use depute_config::{JournalSettings, Paths};
+use depute_subagent::{AgentId, Entry, Journal, JournalError, Lease, Owners, RunId, RunQuery};
+use parking_lot::Mutex;
+use rusqlite::Connection;
+
+use crate::{
+    append::Append,
+    database,
+    fault::Fault,
+    files::Files,
+    owners,
+    read::{self, Search},
+    writer::Writer,
+};
+
+/// A [`Journal`] and its [`Owners`], in files under `$DEPUTE_HOME` that any number of processes may share.
+///
+/// Each new run prunes a few of those that were closed more than [`JournalSettings::keep`] ago with nothing to resume
+/// or apply. Dropping the journal blocks until the appends under way are written and the database is closed.
+#[derive(Debug)]
+pub struct SqliteJournal {
+    files: Arc<Files>,
+    keep: Duration,
+    writer: Mutex<Option<Writer>>,
+    /// Reads have their own connection, so that loading a long run holds up no append.
+    reader: Arc<Mutex<Option<Connection>>>,
+    swept: Arc<Once>,
+}
+
+impl SqliteJournal {
+    /// Touches no file and starts no thread. The first claim or append makes the files; reading never does.
+    pub fn new(paths: &Paths, settings: &JournalSettings) -> Self {
+        Self {
+            files: Arc::new(Files::new(paths)),
+            keep: settings.keep,
+            writer: Mutex::default(),
+            reader: Arc::default(),
+            swept: Arc::new(Once::new()),
+        }
+    }
+
+    /// Finds nothing if there is no journal yet.
+    async fn read<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Connection) -> Result<Vec<T>, Fault> + Send + 'static,
+    ) -> Result<Vec<T>, JournalError> {
+        let (files, reader) = (self.files.clone(), self.reader.clone());
+        let found = blocking(move || {
+            let mut reader = reader.lock();
+            let db = match reader.take() {
+                Some(db) => db,
+                None if files.database.try_exists()? => database::open(&files.database)?,
+                None => return Ok(Vec::new()),
+            };
+            query(&db).inspect(|_| *reader = Some(db))
+        });
+        found.await.map_err(|fault| fault.at(&self.files.database))
+    }
+
+    async fn with_owners<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Arc<Files>) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T, JournalError> {
+        let files = self.files.clone();
+        blocking(move || work(&files)).await.map_err(|fault| fault.at(&self.files.owners))
+    }
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Fault> + Send + 'static) -> Result<T, Fault> {
+    tokio::task::spawn_blocking(work).await.map_err(std::io::Error::from)?
+}
+
+#[async_trait]
+impl Journal for SqliteJournal {
+    async fn append(&self, run: RunId, expected_seq: u64, entries: Vec<Entry>) -> Result<(), JournalError> {
+        let outcome = {
+            let mut slot = self.writer.lock();
+            let writer = match &mut *slot {
+                Some(writer) => writer,
+                None => slot.insert(Writer::start(self.files.clone(), self.keep).map_err(no_writer)?),
+            };
+            writer.send(Append::new(run, expected_seq, entries))
+        };
+        outcome.await.map_err(no_writer)?
+    }
+
+    async fn load(&self, run: RunId) -> Result<Vec<Entry>, JournalError> {
+        self.read(move |db| read::load(db, run)).await
+    }
+
+    async fn find(&self, query: RunQuery<'_>, limit: usize) -> Result<Vec<RunId>, JournalError> {
+        let Some(search) = Search::new(query) else { return Ok(Vec::new()) };
+        self.read(move |db| search.run(db, limit)).await
+    }
+}
+
+fn no_writer(cause: impl std::error::Error) -> JournalError {
+    JournalError::Unavailable(format!("its thread is not running: {cause}"))
+}
+
+#[async_trait]
+impl Owners for SqliteJournal {
+    async fn claim(&self, run: RunId) -> Result<Box<dyn Lease>, JournalError> {
+        let swept = self.swept.clone();
+        let lease = self.with_owners(move |files| {
+            // A file that a sweep fails to remove does no harm.
+            owners::claim(files, run).inspect(|_| swept.call_once(|| drop(owners::sweep(files))))
+        });
+        Ok(Box::new(lease.await?.ok_or(JournalError::Owned(run))?))
+    }
+
+    async fn is_owned(&self, run: RunId) -> Result<bool, JournalError> {
+        self.with_owners(move |files| owners::is_owned(files, run)).await
+    }
+
+    async fn request_cancel(&self, run: RunId, agent: AgentId) -> Result<(), JournalError> {
+        self.with_owners(move |files| owners::request_cancel(files, run, agent)).await
+    }
+}
