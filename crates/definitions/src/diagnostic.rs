@@ -124,6 +124,11 @@ impl Finding {
         Self { at: at.into(), message: message.into(), fix: fix.into() }
     }
 
+    /// Adds what came of it.
+    pub(crate) fn so(self, outcome: &str) -> Self {
+        Self { message: format!("{}, so {outcome}", self.message), ..self }
+    }
+
     /// `lines` are the file's, for the excerpt.
     pub(crate) fn about(self, severity: Severity, path: PathBuf, agent: Option<&str>, lines: &[&str]) -> Diagnostic {
         let location = self.at.and_then(|Place { line, column }| {

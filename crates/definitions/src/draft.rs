@@ -2,11 +2,14 @@
 
 use std::{ops::RangeInclusive, sync::Arc};
 
+use depute_config::{Access, ToolRule, ToolRules};
+
 use crate::{
     AgentDefinition, Severity,
     diagnostic::{Finding, Place, is_unprintable},
+    narrow,
     syntax::{Field, Node, same_word},
-    targets::Unlinked,
+    targets::{TargetRules, Unlinked},
 };
 
 const MAX_NAME_BYTES: usize = 200;
@@ -17,7 +20,7 @@ pub(crate) struct Draft<'a> {
     pub(crate) agent: AgentDefinition,
     pub(crate) label: Option<String>,
     /// As in [`Unlinked`].
-    pub(crate) delegation: Option<Vec<(String, bool)>>,
+    pub(crate) delegation: Vec<TargetRules>,
     /// Whether the file switches its agent off.
     pub(crate) disabled: bool,
     pub(crate) remarks: Vec<(Severity, Finding)>,
@@ -26,7 +29,7 @@ pub(crate) struct Draft<'a> {
 impl<'a> Draft<'a> {
     pub(crate) fn new(name: String, fields: &'a [Field], body: &str) -> Self {
         let agent = AgentDefinition::new(name, "").with_instructions(instructions(body));
-        Self { fields, agent, label: None, delegation: None, disabled: false, remarks: Vec::new() }
+        Self { fields, agent, label: None, delegation: Vec::new(), disabled: false, remarks: Vec::new() }
     }
 
     /// Every value under any of these keys, which match in any letter case and with any punctuation.
@@ -58,7 +61,7 @@ impl<'a> Draft<'a> {
     /// Reads a key that restricts nothing: a bad value is passed over, with a warning.
     pub(crate) fn lenient<T>(&mut self, key: &str, read: impl FnOnce(&'a Node) -> Result<T, Finding>) -> Option<T> {
         let field = self.fields.iter().find(|field| same_word(key, &field.key) && !field.node.is_blank())?;
-        read(&field.node).map_err(|finding| self.remarks.push((Severity::Warning, finding))).ok()
+        read(&field.node).map_err(|finding| self.warn_of(finding, &format!("`{key}` is passed over"))).ok()
     }
 
     pub(crate) fn note(&mut self, at: impl Into<Option<Place>>, message: impl Into<String>, fix: impl Into<String>) {
@@ -67,6 +70,30 @@ impl<'a> Draft<'a> {
 
     pub(crate) fn warn(&mut self, at: impl Into<Option<Place>>, message: impl Into<String>, fix: impl Into<String>) {
         self.remarks.push((Severity::Warning, Finding::new(at, message, fix)));
+    }
+
+    /// Warns of a bad value, and says what is done instead.
+    pub(crate) fn warn_of(&mut self, finding: Finding, outcome: &str) {
+        self.remarks.push((Severity::Warning, finding.so(outcome)));
+    }
+
+    /// Takes away whatever `rules` do not allow. Foreign files change their tools in no other way, so no key of theirs
+    /// can undo another.
+    pub(crate) fn limit(&mut self, rules: &ToolRules) {
+        self.agent.tools = narrow::intersect(&self.agent.tools, rules);
+    }
+
+    pub(crate) fn deny(&mut self, rules: impl IntoIterator<Item = ToolRule>) {
+        self.limit(&narrow::except(Access::Deny, rules));
+    }
+
+    pub(crate) fn limit_to_reading(&mut self) {
+        self.limit(&ToolRules::allowing([ToolRule::named("read")]));
+    }
+
+    /// Lets it delegate only to those whom these rules and all earlier ones allow.
+    pub(crate) fn limit_targets(&mut self, rules: impl IntoIterator<Item = (String, bool)>) {
+        self.delegation.push(rules.into_iter().collect());
     }
 
     pub(crate) fn describe(&mut self) {

@@ -21,6 +21,8 @@ mod draft;
 mod folder;
 mod formats;
 mod load;
+mod names;
+mod narrow;
 mod set;
 mod syntax;
 mod targets;

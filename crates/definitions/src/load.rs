@@ -7,7 +7,11 @@ use crate::{
     diagnostic::{Finding, Place},
     draft::{Draft, is_usable_name},
     formats,
-    syntax::{Field, markdown, same_word, toml},
+    syntax::{
+        Field,
+        markdown::{self, Parts},
+        same_word, toml,
+    },
     targets::Unlinked,
 };
 
@@ -112,14 +116,12 @@ impl<'a> Source<'a> {
             (Vec::new(), None, None)
         };
         let format = self.format.unwrap_or_else(|| formats::guess(&fields));
-        let (body, body_line) = match &parts {
-            Some(parts) => (parts.body, parts.body_line),
-            None if format == Format::Codex => ("", 1),
-            None => (text, 1),
-        };
-        formats::check_body(self.format, &fields, body, body_line)?;
+        let parts = parts.unwrap_or(match format {
+            Format::Codex => Parts { header: text, header_line: 1, body: "", body_line: 1 },
+            _ => Parts { header: "", header_line: 1, body: text, body_line: 1 },
+        });
         if !self.is_agent(format, &fields) {
-            return Ok(None);
+            return parts.unopened_header().map_or(Ok(None), Err);
         }
         let written = fields.iter().find(|field| same_word(&field.key, "name") && !field.node.is_blank());
         let name = self.name(format, written.map(|field| field.node.text()).transpose()?);
@@ -127,10 +129,13 @@ impl<'a> Source<'a> {
             let at: Option<Place> = written.map(|field| field.node.at);
             return Err(Finding::new(at, "the name cannot be used", "give it one printable line of up to 200 bytes"));
         }
-        let mut draft = Draft::new(name.clone(), &fields, body);
+        let mut draft = Draft::new(name.clone(), &fields, parts.body);
         draft.agent.path = Some(self.path.to_owned());
         draft.remarks.extend(remark.map(|finding| (Severity::Note, finding)));
-        formats::read(format, self.format.is_some(), &mut draft)?;
+        formats::read(format, &parts, &mut draft)?;
+        if self.format.is_none() {
+            formats::distrust_guess(format, &mut draft);
+        }
         let (agent, remarks) = draft.finish();
         Ok(Some(self.loaded(text, Some(name), agent, remarks)))
     }

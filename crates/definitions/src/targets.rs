@@ -6,14 +6,17 @@ use wildmatch::WildMatch;
 
 use crate::{AgentDefinition, Targets};
 
+/// Names or globs, and whether each allows. The first that matches decides, and a name that none matches is denied.
+pub(crate) type TargetRules = Vec<(String, bool)>;
+
 /// A definition whose targets may depend on which other agents there are.
 #[derive(Debug)]
 pub(crate) struct Unlinked {
     pub(crate) definition: AgentDefinition,
     /// Another name that files of its format may call it by.
     pub(crate) label: Option<String>,
-    /// Names or globs, and whether each allows. The first that matches decides. Unset, the definition is final.
-    pub(crate) delegation: Option<Vec<(String, bool)>>,
+    /// A target must pass all of these. With none, the definition's own targets stand.
+    pub(crate) delegation: Vec<TargetRules>,
 }
 
 pub(crate) struct Directory {
@@ -35,8 +38,8 @@ impl Directory {
     }
 
     pub(crate) fn link(&self, Unlinked { mut definition, delegation, .. }: Unlinked) -> AgentDefinition {
-        if let Some(rules) = delegation {
-            definition.can_delegate_to = self.targets(&rules);
+        if let Some(targets) = delegation.iter().map(|rules| self.targets(rules)).reduce(common) {
+            definition.can_delegate_to = targets;
             definition.can_handoff_to = definition.can_handoff_to.iter().map(|name| self.id(name).into()).collect();
         }
         definition
@@ -71,5 +74,16 @@ impl Directory {
         let candidates = named.chain(agents.iter().map(|(name, listed)| (name.as_str(), *listed)));
         let names: BTreeSet<_> = candidates.filter(|&(name, listed)| allowed(name, listed)).map(|c| c.0).collect();
         Targets::Named(names.into_iter().map(str::to_owned).collect())
+    }
+}
+
+/// The targets that both allow. Named ones are in order.
+fn common(a: Targets, b: Targets) -> Targets {
+    match (a, b) {
+        (Targets::All, other) | (other, Targets::All) => other,
+        (Targets::Named(mut a), Targets::Named(b)) => {
+            a.retain(|name| b.binary_search(name).is_ok());
+            Targets::Named(a)
+        }
     }
 }

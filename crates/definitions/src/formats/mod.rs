@@ -1,11 +1,24 @@
-//! What each product's keys mean.
+//! What each product's keys mean: one module for each product, and four for what they share.
 
+mod claude;
+mod codex;
+mod copilot;
+mod gemini;
+mod hooks;
+mod keys;
+mod lists;
 mod native;
+mod opencode;
+mod strays;
+
+use depute_config::ToolRules;
 
 use crate::{
+    Targets,
     diagnostic::Finding,
     draft::Draft,
-    syntax::{Field, same_word},
+    names,
+    syntax::{Field, Node, markdown::Parts, same_word},
 };
 
 /// The product that a file was written for.
@@ -26,34 +39,102 @@ pub enum Format {
     Copilot,
 }
 
+const MARKDOWN: [Format; 5] =
+    [Format::Native, Format::ClaudeCode, Format::GeminiCli, Format::OpenCode, Format::Copilot];
+
+/// The keys of one format.
 struct Keys {
+    /// Those that take something from the agent, and so must not be misspelled or mislaid.
     restricting: &'static [&'static str],
+    /// The others that are read.
     other: &'static [&'static str],
+    /// Those that restrict nothing and have no use here.
     unused: &'static [&'static str],
 }
 
-impl Keys {
-    fn all(&self) -> impl Iterator<Item = &'static str> {
-        self.restricting.iter().chain(self.other).chain(self.unused).copied()
+impl Format {
+    fn keys(self) -> &'static Keys {
+        match self {
+            Self::Native => &native::KEYS,
+            Self::ClaudeCode => &claude::KEYS,
+            Self::Codex => &codex::KEYS,
+            Self::OpenCode => &opencode::KEYS,
+            Self::GeminiCli => &gemini::KEYS,
+            Self::Copilot => &copilot::KEYS,
+        }
+    }
+
+    fn restricting_keys(self) -> impl Iterator<Item = &'static str> {
+        let lists = lists::ALLOWING.iter().chain(lists::DENYING).filter(move |_| self != Self::Native);
+        self.keys().restricting.iter().chain(lists).copied()
+    }
+
+    fn read_keys(self) -> impl Iterator<Item = &'static str> {
+        ["name", "description", "model"].iter().chain(self.keys().other).copied().chain(self.restricting_keys())
+    }
+
+    fn knows(self, key: &str) -> bool {
+        self.read_keys().chain(self.keys().unused.iter().copied()).any(|known| same_word(known, key))
+    }
+
+    /// Whether the format spells a tool exactly so.
+    fn has_tool(self, name: &str) -> bool {
+        match self {
+            Self::Native => native::TOOLS.contains(&name),
+            _ => names::tools(Some(self)).any(|(theirs, _)| theirs == name),
+        }
     }
 }
 
-pub(crate) fn matters(_: Option<Format>, key: &str) -> bool {
-    native::KEYS.all().any(|known| same_word(known, key))
+/// Whether a key is one that the format reads, or a slip for one that restricts. Unset, any Markdown format counts.
+pub(crate) fn matters(format: Option<Format>, key: &str) -> bool {
+    let matters =
+        |format: Format| format.read_keys().any(|known| same_word(known, key)) || keys::meant(format, key).is_some();
+    format.map_or_else(|| MARKDOWN.into_iter().any(matters), matters)
 }
 
-pub(crate) fn guess(_: &[Field]) -> Format {
-    Format::Native
+/// The Markdown format that knows the most of a header's keys and tool names, ours winning a tie.
+pub(crate) fn guess(fields: &[Field]) -> Format {
+    let tools = fields.iter().find(|field| same_word(&field.key, "tools")).map(|field| &field.node);
+    let listed = tools.and_then(|node| node.names().ok()).unwrap_or_default();
+    let is_table = tools.is_some_and(|node| node.fields().is_ok_and(|fields| !fields.is_empty()));
+    let score = |format: &Format| {
+        let keys = fields.iter().filter(|field| format.knows(&field.key)).count();
+        let tools = listed.iter().filter(|(_, name)| format.has_tool(name.split('(').next().unwrap_or(name))).count();
+        keys + tools + usize::from(is_table && *format == Format::OpenCode)
+    };
+    MARKDOWN.into_iter().rev().max_by_key(score).unwrap_or(Format::Native)
 }
 
-pub(crate) fn check_body(_: Option<Format>, _: &[Field], _: &str, _: usize) -> Result<(), Finding> {
-    Ok(())
-}
-
-pub(crate) fn read(format: Format, _: bool, draft: &mut Draft<'_>) -> Result<(), Finding> {
-    if format != Format::Native {
-        return Err(Finding::new(None, "this format is not read yet", "use Depute's own"));
+/// Formats differ most in what a missing list of tools means, so a guess never settles that.
+pub(crate) fn distrust_guess(format: Format, draft: &mut Draft<'_>) {
+    if format != Format::Native && !lists::has_allowlist(draft) {
+        draft.limit_to_reading();
+        draft.limit_targets([]);
+        let fix = "list its tools, or keep it in a folder named as its product's is, such as `.claude/agents`";
+        draft.warn(None, "the file lists no tools and its folder does not tell its format, so it only reads", fix);
     }
+}
+
+/// Fills a draft from its header.
+pub(crate) fn read(format: Format, parts: &Parts<'_>, draft: &mut Draft<'_>) -> Result<(), Finding> {
     draft.describe();
-    native::read(draft)
+    let read = match format {
+        Format::Native => return native::read(draft).and_then(|()| strays::check(format, parts, draft)),
+        Format::ClaudeCode => claude::read,
+        Format::Codex => codex::read,
+        Format::OpenCode => opencode::read,
+        Format::GeminiCli => gemini::read,
+        Format::Copilot => copilot::read,
+    };
+    // In every other product an agent starts with all that its parent has.
+    draft.agent.tools = ToolRules::everything();
+    draft.agent.can_delegate_to = Targets::All;
+    let models = draft.lenient("model", Node::names).unwrap_or_default();
+    draft.agent.model = names::models(models.iter().map(|(_, name)| name.as_str()));
+    keys::check(format, draft)?;
+    lists::read(format, draft)?;
+    read(draft)?;
+    hooks::read(draft);
+    strays::check(format, parts, draft)
 }

@@ -4,7 +4,7 @@ use depute_config::{Budget, ModelSelector, TokenLimit, ToolRule, ToolRules, dura
 
 use super::Keys;
 use crate::{
-    Targets,
+    Format, Targets,
     diagnostic::Finding,
     draft::{Draft, steps, temperature},
     syntax::{Field, Node, same_word},
@@ -12,16 +12,7 @@ use crate::{
 
 pub(super) const KEYS: Keys = Keys {
     restricting: &["tools", "can_grant", "permission_mode", "isolation", "max_steps", "timeout", "budget", "listed"],
-    other: &[
-        "name",
-        "description",
-        "model",
-        "can_delegate_to",
-        "can_handoff_to",
-        "background",
-        "effort",
-        "temperature",
-    ],
+    other: &["can_delegate_to", "can_handoff_to", "background", "effort", "temperature"],
     unused: &[],
 };
 
@@ -29,7 +20,7 @@ pub(super) const TOOLS: &[&str] =
     &["*", "read", "read_file", "glob", "grep", "write", "write_file", "edit_file", "shell", "web_search"];
 
 pub(super) fn read(draft: &mut Draft<'_>) -> Result<(), Finding> {
-    let keys: Vec<_> = KEYS.all().collect();
+    let keys: Vec<_> = Format::Native.read_keys().collect();
     only(&keys, draft.fields)?;
     for key in ["name", "description"] {
         draft.strict(key, Node::text)?;
@@ -43,7 +34,7 @@ pub(super) fn read(draft: &mut Draft<'_>) -> Result<(), Finding> {
     if all && targets.len() > 1 {
         // `*` leaves out the unlisted, so the names beside it still count.
         let rules = targets.iter().filter(|name| *name != "*").cloned().chain(["*".to_owned()]);
-        draft.delegation = Some(rules.map(|name| (name, true)).collect());
+        draft.limit_targets(rules.map(|name| (name, true)));
     }
     draft.agent.can_delegate_to = if all { Targets::All } else { Targets::Named(targets) };
     draft.agent.can_handoff_to = draft.strict("can_handoff_to", names)?.unwrap_or_default();

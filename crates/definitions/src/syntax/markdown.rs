@@ -8,6 +8,7 @@ use super::{
 use crate::diagnostic::{Finding, Place};
 
 const MAX_HEADER_BYTES: usize = 128 << 10;
+const CUT_OFF_LINES: usize = 100;
 
 /// A file cut at its `---` lines.
 pub(crate) struct Parts<'a> {
@@ -17,7 +18,7 @@ pub(crate) struct Parts<'a> {
     pub(crate) body_line: usize,
 }
 
-pub(crate) fn is_fence(line: &str) -> bool {
+fn is_fence(line: &str) -> bool {
     let line = line.trim_end();
     line.len() >= 3 && line.bytes().all(|byte| byte == b'-')
 }
@@ -42,6 +43,26 @@ pub(crate) fn split(text: &str) -> Result<Option<Parts<'_>>, Finding> {
 }
 
 impl Parts<'_> {
+    /// The lines near the start of the body that a misplaced `---` could have cut off from the header: those outside
+    /// code blocks that have a `---` after them.
+    pub(crate) fn lines_cut_off(&self) -> Vec<(usize, &str)> {
+        let mut in_code = false;
+        let outside_code = |(_, line): &(usize, &str)| {
+            in_code ^= line.trim_start().starts_with("```");
+            !in_code
+        };
+        let mut lines: Vec<_> =
+            (self.body_line..).zip(self.body.lines()).take(CUT_OFF_LINES).filter(outside_code).collect();
+        lines.truncate(lines.iter().rposition(|(_, line)| is_fence(line.trim_start())).unwrap_or(0));
+        lines
+    }
+
+    /// The error for a file that has an agent's keys but no header, and so is more than notes.
+    pub(crate) fn unopened_header(&self) -> Option<Finding> {
+        let (line, _) = self.lines_cut_off().into_iter().find(|(_, line)| line.starts_with("description:"))?;
+        Some(Finding::new(Place::line(line), "this key is outside any header", "start the file with a `---` line"))
+    }
+
     /// The header's keys, and a remark if it is not YAML. `matters` picks the words that are never taken for the
     /// prose of a description that runs on.
     pub(crate) fn fields(&self, matters: impl Fn(&str) -> bool) -> Result<(Vec<Field>, Option<Finding>), Finding> {

@@ -73,7 +73,9 @@ impl<'a> Reader<'a> {
         self.spend(Spent { nodes: 1, bytes: 0 }, depth, at)?;
         let (value, anchor) = match event {
             // A tag would swallow the start of `!Write, Bash` unseen.
-            Event::Scalar(.., Some(tag)) if !tag.is_yaml_core_schema() => {
+            Event::Scalar(.., Some(tag)) | Event::SequenceStart(_, Some(tag)) | Event::MappingStart(_, Some(tag))
+                if !tag.is_yaml_core_schema() =>
+            {
                 return Err(Failure::Syntax(at, "a value that starts with `!` needs quotes".into()));
             }
             Event::Scalar(text, style, anchor, _) => {
@@ -116,7 +118,10 @@ impl<'a> Reader<'a> {
                 (Event::MappingEnd, _) => return Ok(fields),
                 event => self.node(event, depth)?,
             };
-            let Value::Text(key) = value else { return Err(Failure::Syntax(at, "a key must be text".into())) };
+            let key = match value {
+                Value::Text(key) if !key.is_empty() => key,
+                _ => return Err(Failure::Syntax(at, "expected a key".into())),
+            };
             let event = self.next()?;
             let mut node = self.node(event, depth)?;
             match node.value {

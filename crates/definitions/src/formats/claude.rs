@@ -1,0 +1,56 @@
+//! Claude Code's `.claude/agents`. Its lists of tools and its hooks are read by the shared modules.
+
+use std::fmt::Display;
+
+use depute_config::{IsolationMode, PermissionMode};
+
+use super::Keys;
+use crate::{
+    diagnostic::Finding,
+    draft::{Draft, steps},
+    syntax::{Node, same_word},
+};
+
+pub(super) const KEYS: Keys = Keys {
+    restricting: &["tools", "permissionMode", "hooks", "isolation", "maxTurns"],
+    other: &["background", "effort"],
+    unused: &["color", "skills", "memory", "mcpServers", "initialPrompt", "disable-model-invocation"],
+};
+
+pub(super) fn read(draft: &mut Draft<'_>) -> Result<(), Finding> {
+    draft.agent.permission_mode = or_strictest(draft, "permissionMode", mode, PermissionMode::Plan)?;
+    draft.agent.isolation = or_strictest(draft, "isolation", isolation, IsolationMode::Worktree)?.unwrap_or_default();
+    draft.agent.max_steps = draft.strict("maxTurns", steps)?;
+    draft.agent.background = draft.lenient("background", Node::flag).unwrap_or_default();
+    draft.agent.effort = draft.lenient("effort", |node| node.parsed(str::parse));
+    Ok(())
+}
+
+/// Reads a keyword, and takes one that it does not know for the `strictest`.
+fn or_strictest<T: Display>(
+    draft: &mut Draft<'_>,
+    key: &str,
+    read: fn(&Node) -> Result<T, Finding>,
+    strictest: T,
+) -> Result<Option<T>, Finding> {
+    Ok(draft.one(key)?.map(|node| {
+        read(node).unwrap_or_else(|finding| {
+            draft.warn_of(finding, &format!("`{key}` is taken as `{strictest}`"));
+            strictest
+        })
+    }))
+}
+
+fn mode(node: &Node) -> Result<PermissionMode, Finding> {
+    let text = node.text()?;
+    // In these, calls are approved by a person or a classifier.
+    if ["auto", "manual", "ask"].iter().any(|word| same_word(word, text)) {
+        return Ok(PermissionMode::Default);
+    }
+    let found = PermissionMode::ALL.iter().find(|mode| same_word(mode.as_str(), text));
+    found.copied().ok_or_else(|| node.expected("`plan`, `dontAsk`, `default`, `acceptEdits` or `bypassPermissions`"))
+}
+
+fn isolation(node: &Node) -> Result<IsolationMode, Finding> {
+    if node.is_blank() { Ok(IsolationMode::None) } else { node.parsed(str::parse) }
+}

@@ -1,0 +1,231 @@
+//! Lists of tools to allow or deny, as Claude Code, Gemini CLI and Copilot write them.
+
+use depute_config::{ToolRule, ToolRules};
+
+use crate::{
+    Format,
+    diagnostic::{Finding, Place},
+    draft::Draft,
+    names::{self, COPILOT_SETS, DELEGATION, NOTHING},
+    narrow::ShellGlob,
+    syntax::{Node, Value},
+    targets::TargetRules,
+};
+
+/// The products pass over all but the first of each, yet their meaning is plain.
+pub(super) const ALLOWING: &[&str] = &["tools", "allowedTools", "allowed-tools", "allowed_tools"];
+pub(super) const DENYING: &[&str] = &["disallowedTools", "disallowed-tools", "disallowed_tools", "excludeTools"];
+
+pub(super) fn has_allowlist(draft: &Draft<'_>) -> bool {
+    draft.all(ALLOWING).any(|node| !matches!(node.value, Value::Map(_)))
+}
+
+/// Applies every list in the header. Where there are several, a tool must pass them all.
+pub(super) fn read(format: Format, draft: &mut Draft<'_>) -> Result<(), Finding> {
+    // Codex has no names of its own.
+    let column = Some(format).filter(|format| *format != Format::Codex);
+    for node in draft.all(ALLOWING) {
+        match &node.value {
+            // Their own modules read these tables.
+            Value::Map(_) if is_own_table(format, draft, node) => {}
+            Value::Map(fields) => {
+                let on = fields.iter().filter_map(|field| match field.node.flag() {
+                    Ok(on) => on.then(|| Ok((field.at, field.key.clone()))),
+                    Err(_) => Some(Err(node.expected("a list of tools"))),
+                });
+                allow(column, node.at, on.collect::<Result<_, _>>()?, draft);
+            }
+            _ => allow(column, node.at, node.names()?, draft),
+        }
+        if node.is_blank() {
+            draft.warn(node.at, "the list is blank, so the agent has no tools", "name some, or remove the key");
+        }
+    }
+    for node in draft.all(DENYING) {
+        deny(column, node.names()?, draft);
+    }
+    Ok(())
+}
+
+fn is_own_table(format: Format, draft: &Draft<'_>, node: &Node) -> bool {
+    matches!(format, Format::OpenCode | Format::Codex) && draft.all(&["tools"]).any(|own| own.at == node.at)
+}
+
+/// One item of a list: `Bash(git *)` has the name `Bash` and the argument `git *`.
+struct Item<'a> {
+    name: &'a str,
+    argument: Option<&'a str>,
+}
+
+impl<'a> Item<'a> {
+    /// The items in a text. Some people part them with spaces alone.
+    fn split(format: Option<Format>, text: &'a str) -> Vec<Self> {
+        let mut depth = 0;
+        let pieces = text.split(|c: char| {
+            depth += i32::from(c == '(') - i32::from(c == ')');
+            c.is_whitespace() && depth == 0
+        });
+        let items: Vec<_> = pieces.filter(|piece| !piece.is_empty()).map(Self::new).collect();
+        let is_tool =
+            |item: &Self| connector(format, item.name).is_some() || !names::ours(format, item.name).is_empty();
+        if items.len() > 1 && items.iter().all(is_tool) { items } else { vec![Self::new(text)] }
+    }
+
+    fn new(text: &'a str) -> Self {
+        match text.strip_suffix(')').and_then(|text| text.split_once('(')) {
+            Some((name, argument)) => Self { name: name.trim(), argument: Some(argument.trim()) },
+            None => Self { name: text, argument: None },
+        }
+    }
+
+    /// The argument, unless it says "everything".
+    fn condition(&self) -> Option<&'a str> {
+        self.argument.filter(|argument| !["*", "**"].contains(argument))
+    }
+
+    fn commands(&self, format: Option<Format>, condition: &str) -> ShellGlob {
+        // Gemini CLI's argument is a prefix.
+        let is_prefix = format == Some(Format::GeminiCli) && !condition.is_empty() && !condition.ends_with('*');
+        ShellGlob::new(&format!("{condition}{}", if is_prefix { " *" } else { "" }))
+    }
+
+    fn targets(&self, allows: bool) -> impl Iterator<Item = (String, bool)> {
+        self.argument.unwrap_or("*").split(',').map(move |name| (name.trim().to_owned(), allows))
+    }
+}
+
+fn allow(format: Option<Format>, start: Place, list: Vec<(Place, String)>, draft: &mut Draft<'_>) {
+    let (mut rules, mut targets, mut unused) = (Vec::new(), TargetRules::new(), Vec::new());
+    for (at, item) in list.iter().flat_map(|(at, text)| Item::split(format, text).into_iter().map(|item| (*at, item))) {
+        if item.argument.is_none() && (item.name == "*" || item.name.eq_ignore_ascii_case("all tools")) {
+            rules.push(ToolRule::any());
+            targets.push(("*".into(), true));
+            continue;
+        }
+        let name = item.name.strip_suffix("/*").filter(|set| COPILOT_SETS.contains(set)).unwrap_or(item.name);
+        let ours = names::ours(format, name);
+        match (ours.as_slice(), item.condition()) {
+            ([DELEGATION, ..], _) => targets.extend(item.targets(true)),
+            ([NOTHING, ..], _) => unused.push(item.name),
+            ([], None) => match connector(format, name) {
+                Some(found) => rules.extend(found),
+                None => unused.push(item.name),
+            },
+            ([], Some(_)) => unused.push(item.name),
+            (_, None) => rules.extend(ours.into_iter().map(ToolRule::named)),
+            (["shell", ..], Some(glob)) => rules.extend(allowed_commands(at, glob, item.commands(format, glob), draft)),
+            (_, Some(condition)) => {
+                let message = format!("`{name}` cannot be limited to `{condition}`, so this does not allow it");
+                draft.warn(at, message, "allow the whole tool, or do without it");
+            }
+        }
+    }
+    if !unused.is_empty() {
+        let message = format!("no tool here stands for `{}`", unused.join("`, `"));
+        draft.note(start, message, "check the spelling; a connector's tools are named with their server");
+    }
+    draft.limit(&ToolRules::allowing(rules));
+    draft.limit_targets(targets);
+}
+
+/// The rule for a glob that allows, with a word on what it loses.
+pub(super) fn allowed_commands(at: Place, written: &str, glob: ShellGlob, draft: &mut Draft<'_>) -> Option<ToolRule> {
+    match &glob.within {
+        _ if glob.is_exact() => {}
+        Some(rule) => draft.note(at, format!("`{written}` is taken as `{rule}`"), WHOLE_WORDS),
+        None => draft.warn(at, format!("`{written}` cannot be matched by words, so it allows nothing"), WHOLE_WORDS),
+    }
+    glob.within
+}
+
+/// The rule for a glob that denies or asks, with a warning if it takes more.
+pub(super) fn held_commands(at: Place, written: &str, glob: ShellGlob, draft: &mut Draft<'_>) -> ToolRule {
+    if !glob.is_exact() {
+        let message = format!("`{written}` cannot be matched by words, so it holds for all of `{}`", glob.around);
+        draft.warn(at, message, WHOLE_WORDS);
+    }
+    glob.around
+}
+
+const WHOLE_WORDS: &str = "write whole words and at most a final ` *`, as in `git push *`";
+
+fn deny(format: Option<Format>, list: Vec<(Place, String)>, draft: &mut Draft<'_>) {
+    let (mut rules, mut targets) = (Vec::new(), TargetRules::new());
+    for (at, item) in list.iter().flat_map(|(at, text)| Item::split(format, text).into_iter().map(|item| (*at, item))) {
+        let is_known = !names::ours(format, item.name).is_empty();
+        if !is_known && let Some(found) = connector(format, item.name) {
+            rules.extend(found);
+        } else if !is_known && item.name.contains('*') {
+            rules.extend(by_wildcard(format, item.name, &mut targets));
+        } else if let (["shell", ..], Some(glob)) = (names::resembling(format, item.name).as_slice(), item.condition())
+        {
+            rules.push(held_commands(at, glob, item.commands(format, glob), draft));
+        } else {
+            let ours = names::resembling(format, item.name);
+            targets.extend(item.targets(false).filter(|_| ours.contains(&DELEGATION)));
+            let tools = ours.into_iter().filter(|ours| ![DELEGATION, NOTHING].contains(ours));
+            let tools: Vec<_> = tools.map(|tool| if item.condition().is_some() { reach(tool) } else { tool }).collect();
+            let (name, denied) = (item.name, tools.join("`, `"));
+            match item.condition() {
+                _ if tools.is_empty() && is_known => {}
+                _ if tools.is_empty() => {
+                    draft.note(at, format!("no tool here stands for `{name}`"), "check the spelling")
+                }
+                Some(condition) => {
+                    let message = format!("`{name}` cannot be denied for `{condition}` alone, so `{denied}` is denied");
+                    draft.warn(at, message, "deny the whole tool, or remove the rule");
+                }
+                None if !is_known => {
+                    draft.warn(at, format!("`{name}` is taken to deny `{denied}`"), "check the spelling");
+                }
+                None => {}
+            }
+            // An unknown name may be a tool of the host's.
+            rules.extend(tools.into_iter().chain((!is_known).then_some(name)).map(ToolRule::named));
+        }
+    }
+    draft.deny(rules);
+    draft.limit_targets(targets.into_iter().chain([("*".into(), true)]));
+}
+
+/// All that must go to keep an agent from some files: `grep` shows what `read_file` would.
+pub(super) fn reach(tool: &str) -> &str {
+    match tool {
+        "read_file" => "read",
+        "write_file" | "edit_file" => "write",
+        _ => tool,
+    }
+}
+
+/// What a denial such as `Web*` covers.
+fn by_wildcard(format: Option<Format>, glob: &str, targets: &mut TargetRules) -> Vec<ToolRule> {
+    let matcher = wildmatch::WildMatch::new_case_insensitive(glob);
+    let matched = names::tools(format).filter(|(theirs, _)| matcher.matches(theirs)).map(|(_, ours)| ours);
+    let ours: Vec<_> = matched.chain(names::resembling(format, glob)).collect();
+    targets.extend(ours.contains(&DELEGATION).then(|| ("*".into(), false)));
+    let start = glob.split('*').next().unwrap_or_default();
+    let rest = if start.is_empty() && glob != "*" { "mcp__*".to_owned() } else { format!("{start}*") };
+    let tools = ours.into_iter().filter(|ours| ![DELEGATION, NOTHING].contains(ours));
+    tools.map(ToolRule::named).chain([ToolRule::named(rest)]).collect()
+}
+
+/// The rules for a connector's tool or tools, if `name` is spelled as one.
+fn connector(format: Option<Format>, name: &str) -> Option<Vec<ToolRule>> {
+    let one = |name: &str| Some(vec![name.parse().ok()?]);
+    match (format, name.split_once('/')) {
+        _ if name.starts_with("mcp__") => one(name),
+        (Some(Format::Copilot), Some((set, _))) if COPILOT_SETS.contains(&set) => None,
+        (Some(Format::Copilot), Some((server, "*"))) => one(&format!("mcp__{server}")),
+        (Some(Format::Copilot), Some((server, tool))) => one(&format!("mcp__{server}__{tool}")),
+        (Some(Format::GeminiCli), _) if name.contains("__") => one(&format!("mcp__{name}")),
+        (Some(Format::GeminiCli), _) => name.strip_prefix("mcp_").map(joined_connector),
+        _ => None,
+    }
+}
+
+/// Every reading of `server_tool`, where either name may hold a `_` itself.
+pub(super) fn joined_connector(name: &str) -> Vec<ToolRule> {
+    let cuts = name.match_indices('_').take(16).map(|(cut, _)| format!("mcp__{}__{}", &name[..cut], &name[cut + 1..]));
+    let whole = (name.ends_with('*') && !name.ends_with("_*")).then(|| format!("mcp__{name}"));
+    cuts.chain(whole).filter_map(|rule| rule.parse().ok()).collect()
+}

@@ -1,0 +1,76 @@
+//! Arithmetic on tool rules. Whatever cannot be said exactly is rounded towards less.
+
+use std::collections::HashSet;
+
+use depute_config::{Access, ToolRule, ToolRules};
+
+pub(crate) const WRITING: &[&str] = &["write", "shell"];
+
+/// Whether `outer` covers every call that `inner` does. Two rules either nest or have no call in common.
+pub(crate) fn contains(outer: &ToolRule, inner: &ToolRule) -> bool {
+    let name = inner.name();
+    let group = match name {
+        "read_file" | "glob" | "grep" => Some("read"),
+        "write_file" | "edit_file" => Some("write"),
+        _ => None,
+    };
+    let in_connector = || name.match_indices("__").any(|(end, _)| end > 3 && outer.covers(&name[..end]));
+    let covers = outer.covers(name) || group.is_some_and(|group| outer.covers(group)) || in_connector();
+    covers && outer.pattern().is_none_or(|outer| inner.pattern().is_some_and(|inner| outer.contains(inner)))
+}
+
+/// The rules that give each call the stricter of two verdicts.
+pub(crate) fn intersect(a: &ToolRules, b: &ToolRules) -> ToolRules {
+    let (mut rules, mut seen) = (Vec::new(), HashSet::new());
+    for (left, left_access) in a.iter() {
+        for (right, right_access) in b.iter() {
+            let shared = if contains(right, left) { Some(left) } else { contains(left, right).then_some(right) };
+            let fresh = shared.filter(|rule| seen.insert(*rule));
+            rules.extend(fresh.map(|rule| (rule.clone(), left_access.min(right_access))));
+            if shared == Some(left) {
+                break;
+            }
+        }
+    }
+    while rules.pop_if(|(_, access)| *access == Access::Deny).is_some() {}
+    rules.into_iter().collect()
+}
+
+/// Everything, but these only as `access` says.
+pub(crate) fn except(access: Access, rules: impl IntoIterator<Item = ToolRule>) -> ToolRules {
+    ToolRules::default().then(access, rules).then(Access::Allow, [ToolRule::any()])
+}
+
+pub(crate) fn named<'a>(names: &'a [&str]) -> impl Iterator<Item = ToolRule> + use<'a> {
+    names.iter().copied().map(ToolRule::named)
+}
+
+/// The nearest rules to a glob over a command's text, as other products write them. Ours match whole words.
+pub(crate) struct ShellGlob {
+    /// It matches nothing that the glob does not.
+    pub(crate) within: Option<ToolRule>,
+    /// It matches all that the glob does.
+    pub(crate) around: ToolRule,
+}
+
+impl ShellGlob {
+    pub(crate) fn new(glob: &str) -> Self {
+        let glob = glob.trim();
+        let special = |text: &str| text.contains(['?', '#', ';', '|', '&', '<', '>', '(', ')']);
+        let rule = |pattern: &str| format!("shell({pattern})").parse::<ToolRule>().ok().filter(|_| !special(pattern));
+        let glob = glob.strip_suffix(":*").map_or_else(|| glob.to_owned(), |start| format!("{start} *"));
+        if let Some(exact) = rule(&glob) {
+            return Self { within: Some(exact.clone()), around: exact };
+        }
+        let is_fixed = |word: &&str| !special(word) && !word.contains(['*', '"', '\'', '\\']);
+        let fixed: Vec<_> = glob.split_whitespace().take_while(is_fixed).chain(["*"]).collect();
+        Self {
+            within: glob.strip_suffix('*').and_then(|start| rule(&format!("{} *", start.trim_end_matches('*')))),
+            around: rule(&fixed.join(" ")).unwrap_or_else(|| ToolRule::named("shell")),
+        }
+    }
+
+    pub(crate) fn is_exact(&self) -> bool {
+        self.within.as_ref() == Some(&self.around)
+    }
+}
