@@ -38,6 +38,9 @@ pub enum Error {
     /// One of the host's own tools has a name that models cannot call, or that is taken.
     #[error("`{0}` cannot name a tool: a name is 1 to 64 letters, digits, `_` and `-`, and must be its own")]
     ToolName(String),
+    /// A session takes one prompt at a time.
+    #[error("the last prompt is still being answered: wait for it, or cancel it")]
+    Busy,
     /// This workspace has no recorded run.
     #[error("no run is recorded for this folder")]
     NoRun,

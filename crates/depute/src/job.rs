@@ -7,6 +7,7 @@ use depute_control_plane::{ModelError, ResolvedAgent};
 use depute_definitions::AgentDefinition;
 use depute_subagent::{AgentError, Lead, Record, Run, RunOptions, RunQuery, RunReport, SpawnRequest, StoredRun};
 use depute_turn_runner::ResultSchema;
+use tokio::sync::OwnedMutexGuard;
 
 use crate::{Error, Host, Notice};
 
@@ -76,6 +77,8 @@ pub struct Launch {
     start: Option<Start>,
     /// False if the job takes place in a run that someone else in this process drives.
     owns_run: bool,
+    /// Where a session keeps its conversation, held until the turn is over.
+    pub(crate) conversation: Option<OwnedMutexGuard<Option<Lead>>>,
 }
 
 #[derive(Debug)]
@@ -90,6 +93,12 @@ impl Launch {
     /// The run.
     pub fn run(&self) -> &Run {
         &self.run
+    }
+
+    /// Whether the job joins a run that is under way in this process, as when one of its agents is resumed. That run
+    /// and its events go on after the job, and [`Run::cancel_all`] would end the rest of it too.
+    pub fn shares_run(&self) -> bool {
+        !self.owns_run
     }
 
     /// What the user should hear first.
@@ -113,6 +122,9 @@ impl Launch {
             None => Ok(()),
         };
         let report = run.finish().await;
+        if let Some(kept) = self.conversation.as_deref_mut() {
+            *kept = run.conversation().or(kept.take());
+        }
         match started {
             Ok(()) | Err(AgentError::Refused(_)) => Ok(report),
             Err(error) => Err(error.into()),
@@ -161,7 +173,7 @@ impl Host {
                 let stored = self.run_to_resume(id.as_deref()).await?;
                 let Prepared { options, notices } = self.prepare_stored(&stored).await?;
                 let run = self.manager.reopen_run(stored.report.run, options).await?;
-                Ok(Launch { run, notices, start: Some(Start::Continue), owns_run: true })
+                Ok(Launch { run, notices, start: Some(Start::Continue), owns_run: true, conversation: None })
             }
             Job::ResumeAgent { id, prompt, origin } => {
                 let Prepared { options, notices } = match self.manager.stored_agent(&id).await {
@@ -169,7 +181,13 @@ impl Host {
                     stored => self.prepare_stored(&stored?.0).await?,
                 };
                 let (run, owns_run) = self.manager.run_of(&id, options).await?;
-                Ok(Launch { run, notices, start: Some(Start::ResumeAgent { id, prompt, origin }), owns_run })
+                Ok(Launch {
+                    run,
+                    notices,
+                    start: Some(Start::ResumeAgent { id, prompt, origin }),
+                    owns_run,
+                    conversation: None,
+                })
             }
         }
     }
@@ -177,7 +195,7 @@ impl Host {
     async fn open(&self, prepared: Prepared, title: &str, start: Option<Start>) -> Result<Launch, Error> {
         let Prepared { mut options, notices } = prepared;
         options.title = title.to_owned();
-        Ok(Launch { run: self.manager.start_run(options).await?, notices, start, owns_run: true })
+        Ok(Launch { run: self.manager.start_run(options).await?, notices, start, owns_run: true, conversation: None })
     }
 
     async fn prepare_lead(&self, definition: &Arc<AgentDefinition>) -> Result<(Prepared, ResolvedAgent), Error> {

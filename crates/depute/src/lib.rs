@@ -34,6 +34,9 @@ mod error;
 mod host;
 mod job;
 mod notice;
+mod session;
+mod slash;
+pub mod text;
 mod tool;
 mod toolbox;
 
@@ -50,4 +53,6 @@ pub use host::Host;
 pub use job::{Job, Launch, Prompt};
 pub use notice::Notice;
 pub use schemars;
+pub use session::{Reply, Session};
+pub use slash::{SlashCommand, SlashError, SlashHelp};
 pub use tool::Tool;

@@ -1,0 +1,95 @@
+//! Plain-text renderings, which the command line and the slash commands share.
+//!
+//! They quote files and models, so a front end escapes them for wherever it shows them.
+
+use std::fmt::Write;
+
+use depute_definitions::Definitions;
+use depute_subagent::Applied;
+
+use crate::{AgentDescription, DelegateRecord};
+
+/// `text` as one line of at most `limit` characters.
+pub fn one_line(text: &str, limit: usize) -> String {
+    let mut chars = text.split_whitespace().flat_map(|word| [' '].into_iter().chain(word.chars())).skip(1);
+    let mut line: String = chars.by_ref().take(limit).collect();
+    if chars.next().is_some() {
+        line.pop();
+        line.push('…');
+    }
+    line
+}
+
+/// Each agent's name and purpose, on a line that fits `columns`.
+pub fn definitions(agents: &Definitions, columns: usize) -> String {
+    let width = agents.iter().map(|it| it.name.chars().count()).max().unwrap_or(0).min(32);
+    let room = columns.saturating_sub(width + 2).max(20);
+    agents.iter().map(|it| format!("{:width$}  {}\n", it.name, one_line(&it.description, room))).collect()
+}
+
+/// What an agent would get.
+pub fn description(agent: &AgentDescription) -> String {
+    let model = agent.provider.iter().zip(&agent.model).map(|(provider, model)| format!("{provider}/{model}"));
+    let or_none = |text: String| if text.is_empty() { "none".into() } else { text };
+    fields([
+        ("name", agent.name.clone()),
+        ("description", one_line(&agent.description, 400)),
+        ("file", agent.path.as_ref().map_or("built in".into(), |path| path.display().to_string())),
+        ("model", or_none(model.chain(agent.fallbacks.iter().cloned()).collect::<Vec<_>>().join(", then "))),
+        ("tools", or_none(agent.tools.join(", "))),
+        ("mode", agent.permission_mode.to_string()),
+        ("delegates to", one_line(&agent.can_delegate_to.join(", "), 400)),
+        ("notes", agent.notes.join("\n")),
+    ])
+}
+
+/// How one sub-agent stands.
+pub fn details(agent: &DelegateRecord) -> String {
+    fields([
+        ("id", agent.id.to_string()),
+        ("agent", agent.agent_id.to_string()),
+        ("status", agent.status.to_string()),
+        ("error", agent.error.clone().unwrap_or_default()),
+        ("model", format!("{}/{}", agent.resolved_provider, agent.resolved_model)),
+        ("work", format!("{} steps, {} tool calls, {} tokens", agent.steps, agent.tool_calls, agent.usage.total())),
+        ("cost", agent.cost_usd.map(|cost| cost.to_string()).unwrap_or_default()),
+        ("changed", agent.files_changed.iter().cloned().collect::<Vec<_>>().join("\n")),
+        ("worktree", agent.worktree.as_ref().map(|path| path.display().to_string()).unwrap_or_default()),
+        ("result", agent.result.to_string()),
+    ])
+}
+
+/// Sub-agents, one a line.
+pub fn table(agents: &[DelegateRecord]) -> String {
+    if agents.is_empty() {
+        return "no sub-agent in this folder's latest run".into();
+    }
+    agents.iter().fold(
+        format!("{:16}  {:17} {:>5} {:>9}  AGENT\n", "ID", "STATUS", "STEPS", "TOKENS"),
+        |mut text, it| {
+            let (status, tokens) = (it.status.to_string(), it.usage.total());
+            let unapplied = if it.worktree.is_some() && !it.status.is_live() { " (not applied)" } else { "" };
+            let _ = writeln!(text, "{}  {status:17} {:5} {tokens:9}  {}{unapplied}", it.id, it.steps, it.agent_id);
+            text
+        },
+    )
+}
+
+/// What applying a worktree did.
+pub fn merged(applied: &Applied) -> String {
+    let clean = applied.files.iter().filter(|file| !applied.conflicts.contains(file));
+    let mut lines: Vec<_> = clean.map(|file| format!("applied   {file}")).collect();
+    lines.extend(applied.conflicts.iter().map(|file| format!("conflict  {file}")));
+    if !applied.conflicts.is_empty() {
+        lines.push(
+            "Both sides of each conflict are kept. Resolve them, then `depute agent discard` the worktree.".into(),
+        );
+    }
+    lines.join("\n")
+}
+
+/// Aligned `name  value` lines, less the empty ones.
+fn fields(fields: impl IntoIterator<Item = (&'static str, String)>) -> String {
+    let given = fields.into_iter().filter(|(_, value)| !value.is_empty());
+    given.map(|(name, value)| format!("{name:14}{}\n", value.replace('\n', &format!("\n{:14}", "")))).collect()
+}
