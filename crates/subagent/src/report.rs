@@ -26,7 +26,7 @@ pub struct RunReport {
     pub usage: Usage,
     /// What that cost. `None` if a model had no price.
     pub cost_usd: Option<Usd>,
-    /// Every sub-agent, each after its parent.
+    /// Every sub-agent, in the order of their admission.
     pub delegations: Vec<DelegateRecord>,
     /// Every spawn that the gate refused.
     pub refusals: Vec<Refusal>,
@@ -50,7 +50,8 @@ impl RunReport {
 
     /// The report on the subtree of `top`, with the refusals from the `since`th on.
     pub(crate) fn of(state: &RunState, top: AgentId, since: usize, outcome: Outcome) -> Self {
-        let agents = state.subtree(top);
+        let mut agents = state.subtree(top);
+        agents.sort_by_cached_key(|agent| state.agents.get_index_of(&agent.record.id));
         let mut total = Charge::ZERO;
         agents.iter().for_each(|agent| total += agent.charged());
         Self {

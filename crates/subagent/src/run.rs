@@ -173,7 +173,7 @@ impl Run {
         Ok(self.tree.core.lock().handle(id))
     }
 
-    /// All its sub-agents, each after its parent.
+    /// All its sub-agents, in the order of their admission.
     pub fn list(&self) -> Vec<DelegateRecord> {
         self.tree.core.lock().state.agents.values().skip(1).map(|agent| agent.record.clone()).collect()
     }

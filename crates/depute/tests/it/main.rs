@@ -1,3 +1,12 @@
 //! The tests that cross crates, as one binary.
 
 #![allow(clippy::unwrap_used, reason = "this is test code, and a panic is how it fails")]
+mod bare_turn;
+mod children;
+mod forest;
+mod limits;
+mod models;
+mod promises;
+mod resume;
+mod scopes;
+mod worktrees;
