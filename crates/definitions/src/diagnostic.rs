@@ -14,7 +14,7 @@ const MESSAGE_CHARS: usize = 600;
 pub enum Severity {
     /// Something in the file has no effect here.
     Note,
-    /// The agent is narrower than its file asks, or is shadowed.
+    /// The agent is narrower than its file asks, or is shadowed, or its file is empty.
     Warning,
     /// The file did not load.
     Error,

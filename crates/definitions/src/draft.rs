@@ -1,6 +1,6 @@
 //! A definition while its header is being read, and the steps that all formats share.
 
-use std::{ops::RangeInclusive, sync::Arc};
+use std::ops::RangeInclusive;
 
 use depute_config::{Access, ToolRule, ToolRules};
 
@@ -28,7 +28,7 @@ pub(crate) struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     pub(crate) fn new(name: String, fields: &'a [Field], body: &str) -> Self {
-        let agent = AgentDefinition::new(name, "").with_instructions(instructions(body));
+        let agent = AgentDefinition::new(name, "").with_instructions(body.trim());
         Self { fields, agent, label: None, delegation: Vec::new(), disabled: false, remarks: Vec::new() }
     }
 
@@ -107,12 +107,6 @@ impl<'a> Draft<'a> {
         let Self { agent: definition, label, delegation, disabled, remarks, .. } = self;
         ((!disabled).then_some(Unlinked { definition, label, delegation }), remarks)
     }
-}
-
-/// A system prompt, the same whichever line ends its file has.
-pub(crate) fn instructions(text: &str) -> Arc<str> {
-    let text = text.trim();
-    if text.contains('\r') { text.replace("\r\n", "\n").into() } else { text.into() }
 }
 
 pub(crate) fn is_usable_name(name: &str) -> bool {

@@ -52,7 +52,7 @@ impl Folder {
             !hidden && (!is_link || fs::canonicalize(entry.path()).is_ok_and(|real| linked.insert(real)))
         };
         let walk = WalkDir::new(&self.path).follow_links(true).max_depth(MAX_DEPTH).sort_by_file_name();
-        let (mut files, mut buffer) = (Vec::new(), Vec::new());
+        let (mut files, mut buffer) = (Vec::new(), Vec::with_capacity(64 << 10));
         for (count, entry) in walk.into_iter().filter_entry(enter).enumerate() {
             match entry {
                 _ if count == MAX_ENTRIES => {

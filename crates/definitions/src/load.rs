@@ -1,6 +1,9 @@
 //! One file's text to at most one definition, and its diagnostics.
 
-use std::path::{Path, PathBuf};
+use std::{
+    borrow::Cow,
+    path::{Path, PathBuf},
+};
 
 use crate::{
     Diagnostic, Discovery, Format, Severity,
@@ -76,6 +79,13 @@ impl<'a> Source<'a> {
             return self.refuse(text, Finding::new(None, "the file is larger than 1 MiB", "shorten its instructions"));
         }
         let text = text.trim_start_matches('\u{feff}');
+        let text =
+            &if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n").into() } else { Cow::from(text) };
+        if text.trim().is_empty() {
+            let finding = Finding::new(None, "the file is empty", "write the agent, or remove the file");
+            let name = self.name(self.format.unwrap_or(Format::Native), None);
+            return self.loaded(text, Some(name), None, vec![(Severity::Warning, finding)]);
+        }
         match self.read(text) {
             Ok(Some(loaded)) => loaded,
             Ok(None) => self.loaded(text, None, None, Vec::new()),
@@ -120,8 +130,11 @@ impl<'a> Source<'a> {
             Format::Codex => Parts { header: text, header_line: 1, body: "", body_line: 1 },
             _ => Parts { header: "", header_line: 1, body: text, body_line: 1 },
         });
+        if let Some(finding) = fields.is_empty().then(|| parts.unopened_header()).flatten() {
+            return Err(finding);
+        }
         if !self.is_agent(format, &fields) {
-            return parts.unopened_header().map_or(Ok(None), Err);
+            return Ok(None);
         }
         let written = fields.iter().find(|field| same_word(&field.key, "name") && !field.node.is_blank());
         let name = self.name(format, written.map(|field| field.node.text()).transpose()?);

@@ -5,7 +5,7 @@ use depute_config::{Access, PermissionMode, ToolRule};
 use super::Keys;
 use crate::{
     diagnostic::Finding,
-    draft::{Draft, instructions},
+    draft::Draft,
     narrow::{self, WRITING},
     syntax::{Field, Node, Value, same_word},
 };
@@ -19,7 +19,7 @@ pub(super) const KEYS: Keys = Keys {
 
 pub(super) fn read(draft: &mut Draft<'_>) -> Result<(), Finding> {
     match draft.strict("developer_instructions", Node::text)? {
-        Some(text) => draft.agent.instructions = instructions(text),
+        Some(text) => draft.agent.instructions = text.into(),
         None => draft.warn(None, "the agent has no instructions", "add `developer_instructions`"),
     }
     draft.agent.effort = draft.lenient("model_reasoning_effort", |node| node.parsed(str::parse));

@@ -11,8 +11,8 @@ use crate::{
 
 /// An unknown key with one of these in it was probably meant to take something away.
 const TELLING: &[&str] = &[
-    "allow", "approval", "blocked", "denied", "deny", "disable", "exclu", "forbid", "permis", "policy", "readonly",
-    "restrict", "sandbox",
+    "allow", "approval", "blocked", "denied", "deny", "disable", "exclu", "forbid", "grant", "permis", "policy",
+    "readonly", "restrict", "sandbox",
 ];
 
 /// The restricting key that `key` is, or is a slip for.

@@ -97,7 +97,7 @@ impl<'a> Item<'a> {
 fn allow(format: Option<Format>, start: Place, list: Vec<(Place, String)>, draft: &mut Draft<'_>) {
     let (mut rules, mut targets, mut unused) = (Vec::new(), TargetRules::new(), Vec::new());
     for (at, item) in list.iter().flat_map(|(at, text)| Item::split(format, text).into_iter().map(|item| (*at, item))) {
-        if item.argument.is_none() && (item.name == "*" || item.name.eq_ignore_ascii_case("all tools")) {
+        if item.argument.is_none() && item.name == "*" {
             rules.push(ToolRule::any());
             targets.push(("*".into(), true));
             continue;

@@ -95,6 +95,11 @@ pub(crate) fn matters(format: Option<Format>, key: &str) -> bool {
 
 /// The Markdown format that knows the most of a header's keys and tool names, ours winning a tie.
 pub(crate) fn guess(fields: &[Field]) -> Format {
+    // Any other reading would lose a limit that only we have.
+    let only_ours = |key: &str| native::KEYS.restricting.contains(&key) && !Format::ClaudeCode.knows(key);
+    if fields.iter().any(|field| only_ours(&field.key)) {
+        return Format::Native;
+    }
     let tools = fields.iter().find(|field| same_word(&field.key, "tools")).map(|field| &field.node);
     let listed = tools.and_then(|node| node.names().ok()).unwrap_or_default();
     let is_table = tools.is_some_and(|node| node.fields().is_ok_and(|fields| !fields.is_empty()));

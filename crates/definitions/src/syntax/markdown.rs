@@ -30,7 +30,9 @@ pub(crate) fn split(text: &str) -> Result<Option<Parts<'_>>, Finding> {
         end += line.len();
         (number, line, end)
     });
-    let first = lines.find(|(_, line, _)| !line.trim().is_empty());
+    // Files pasted from a chat start with a code fence, and generated ones with a comment.
+    let is_wrapping = |line: &str| line.is_empty() || line.starts_with("```") || line.starts_with("<!--");
+    let first = lines.find(|(_, line, _)| !is_wrapping(line.trim()));
     let Some((open, _, start)) = first.filter(|(_, line, _)| is_fence(line.trim_start())) else { return Ok(None) };
     let refuse = |message| Finding::new(Place::line(open), message, "end the header with a `---` line");
     let (close, fence, end) =
@@ -44,7 +46,7 @@ pub(crate) fn split(text: &str) -> Result<Option<Parts<'_>>, Finding> {
 
 impl Parts<'_> {
     /// The lines near the start of the body that a misplaced `---` could have cut off from the header: those outside
-    /// code blocks that have a `---` after them.
+    /// code blocks that have a `---` after them, or no header before.
     pub(crate) fn lines_cut_off(&self) -> Vec<(usize, &str)> {
         let mut in_code = false;
         let outside_code = |(_, line): &(usize, &str)| {
@@ -53,7 +55,9 @@ impl Parts<'_> {
         };
         let mut lines: Vec<_> =
             (self.body_line..).zip(self.body.lines()).take(CUT_OFF_LINES).filter(outside_code).collect();
-        lines.truncate(lines.iter().rposition(|(_, line)| is_fence(line.trim_start())).unwrap_or(0));
+        if !self.header.is_empty() {
+            lines.truncate(lines.iter().rposition(|(_, line)| is_fence(line.trim_start())).unwrap_or(0));
+        }
         lines
     }
 

@@ -11,6 +11,8 @@ use crate::diagnostic::{Finding, Place};
 /// How many keys and values a header may hold, aliases expanded.
 const MAX_NODES: usize = 4096;
 const MAX_DEPTH: usize = 16;
+/// Lists of tools are compared pair by pair.
+const MAX_LIST_WORDS: usize = 1024;
 
 /// A value and where it stands.
 #[derive(Clone, Debug)]
@@ -122,7 +124,9 @@ impl Node {
         names.retain(|(_, name)| !name.is_empty());
         match names.iter().find(|(_, name)| name.starts_with(['(', '[', '{', '"', '\''])) {
             _ if depth > 0 => Err(unbalanced()),
-            _ if names.len() > MAX_NODES => Err(too_large(self.at)),
+            _ if names.iter().flat_map(|(_, name)| name.split_whitespace()).count() > MAX_LIST_WORDS => Err(
+                Finding::new(self.at, format!("the list has over {MAX_LIST_WORDS} words"), "name whole groups instead"),
+            ),
             Some((at, name)) => {
                 Err(Finding::new(*at, format!("`{name:.80}` is not a name"), "close each bracket and quote"))
             }

@@ -107,15 +107,19 @@ fn notes_are_skipped_quietly_but_a_lost_header_is_not() {
     disk.write("work/.claude/agents/page.md", "---\ntitle: A page\n---\nText.");
     disk.write("work/.claude/agents/lost.md", "description: Helps.\n---\nHelp.");
     disk.write("work/.github/agents/bare.agent.md", "Help.");
+    disk.write("work/.github/agents/pasted.agent.md", format!("```md\n{}```", file(Format::Copilot, "tools: [read]")));
+    disk.write("work/.github/agents/unfenced.agent.md", "tools: [read]\nHelp.");
+    disk.write("work/.claude/agents/empty.md", "");
     let found = disk.discover(&[]);
-    assert_eq!(names(&found), ["A", "bare"]);
-    check_messages(&found, &["outside any header", "no description"]);
+    assert_eq!(names(&found), ["A", "bare", "pasted", "unfenced"]);
+    check_messages(&found, &["is empty", "outside any header", "no description", "no description", "has no tools"]);
+    assert_eq!(allowed(&found.definitions.get("pasted").unwrap().tools), "read");
 }
 
 #[test]
 fn in_a_named_folder_the_file_tells_its_format_and_a_guess_never_inherits() {
     let disk = Disk::with(&[
-        ("home/more/ours.md", "tools: [write]"),
+        ("home/more/ours.md", "tools: [Write, Bash]\ntimeout: 1m"),
         ("home/more/claude.md", "tools: Write, Bash(git log:*)"),
         ("home/more/gemini.md", "tools: [read_file, replace]"),
         ("home/more/plain.md", ""),
@@ -135,7 +139,7 @@ fn in_a_named_folder_the_file_tells_its_format_and_a_guess_never_inherits() {
         ("unsure", "read glob grep"),
     ];
     assert_eq!(tools, expected.map(|(name, tools)| (name, tools.to_owned())));
-    check_messages(&found, &["so it only reads", "missing: error"]);
+    check_messages(&found, &["no built-in tool", "so it only reads", "missing: error"]);
 }
 
 #[test]

@@ -78,11 +78,13 @@ fn an_unknown_key_or_a_bad_value_stops_the_file() {
 }
 
 #[test]
-fn a_bom_and_crlf_change_nothing() {
+fn a_bom_other_line_ends_and_a_leading_comment_change_nothing() {
     let text = "---\nname: a\ndescription: >\n  One\n  two.\ntools:\n  - grep\n---\nFirst {{x}}.\n---\nSecond.\n";
     let clean = only(&load(Native, text));
     assert_eq!((&*clean.description, &*clean.instructions), ("One two.", "First {{x}}.\n---\nSecond."));
     assert_eq!(only(&load(Native, &format!("\u{feff}{}", text.replace('\n', "\r\n")))), clean);
+    assert_eq!(only(&load(Native, &text.replace('\n', "\r"))), clean);
+    assert_eq!(only(&load(Native, &format!("<!-- Generated. -->\n\n{text}"))), clean);
 }
 
 #[test]
@@ -93,6 +95,7 @@ fn bombs_and_deep_nesting_are_refused() {
     let (flow, block) = (format!("a: {}", "[".repeat(50_000)), format!("a:\n {}x", "- ".repeat(50_000)));
     check_refused(Native, &[(&bomb, "aliases"), (&wide, "aliases"), (&flow, "levels"), (&block, "levels")]);
     check_refused(Native, &[(&format!("a: {}", "x".repeat(200_000)), "128 KiB")]);
+    check_refused(Native, &[(&format!("tools: {}", "a,".repeat(2000)), "1024 words")]);
     assert_eq!(allowed(&agent(Native, "tools: &t [grep]\ncan_grant: *t").can_grant.clone().unwrap()), "grep");
 }
 
