@@ -113,6 +113,10 @@ impl Change {
         }
         // An edit does not show the agent what others changed, so it leaves a stale view stale.
         let was_stale = self.seen.is_stale(&place.path, metadata.as_ref());
+        #[cfg(feature = "worktree")]
+        if let Some(worktree) = crate::worktree::Layout::around(&protection.home, &place.root) {
+            worktree.note_written(&place.path)?;
+        }
         let written = replace(&place.path, &after, metadata.as_ref())?;
         if !was_stale {
             self.seen.record(place.path, &written);
@@ -151,10 +155,17 @@ impl Change {
     }
 }
 
+static LOCKS: [Mutex<()>; 64] = [const { Mutex::new(()) }; 64];
+
 /// Makes reading, checking and replacing a file one step for all the agents of this process.
 fn lock(path: &Path) -> MutexGuard<'static, ()> {
-    static LOCKS: [Mutex<()>; 64] = [const { Mutex::new(()) }; 64];
     LOCKS[BuildHasherDefault::<DefaultHasher>::new().hash_one(path) as usize % LOCKS.len()].lock()
+}
+
+/// Holds off every write by a file tool.
+#[cfg(feature = "worktree")]
+pub(crate) fn lock_all() -> Vec<MutexGuard<'static, ()>> {
+    LOCKS.iter().map(Mutex::lock).collect()
 }
 
 fn load(path: &Path) -> io::Result<(Vec<u8>, Metadata)> {

@@ -13,7 +13,7 @@ use std::{
     env, fs, io,
     path::{Path, PathBuf},
     process::Stdio,
-    sync::{Arc, OnceLock},
+    sync::{Arc, Once, OnceLock},
 };
 
 use depute_config::{Paths, SandboxSettings, Settings};
@@ -31,6 +31,7 @@ pub(crate) struct Sandbox {
     pub(crate) protection: Protection,
     pub(crate) environment: Environment,
     launcher: OnceLock<Launcher>,
+    swept: Once,
 }
 
 /// A started command. The fields drop in order: the processes end before what they leave is looked at.
@@ -56,6 +57,7 @@ impl Sandbox {
             protection: Protection::new(settings, paths),
             environment: Environment::new(secret_variables).allowing(settings.sandbox.env.clone()),
             launcher: OnceLock::new(),
+            swept: Once::new(),
         }
     }
 

@@ -34,9 +34,9 @@ impl Plan {
         }
         let mut views = BTreeMap::new();
         // A workspace may be a subfolder of its repository, and git needs the rest of the worktree too.
-        let worktrees = home.join(crate::WORKTREES);
-        let worktree = root.ancestors().find(|folder| folder.parent() == Some(&worktrees));
-        views.extend(worktree.map(|top| (top.into(), View::ReadOnly)));
+        #[cfg(feature = "worktree")]
+        views
+            .extend(crate::worktree::Layout::around(&sandbox.protection.home, root).map(|it| (it.top, View::ReadOnly)));
         let more = sandbox.writable().into_iter().filter(|path| !path.starts_with(home));
         views.extend(more.chain([root.into(), temp.into()]).map(|path| (path, View::Writable)));
 

@@ -1,11 +1,18 @@
 //! An agent's private temp folder.
 
-use std::{fs, io, path::PathBuf};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
 use super::Sandbox;
+
+const PREFIX: &str = "agent-";
+const ABANDONED_AFTER: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// Made for the first command and removed when the agent stops. It lies in `$DEPUTE_HOME`, which other agents
 /// cannot see.
@@ -21,6 +28,17 @@ impl Scratch {
         sandbox.paths.create_home().map_err(io::Error::other)?;
         let parent = sandbox.protection.home.real().join("tmp");
         fs::create_dir_all(&parent)?;
-        Ok(made.insert(TempDir::with_prefix_in("agent-", parent)?).path().into())
+        sandbox.swept.call_once(|| remove_abandoned(&parent));
+        Ok(made.insert(TempDir::with_prefix_in(PREFIX, parent)?).path().into())
+    }
+}
+
+/// A host that is killed leaves its temp folders behind.
+fn remove_abandoned(parent: &Path) {
+    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
+        let age = entry.metadata().and_then(|it| it.modified()).ok().and_then(|time| time.elapsed().ok());
+        if age > Some(ABANDONED_AFTER) && entry.file_name().to_string_lossy().starts_with(PREFIX) {
+            let _ = fs::remove_dir_all(entry.path());
+        }
     }
 }

@@ -2,9 +2,13 @@
 
 #![cfg(all(test, target_os = "linux"))]
 
+#[cfg(feature = "connectors")]
+mod connectors;
 mod read;
 mod search;
 #[cfg(feature = "shell")]
 mod shell;
+#[cfg(feature = "worktree")]
+mod worktrees;
 mod world;
 mod write;

@@ -10,14 +10,9 @@ use std::{
 use serde_json::json;
 use tokio::task::JoinSet;
 
-use crate::world::{World, assert_fails, processes_with, until};
+use crate::world::{World, assert_fails, mark, processes_with, until};
 
 const BOTH: [&str; 2] = ["", "sandbox.enabled = false"];
-
-/// A number of seconds that marks the `sleep`s of one test.
-fn mark() -> String {
-    format!("300.{}", fastrand::u32(..))
-}
 
 /// Leaves three processes behind: one in the background, one in a session of its own, one with no environment.
 fn forks(mark: &str) -> String {
@@ -126,6 +121,14 @@ async fn confined_writes_reach_only_the_folder_the_temp_folder_and_what_is_liste
     for settings in ["sandbox.writable = ['~']", "sandbox.writable = ['../outside']", "sandbox.enabled = false"] {
         World::new(settings).agent().shell("touch ../outside/new").await.unwrap();
     }
+}
+
+#[tokio::test]
+async fn old_temp_folders_are_removed() {
+    let world = World::new("");
+    world.sh("mkdir -p ../state/tmp/agent-{old,new}; touch -d '8 days ago' ../state/tmp/agent-old");
+    world.agent().shell("true").await.unwrap();
+    assert_eq!(["old", "new"].map(|age| world.path(format!("../state/tmp/agent-{age}")).exists()), [false, true]);
 }
 
 #[tokio::test]

@@ -103,6 +103,12 @@ pub(crate) fn assert_fails<T: std::fmt::Debug, E: std::fmt::Display>(outcome: Re
     assert!(error.contains(reason), "`{reason}` is not in: {error}");
 }
 
+/// A number of seconds that marks the `sleep`s of one test.
+#[cfg(feature = "process")]
+pub(crate) fn mark() -> String {
+    format!("300.{}", fastrand::u32(..))
+}
+
 /// How many live processes have `word` among their arguments.
 #[cfg(feature = "process")]
 pub(crate) fn processes_with(word: &str) -> usize {

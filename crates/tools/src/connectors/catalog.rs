@@ -1,0 +1,96 @@
+//! A server's tools, under names that every model API takes.
+
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    sync::Arc,
+};
+
+use depute_llm::ToolSpec;
+use rmcp::model::Tool;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+const MAX_DESCRIPTION_BYTES: usize = 8 << 10;
+
+#[derive(Debug)]
+pub(super) struct Catalog {
+    pub(super) specs: Arc<[ToolSpec]>,
+    real_names: HashMap<String, String>,
+}
+
+impl Catalog {
+    /// A tool that is listed twice counts once.
+    pub(super) fn new(connector: &str, tools: Vec<Tool>) -> Self {
+        let mut real_names = HashMap::new();
+        let specs = tools.into_iter().filter_map(|tool| {
+            let Entry::Vacant(entry) = real_names.entry(offered_name(connector, &tool.name)) else { return None };
+            let spec = spec(connector, entry.key(), &tool);
+            entry.insert(tool.name.into_owned());
+            Some(spec)
+        });
+        Self { specs: specs.collect(), real_names }
+    }
+
+    /// What the server calls the tool that models know as `offered`.
+    pub(super) fn real_name(&self, offered: &str) -> Option<&str> {
+        self.real_names.get(offered).map(String::as_str)
+    }
+}
+
+fn spec(connector: &str, name: &str, tool: &Tool) -> ToolSpec {
+    let description = tool.description.as_deref().or(tool.title.as_deref()).unwrap_or_default();
+    // Strict model APIs want both keys, which servers omit for a tool without arguments.
+    let mut schema = (*tool.input_schema).clone();
+    schema.entry("type").or_insert(json!("object"));
+    schema.entry("properties").or_insert(json!({}));
+    let spec =
+        ToolSpec::new(name, &description[..description.floor_char_boundary(MAX_DESCRIPTION_BYTES)], &schema.into())
+            .in_group(format!("mcp__{connector}"))
+            .in_group(format!("mcp__{connector}__{}", tool.name));
+    if tool.annotations.as_ref().is_some_and(|hints| hints.read_only_hint == Some(true)) {
+        spec.read_only()
+    } else {
+        spec
+    }
+}
+
+/// The full name, or an alias that depends on nothing but the two names, and so is the same in every process.
+fn offered_name(connector: &str, tool: &str) -> String {
+    let full = format!("mcp__{connector}__{tool}");
+    // Otherwise `a__b` with `c` would meet `a` with `b__c`.
+    let splits_one_way = !format!("{connector}_").contains("__");
+    if splits_one_way && ToolSpec::is_legal_name(&full) {
+        return full;
+    }
+    let stem: String = full.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).collect();
+    let digest = Sha256::digest(format!("{}:{full}", connector.len()));
+    format!("{stem:.51}_{}", hex::encode(&digest[..6]))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn names_that_join_to_the_same_text_stay_apart() {
+        assert_eq!(offered_name("a", "b__c"), "mcp__a__b__c");
+        assert_ne!(offered_name("a__b", "c"), "mcp__a__b__c");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn different_tools_get_different_legal_names(
+            tools in prop::collection::hash_set(("[a_.]{1,3}", "(x{60})?[a_.é]{0,3}"), 0..20),
+        ) {
+            let names: HashSet<_> = tools.iter().map(|(server, tool)| offered_name(server, tool)).collect();
+            prop_assert!(names.iter().all(|name| ToolSpec::is_legal_name(name)));
+            prop_assert_eq!(names.len(), tools.len());
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! One connection to an MCP server, over stdio or streamable HTTP.
+
+use std::{
+    collections::HashSet, env, error::Error, iter, net::IpAddr, path::Path, process::Stdio, sync::Arc, time::Duration,
+};
+
+use depute_config::{ConnectorSettings, duration};
+use rmcp::{
+    Peer, RoleClient, ServiceExt,
+    model::{ClientCapabilities, ClientConfig, Implementation, PaginatedRequestParams, Tool},
+    service::RunningService,
+    transport::{
+        IntoTransport, StreamableHttpClientTransport, streamable_http_client::StreamableHttpClientTransportConfig,
+    },
+};
+use rustls_platform_verifier::BuilderVerifierExt;
+use tokio::{io::AsyncReadExt, process::ChildStderr, time::timeout};
+use tokio_util::task::AbortOnDropHandle;
+use url::{Position, Url};
+
+use super::ConnectorError;
+use crate::{Environment, ProcessTree};
+
+const START_TIMEOUT: Duration = Duration::from_secs(30);
+/// A connector's own timeout covers its start too, but a short one is meant for calls.
+const SHORTEST_START_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a server has to exit by itself.
+const GRACE: Duration = Duration::from_millis(500);
+const MAX_PAGES: usize = 10_000;
+const MAX_TOOLS: usize = 10_000;
+const KEPT_OF_STDERR: usize = 500;
+
+type Client = RunningService<RoleClient, ClientConfig>;
+type Failure = Box<dyn Error + Send + Sync>;
+
+#[derive(Debug)]
+pub(super) struct Session {
+    client: Client,
+    process: Option<Process>,
+}
+
+#[derive(Debug)]
+struct Process {
+    tree: ProcessTree,
+    stderr: AbortOnDropHandle<String>,
+}
+
+impl Session {
+    /// Starts or reaches the server, and lists its tools.
+    pub(super) async fn start(
+        name: &str,
+        settings: &ConnectorSettings,
+        environment: &Environment,
+        workspace: &Path,
+    ) -> Result<(Self, Vec<Tool>), ConnectorError> {
+        let mut process = None;
+        let start = async {
+            let client = match (&settings.command, &settings.url) {
+                (Some(program), _) => {
+                    let mut command = environment.command(program);
+                    command.args(&settings.args).envs(&settings.env).current_dir(workspace);
+                    let spawned = Process::spawn(command).map_err(|error| format!("`{program}`: {error}"))?;
+                    let child = process.insert(spawned).tree.child();
+                    connect(child.stdout.take().zip(child.stdin.take()).ok_or("it has no pipes")?).await?
+                }
+                (None, Some(url)) => connect(http(url, settings.token_env.as_deref())?).await?,
+                (None, None) => return Err("it has neither `command` nor `url`".into()),
+            };
+            list_tools(&client).await.map(|tools| (client, tools))
+        };
+        let limit = settings.timeout.map_or(START_TIMEOUT, |limit| limit.max(SHORTEST_START_TIMEOUT));
+        let cause = match timeout(limit, start).await {
+            Ok(Ok((client, tools))) => return Ok((Self { client, process }, tools)),
+            Ok(Err(error)) => explain(&*error, settings),
+            Err(_) => format!("it timed out after {}", duration::format(limit)),
+        };
+        let mut error = ConnectorError::new(name, format!("did not start: {cause:.1000}"));
+        if let Some(process) = process {
+            error.stderr = process.end().await;
+        }
+        Err(error)
+    }
+
+    pub(super) fn peer(&self) -> &Peer<RoleClient> {
+        self.client.peer()
+    }
+
+    /// Closes the server's input or its HTTP session, which is how MCP asks a server to stop.
+    pub(super) async fn close(mut self) {
+        let _ = self.client.close_with_timeout(GRACE).await;
+        if let Some(process) = self.process {
+            process.end().await;
+        }
+    }
+}
+
+impl Process {
+    fn spawn(mut command: tokio::process::Command) -> std::io::Result<Self> {
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut tree = ProcessTree::spawn(command)?;
+        let stderr = AbortOnDropHandle::new(tokio::spawn(drain(tree.child().stderr.take())));
+        Ok(Self { tree, stderr })
+    }
+
+    /// Returns the end of what it wrote to its standard error.
+    async fn end(mut self) -> Option<String> {
+        let _ = timeout(GRACE, self.tree.child().wait()).await;
+        self.tree.end().await;
+        timeout(GRACE, self.stderr).await.ok()?.ok().filter(|text| !text.is_empty())
+    }
+}
+
+/// Keeps the pipe from filling, which would stall the server.
+async fn drain(mut stderr: Option<ChildStderr>) -> String {
+    let mut last = Vec::with_capacity(16 << 10);
+    while let Some(pipe) = &mut stderr
+        && let Ok(1..) = pipe.read_buf(&mut last).await
+    {
+        last.drain(..last.len().saturating_sub(KEPT_OF_STDERR));
+    }
+    String::from_utf8_lossy(&last).trim().into()
+}
+
+async fn connect<E: Error + Send + Sync + 'static, A>(
+    transport: impl IntoTransport<RoleClient, E, A>,
+) -> Result<Client, Failure> {
+    let identity = Implementation::new("depute", env!("CARGO_PKG_VERSION"));
+    Ok(ClientConfig::new(ClientCapabilities::default(), identity).serve(transport).await?)
+}
+
+fn http(url: &str, token_env: Option<&str>) -> Result<StreamableHttpClientTransport<reqwest::Client>, Failure> {
+    let url = Url::parse(url).map_err(|error| format!("its `url` is invalid: {error}"))?;
+    let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
+    if let Some(name) = token_env {
+        let token = env::var(name).ok().filter(|token| !token.trim().is_empty());
+        config = config.auth_header(token.ok_or_else(|| format!("the variable `{name}` is not set"))?.trim());
+    }
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is what the providers use")]
+    let ring = Arc::new(rustls::crypto::ring::default_provider());
+    let tls = rustls::ClientConfig::builder_with_provider(ring).with_safe_default_protocol_versions()?;
+    let tls = match url.scheme() {
+        "http" => tls.with_root_certificates(rustls::RootCertStore::empty()),
+        _ => tls.with_platform_verifier()?,
+    };
+    // A redirect may not take the session or the token to another server.
+    let origin = url.origin();
+    let redirects = reqwest::redirect::Policy::custom(move |next| {
+        if next.url().origin() == origin && next.previous().len() < 5 { next.follow() } else { next.stop() }
+    });
+    let client = reqwest::Client::builder().tls_backend_preconfigured(tls.with_no_client_auth()).redirect(redirects);
+    let client = if is_local(&url) { client.no_proxy() } else { client };
+    Ok(StreamableHttpClientTransport::with_client(client.build()?, config))
+}
+
+fn is_local(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+}
+
+async fn list_tools(client: &Client) -> Result<Vec<Tool>, Failure> {
+    let (mut tools, mut cursors, mut request) = (Vec::new(), HashSet::new(), None);
+    while cursors.len() < MAX_PAGES && tools.len() <= MAX_TOOLS {
+        let page = client.list_tools(request).await?;
+        tools.extend(page.tools);
+        let Some(cursor) = page.next_cursor.filter(|cursor| cursors.insert(cursor.clone())) else { return Ok(tools) };
+        request = Some(PaginatedRequestParams::default().with_cursor(Some(cursor)));
+    }
+    Err("its list of tools does not end".into())
+}
+
+/// An error with its causes, less the server's address, which may hold a key.
+pub(super) fn explain(error: &(dyn Error + 'static), settings: &ConnectorSettings) -> String {
+    let mut text = String::new();
+    for cause in iter::successors(Some(error), |&error| error.source()).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = if text.is_empty() { cause } else { format!("{text}: {cause}") };
+        }
+    }
+    match settings.url.as_deref().and_then(|url| Url::parse(url).ok()) {
+        Some(url) => text.replace(&url[Position::BeforeHost..], &url[Position::BeforeHost..Position::AfterPort]),
+        None => text,
+    }
+}

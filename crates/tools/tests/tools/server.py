@@ -1,0 +1,66 @@
+"""An MCP server for the connector tests: on stdio, or with the argument `http` on a port that it prints."""
+import json
+import os
+import subprocess
+import sys
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+TOOLS = ["echo", "variables", "flood", "fail", "hang", "crash", "fork", "odd.name", "x" * 70 + "1", "x" * 70 + "2"]
+
+
+def page(cursor):
+    """Three tools at a time. The last page points back at the second."""
+    start = int(cursor or 0)
+    tools = [{"name": name, "inputSchema": {}, "annotations": {"readOnlyHint": name == "echo"}}
+             for name in TOOLS[start:start + 3]]
+    return {"tools": tools, "nextCursor": str(start + 3 if start + 3 < len(TOOLS) else 3)}
+
+
+def call(name, arguments):
+    if name == "hang":
+        return None
+    if name == "crash":
+        os._exit(1)
+    if name == "fork":
+        subprocess.Popen(["sleep", arguments["seconds"]], start_new_session=True)
+    text = {"echo": json.dumps(arguments), "variables": " ".join(os.environ), "flood": "é" * 1_000_000}.get(name, name)
+    return {"content": [{"type": "text", "text": text}], "isError": name == "fail"}
+
+
+def answer(message):
+    method, params = message["method"], message.get("params", {})
+    with open("methods", "a") as log:
+        print(method, file=log)
+    result = None
+    if method == "initialize":
+        result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}},
+                  "serverInfo": {"name": "test", "version": "1"}}
+    elif method == "tools/list":
+        result = page(params.get("cursor"))
+    elif method == "tools/call":
+        result = call(params["name"], params["arguments"])
+    return json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}) if result else ""
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = answer(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        allowed = self.headers["Authorization"] == "Bearer depute-tools"
+        self.send_response((200 if body else 202) if allowed else 401)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(body.encode() if allowed else b"")
+
+    def log_message(self, *_):
+        pass
+
+
+if sys.argv[1:] == ["http"]:
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    print(server.server_port, flush=True)
+    server.serve_forever()
+print("A banner that is no JSON.", flush=True)
+for line in sys.stdin:
+    sys.stderr.write("." * 200_000)
+    if reply := answer(json.loads(line)):
+        print(reply, flush=True)

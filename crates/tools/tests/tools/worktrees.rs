@@ -1,0 +1,259 @@
+//! Worktrees, on real repositories.
+
+use std::{path::Path, sync::Arc};
+
+use depute_subagent::{AgentId, Applied, Ending, Isolation, Worktree};
+use depute_tools::Worktrees;
+use tokio::task::JoinSet;
+
+use crate::world::{World, assert_fails};
+
+/// All that a user would notice of the repository.
+const STATE: &str = "sha1sum .git/index; git --no-optional-locks status -s; git for-each-ref refs/heads refs/stash";
+
+struct Repository {
+    world: World,
+    worktrees: Arc<Worktrees>,
+}
+
+impl Repository {
+    /// A repository whose one commit has the files `a` and `b`, after `script` has run in it.
+    fn new(settings: &str, script: &str) -> Self {
+        let world = World::new(settings);
+        world.sh("git init -q; seq 9 > a; echo b > b; echo '*.log' > .gitignore; git add .; git commit -qm Start");
+        world.sh(script);
+        Self::of(world)
+    }
+
+    fn of(world: World) -> Self {
+        Self { worktrees: Arc::new(Worktrees::new(&world.settings, &world.paths, Vec::new())), world }
+    }
+
+    async fn create(&self, script: &str) -> Worktree {
+        let worktree = self.worktrees.create(AgentId::random(), &self.world.paths.workspace).await.unwrap();
+        self.sh(&worktree, script);
+        worktree
+    }
+
+    fn sh(&self, worktree: &Worktree, script: &str) -> String {
+        self.world.sh(&format!("cd {}; {script}", worktree.path.display()))
+    }
+
+    async fn changed(&self, worktree: &Worktree) -> Vec<String> {
+        self.worktrees.changes(worktree).await.unwrap().files
+    }
+
+    async fn apply(&self, worktree: &Worktree) -> Applied {
+        self.worktrees.end(worktree, Ending::ApplyTo(&self.world.paths.workspace)).await.unwrap()
+    }
+
+    fn assert_no_worktree_is_left(&self) {
+        let home = self.world.paths.home.display();
+        let left =
+            self.world.sh(&format!("git worktree list | sed 1d; git for-each-ref refs/depute; ls {home}/worktrees"));
+        assert_eq!(left, "");
+    }
+}
+
+fn applied(files: &[&str], conflicts: &[&str]) -> Applied {
+    let owned = |names: &[&str]| names.iter().map(ToString::to_string).collect();
+    Applied { files: owned(files), conflicts: owned(conflicts) }
+}
+
+#[tokio::test]
+async fn a_worktree_starts_from_the_present_state_and_leaves_the_source_alone() {
+    let dirty = "echo staged > a; git add a; echo dirty > a; rm b; echo new > c; touch d.log
+                 git update-index --assume-unchanged .gitignore; echo more >> .gitignore";
+    let repository = Repository::new("", dirty);
+    let before = repository.world.sh(STATE);
+    let worktree = repository.create("").await;
+    assert_eq!(repository.sh(&worktree, "ls; cat a c .gitignore"), "a\nc\ndirty\nnew\n*.log\nmore\n");
+    repository.world.sh("git gc -q --prune=now");
+    assert_eq!(repository.worktrees.changes(&worktree).await.unwrap(), Default::default());
+    for _ in 0..2 {
+        repository.worktrees.end(&worktree, Ending::Discard).await.unwrap();
+    }
+    assert_eq!(repository.world.sh(STATE), before);
+    repository.assert_no_worktree_is_left();
+}
+
+#[tokio::test]
+async fn every_kind_of_change_is_seen_and_applied_without_staging() {
+    let repository =
+        Repository::new("", "git config color.ui always; git config diff.noprefix true; mkdir d; touch d/x");
+    let work = r"echo c > c; git add c; git commit -qm Work; chmod +x a; rm b; printf '\0\1' > é; rm -r d; ln -s a d
+                 git init -q nested; echo n > nested/n; touch build.log";
+    let worktree = repository.create(work).await;
+    repository.world.agent_in(&worktree.path).write("notes.log", "notes\n").await.unwrap();
+    let files = ["a", "b", "c", "d", "d/x", "nested/n", "notes.log", "é"];
+    let changes = repository.worktrees.changes(&worktree).await.unwrap();
+    assert_eq!(changes.files, files);
+    assert!(changes.diff.contains("+++ b/c\n@@ -0,0 +1 @@\n+c\n"), "{}", changes.diff);
+
+    assert_eq!(repository.apply(&worktree).await, applied(&files, &[]));
+    let after = repository
+        .world
+        .sh("test -x d; test ! -e b; cat c nested/n notes.log é; git diff --cached; git rev-list --count @");
+    assert_eq!(after, "c\nn\nnotes\n\0\x011\n");
+    repository.assert_no_worktree_is_left();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn concurrent_agents_all_get_their_changes_into_a_dirty_folder() {
+    let repository = Arc::new(Repository::new("", "seq 100 > a"));
+    let create = |n| {
+        let repository = repository.clone();
+        async move { repository.create(&format!("sed -i '{n}0s/$/ fixed/' a")).await }
+    };
+    let worktrees = (1..9).map(create).collect::<JoinSet<_>>().join_all().await;
+    repository.world.sh("sed -i '1s/$/ fixed/' a");
+    let apply = |worktree| {
+        // Each has a `Worktrees` of its own, as another process would.
+        let World { settings, paths, .. } = &repository.world;
+        let (worktrees, folder) = (Worktrees::new(settings, paths, Vec::new()), paths.workspace.clone());
+        async move { worktrees.end(&worktree, Ending::ApplyTo(&folder)).await.unwrap() }
+    };
+    assert_eq!(
+        worktrees.into_iter().map(apply).collect::<JoinSet<_>>().join_all().await,
+        vec![applied(&["a"], &[]); 8]
+    );
+    assert_eq!(repository.world.text("a").matches("fixed").count(), 9);
+}
+
+#[tokio::test]
+async fn a_conflict_keeps_both_sides_and_the_worktree() {
+    let repository = Repository::new("", "");
+    let worktree = repository.create(r"echo theirs > a; printf '\0theirs' > b; echo theirs > c").await;
+    repository.world.sh(r"echo ours > a; printf '\0ours' > b");
+    assert_eq!(repository.apply(&worktree).await, applied(&["a", "c"], &["a", "b"]));
+    let marked = repository.world.text("a");
+    assert!(marked.starts_with("<<<<<<< worktree/current\nours\n=======\ntheirs\n>>>>>>> worktree/agent-"), "{marked}");
+    assert_eq!((&*repository.world.text("b"), &*repository.sh(&worktree, "cat b")), ("\0ours", "\0theirs"));
+
+    assert_eq!(repository.apply(&worktree).await, applied(&[], &["a", "b"]));
+    assert_eq!(repository.world.text("a"), marked);
+}
+
+#[tokio::test]
+async fn ignored_files_in_the_way_are_not_overwritten() {
+    let repository = Repository::new("", "echo ours > x.log; mkdir y.log; echo ours > y.log/kept; echo ours > z.log");
+    let worktree = repository.create("rm .gitignore; mkdir z.log; echo theirs | tee x.log y.log z.log/new").await;
+    assert_eq!(repository.apply(&worktree).await.conflicts.len(), 3);
+    assert_eq!(repository.world.sh("grep -rx ours . | wc -l; grep -rx theirs . | wc -l"), "3\n3\n");
+}
+
+#[tokio::test]
+async fn changes_to_protected_paths_are_not_carried() {
+    let repository = Repository::new("agents.dirs = ['team']", "mkdir team; echo ours > team/x");
+    let worktree = repository.create("echo theirs | tee depute.toml team/x b; ln -s team .claude").await;
+    assert_eq!(repository.apply(&worktree).await, applied(&["b"], &[".claude", "depute.toml", "team/x"]));
+    assert_eq!(repository.world.sh("LC_ALL=C ls -A | xargs; cat team/x"), ".git .gitignore a b team\nours\n");
+}
+
+#[tokio::test]
+async fn nothing_in_a_worktree_makes_git_run_it() {
+    let configure =
+        "for key in filter.f.clean filter.f.smudge merge.f.driver diff.f.textconv diff.external core.fsmonitor
+                     do git config $key ./script; done; git config filter.f.required true; git config core.hooksPath .";
+    let repository = Repository::new("", configure);
+    let witness = repository.world.path("../outside/ran");
+    let plant = format!(
+        "git init -q nested; (cd nested; touch n; git add n; git commit -qm n)
+         git -c core.fsmonitor= add nested; git -C nested config core.fsmonitor $PWD/script
+         printf '#!/bin/sh\ntouch {}' > script; chmod +x script; echo theirs > a
+         for hook in reference-transaction post-index-change post-checkout; do cp script $hook; done
+         echo '* filter=f merge=f diff=f' > .gitattributes; echo gitdir: nested/.git > .git",
+        witness.display()
+    );
+    let worktree = repository.create(&plant).await;
+    let child = repository.worktrees.create(AgentId::random(), &worktree.path).await.unwrap();
+    repository.sh(&child, "sed -i 1i\\child a");
+    repository.sh(&worktree, "echo parent >> a");
+    assert_eq!(repository.changed(&child).await, ["a"]);
+    repository.worktrees.end(&child, Ending::ApplyTo(&worktree.path)).await.unwrap();
+    assert!(repository.apply(&worktree).await.files.contains(&"nested/n".into()));
+    assert!(!witness.exists());
+}
+
+#[tokio::test]
+async fn a_subfolder_of_a_repository_with_no_commit_can_nest_worktrees() {
+    let mut world = World::new("");
+    world.sh("git init -q; mkdir app; echo top > top; echo a > app/a");
+    world.paths.workspace = world.path("app");
+    world.paths.home = world.path("state");
+    let repository = Repository::of(world);
+    let parent = repository.create("echo parent > p").await;
+    let child = repository.worktrees.create(AgentId::random(), &parent.path).await.unwrap();
+    let output = repository.world.agent_in(&child.path).shell("ls; cat ../top; echo child > a; git status -s").await;
+    assert_eq!(output.unwrap(), "a\np\ntop\n M a\n");
+    assert!(repository.worktrees.changes(&child).await.unwrap().diff.starts_with("diff --git a/a b/a\n"));
+    assert_eq!(repository.worktrees.end(&child, Ending::ApplyTo(&parent.path)).await.unwrap(), applied(&["a"], &[]));
+    assert_eq!(repository.apply(&parent).await, applied(&["a", "p"], &[]));
+    assert_eq!(repository.world.text("a"), "child\n");
+}
+
+#[tokio::test]
+async fn the_files_of_a_submodule_come_along_and_go_back() {
+    let add = "git clone -q . ../outside/lib; git -c protocol.file.allow=always submodule -q add $PWD/../outside/lib
+               git commit -qm Add";
+    let repository = Repository::new("", add);
+    let worktree = repository.create("echo more >> lib/b").await;
+    assert_eq!(repository.apply(&worktree).await, applied(&["lib/b"], &[]));
+    assert_eq!(repository.world.sh("git -C lib status -s; cat lib/b"), " M b\nb\nmore\n");
+}
+
+#[tokio::test]
+async fn files_that_git_stores_with_other_line_ends_keep_theirs() {
+    let windows = r"echo '* text eol=crlf' > .gitattributes; sed -i 's/$/\r/' a; git add .; git commit -qm Windows";
+    let repository = Repository::new("", windows);
+    let worktree = repository.create("sed -i s/1/one/ a").await;
+    repository.world.sh("sed -i s/9/nine/ a");
+    assert_eq!(repository.apply(&worktree).await, applied(&["a"], &[]));
+    assert_eq!(repository.world.text("a"), "one\r\n2\r\n3\r\n4\r\n5\r\n6\r\n7\r\n8\r\nnine\r\n");
+}
+
+#[tokio::test]
+async fn what_copy_and_setup_bring_is_no_change() {
+    let settings = "[worktree]\ncopy = ['./x.log', 'cache.log/']\nsetup = 'cat x.log cache.log/deep/y > made'";
+    let repository =
+        Repository::new(settings, "mkdir -p cache.log/deep; echo x | tee x.log other.log cache.log/deep/y");
+    let worktree = repository.create("").await;
+    assert_eq!(repository.sh(&worktree, "cat made; ls -d *.log; git status -s"), "x\nx\ncache.log\nx.log\n");
+    assert_eq!(repository.changed(&worktree).await, [""; 0]);
+    repository.sh(&worktree, "echo new > b");
+    assert_eq!(repository.apply(&worktree).await, applied(&["b"], &[]));
+}
+
+#[tokio::test]
+async fn a_worktree_that_cannot_be_made_leaves_nothing() {
+    let repository = Repository::new("worktree.setup = 'echo no compiler; false'", "mkdir ignored.log");
+    for (source, reason) in [("", "no compiler"), ("../outside", "needs a git repository"), ("ignored.log", "ignores")]
+    {
+        assert_fails(repository.worktrees.create(AgentId::random(), &repository.world.path(source)).await, reason);
+    }
+    repository.assert_no_worktree_is_left();
+}
+
+#[tokio::test]
+async fn a_failed_check_is_an_error_and_removes_nothing() {
+    for damage in ["echo broken > $(git rev-parse --git-dir)/index", "rm -r $(git rev-parse --git-dir)"] {
+        let repository = Repository::new("", "");
+        let worktree = repository.create(&format!("echo work > a; {damage}")).await;
+        assert_fails(repository.worktrees.changes(&worktree).await, "cannot inspect");
+        let folder: &Path = &repository.world.paths.workspace;
+        assert_fails(repository.worktrees.end(&worktree, Ending::ApplyTo(folder)).await, "cannot apply");
+        assert_eq!(repository.sh(&worktree, "cat a"), "work\n");
+    }
+}
+
+#[tokio::test]
+async fn tests_run_in_a_worktree_and_its_siblings_are_hidden() {
+    let project =
+        r#"printf '[package]\nname = "small"' > Cargo.toml; mkdir src; echo '#[test] fn a() {}' > src/lib.rs"#;
+    let repository = Repository::new("", project);
+    let (own, other) = (repository.create("").await, repository.create("").await);
+    let agent = repository.world.agent_in(&own.path);
+    assert!(agent.shell("cargo test --lib && git status && git log").await.unwrap().contains("1 passed"));
+    assert_fails(agent.shell(&format!("ls {}", other.path.display())).await, "No such file");
+    assert_fails(agent.shell(&format!("touch {}", repository.world.path("a").display())).await, "Read-only");
+}
