@@ -44,8 +44,14 @@ pub use builder::HostBuilder;
 pub use depute_config::{self as config, Paths, Settings, SpawnOrigin};
 pub use depute_control_plane as control_plane;
 pub use depute_definitions::{self as definitions, AgentDefinition};
+#[cfg(feature = "journal")]
+pub use depute_journal as journal;
 pub use depute_llm::{self as llm, async_trait};
+#[cfg(feature = "providers")]
+pub use depute_providers as providers;
 pub use depute_subagent::{self as subagent, Event, EventKind, Run, RunId, RunReport, SpawnRequest};
+#[cfg(feature = "tools")]
+pub use depute_tools as tools;
 pub use depute_turn_runner::{self as turn, AgentId, ApprovalRequest, Approver, Decision, DelegateRecord, Status};
 pub use describe::AgentDescription;
 pub use error::Error;

@@ -138,13 +138,12 @@ impl Ledger {
     }
 
     fn try_reserve(&self, payer: Payer, estimate: &Estimate<'_>) -> Result<Hold, Refused> {
-        let price = estimate.route.info.price.map(dearest);
+        let price = estimate.price.map(dearest);
         let mut accounts = self.0.lock();
         let mut cap = estimate.output_tokens;
         for account in chain(&accounts, payer.account) {
             if account.limit.nanos < u64::MAX && price.is_none() {
-                let model = &estimate.route.model;
-                let why = format!("a dollar budget needs a price for `{model}`: set `models.\"{model}\".price`");
+                let why = format!("a dollar budget needs a price for `{}`: set one under `[models]`", estimate.model);
                 return Err(Refused::ForGood(Stop::failed(why)));
             }
             let room = account.left(payer).room(estimate, price.unwrap_or_default());

@@ -36,7 +36,7 @@ impl Reservation {
         let seq = tree.record(agent, Record::Reserved(hold.charge));
         // Until this returns, no request has left.
         let usage = Some(Usage::default());
-        let mut reservation = Self { tree: tree.clone(), agent, hold, seq, price: estimate.route.info.price, usage };
+        let mut reservation = Self { tree: tree.clone(), agent, hold, seq, price: estimate.price, usage };
         tree.flush(seq).await.map_err(Stop::failed)?;
         reservation.usage = None;
         Ok(reservation)

@@ -1,7 +1,8 @@
 //! Where budgets and journals attach to a turn.
 
 use async_trait::async_trait;
-use depute_llm::{LlmError, Message, ModelRef, Route, ToolCall, Usage};
+use depute_config::Price;
+use depute_llm::{LlmError, Message, ModelRef, ToolCall, Usage};
 
 use crate::Status;
 
@@ -24,12 +25,21 @@ pub trait TurnHooks: Send + Sync {
 /// The most that one attempt could use.
 #[derive(Clone, Copy, Debug)]
 pub struct Estimate<'a> {
-    /// The model that is asked, with its price.
-    pub route: &'a Route,
+    /// The model that is asked.
+    pub model: &'a str,
+    /// Its price, which a dollar budget needs.
+    pub price: Option<Price>,
     /// An upper bound on the input.
     pub input_tokens: u64,
     /// The output cap that the turn would like to send.
     pub output_tokens: u64,
+}
+
+impl<'a> Estimate<'a> {
+    /// An estimate with no price.
+    pub fn new(model: &'a str, input_tokens: u64, output_tokens: u64) -> Self {
+        Self { model, price: None, input_tokens, output_tokens }
+    }
 }
 
 /// Something that happened in a turn.

@@ -61,7 +61,8 @@ impl Turn<'_> {
     async fn attempt(&mut self, route: &Route, may_call_tools: bool) -> Result<Result<Reply, LlmError>, Stop> {
         let (preamble, hooks) = (&self.agent.preamble, &*self.services.hooks);
         let output_tokens = self.gauge.fit(route, preamble, self.history)?;
-        let estimate = Estimate { route, input_tokens: self.gauge.at_most(preamble, self.history), output_tokens };
+        let input_tokens = self.gauge.at_most(preamble, self.history);
+        let estimate = Estimate { model: &route.model.model, price: route.info.price, input_tokens, output_tokens };
         let (_place, max_output_tokens) = loop {
             let place = route.endpoint.admit().await;
             let cap = hooks.reserve(estimate).await?;
