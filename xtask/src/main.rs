@@ -1,0 +1,45 @@
+//! The project's own checks and benchmarks: `cargo xtask --help`.
+
+mod bench;
+mod ci;
+mod crash;
+mod install_check;
+mod project;
+mod real_model;
+mod scratch;
+mod tidy;
+
+use clap::Parser;
+
+use crate::project::Project;
+
+/// The project's own checks and benchmarks.
+#[derive(Debug, Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Runs every check that a change must pass
+    Ci,
+    /// Checks the order of the crates, the shape of Rust files and the links in Markdown
+    Tidy,
+    /// Kills `depute` at random moments, and checks that each run resumes to the right answer
+    Crash(crash::Args),
+    /// Delegates through a real llama.cpp server, on each wire format that it speaks
+    RealModel(real_model::Args),
+    /// Times `depute` beside its peers; see xtask/bench/README.md
+    Bench(bench::Args),
+    /// Installs `depute` from git and from its packaged crates, and uses it outside the checkout
+    InstallCheck,
+}
+
+fn main() -> anyhow::Result<()> {
+    let task = Task::parse();
+    let project = Project::load()?;
+    match task {
+        Task::Ci => ci::run(&project),
+        Task::Tidy => tidy::run(&project),
+        Task::Crash(args) => crash::run(&project, args),
+        Task::RealModel(args) => real_model::run(&project, args),
+        Task::Bench(args) => bench::run(&project, &args),
+        Task::InstallCheck => install_check::run(&project),
+    }
+}
