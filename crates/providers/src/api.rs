@@ -2,20 +2,23 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use bytes::Bytes;
-use depute_llm::{Finish, LlmError, LlmErrorKind, LlmProvider, Message, Reply, Request, async_trait};
+use depute_config::Effort;
+use depute_llm::{Finish, LlmError, LlmErrorKind, LlmProvider, Message, ModelRef, Reply, Request, async_trait};
 use http::{Uri, header::CONTENT_TYPE};
 use parking_lot::Mutex;
 
 use crate::{
     auth::Auth,
-    failure::{Blame, Fault},
+    failure::{Blame, Fault, is_stale_reasoning},
     http::{Client, Response},
     reader::Reader,
     wire::{Refusals, Wire},
 };
 
 const MAX_ERROR_BYTES: usize = 64 << 10;
+
+/// Which options a model takes depends on how hard it is asked to think.
+type ModelAtEffort = (Arc<str>, Option<Effort>);
 
 /// A model API on HTTP.
 pub(crate) struct Api {
@@ -24,7 +27,7 @@ pub(crate) struct Api {
     auth: Auth,
     base: Uri,
     /// What each model has been found not to take.
-    refusals: Mutex<HashMap<Arc<str>, Refusals>>,
+    refusals: Mutex<HashMap<ModelAtEffort, Refusals>>,
 }
 
 impl Api {
@@ -41,17 +44,10 @@ impl Api {
         target
     }
 
-    /// The cached parts of the body: all that comes before the messages, and the messages.
-    fn prefix(&self, request: &Request<'_>) -> [Bytes; 2] {
-        let Request { model, preamble, history, .. } = *request;
-        let opening = preamble.encoded(model, |out| self.wire.preamble(model, preamble, out));
-        [opening, history.encoded(model, |_, message, out| self.wire.message(model, message, out))]
-    }
-
-    fn tail(&self, request: &Request<'_>, refusals: &Refusals) -> Vec<u8> {
+    fn tail(&self, request: &Request<'_>, reader: &ModelRef, refusals: &Refusals) -> Vec<u8> {
         let mut tail = Vec::with_capacity(128);
         // Only the model that paused a reply takes it up again as it stands. Others want the user to speak last.
-        let resumes = |reply: &Reply| reply.finish == Finish::Paused && reply.replay_for(request.model).is_some();
+        let resumes = |reply: &Reply| reply.finish == Finish::Paused && reply.replay_for(reader).is_some();
         if request.history.last_reply().is_some_and(|reply| !resumes(reply)) {
             self.wire.message(request.model, &Message::user("Continue."), &mut tail);
         }
@@ -81,32 +77,41 @@ impl Api {
 #[async_trait]
 impl LlmProvider for Api {
     async fn complete(&self, request: Request<'_>) -> Result<Reply, LlmError> {
-        let model = &request.model.model;
+        let Request { model, preamble, history, .. } = request;
         let pass = self.auth.pass().await?;
         let blame = Blame { server: self.client.authority(), secret: &pass.secret };
-        let target = self.target(&pass.scope, model);
-        let [opening, messages] = self.prefix(&request);
-        // Each message starts with a comma, which the first in a list must not have.
-        let messages = messages.get(usize::from(opening.ends_with(b"["))..).unwrap_or_default();
-        let mut refusals = self.refusals.lock().get(model).cloned().unwrap_or_default();
+        let target = self.target(&pass.scope, &model.model);
+        let opening = preamble.encoded(model, |out| self.wire.preamble(model, preamble, out));
+        let key = (model.model.clone(), preamble.tuning().effort);
+        let mut refusals = self.refusals.lock().get(&key).cloned().unwrap_or_default();
         let known = refusals.names().len();
-        // A request that is refused for one of its options has cost nothing, so it goes again without that option.
+        // The same model under no provider's name, which no reasoning is replayed for.
+        let mut stranger = None;
+        // A request that is refused for one of its parts has cost nothing, so it goes again without that part.
         loop {
-            let tail = self.tail(&request, &refusals);
+            let reader = stranger.as_ref().unwrap_or(model);
+            let messages = history.encoded(reader, |_, message, out| self.wire.message(reader, message, out));
+            // Each message starts with a comma, which the first in a list must not have.
+            let messages = messages.get(usize::from(opening.ends_with(b"["))..).unwrap_or_default();
+            let tail = self.tail(&request, reader, &refusals);
             let sent = self.client.post(&target, &pass.headers, [&opening, messages, &tail]).await;
             let response = sent.map_err(|error| blame.unsent(error))?;
             if response.status().is_success() && !has_type(&response, "text/html") {
-                if refusals.names().len() > known
-                    && self.refusals.lock().insert(model.clone(), refusals.clone()).is_none()
-                {
-                    tracing::warn!(model = %request.model, options = ?refusals.names(), "the model refuses some options");
+                if refusals.names().len() > known && self.refusals.lock().insert(key, refusals.clone()).is_none() {
+                    tracing::warn!(%model, options = ?refusals.names(), "the model refuses some options");
                 }
                 return Box::pin(self.receive(response, &request, blame)).await;
             }
             let is_bad_request = matches!(response.status().as_u16(), 400 | 422);
             let (error, body) = Box::pin(rejection(response, blame)).await;
-            if !(is_bad_request && error.kind == LlmErrorKind::Permanent && refusals.learn(self.wire, &body, &tail)) {
+            if !is_bad_request || error.kind != LlmErrorKind::Permanent {
                 return Err(error);
+            }
+            if !refusals.learn(self.wire, &body, &tail) {
+                if stranger.is_some() || !is_stale_reasoning(&body) {
+                    return Err(error);
+                }
+                stranger = Some(ModelRef { provider: "".into(), model: model.model.clone() });
             }
         }
     }

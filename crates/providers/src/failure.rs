@@ -15,6 +15,8 @@ use serde_json::Value;
 use crate::http::SendError;
 
 const MAX_MESSAGE_CHARS: usize = 600;
+/// Anything shorter is a dummy, and hiding it would garble ordinary words.
+const MIN_KEY_BYTES: usize = 4;
 
 /// What servers say, in lower case, when a request does not fit the context window.
 const OVERFLOW: &[&str] = &[
@@ -116,7 +118,8 @@ impl Blame<'_> {
 
     /// One short line of plain text. The secret goes before the cut, which could otherwise leave half of it.
     fn error(self, kind: LlmErrorKind, what: &str, detail: &str) -> LlmError {
-        let detail = if self.secret.is_empty() { detail.into() } else { detail.replace(self.secret, "[key]") };
+        let detail =
+            if self.secret.len() < MIN_KEY_BYTES { detail.into() } else { detail.replace(self.secret, "[key]") };
         let plain = detail.trim().chars().map(|c| if c.is_control() { ' ' } else { c });
         let detail: String = plain.take(MAX_MESSAGE_CHARS).collect();
         let colon = if detail.is_empty() { "" } else { ": " };
@@ -127,6 +130,13 @@ impl Blame<'_> {
 fn is_overflow(body: &str) -> bool {
     let body = body.to_lowercase();
     OVERFLOW.iter().any(|phrase| body.contains(phrase))
+}
+
+/// Whether a server no longer accepts its own reasoning. A signature may be bound to the account, or to a history
+/// whose old results have since been elided.
+pub(crate) fn is_stale_reasoning(body: &str) -> bool {
+    let body = body.to_lowercase();
+    ["`signature` in `thinking`", "invalid_encrypted_content", "thought signature"].iter().any(|it| body.contains(it))
 }
 
 fn is_out_of_credit(body: &str) -> bool {
@@ -140,7 +150,6 @@ fn message_in(body: &str) -> String {
         "/error/metadata/raw",
         "/error/message",
         "/0/error/message",
-        "/response/error/message",
         "/choices/0/error/message",
         "/error",
         "/message",

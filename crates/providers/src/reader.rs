@@ -5,7 +5,7 @@ use depute_llm::{Reply, Usage};
 use crate::{
     failure::Fault,
     sse::{self, Splitter},
-    wire::{Decoder, Draft},
+    wire::{Decoder, Draft, Event},
 };
 
 /// The most that one streamed reply may take, framing included: about a million tokens.
@@ -16,6 +16,7 @@ pub(crate) struct Reader {
     decoder: Box<dyn Decoder>,
     framing: Framing,
     draft: Draft,
+    scratch: Vec<u8>,
     bytes: usize,
     /// How much of the text has been handed out.
     shown: usize,
@@ -30,7 +31,7 @@ enum Framing {
 impl Reader {
     pub(crate) fn new(decoder: Box<dyn Decoder>, streamed: bool) -> Self {
         let framing = if streamed { Framing::Events(Splitter::default()) } else { Framing::Whole(Vec::new()) };
-        Self { decoder, framing, draft: Draft::default(), bytes: 0, shown: 0 }
+        Self { decoder, framing, draft: Draft::default(), scratch: Vec::new(), bytes: 0, shown: 0 }
     }
 
     /// Takes the next bytes of the body.
@@ -40,8 +41,10 @@ impl Reader {
             return Err(Fault::TooLarge("a reply", MAX_STREAM_BYTES));
         }
         match &mut self.framing {
-            Framing::Events(splitter) => splitter
-                .feed(bytes, |data| if self.draft.closed { Ok(()) } else { self.decoder.event(data, &mut self.draft) }),
+            Framing::Events(splitter) => splitter.feed(bytes, |data| {
+                let event = Event { data, scratch: &mut self.scratch };
+                if self.draft.closed { Ok(()) } else { self.decoder.event(event, &mut self.draft) }
+            }),
             Framing::Whole(body) => {
                 body.extend_from_slice(bytes);
                 sse::check_size(body.len())
@@ -65,7 +68,7 @@ impl Reader {
             Framing::Events(_) if self.draft.closed => {}
             // Some servers leave out the blank line after their last event.
             Framing::Events(_) => self.feed(b"\n\n")?,
-            Framing::Whole(body) => self.decoder.whole(body, &mut self.draft)?,
+            Framing::Whole(data) => self.decoder.whole(Event { data, scratch: &mut self.scratch }, &mut self.draft)?,
         }
         if self.draft.finish.is_none() {
             return Err(Fault::Broken("the stream ended before the reply was complete".into()));

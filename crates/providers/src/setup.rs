@@ -2,12 +2,12 @@
 
 mod plan;
 
-use std::path::Path;
+use std::{num::NonZeroU64, path::Path};
 
 use depute_config::{ConfigError, ModelInfo, ModelSelector, Price, ProviderKind, ProviderSettings, Settings, nearest};
 use depute_llm::{Endpoint, ProviderRegistry};
 
-use self::plan::Plan;
+use self::plan::{Plan, Unfit};
 use crate::{
     Env,
     api::Unusable,
@@ -15,6 +15,9 @@ use crate::{
     stub::Stub,
     vendors::{ANTHROPIC, ANTHROPIC_ALIASES, VENDORS, Vendor},
 };
+
+/// Room for a step that passes on all that its delegations may return.
+const STUB_OUTPUT_CAP: Option<NonZeroU64> = NonZeroU64::new(32_768);
 
 /// Settings from which no provider can be made.
 #[derive(Debug, thiserror::Error)]
@@ -103,13 +106,14 @@ fn endpoint(
         let script = table.script.as_ref().ok_or_else(|| invalid("set `script` to the stub's script file".into()))?;
         let stub = Stub::load(&workspace.join(script))?;
         let models: Vec<_> = stub.models().map(String::from).collect();
-        let free = ModelInfo { price: Some(Price::default()), ..ModelInfo::default() };
+        let free =
+            ModelInfo { price: Some(Price::default()), max_output_tokens: STUB_OUTPUT_CAP, context_window: None };
         return Ok(models.into_iter().fold(Endpoint::new(name, stub), |it, model| it.with_model(model, free)));
     }
     Ok(match plan.api(proxies) {
         Ok(api) => Endpoint::new(name, api),
-        Err(plan::Unfit::Settings(message)) => return Err(invalid(message)),
-        Err(plan::Unfit::Environment(why)) => Endpoint::new(name, Unusable(format!("provider `{name}`: {why}"))),
+        Err(Unfit::Settings(message)) => return Err(invalid(message)),
+        Err(Unfit::Environment(why)) => Endpoint::new(name, Unusable(format!("provider `{name}`: {why}"))),
     })
 }
 

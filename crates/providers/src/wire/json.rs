@@ -7,7 +7,6 @@ use serde::{
     de::{self, MapAccess, SeqAccess, Visitor, value::MapAccessDeserializer},
 };
 use serde_json::Value;
-use smallvec::SmallVec;
 
 use crate::failure::Fault;
 
@@ -57,11 +56,13 @@ impl Out for Vec<u8> {
 
 /// Parses one event.
 pub(super) fn parse<'a, T: Deserialize<'a>>(data: &'a [u8]) -> Result<T, Fault> {
-    jiter::serde::from_slice(data).map_err(|error| Fault::Broken(format!("an event is malformed: {error}")))
+    jiter::serde::from_slice(data).map_err(malformed)
 }
 
-/// A list that is usually of one item, and may be missing or null.
-pub(super) type Few<T> = Option<SmallVec<[T; 1]>>;
+#[cold]
+pub(super) fn malformed(error: impl fmt::Display) -> Fault {
+    Fault::Broken(format!("an event is malformed: {error}"))
+}
 
 /// A string that is borrowed from the event unless it holds an escape.
 ///

@@ -11,12 +11,15 @@ mod json;
 mod refusals;
 mod replay;
 mod responses;
+mod walk;
 
+use depute_config::Effort;
 use depute_llm::{Message, ModelRef, Preamble, Request};
 
 use self::refusals::Optional;
 pub(crate) use self::{
     anthropic::Anthropic, chat::Chat, draft::Draft, gemini::Gemini, refusals::Refusals, responses::Responses,
+    walk::Event,
 };
 use crate::failure::Fault;
 
@@ -53,11 +56,11 @@ pub(crate) trait Wire: Send + Sync {
 
 /// One API's decoding of one reply.
 pub(crate) trait Decoder: Send {
-    /// Takes the data of one event.
-    fn event(&mut self, data: &[u8], draft: &mut Draft) -> Result<(), Fault>;
+    /// Takes one event.
+    fn event(&mut self, event: Event<'_>, draft: &mut Draft) -> Result<(), Fault>;
 
     /// Takes a reply that was not streamed.
-    fn whole(&mut self, body: &[u8], draft: &mut Draft) -> Result<(), Fault>;
+    fn whole(&mut self, body: Event<'_>, draft: &mut Draft) -> Result<(), Fault>;
 
     /// Hands over what it has held back, once the reply is known to be whole.
     fn end(&mut self, draft: &mut Draft);
@@ -70,8 +73,7 @@ fn never_blank(text: &str) -> &str {
 
 /// The thinking budget that stands for an effort, for models that take no level. It leaves half of the output cap
 /// for the answer.
-fn thinking_budget(effort: depute_config::Effort, max_output_tokens: u64) -> u64 {
-    use depute_config::Effort;
+fn thinking_budget(effort: Effort, max_output_tokens: u64) -> u64 {
     let budget = match effort {
         Effort::None => 0,
         Effort::Minimal => 1024,

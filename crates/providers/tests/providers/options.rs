@@ -109,3 +109,16 @@ async fn anthropic_gets_a_cache_marker_after_the_preamble_and_one_that_moves() {
     let tools_alone = Preamble::new(None, preamble(false, WARM).tools().into(), false, WARM);
     assert_eq!(sent("anthropic", tools_alone, &[]).await["tools"][0]["cache_control"], marker);
 }
+
+#[tokio::test]
+async fn a_level_that_a_model_lacks_becomes_the_nearest_and_leaves_other_levels_alone() {
+    let refused = refusal("Unsupported value: 'reasoning_effort' does not support this value");
+    let server = Server::start([refused, answer("openai")]).await;
+    let mut agent = Agent::new("openai", &server);
+    for effort in [Effort::Max, Effort::Max, Effort::Minimal] {
+        agent.preamble = preamble(false, Tuning { effort: Some(effort), ..THINK });
+        agent.ask().await.unwrap();
+    }
+    let levels: Vec<_> = server.seen().iter().map(|seen| seen.json()["reasoning_effort"].take()).collect();
+    assert_eq!(levels, ["max", "high", "high", "minimal"]);
+}

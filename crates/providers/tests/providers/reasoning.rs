@@ -85,3 +85,14 @@ async fn a_paused_reply_goes_back_as_it_stands_and_cut_reasoning_not_at_all() {
     assert!(agent.step().await.replay.is_none());
     assert_eq!(transcript("anthropic", &server.last()).last().unwrap(), "assistant: Café ☕");
 }
+
+#[tokio::test]
+async fn reasoning_that_the_server_no_longer_takes_is_left_out() {
+    let stale = json!({"error": {"message": "messages.1.content.0: Invalid `signature` in `thinking` block"}});
+    let server = Server::start([Answer::stream(MESSAGES), Answer::json(400, "", &stale), answer("anthropic")]).await;
+    let mut agent = Agent::new("anthropic", &server);
+    agent.step().await;
+    agent.answer(&["text"]);
+    agent.ask().await.unwrap();
+    assert_eq!(server.seen().iter().map(|seen| seen.body.contains("SIGNED")).collect::<Vec<_>>(), [false, true, false]);
+}

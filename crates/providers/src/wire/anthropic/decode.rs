@@ -9,32 +9,25 @@ use serde_json::{Map, Value};
 use crate::{
     failure::Fault,
     wire::{
-        Decoder, Draft,
-        json::{Text, append_at, items_at, parse, str_at},
+        Decoder, Draft, Event,
+        json::{append_at, items_at, parse, str_at},
+        walk::Walk,
     },
 };
 
-/// An event, or a whole message.
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Event<'a> {
-    r#type: Text<'a>,
-    index: u64,
-    delta: Delta<'a>,
-    content_block: Option<Map<String, Value>>,
-    message: Option<Box<Event<'a>>>,
+/// A message: whole, or as the first event starts it.
+#[derive(Deserialize)]
+struct Whole {
     content: Option<Vec<Map<String, Value>>>,
-    stop_reason: Text<'a>,
-    usage: Option<Box<Counts>>,
+    stop_reason: Option<String>,
+    usage: Option<Counts>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
+/// What an event's `delta` holds, beside its text.
+#[derive(Default)]
 struct Delta<'a> {
-    r#type: Text<'a>,
-    #[serde(alias = "thinking", alias = "signature", alias = "partial_json", alias = "stop_reason")]
-    text: Text<'a>,
-    citation: Option<Box<Value>>,
+    kind: &'a [u8],
+    citation: Option<Value>,
 }
 
 #[derive(Default, Deserialize)]
@@ -58,32 +51,42 @@ pub(super) struct MessagesDecoder {
     /// By index. Some servers keep several open at once.
     blocks: BTreeMap<u64, Block>,
     counts: Counts,
+    /// The text of the delta in hand, whose block and kind may come after it.
+    piece: String,
 }
 
 impl Decoder for MessagesDecoder {
-    fn event(&mut self, data: &[u8], draft: &mut Draft) -> Result<(), Fault> {
-        let event: Event<'_> = parse(data)?;
-        match &*event.r#type {
-            "content_block_delta" => self.delta(event.index, event.delta, draft)?,
-            "content_block_start" => self.start(event.index, event.content_block.unwrap_or_default(), draft),
-            "message_start" => self.count(event.message.and_then(|message| message.usage), draft),
-            "message_delta" => {
-                self.count(event.usage, draft);
-                draft.finish = finish(&event.delta.text).or(draft.finish);
+    fn event(&mut self, event: Event<'_>, draft: &mut Draft) -> Result<(), Fault> {
+        let data = event.data;
+        let (mut kind, mut index, mut delta, mut block) = (&[][..], 0, Delta::default(), None);
+        event.fields(|walk, key| {
+            match key {
+                b"type" => kind = walk.word()?,
+                b"index" => index = walk.number()?,
+                b"delta" => delta = self.read_delta(walk, draft)?,
+                b"content_block" => block = walk.parse()?,
+                b"message" => self.count(walk.parse::<Whole>()?.usage, draft),
+                b"usage" => self.count(walk.parse()?, draft),
+                _ => {}
             }
-            "message_stop" => draft.closed = true,
-            "error" => return Err(Fault::reported(data)),
+            Ok(())
+        })?;
+        match kind {
+            b"content_block_delta" => self.delta(index, delta, draft)?,
+            b"content_block_start" => self.start(index, block.unwrap_or_default(), draft),
+            b"message_stop" => draft.closed = true,
+            b"error" => return Err(Fault::reported(data)),
             _ => {}
         }
         Ok(())
     }
 
-    fn whole(&mut self, body: &[u8], draft: &mut Draft) -> Result<(), Fault> {
-        let message: Event<'_> = parse(body)?;
-        let blocks = message.content.ok_or_else(|| Fault::reported(body))?;
+    fn whole(&mut self, body: Event<'_>, draft: &mut Draft) -> Result<(), Fault> {
+        let message: Whole = parse(body.data)?;
+        let blocks = message.content.ok_or_else(|| Fault::reported(body.data))?;
         (0..).zip(blocks).for_each(|(index, block)| self.start(index, block, draft));
         self.count(message.usage, draft);
-        draft.finish = finish(&message.stop_reason);
+        draft.finish = message.stop_reason.map(|reason| finish(reason.as_bytes()));
         Ok(())
     }
 
@@ -125,31 +128,46 @@ impl MessagesDecoder {
         self.blocks.insert(index, Block { fields, text, input: String::new() });
     }
 
+    fn read_delta<'a>(&mut self, walk: &mut Walk<'a>, draft: &mut Draft) -> Result<Delta<'a>, Fault> {
+        let mut delta = Delta::default();
+        self.piece.clear();
+        walk.fields(|walk, key| {
+            match key {
+                b"type" => delta.kind = walk.word()?,
+                b"text" | b"thinking" | b"signature" | b"partial_json" => {
+                    walk.text(|text| self.piece.push_str(text))?
+                }
+                b"citation" => delta.citation = walk.parse()?,
+                b"stop_reason" => draft.finish = Some(finish(walk.word()?)),
+                _ => {}
+            }
+            Ok(())
+        })?;
+        Ok(delta)
+    }
+
     fn delta(&mut self, index: u64, delta: Delta<'_>, draft: &mut Draft) -> Result<(), Fault> {
         let unknown = || Fault::Broken(format!("block {index} was continued but never started"));
         let block = self.blocks.get_mut(&index).ok_or_else(unknown)?;
-        match &*delta.r#type {
-            "text_delta" => {
-                block.text.push_str(&delta.text);
-                draft.text.push_str(&delta.text);
+        match delta.kind {
+            b"text_delta" => {
+                block.text.push_str(&self.piece);
+                draft.text.push_str(&self.piece);
             }
-            "input_json_delta" => block.input.push_str(&delta.text),
-            "thinking_delta" => append_at(&mut block.fields, "thinking", &delta.text),
-            "signature_delta" => append_at(&mut block.fields, "signature", &delta.text),
-            "citations_delta" => {
-                let citation = delta.citation.map(|citation| *citation);
-                match block.fields.entry("citations").or_insert(Value::Null) {
-                    Value::Array(citations) => citations.extend(citation),
-                    none => *none = citation.into_iter().collect(),
-                }
-            }
+            b"input_json_delta" => block.input.push_str(&self.piece),
+            b"thinking_delta" => append_at(&mut block.fields, "thinking", &self.piece),
+            b"signature_delta" => append_at(&mut block.fields, "signature", &self.piece),
+            b"citations_delta" => match block.fields.entry("citations").or_insert(Value::Null) {
+                Value::Array(citations) => citations.extend(delta.citation),
+                none => *none = delta.citation.into_iter().collect(),
+            },
             _ => {}
         }
         Ok(())
     }
 
     /// Later events repeat only some of the counts. `input_tokens` leaves out what the cache read or wrote.
-    fn count(&mut self, new: Option<Box<Counts>>, draft: &mut Draft) {
+    fn count(&mut self, new: Option<Counts>, draft: &mut Draft) {
         let (Some(new), all) = (new, &mut self.counts) else { return };
         let latest = |old: &mut Option<u64>, new: Option<u64>| *old.insert(new.max(*old).unwrap_or(0));
         let read = latest(&mut all.cache_read_input_tokens, new.cache_read_input_tokens);
@@ -160,12 +178,11 @@ impl MessagesDecoder {
     }
 }
 
-fn finish(reason: &str) -> Option<Finish> {
+fn finish(reason: &[u8]) -> Finish {
     match reason {
-        "" => None,
-        "max_tokens" | "model_context_window_exceeded" => Some(Finish::Cut),
-        "refusal" => Some(Finish::Filtered),
-        "pause_turn" => Some(Finish::Paused),
-        _ => Some(Finish::Complete),
+        b"max_tokens" | b"model_context_window_exceeded" => Finish::Cut,
+        b"refusal" => Finish::Filtered,
+        b"pause_turn" => Finish::Paused,
+        _ => Finish::Complete,
     }
 }

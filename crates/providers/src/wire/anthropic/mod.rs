@@ -140,7 +140,7 @@ fn thinking(effort: Effort, max_output_tokens: u64, refusals: &Refusals, out: &m
         return false;
     }
     if refusals.allow(&EFFORT) && refusals.allow(&OUTPUT_CONFIG) {
-        out.put(r#","output_config":{"effort":"#, &effort.max(Effort::Low)).raw("}");
+        out.put(r#","output_config":{"effort":"#, &refusals.nearest(effort).max(Effort::Low)).raw("}");
     }
     if refusals.allow(&ADAPTIVE) {
         out.raw(r#","thinking":{"type":"adaptive"}"#);

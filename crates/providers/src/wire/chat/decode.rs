@@ -3,7 +3,7 @@
 use std::mem;
 
 use depute_llm::{Finish, Usage};
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{
@@ -12,41 +12,8 @@ use super::{
 };
 use crate::{
     failure::Fault,
-    wire::{
-        Decoder, Draft,
-        json::{Few, Text, append_at, parse},
-    },
+    wire::{Decoder, Draft, Event, json::append_at, walk::Walk},
 };
-
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Chunk<'a> {
-    choices: Few<Choice<'a>>,
-    usage: Option<Box<Counts>>,
-    error: Option<IgnoredAny>,
-    /// Older vLLM servers put an error's fields at the top.
-    message: Option<IgnoredAny>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Choice<'a> {
-    delta: Option<Delta<'a>>,
-    message: Option<Box<Delta<'a>>>,
-    finish_reason: Text<'a>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Delta<'a> {
-    content: Text<'a>,
-    refusal: Text<'a>,
-    reasoning_content: Option<Text<'a>>,
-    reasoning: Text<'a>,
-    reasoning_details: Option<Vec<Map<String, Value>>>,
-    annotations: Option<Vec<Value>>,
-    tool_calls: Few<Fragment<'a>>,
-}
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -76,36 +43,32 @@ pub(super) struct ChatDecoder {
 }
 
 impl Decoder for ChatDecoder {
-    fn event(&mut self, data: &[u8], draft: &mut Draft) -> Result<(), Fault> {
+    fn event(&mut self, event: Event<'_>, draft: &mut Draft) -> Result<(), Fault> {
+        let data = event.data;
         if data == b"[DONE]" {
             self.close(draft);
             return Ok(());
         }
-        let mut chunk: Chunk<'_> = parse(data)?;
-        if chunk.error.is_some() || (chunk.message.is_some() && chunk.choices.is_none()) {
-            return Err(Fault::reported(data));
-        }
-        if let Some(counts) = chunk.usage.take() {
-            draft.count(counts.usage());
-        }
-        let Some(choice) = chunk.choices.as_mut().and_then(|choices| choices.first_mut()) else { return Ok(()) };
-        self.began = true;
-        match (&mut choice.delta, &mut choice.message) {
-            (Some(delta), _) => self.delta(delta, Calls::push, draft),
-            (None, Some(message)) => self.delta(message, Calls::push_whole, draft),
-            (None, None) => {}
-        }
-        match &*choice.finish_reason {
-            "" => {}
-            "error" | "abort" | "network_error" | "insufficient_system_resource" => return Err(Fault::reported(data)),
-            "length" | "model_length" | "max_tokens" => draft.finish = Some(Finish::Cut),
-            "content_filter" => draft.finish = Some(Finish::Filtered),
-            _ => draft.finish = draft.finish.or(Some(Finish::Complete)),
-        }
-        Ok(())
+        let (mut failed, mut has_message, mut has_choices) = (false, false, false);
+        event.fields(|walk, key| {
+            match key {
+                b"choices" => {
+                    has_choices = true;
+                    walk.items(|walk| self.choice(walk, draft, &mut failed))?;
+                }
+                b"usage" => draft.count(walk.parse::<Counts>()?.usage()),
+                b"error" => failed = true,
+                b"message" => has_message = true,
+                _ => {}
+            }
+            Ok(())
+        })?;
+        // Older vLLM servers put an error's fields at the top.
+        if failed || (has_message && !has_choices) { Err(Fault::reported(data)) } else { Ok(()) }
     }
 
-    fn whole(&mut self, body: &[u8], draft: &mut Draft) -> Result<(), Fault> {
+    fn whole(&mut self, body: Event<'_>, draft: &mut Draft) -> Result<(), Fault> {
+        draft.closed = true;
         self.event(body, draft)?;
         self.close(draft);
         Ok(())
@@ -133,28 +96,43 @@ impl ChatDecoder {
         draft.finish = draft.finish.or(self.began.then_some(Finish::Complete));
     }
 
-    fn delta(&mut self, delta: &mut Delta<'_>, push: fn(&mut Calls, Fragment<'_>), draft: &mut Draft) {
-        draft.text.push_str(&delta.content);
-        if !delta.refusal.is_empty() {
-            self.refused = true;
-            draft.text.push_str(&delta.refusal);
-        }
-        // Even an empty one goes back: DeepSeek rejects a call that comes back without the field.
-        if let Some(text) = &delta.reasoning_content {
-            append_at(&mut self.reasoning, "reasoning_content", text);
-        }
-        if !delta.reasoning.is_empty() {
-            append_at(&mut self.reasoning, "reasoning", &delta.reasoning);
-        }
-        if let Some(details) = delta.reasoning_details.take() {
-            details.into_iter().for_each(|detail| self.detail(detail));
-        }
-        for annotation in delta.annotations.iter().flatten() {
-            draft.cite(&annotation["url_citation"], "url");
-        }
-        if let Some(fragments) = &mut delta.tool_calls {
-            fragments.drain(..).for_each(|fragment| push(&mut self.calls, fragment));
-        }
+    fn choice(&mut self, walk: &mut Walk<'_>, draft: &mut Draft, failed: &mut bool) -> Result<(), Fault> {
+        self.began = true;
+        walk.fields(|walk, key| match key {
+            b"delta" => self.delta(walk, Calls::push, draft),
+            // Only in a reply that is not streamed: some streams repeat the whole message beside each delta.
+            b"message" if draft.closed => self.delta(walk, Calls::push_whole, draft),
+            b"finish_reason" => walk.text(|reason| match reason {
+                "" => {}
+                "error" | "abort" | "network_error" | "insufficient_system_resource" => *failed = true,
+                "length" | "model_length" | "max_tokens" => draft.finish = Some(Finish::Cut),
+                "content_filter" => draft.finish = Some(Finish::Filtered),
+                _ => draft.finish = draft.finish.or(Some(Finish::Complete)),
+            }),
+            _ => Ok(()),
+        })
+    }
+
+    fn delta(
+        &mut self,
+        walk: &mut Walk<'_>,
+        push: fn(&mut Calls, Fragment<'_>),
+        draft: &mut Draft,
+    ) -> Result<(), Fault> {
+        walk.fields(|walk, key| match key {
+            b"content" => walk.text(|text| draft.text.push_str(text)),
+            b"refusal" => walk.text(|text| {
+                self.refused |= !text.is_empty();
+                draft.text.push_str(text);
+            }),
+            // Even an empty one goes back: a server that sends the field may insist on it.
+            b"reasoning_content" => walk.text(|text| append_at(&mut self.reasoning, "reasoning_content", text)),
+            b"reasoning" => walk.text(|text| append_at(&mut self.reasoning, "reasoning", text)),
+            b"reasoning_details" => walk.items(|walk| walk.parse().map(|detail| self.detail(detail))),
+            b"annotations" => walk.items(|walk| walk.parse().map(|it: Value| draft.cite(&it["url_citation"], "url"))),
+            b"tool_calls" => walk.items(|walk| walk.parse().map(|fragment| push(&mut self.calls, fragment))),
+            _ => Ok(()),
+        })
     }
 
     /// OpenRouter streams a block of reasoning as many details, and signs only their sum.

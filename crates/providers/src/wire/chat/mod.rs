@@ -75,7 +75,8 @@ impl Wire for Chat {
         let cap = if refusals.allow(&MAX_TOKENS) { r#","max_tokens":"# } else { r#","max_completion_tokens":"# };
         out.put(cap, &request.max_output_tokens);
         out.put_some(r#","temperature":"#, tuning.temperature.filter(|_| refusals.allow(&Optional::TEMPERATURE)));
-        out.put_some(r#","reasoning_effort":"#, tuning.effort.filter(|_| refusals.allow(&EFFORT)));
+        let effort = tuning.effort.filter(|_| refusals.allow(&EFFORT));
+        out.put_some(r#","reasoning_effort":"#, effort.map(|effort| refusals.nearest(effort)));
         if refusals.allow(&STREAM_OPTIONS) {
             out.raw(r#","stream_options":{"include_usage":true}"#);
         }

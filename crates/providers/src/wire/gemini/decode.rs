@@ -3,60 +3,35 @@
 use std::mem;
 
 use depute_llm::{Finish, ToolCall, Usage};
-use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
 use crate::{
     failure::Fault,
     wire::{
-        Decoder, Draft,
-        json::{Few, Text, items_at, parse, str_at},
+        Decoder, Draft, Event,
+        json::{items_at, str_at},
+        walk::Walk,
     },
 };
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-struct Chunk<'a> {
-    candidates: Few<Candidate<'a>>,
-    usage_metadata: Option<Counts>,
-    prompt_feedback: Option<Box<Value>>,
-    error: Option<IgnoredAny>,
-}
+/// The reasons for stopping after which another attempt may well succeed.
+const STUMBLES: &[&[u8]] = &[
+    b"MALFORMED_FUNCTION_CALL",
+    b"MALFORMED_RESPONSE",
+    b"UNEXPECTED_TOOL_CALL",
+    b"TOO_MANY_TOOL_CALLS",
+    b"MISSING_THOUGHT_SIGNATURE",
+    b"OTHER",
+];
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-struct Candidate<'a> {
-    content: Content<'a>,
-    finish_reason: Text<'a>,
-    grounding_metadata: Option<Box<Value>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Content<'a> {
-    parts: Few<Part<'a>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-struct Part<'a> {
-    text: Text<'a>,
+/// What a part holds, beside its text.
+#[derive(Default)]
+struct Part {
     thought: bool,
-    thought_signature: Option<String>,
-    function_call: Option<Box<Value>>,
-    /// The server's own search, and what it found.
-    tool_call: Option<Box<Value>>,
-    tool_response: Option<Box<Value>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Counts {
-    prompt_token_count: u64,
-    tool_use_prompt_token_count: u64,
-    cached_content_token_count: u64,
-    candidates_token_count: u64,
-    thoughts_token_count: u64,
+    signature: Option<String>,
+    call: Option<Value>,
+    /// The server's own search, or what it found, as a whole part.
+    search: Option<Value>,
 }
 
 #[derive(Default)]
@@ -66,47 +41,37 @@ pub(super) struct GeminiDecoder {
     is_needed: bool,
     /// How much of the text is in the replay.
     kept: usize,
+    /// The text of the part in hand, which may turn out to be a thought.
+    piece: String,
 }
 
 impl Decoder for GeminiDecoder {
-    fn event(&mut self, data: &[u8], draft: &mut Draft) -> Result<(), Fault> {
-        let mut chunk: Chunk<'_> = parse(data)?;
-        if chunk.error.is_some() {
-            return Err(Fault::reported(data));
-        }
-        if let Some(counts) = &chunk.usage_metadata {
-            let input = counts.prompt_token_count.saturating_add(counts.tool_use_prompt_token_count);
-            let output = counts.candidates_token_count.saturating_add(counts.thoughts_token_count);
-            draft.count(Usage { cache_read_tokens: counts.cached_content_token_count, ..Usage::new(input, output) });
-        }
-        if chunk.prompt_feedback.is_some_and(|feedback| feedback["blockReason"].is_string()) {
-            draft.finish = Some(Finish::Filtered);
-        }
-        let Some(candidate) = chunk.candidates.as_mut().and_then(|all| all.first_mut()) else { return Ok(()) };
-        candidate.content.parts.iter_mut().flatten().for_each(|part| self.part(part, draft));
-        if let Some(grounding) = &candidate.grounding_metadata {
-            items_at(grounding, "groundingChunks").iter().for_each(|source| draft.cite(&source["web"], "uri"));
-        }
-        match &*candidate.finish_reason {
-            "" | "FINISH_REASON_UNSPECIFIED" => {}
-            "STOP" => draft.finish = Some(Finish::Complete),
-            "MAX_TOKENS" | "CONTINUATION" => draft.finish = Some(Finish::Cut),
-            // The model stumbled, and another attempt may well succeed.
-            reason @ ("MALFORMED_FUNCTION_CALL"
-            | "MALFORMED_RESPONSE"
-            | "UNEXPECTED_TOOL_CALL"
-            | "TOO_MANY_TOOL_CALLS"
-            | "MISSING_THOUGHT_SIGNATURE"
-            | "OTHER") => {
+    fn event(&mut self, event: Event<'_>, draft: &mut Draft) -> Result<(), Fault> {
+        let (data, mut reason) = (event.data, &[][..]);
+        event.fields(|walk, key| {
+            match key {
+                b"candidates" => walk.items(|walk| self.candidate(walk, &mut reason, draft))?,
+                b"usageMetadata" => draft.count(usage(walk)?),
+                b"promptFeedback" if walk.parse::<Value>()?["blockReason"].is_string() => reason = b"SAFETY",
+                b"error" => return Err(Fault::reported(data)),
+                _ => {}
+            }
+            Ok(())
+        })?;
+        match reason {
+            b"" | b"FINISH_REASON_UNSPECIFIED" => {}
+            b"STOP" => draft.finish = Some(Finish::Complete),
+            b"MAX_TOKENS" | b"CONTINUATION" => draft.finish = Some(Finish::Cut),
+            _ if STUMBLES.contains(&reason) => {
                 draft.finish = Some(Finish::Cut);
-                return Err(Fault::Broken(format!("the model stopped with {reason}")));
+                return Err(Fault::Broken(format!("the model stopped with {}", reason.escape_ascii())));
             }
             _ => draft.finish = Some(Finish::Filtered),
         }
         Ok(())
     }
 
-    fn whole(&mut self, body: &[u8], draft: &mut Draft) -> Result<(), Fault> {
+    fn whole(&mut self, body: Event<'_>, draft: &mut Draft) -> Result<(), Fault> {
         self.event(body, draft)
     }
 
@@ -119,34 +84,63 @@ impl Decoder for GeminiDecoder {
 }
 
 impl GeminiDecoder {
+    fn candidate<'a>(&mut self, walk: &mut Walk<'a>, reason: &mut &'a [u8], draft: &mut Draft) -> Result<(), Fault> {
+        walk.fields(|walk, key| match key {
+            b"content" => walk.fields(|walk, key| match key {
+                b"parts" => walk.items(|walk| self.read_part(walk).map(|part| self.part(part, draft))),
+                _ => Ok(()),
+            }),
+            b"finishReason" => walk.word().map(|word| *reason = word),
+            b"groundingMetadata" => walk.parse().map(|grounding: Value| {
+                items_at(&grounding, "groundingChunks").iter().for_each(|source| draft.cite(&source["web"], "uri"));
+            }),
+            _ => Ok(()),
+        })
+    }
+
+    fn read_part(&mut self, walk: &mut Walk<'_>) -> Result<Part, Fault> {
+        let mut part = Part::default();
+        self.piece.clear();
+        walk.fields(|walk, key| {
+            match key {
+                b"text" => walk.text(|text| self.piece.push_str(text))?,
+                b"thought" => part.thought = walk.parse()?,
+                b"thoughtSignature" => part.signature = walk.parse()?,
+                b"functionCall" => part.call = walk.parse()?,
+                b"toolCall" => part.search = Some(json!({ "toolCall": walk.parse::<Value>()? })),
+                b"toolResponse" => part.search = Some(json!({ "toolResponse": walk.parse::<Value>()? })),
+                _ => {}
+            }
+            Ok(())
+        })?;
+        Ok(part)
+    }
+
     /// Plain text parts are joined. A signed part must go back as the part that it was.
-    fn part(&mut self, part: &mut Part<'_>, draft: &mut Draft) {
-        let signature = part.thought_signature.take();
-        let visible = if part.thought { "" } else { &part.text };
-        self.is_needed |= signature.is_some() || part.tool_call.is_some();
-        let mut own = if let Some(call) = part.function_call.take() {
+    fn part(&mut self, Part { thought, signature, call, search }: Part, draft: &mut Draft) {
+        let is_special = signature.is_some() || search.is_some();
+        self.is_needed |= is_special;
+        if is_special || call.is_some() {
+            self.keep_text(draft);
+        }
+        if !thought {
+            draft.text.push_str(&self.piece);
+        }
+        if let Some(call) = call {
             let (id, name) = (str_at(&call, "id").into(), str_at(&call, "name").into());
             draft.calls.push(ToolCall { id, name, arguments: call.get("args").map_or("{}".into(), Value::to_string) });
-            self.keep_text(draft);
-            return self.replay.push(signature.into());
-        } else if let Some(call) = part.tool_call.take() {
-            json!({ "toolCall": call })
-        } else if let Some(response) = part.tool_response.take() {
-            json!({ "toolResponse": response })
-        } else if signature.is_none() {
-            return draft.text.push_str(visible);
-        } else if part.thought {
-            json!({ "text": &*part.text, "thought": true })
-        } else {
-            json!({ "text": visible })
-        };
-        if let Some(signature) = signature {
-            own["thoughtSignature"] = signature.into();
+            self.replay.push(signature.into());
+        } else if is_special {
+            let mut own = search.unwrap_or_else(|| json!({ "text": self.piece }));
+            if thought {
+                own["thought"] = true.into();
+            }
+            if let Some(signature) = signature {
+                own["thoughtSignature"] = signature.into();
+            }
+            self.replay.push(own);
+            self.kept = draft.text.len();
         }
-        self.keep_text(draft);
-        self.replay.push(own);
-        draft.text.push_str(visible);
-        self.kept = draft.text.len();
     }
 
     fn keep_text(&mut self, draft: &Draft) {
@@ -155,4 +149,19 @@ impl GeminiDecoder {
             self.replay.push(json!({ "text": text }));
         }
     }
+}
+
+fn usage(walk: &mut Walk<'_>) -> Result<Usage, Fault> {
+    let mut usage = Usage::default();
+    walk.fields(|walk, key| {
+        let count = match key {
+            b"promptTokenCount" | b"toolUsePromptTokenCount" => &mut usage.input_tokens,
+            b"candidatesTokenCount" | b"thoughtsTokenCount" => &mut usage.output_tokens,
+            b"cachedContentTokenCount" => &mut usage.cache_read_tokens,
+            _ => return Ok(()),
+        };
+        *count = count.saturating_add(walk.number()?);
+        Ok(())
+    })?;
+    Ok(usage)
 }

@@ -3,44 +3,24 @@
 use std::mem;
 
 use depute_llm::{Finish, ToolCall, Usage};
-use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
     failure::Fault,
     wire::{
-        Decoder, Draft,
-        json::{Text, items_at, parse, str_at},
+        Decoder, Draft, Event,
+        json::{items_at, parse, str_at},
+        walk::Walk,
     },
 };
 
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Event<'a> {
-    r#type: Text<'a>,
-    delta: Text<'a>,
-    error: Option<serde::de::IgnoredAny>,
-}
-
-/// The events that end an item or the response. They are parsed a second time, so that the rest need not be built.
-#[derive(Deserialize)]
-struct ItemDone {
-    item: Value,
-}
-
-#[derive(Deserialize)]
-struct ResponseDone {
-    response: Outcome,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Outcome {
-    status: Option<String>,
-    incomplete_details: Value,
-    error: Value,
-    usage: Value,
-    output: Option<Vec<Value>>,
+/// What a response says of its end.
+#[derive(Default)]
+struct Outcome<'a> {
+    status: &'a [u8],
+    is_filtered: bool,
+    /// The error alone: the rest repeats the instructions, whose words could pass for the cause.
+    error: Option<Value>,
 }
 
 #[derive(Default)]
@@ -52,27 +32,43 @@ pub(super) struct ResponsesDecoder {
     /// Whether the text of the item under way has come in deltas.
     streamed: bool,
     refused: bool,
+    /// The text of the delta in hand, whose kind may come after it.
+    piece: String,
 }
 
 impl Decoder for ResponsesDecoder {
-    fn event(&mut self, data: &[u8], draft: &mut Draft) -> Result<(), Fault> {
-        let event: Event<'_> = parse(data)?;
-        match &*event.r#type {
-            "response.output_text.delta" | "response.refusal.delta" => self.text(&event.delta, draft),
-            "response.output_item.done" => self.item(parse::<ItemDone>(data)?.item, draft),
-            "response.completed" | "response.incomplete" | "response.failed" => {
-                let mut outcome = parse::<ResponseDone>(data)?.response;
-                outcome.status.get_or_insert_with(|| event.r#type.trim_start_matches("response.").into());
-                self.outcome(outcome, data, draft)?;
+    fn event(&mut self, event: Event<'_>, draft: &mut Draft) -> Result<(), Fault> {
+        let (data, mut kind, mut failed) = (event.data, &[][..], false);
+        // What these hold depends on the kind, and only the finished ones are worth reading.
+        let (mut item, mut response) = (&[][..], &[][..]);
+        let mut piece = mem::take(&mut self.piece);
+        piece.clear();
+        event.fields(|walk, key| {
+            match key {
+                b"type" => kind = walk.word()?,
+                b"delta" => walk.text(|text| piece.push_str(text))?,
+                b"item" => item = walk.raw()?,
+                b"response" => response = walk.raw()?,
+                b"error" => failed = true,
+                _ => {}
             }
-            name if name == "error" || event.error.is_some() => return Err(Fault::reported(data)),
+            Ok(())
+        })?;
+        match kind.strip_prefix(b"response.").unwrap_or(kind) {
+            b"output_text.delta" | b"refusal.delta" => self.text(&piece, draft),
+            b"output_item.done" => self.item(parse(item)?, draft),
+            status @ (b"completed" | b"incomplete" | b"failed") => {
+                self.outcome(Event { data: response, scratch: &mut Vec::new() }, status, draft)?;
+            }
+            other if failed || other == b"error" => return Err(Fault::reported(data)),
             _ => {}
         }
+        self.piece = piece;
         Ok(())
     }
 
-    fn whole(&mut self, body: &[u8], draft: &mut Draft) -> Result<(), Fault> {
-        self.outcome(parse(body)?, body, draft)
+    fn whole(&mut self, body: Event<'_>, draft: &mut Draft) -> Result<(), Fault> {
+        self.outcome(body, b"", draft)
     }
 
     fn end(&mut self, draft: &mut Draft) {
@@ -123,28 +119,50 @@ impl ResponsesDecoder {
         self.replay.push(item);
     }
 
-    fn outcome(&mut self, outcome: Outcome, data: &[u8], draft: &mut Draft) -> Result<(), Fault> {
-        for item in outcome.output.into_iter().flatten().skip(self.items) {
-            self.item(item, draft);
-        }
-        let count = |place| outcome.usage.pointer(place).and_then(Value::as_u64).unwrap_or(0);
-        draft.count(Usage {
-            cache_read_tokens: count("/input_tokens_details/cached_tokens"),
-            cache_write_tokens: count("/input_tokens_details/cache_write_tokens"),
-            ..Usage::new(count("/input_tokens"), count("/output_tokens"))
-        });
+    fn outcome<'a>(&mut self, response: Event<'a>, status: &'a [u8], draft: &mut Draft) -> Result<(), Fault> {
+        let (data, mut outcome) = (response.data, Outcome { status, ..Outcome::default() });
+        response.fields(|walk, key| {
+            match key {
+                b"status" => outcome.status = walk.word()?,
+                b"incomplete_details" => outcome.is_filtered = walk.parse::<Value>()?["reason"] == "content_filter",
+                b"error" => outcome.error = walk.parse()?,
+                b"usage" => draft.count(usage(&walk.parse()?)),
+                b"output" => self.unseen_items(walk, draft)?,
+                _ => {}
+            }
+            Ok(())
+        })?;
         draft.closed = true;
-        draft.finish = Some(match outcome.status.as_deref() {
-            _ if self.refused || outcome.incomplete_details["reason"] == "content_filter" => Finish::Filtered,
-            Some("incomplete") => Finish::Cut,
-            _ => Finish::Complete,
+        draft.finish = Some(match outcome.status {
+            _ if self.refused || outcome.is_filtered => Finish::Filtered,
+            b"completed" => Finish::Complete,
+            _ => Finish::Cut,
         });
-        let is_whole = matches!(outcome.status.as_deref(), Some("completed" | "incomplete"));
-        match outcome.error {
-            Value::Null if is_whole => Ok(()),
-            Value::Null => Err(Fault::reported(data)),
-            // The error alone: the rest repeats the instructions, whose words could pass for the cause.
-            error => Err(Fault::Reported(error.to_string())),
+        match (outcome.error, outcome.status) {
+            (Some(error), _) => Err(Fault::Reported(error.to_string())),
+            (None, b"completed" | b"incomplete") => Ok(()),
+            (None, _) => Err(Fault::reported(data)),
         }
+    }
+
+    /// Takes the items of the final list that no event has brought.
+    fn unseen_items(&mut self, walk: &mut Walk<'_>, draft: &mut Draft) -> Result<(), Fault> {
+        let mut listed = 0;
+        walk.items(|walk| {
+            listed += 1;
+            if listed > self.items {
+                self.item(walk.parse()?, draft);
+            }
+            Ok(())
+        })
+    }
+}
+
+fn usage(counts: &Value) -> Usage {
+    let (count, cache) = (|value: &Value| value.as_u64().unwrap_or(0), &counts["input_tokens_details"]);
+    Usage {
+        cache_read_tokens: count(&cache["cached_tokens"]),
+        cache_write_tokens: count(&cache["cache_write_tokens"]),
+        ..Usage::new(count(&counts["input_tokens"]), count(&counts["output_tokens"]))
     }
 }

@@ -60,7 +60,7 @@ impl Wire for Responses {
         out.put(r#","max_output_tokens":"#, &request.max_output_tokens);
         out.put_some(r#","temperature":"#, tuning.temperature.filter(|_| refusals.allow(&Optional::TEMPERATURE)));
         if let Some(effort) = tuning.effort.filter(|_| refusals.allow(&EFFORT)) {
-            out.put(r#","reasoning":{"effort":"#, &effort).raw("}");
+            out.put(r#","reasoning":{"effort":"#, &refusals.nearest(effort)).raw("}");
         }
         if refusals.allow(&ENCRYPTED_REASONING) && refusals.allow(&INCLUDE) {
             out.raw(r#","include":["reasoning.encrypted_content"]"#);
