@@ -12,5 +12,5 @@ mod scope;
 pub use agent::{ResolvedAgent, SavedAgent};
 pub use model::{ModelChoice, ModelError};
 pub use note::{DropReason, Note};
-pub use resolver::{ResolvedTargets, Resolver};
+pub use resolver::{ResolvedTargets, Resolver, find_definition};
 pub use scope::{Authority, NATIVE_SEARCH_GROUNDING};

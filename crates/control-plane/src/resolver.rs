@@ -64,7 +64,7 @@ impl Resolver {
 
     /// The definition with this id, or else the one with the same trailing name.
     pub fn find(&self, name: &str) -> Result<&Arc<AgentDefinition>, FindError> {
-        self.definitions.get(name).map_or_else(|| find_by_name(self.definitions.iter(), name, |it| &it.name), Ok)
+        find_definition(&self.definitions, name)
     }
 
     /// Resolves `definition` as a child of `parent`.
@@ -186,5 +186,14 @@ impl Resolver {
             }
         }
         (choice, expansion.notes)
+    }
+}
+
+/// The definition with this id, or else the one with the same trailing name, unless a broken file holds the name.
+pub fn find_definition<'a>(all: &'a Definitions, name: &str) -> Result<&'a Arc<AgentDefinition>, FindError> {
+    match all.get(name) {
+        Some(exact) => Ok(exact),
+        None if all.is_withheld(name) => Err(FindError::Unknown { nearest: None }),
+        None => find_by_name(all.iter(), name, |it| &it.name),
     }
 }

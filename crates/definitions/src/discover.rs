@@ -78,8 +78,10 @@ impl Discovery {
         let mut discovery = Self::default();
         for file in files {
             discovery.diagnostics.extend(file.diagnostics);
-            if let Some(agent) = file.agent {
-                discovery.definitions.insert(directory.link(agent));
+            match (file.agent, file.name) {
+                (Some(agent), _) => discovery.definitions.insert(directory.link(agent)),
+                (None, Some(name)) => discovery.definitions.withhold(&name),
+                (None, None) => {}
             }
         }
         discovery

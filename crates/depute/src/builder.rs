@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use depute_config::{Paths, Settings, ToolRule};
-use depute_definitions::{AgentDefinition, Definitions, Discovery, Severity};
+use depute_definitions::{AgentDefinition, Definitions, Discovery};
 use depute_llm::{Endpoint, ToolSpec, group};
 use depute_subagent::{Storage, SubAgentManager, Worker};
 use depute_turn_runner::{Approver, is_reserved_name};
@@ -130,11 +130,11 @@ impl HostBuilder {
         };
         self.agents.into_iter().for_each(|agent| definitions.insert(agent));
         if definitions.is_empty() {
-            // A built-in must not stand in for a broken namesake that meant to be narrower.
-            let errors = diagnostics.iter().filter(|it| it.severity == Severity::Error);
-            let is_sound = |it: &AgentDefinition| !errors.clone().any(|error| error.agent.as_ref() == Some(&it.name));
-            let built_in = depute_definitions::built_in();
-            definitions = built_in.iter().map(|it| AgentDefinition::clone(it)).filter(is_sound).collect();
+            for agent in depute_definitions::built_in().iter() {
+                if !definitions.is_withheld(&agent.name) {
+                    definitions.insert(AgentDefinition::clone(agent));
+                }
+            }
         }
 
         let parts = Parts {

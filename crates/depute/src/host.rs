@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use depute_config::{Loader, Paths, Settings, ToolRule, ToolRules};
-use depute_control_plane::Resolver;
+use depute_control_plane::{Resolver, find_definition};
 use depute_definitions::{AgentDefinition, Definitions, Diagnostic, Severity};
 use depute_llm::ProviderRegistry;
 use depute_subagent::{
@@ -89,10 +89,9 @@ impl Host {
 
     /// The definition with this id or trailing name.
     pub fn find(&self, name: &str) -> Result<&Arc<AgentDefinition>, Error> {
-        let all = &self.parts.definitions;
         let broken =
             self.diagnostics().iter().find(|it| it.severity == Severity::Error && it.agent.as_deref() == Some(name));
-        depute_turn_runner::find_by_name(all.iter(), name, |it| &it.name).map_err(|error| Error::UnknownAgent {
+        find_definition(self.definitions(), name).map_err(|error| Error::UnknownAgent {
             name: name.to_owned(),
             why: broken.map_or_else(|| format!("{error} (`depute agent list` shows them all)"), ToString::to_string),
         })

@@ -200,3 +200,14 @@ async fn a_denied_ask_runs_nothing_and_the_turn_goes_on() {
     assert_eq!((report.status, world.content("new.txt")), (Status::Completed, None));
     assert!(world.models.last("lead").results(0)[0].contains("did not approve"));
 }
+
+#[tokio::test]
+async fn no_other_agent_answers_to_the_name_of_a_broken_file() {
+    let world = World::new("");
+    world.agent("general", "tools: [read", say(""));
+    assert_eq!(world.host().definitions().iter().map(|it| &*it.name).collect::<Vec<_>>(), ["explore"]);
+
+    world.agent("team/general", "", say("ok"));
+    assert!(world.host().find("general").unwrap_err().to_string().contains("general.md"));
+    assert_eq!(world.run(depute::SpawnRequest::new("general", "go")).await.status, Status::Refused);
+}
