@@ -31,14 +31,15 @@ impl Tree {
     }
 
     /// Records what a stopping agent changed in its worktree, and removes one that is known to be unchanged.
-    pub(crate) async fn take_stock(&self, id: AgentId, status: Status) -> Result<(), IsolationError> {
+    pub(crate) async fn take_stock(&self, id: AgentId, status: Status) -> Result<(), AgentError> {
         let Ok(worktree) = self.worktree(id) else { return Ok(()) };
         let files = self.options.isolation()?.changes(&worktree).await?.files;
         let is_spare = files.is_empty() && status != Status::Interrupted;
         self.record(id, Record::WorktreeChanged(files));
         if is_spare && !self.is_lived_in(id, Some(id)) {
+            // Recorded first: a crash in between may leave a spare folder, but never an agent without its folder.
+            self.flush(self.record(id, Record::WorktreeEnded)).await?;
             self.options.isolation()?.end(&worktree, Ending::Discard).await?;
-            self.record(id, Record::WorktreeEnded);
         }
         Ok(())
     }

@@ -269,7 +269,7 @@ impl Life {
             error: Some(message),
         });
         if let Err(error) = tree.take_stock(id, outcome.status).await {
-            outcome.error.get_or_insert_with(|| format!("its worktree is kept, but could not be checked: {error}"));
+            outcome.error.get_or_insert_with(|| format!("its worktree is left in place: {error}"));
         }
         if outcome.status != Status::Completed {
             self.span.record("error.type", tracing::field::display(outcome.status));

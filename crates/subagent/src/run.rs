@@ -114,6 +114,10 @@ impl Run {
     pub fn continue_unfinished(&self) -> Result<(), AgentError> {
         let (tree, root) = (&self.tree, self.tree.id.root());
         let core = &mut *tree.core.lock();
+        if core.state.is_blank() {
+            let error = Some("the run ended before anything in it began: give its command again".into());
+            core.tenure.subject = Some(Err(Outcome { status: Status::Failed, output: Arc::default(), error }));
+        }
         let is_cut = |status| matches!(status, Status::Interrupted | Status::Failed | Status::BudgetExhausted);
         let lead = core.state.root().profile().filter(|_| is_cut(core.state.root().record.status));
         if let Some(index) = lead.filter(|_| !core.tenure.is_over) {

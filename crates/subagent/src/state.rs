@@ -185,6 +185,14 @@ impl RunState {
         self.subtree(id).into_iter().map(AgentState::charged)
     }
 
+    /// Whether nothing was ever asked of the run.
+    pub(crate) fn is_blank(&self) -> bool {
+        self.root().role.is_none()
+            && self.agents.len() == 1
+            && self.refusals.is_empty()
+            && self.header.program.is_none()
+    }
+
     /// Whether resuming the run would do anything that it set out to do.
     pub(crate) fn is_unfinished(&self) -> bool {
         let is_cut = |agent: &AgentState| agent.record.status == Status::Interrupted;

@@ -65,7 +65,7 @@ impl DelegatorCall {
     /// Parses `call` if it is for one of the delegation tools. The error is worded for the model.
     pub fn parse(call: &ToolCall) -> Option<Result<Self, String>> {
         match call.name.as_str() {
-            DELEGATE_TOOL_NAME => Some(call.parse().map(Self::Delegate)),
+            DELEGATE_TOOL_NAME => Some(call.parse().and_then(Delegation::tidied).map(Self::Delegate)),
             SUBAGENT_TOOL_NAME => Some(call.parse().map(Self::Child)),
             HANDOFF_TOOL_NAME => Some(call.parse().map(Self::Handoff)),
             _ => None,
@@ -99,6 +99,12 @@ impl Delegation {
     /// A task with no options.
     pub fn new(target_agent_id: impl Into<String>, task: impl Into<String>) -> Self {
         Self { target_agent_id: target_agent_id.into(), task: task.into(), ..Self::default() }
+    }
+
+    /// Some models fill every optional argument with an empty value, which must not demand JSON of the worker.
+    fn tidied(mut self) -> Result<Self, String> {
+        self.result_schema.take_if(|schema| schema.is_empty());
+        if self.task.trim().is_empty() { Err("`task` is empty.".into()) } else { Ok(self) }
     }
 
     /// The worker's first message.
@@ -150,4 +156,22 @@ pub struct HandoffRequest {
     pub child_agent_id: String,
     /// Why.
     pub reason: Option<String>,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn parse(arguments: serde_json::Value) -> Result<DelegatorCall, String> {
+        DelegatorCall::parse(&ToolCall::new(DELEGATE_TOOL_NAME, arguments)).unwrap()
+    }
+
+    #[test]
+    fn empty_options_change_nothing_and_an_empty_task_is_an_error() {
+        let padded = parse(json!({"target_agent_id": "a", "task": "go", "context": "", "result_schema": {}}));
+        assert!(matches!(padded, Ok(DelegatorCall::Delegate(it)) if it.prompt() == "go" && it.result_schema.is_none()));
+        assert_eq!(parse(json!({"target_agent_id": "a", "task": " "})), Err("`task` is empty.".into()));
+    }
 }

@@ -26,6 +26,10 @@ impl ResultSchema {
         )
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.0.as_object().is_some_and(serde_json::Map::is_empty)
+    }
+
     /// The JSON in `answer`, less any code fence, or else what is wrong with it.
     pub(crate) fn check<'a>(&self, answer: &'a str) -> Result<&'a str, String> {
         let answer = answer.trim();

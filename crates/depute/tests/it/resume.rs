@@ -138,3 +138,11 @@ async fn no_side_effect_runs_unrecorded() {
     assert_eq!((report.status, world.content("x"), world.models.count()), (Status::Failed, None, 2));
     assert!(report.error.unwrap().contains("the disk is full"));
 }
+
+#[tokio::test]
+async fn a_run_that_never_began_does_not_resume_as_a_success() {
+    let world = World::new("");
+    drop(world.host().prepare("go").await.unwrap());
+    tokio::task::yield_now().await;
+    assert_eq!(world.run(Job::Resume(None)).await.status, Status::Failed);
+}
