@@ -3,11 +3,11 @@
 //! A command is `Plain` only if every part of it is of a kind known to be harmless. Where the grammar is known to
 //! read a text otherwise than bash does, the whole line counts as not understood.
 
-use std::ops::ControlFlow;
+use std::{cell::Cell, ops::ControlFlow};
 
 use depute_config::Word;
 use depute_llm::SimpleCommand;
-use tree_sitter::{Node, Parser};
+use tree_sitter::{Node, ParseOptions, ParseState, Parser, Tree};
 
 use super::{
     MAX_COMMAND_BYTES,
@@ -15,6 +15,8 @@ use super::{
 };
 
 const MAX_NESTING: usize = 200;
+/// Of a hundred parser steps each: enough for some thousands of words. A here-document counts as one.
+const MAX_ROUNDS: usize = 100;
 /// How many commands, in all, may be found inside other commands' arguments.
 const MAX_IMPLIED: usize = 256;
 
@@ -47,21 +49,34 @@ fn words_of(command: &SimpleCommand) -> &[Word] {
 
 /// The commands that stand in the text itself.
 fn written(script: &str) -> Option<Vec<SimpleCommand>> {
+    let tree = parse(script).filter(|tree| !tree.root_node().has_error())?;
+    let mut reader = Reader { script, found: Vec::new() };
+    reader.visit(tree.root_node(), false, 0)?;
+    Some(reader.found)
+}
+
+/// Parses with a bounded amount of work, or not at all.
+fn parse(script: &str) -> Option<Tree> {
+    const CHUNK: usize = 256;
     if script.len() > MAX_COMMAND_BYTES {
         return None;
     }
     let mut parser = Parser::new();
     parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
-    // Recovering from an error can take far longer than parsing, and its result would not be used.
-    let mut steps = 0..script.len() / 4 + 100;
-    let mut progress = |_: &_| steps.next().map_or(ControlFlow::Break(()), |_| ControlFlow::Continue(()));
-    let options = tree_sitter::ParseOptions::new().progress_callback(&mut progress);
-    let mut read = |offset: usize, _| script.as_bytes().get(offset..).unwrap_or_default();
-    let tree = parser.parse_with_options(&mut read, None, Some(options))?;
-    let root = Some(tree.root_node()).filter(|root| !root.has_error())?;
-    let mut reader = Reader { script, found: Vec::new() };
-    reader.visit(root, false, 0)?;
-    Some(reader.found)
+    // Some texts make the grammar scan far ahead at every token.
+    let reads_left = Cell::new(script.len() / 4 + 1000);
+    let mut read = |offset: usize, _| {
+        reads_left.set(reads_left.get().saturating_sub(1));
+        let end = script.floor_char_boundary(offset + CHUNK);
+        script.as_bytes().get(offset..end).unwrap_or_default()
+    };
+    // Recovering from an error takes time in the square of the steps so far, and cannot be interrupted.
+    let mut rounds = 0..MAX_ROUNDS;
+    let mut progress = |state: &ParseState| match rounds.next() {
+        Some(_) if !state.has_error() && reads_left.get() > 0 => ControlFlow::Continue(()),
+        _ => ControlFlow::Break(()),
+    };
+    parser.parse_with_options(&mut read, None, Some(ParseOptions::new().progress_callback(&mut progress)))
 }
 
 struct Reader<'a> {
@@ -256,7 +271,7 @@ mod tests {
         check("a 1 && b 'x y' | c \"z$\"; d\\e &\nf # g", "a,1 b,x y c,z$ de f");
         check("cargo test \\\n  -p x 2>&1 | tail -n 5 >/dev/null", "cargo,test,-p,x tail,-n,5");
         check("git log HEAD~2 --format='%h $(x)' \"a\nb\" ''", "git,log,HEAD~2,--format=%h $(x),a\nb,");
-        check(&["a"; 1000].join(" && "), &["a"; 1000].join(" "));
+        check(&["a"; 500].join(" && "), &["a"; 500].join(" "));
     }
 
     #[test]
@@ -295,9 +310,14 @@ mod tests {
     fn what_is_broken_huge_or_read_otherwise_by_bash_is_unknown() {
         let deep = format!("{}a{}", "$(".repeat(20_000), ")".repeat(20_000));
         let texts = ["a 'b", "r\\\nm x", "git >/dev/null push", "cat <<E\n`x`\nE", "a\rb", "a `b \\`c\\``"];
-        for script in
-            texts.into_iter().chain([&*deep, &"a ".repeat(70_000), &"env ".repeat(1000), &"(\"".repeat(50_000)])
-        {
+        for script in texts.into_iter().chain([
+            &*deep,
+            &"a ".repeat(70_000),
+            &"env ".repeat(1000),
+            &"a|".repeat(20_000),
+            &"a=(".repeat(30_000),
+            &"(\"".repeat(50_000),
+        ]) {
             check(script, "!?");
         }
     }

@@ -1,6 +1,7 @@
 //! The tools, used as the turn runner uses them, on real folders and processes.
 
-#![cfg(all(test, target_os = "linux"))]
+#![cfg(test)]
+#![cfg(target_os = "linux")]
 
 #[cfg(feature = "connectors")]
 mod connectors;
