@@ -4,7 +4,7 @@ use std::{io, path::Path};
 
 use depute_config::ConfigError;
 use depute_subagent::JournalError;
-use rusqlite::ErrorCode;
+use rusqlite::{ErrorCode, ffi::SQLITE_IOERR_SHMSIZE};
 
 use crate::{database::FORMAT, files::PATIENCE};
 
@@ -23,7 +23,7 @@ impl Fault {
     pub(crate) fn at(self, path: &Path) -> JournalError {
         let path = path.display();
         JournalError::Unavailable(match self {
-            Self::Full => format!("the disk that holds {path} is full; free some space, then resume the run"),
+            Self::Full => format!("the disk that holds {path} is full; free some space, then try again or resume the run"),
             Self::Locked => {
                 format!("another process has kept {path} locked for {PATIENCE:?}; close that process, then try again")
             }
@@ -46,6 +46,8 @@ impl From<rusqlite::Error> for Fault {
     fn from(error: rusqlite::Error) -> Self {
         match error.sqlite_error_code() {
             Some(ErrorCode::DiskFull) => Self::Full,
+            // The log's index could not grow.
+            _ if error.sqlite_extended_error_code() == Some(SQLITE_IOERR_SHMSIZE) => Self::Full,
             Some(ErrorCode::DatabaseBusy | ErrorCode::FileLockingProtocolFailed) => Self::Locked,
             // The statements are fixed, so one that fails by itself has met a table or a value that we never wrote.
             Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
