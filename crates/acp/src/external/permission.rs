@@ -1,0 +1,74 @@
+//! An external agent's requests for permission, put to the run's approver.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use agent_client_protocol::v1::schema::{
+    self as acp, ContentBlock, PermissionOption, PermissionOptionKind, RequestPermissionOutcome,
+    SelectedPermissionOutcome, ToolCallContent,
+};
+use depute::{ApprovalRequest, Approver, Decision};
+use similar::TextDiff;
+use tokio::{sync::Mutex, time::Instant};
+
+use super::transcript::as_own;
+
+/// After this the diff is still right, but may not be the shortest.
+const DIFF_TIMEOUT: Duration = Duration::from_millis(200);
+
+pub(super) struct Permissions {
+    approver: Arc<dyn Approver>,
+    /// Until when each tool may run unasked. It is held while asking, so that a grant covers the requests behind it.
+    grants: Mutex<HashMap<String, Instant>>,
+}
+
+impl Permissions {
+    pub(super) fn new(approver: Arc<dyn Approver>) -> Self {
+        Self { approver, grants: Mutex::default() }
+    }
+
+    /// Picks only options that hold once: the agent might store an "always" beyond this task.
+    pub(super) async fn decide(&self, call: &acp::ToolCall, options: &[PermissionOption]) -> RequestPermissionOutcome {
+        let option = |kind| options.iter().find(|option| option.kind == kind);
+        let chosen = match option(PermissionOptionKind::AllowOnce) {
+            Some(allow) if self.is_approved(call).await => Some(allow),
+            _ => option(PermissionOptionKind::RejectOnce),
+        };
+        chosen.map_or(RequestPermissionOutcome::Cancelled, |option| {
+            RequestPermissionOutcome::Selected(SelectedPermissionOutcome::new(option.option_id.clone()))
+        })
+    }
+
+    async fn is_approved(&self, call: &acp::ToolCall) -> bool {
+        let request = ApprovalRequest::new(as_own(call), preview(call));
+        let (tool, mut grants) = (request.call.name.clone(), self.grants.lock().await);
+        if grants.get(&tool).is_some_and(|&until| Instant::now() < until) {
+            return true;
+        }
+        match self.approver.approve(request).await {
+            Decision::Once => true,
+            Decision::ForAgent(length) => {
+                // Calls without a name or a title have nothing in common.
+                let until = Instant::now().checked_add(length).filter(|_| !tool.is_empty());
+                grants.extend(until.map(|until| (tool, until)));
+                true
+            }
+            _ => false,
+        }
+    }
+}
+
+/// All that the agent says about the call, beyond its name and arguments.
+fn preview(call: &acp::ToolCall) -> Option<String> {
+    let title = call.name.as_ref().map(|_| call.title.clone());
+    let places = call.locations.iter().map(|place| place.path.display().to_string());
+    let content = call.content.iter().filter_map(|content| match content {
+        ToolCallContent::Content(acp::Content { content: ContentBlock::Text(block), .. }) => Some(block.text.clone()),
+        ToolCallContent::Diff(change) => {
+            let (path, old) = (change.path.to_string_lossy(), change.old_text.as_deref().unwrap_or_default());
+            let diff = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(old, &change.new_text);
+            Some(diff.unified_diff().header(&path, &path).to_string())
+        }
+        _ => None,
+    });
+    Some(title.into_iter().chain(places).chain(content).collect::<Vec<_>>().join("\n")).filter(|text| !text.is_empty())
+}

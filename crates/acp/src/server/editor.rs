@@ -1,0 +1,82 @@
+//! The client, as one session addresses it.
+
+use std::{
+    collections::HashSet,
+    sync::atomic::{AtomicU64, Ordering},
+};
+
+use agent_client_protocol::{
+    Client,
+    v1::{
+        ConnectionTo, SentRequest,
+        schema::{
+            ContentChunk, MessageId, Notice, NoticeSeverity, PermissionOption, RequestPermissionRequest,
+            RequestPermissionResponse, SessionId, SessionNotification, SessionUpdate, ToolCallId, ToolCallUpdate,
+            ToolCallUpdateFields,
+        },
+    },
+};
+use depute::RunId;
+use parking_lot::Mutex;
+
+pub(super) struct Editor {
+    pub(super) session: SessionId,
+    client: ConnectionTo<Client>,
+    shows_notices: bool,
+    warned: Mutex<HashSet<String>>,
+    ids: AtomicU64,
+}
+
+impl Editor {
+    pub(super) fn new(client: ConnectionTo<Client>, shows_notices: bool) -> Self {
+        let session = SessionId::new(RunId::random().to_string());
+        Self { session, client, shows_notices, warned: Mutex::default(), ids: AtomicU64::new(1) }
+    }
+
+    /// An id for a message or a tool call. Those of models and agents recur within a session.
+    pub(super) fn fresh_id(&self) -> String {
+        self.ids.fetch_add(1, Ordering::Relaxed).to_string()
+    }
+
+    /// It fails only once the connection has ended, and that ends the session too.
+    pub(super) fn send(&self, update: SessionUpdate) {
+        let _ = self.client.send_notification(SessionNotification::new(self.session.clone(), update));
+    }
+
+    pub(super) fn change(&self, call: &ToolCallId, fields: ToolCallUpdateFields) {
+        self.send(SessionUpdate::ToolCallUpdate(ToolCallUpdate::new(call.clone(), fields)));
+    }
+
+    pub(super) fn write(&self, message: MessageId, text: String) {
+        self.send(SessionUpdate::AgentMessageChunk(ContentChunk::new(text.into()).message_id(message)));
+    }
+
+    /// Sends a whole message.
+    pub(super) fn say(&self, text: impl Into<String>) {
+        self.write(MessageId::new(self.fresh_id()), text.into());
+    }
+
+    pub(super) fn warn(&self, warning: String) {
+        if self.shows_notices {
+            self.send(SessionUpdate::Notice(Notice::new(NoticeSeverity::Warning, warning)));
+        } else {
+            self.say(format!("\n\n> Warning: {warning}\n\n"));
+        }
+    }
+
+    /// For what holds at every prompt.
+    pub(super) fn warn_once(&self, warning: String) {
+        if self.warned.lock().insert(warning.clone()) {
+            self.warn(warning);
+        }
+    }
+
+    /// Dropping the request withdraws it.
+    pub(super) fn ask(
+        &self,
+        call: ToolCallUpdate,
+        options: Vec<PermissionOption>,
+    ) -> SentRequest<RequestPermissionResponse> {
+        self.client.send_request(RequestPermissionRequest::new(self.session.clone(), call, options))
+    }
+}

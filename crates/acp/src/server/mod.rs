@@ -1,0 +1,163 @@
+//! The agent's end of a connection: which request goes to which session.
+
+mod approval;
+mod editor;
+mod prompt;
+mod render;
+mod session;
+mod view;
+mod workspace;
+
+use std::{
+    collections::HashMap,
+    fmt, io,
+    sync::{Arc, OnceLock},
+};
+
+use agent_client_protocol::{
+    Agent, Client, Error, ErrorCode, on_receive_notification, on_receive_request,
+    schema::ProtocolVersion,
+    v1::{
+        ConnectionTo,
+        schema::{
+            AgentCapabilities, CancelNotification, CloseSessionRequest, CloseSessionResponse, InitializeRequest,
+            InitializeResponse, McpCapabilities, NewSessionRequest, NewSessionResponse, PromptCapabilities,
+            PromptRequest, PromptResponse, SessionCapabilities, SessionCloseCapabilities, SessionId,
+        },
+    },
+};
+use depute::{Host, HostBuilder};
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+pub use self::workspace::Workspace;
+use self::{editor::Editor, session::Session};
+use crate::wire::{identity, transport};
+
+type Configure = dyn Fn(Workspace) -> Result<HostBuilder, depute::Error> + Send + Sync;
+
+/// An ACP agent for one client. Each session has a host of its own, and all share the first one's manager.
+pub struct Server {
+    configure: Box<Configure>,
+    first: OnceLock<Host>,
+    sessions: Mutex<HashMap<SessionId, Arc<Session>>>,
+    client_shows_notices: OnceLock<bool>,
+}
+
+impl Server {
+    /// `configure` starts the host of each new session; its error goes to the client. The server adds the approver.
+    pub fn new(configure: impl Fn(Workspace) -> Result<HostBuilder, depute::Error> + Send + Sync + 'static) -> Self {
+        let (first, sessions, client_shows_notices) = Default::default();
+        Self { configure: Box::new(configure), first, sessions, client_shows_notices }
+    }
+
+    /// Answers the client until `input` ends, and then [shuts down](Self::shutdown).
+    ///
+    /// Dropping the future interrupts the runs, without waiting until they are recorded.
+    pub async fn serve(
+        &self,
+        input: impl AsyncRead + Send + 'static,
+        output: impl AsyncWrite + Send + 'static,
+    ) -> io::Result<()> {
+        let connection = Agent
+            .v1()
+            .on_receive_request(
+                async |request: InitializeRequest, responder, _| responder.respond(self.initialize(request)),
+                on_receive_request!(),
+            )
+            .on_receive_request(
+                async |request: NewSessionRequest, responder, client| {
+                    let session = self.open(request, client)?;
+                    responder.respond(NewSessionResponse::new(session.id().clone()))?;
+                    // Only now does the client know the session.
+                    session.advertise_commands();
+                    Ok(())
+                },
+                on_receive_request!(),
+            )
+            .on_receive_request(
+                async |request: PromptRequest, responder, client: ConnectionTo<Client>| {
+                    let turn = self.session(&request.session_id)?.prompt(request.prompt, responder.cancellation());
+                    client.spawn(async { responder.respond_with_result(turn.await.map(PromptResponse::new)) })
+                },
+                on_receive_request!(),
+            )
+            .on_receive_request(
+                async |request: CloseSessionRequest, responder, _| {
+                    self.session(&request.session_id)?.cancel();
+                    self.sessions.lock().remove(&request.session_id);
+                    responder.respond(CloseSessionResponse::new())
+                },
+                on_receive_request!(),
+            )
+            .on_receive_notification(
+                async |notification: CancelNotification, _| {
+                    self.session(&notification.session_id).iter().for_each(|session| session.cancel());
+                    Ok(())
+                },
+                on_receive_notification!(),
+            )
+            .connect_with(transport(input, output), async |client| {
+                client.incoming_closed().await;
+                // Before the last output is flushed, which a client that has left may never read.
+                self.shutdown().await;
+                Ok(())
+            });
+        let ended = connection.await;
+        self.shutdown().await;
+        ended.map_err(io::Error::other)
+    }
+
+    /// Interrupts every run, waits until each is recorded, and ends the connectors. Dropping the future does not
+    /// take the interruption back.
+    pub async fn shutdown(&self) {
+        let hosts: Vec<_> = self.sessions.lock().drain().map(|(_, session)| session.host().clone()).collect();
+        join_all(hosts.iter().chain(self.first.get()).map(Host::shutdown)).await;
+    }
+
+    /// Version 1 is the answer to any version, and the client decides whether that will do.
+    fn initialize(&self, request: InitializeRequest) -> InitializeResponse {
+        let shows_notices = request.client_capabilities.session.is_some_and(|session| session.notices.is_some());
+        self.client_shows_notices.get_or_init(|| shows_notices);
+        let capabilities = AgentCapabilities::new()
+            .prompt_capabilities(PromptCapabilities::new().embedded_context(true))
+            .mcp_capabilities(McpCapabilities::new().http(true))
+            .session_capabilities(SessionCapabilities::new().close(SessionCloseCapabilities::new()));
+        InitializeResponse::new(ProtocolVersion::V1).agent_capabilities(capabilities).agent_info(identity())
+    }
+
+    fn open(&self, request: NewSessionRequest, client: ConnectionTo<Client>) -> Result<Arc<Session>, Error> {
+        let uninitialized = || Error::new(ErrorCode::INVALID_REQUEST, "send `initialize` first");
+        let editor = Editor::new(client, *self.client_shows_notices.get().ok_or_else(uninitialized)?);
+        let (workspace, mut warnings) = Workspace::of(&request)?;
+        let mut builder = (self.configure)(workspace).map_err(failed)?;
+        if let Some(first) = self.first.get() {
+            warnings.extend(workspace::check_shared(builder.settings(), first.settings()).map_err(failed)?);
+            builder = builder.sharing(first);
+        }
+        let session = Arc::new(Session::new(builder, editor, request.cwd, warnings).map_err(failed)?);
+        self.first.get_or_init(|| session.host().clone());
+        self.sessions.lock().insert(session.id().clone(), session.clone());
+        Ok(session)
+    }
+
+    fn session(&self, id: &SessionId) -> Result<Arc<Session>, Error> {
+        self.sessions.lock().get(id).cloned().ok_or_else(|| invalid(format_args!("there is no session `{id}`")))
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").field("sessions", &self.sessions.lock().len()).finish_non_exhaustive()
+    }
+}
+
+/// The cause goes in the message, which is what clients show.
+fn failed(cause: impl ToString) -> Error {
+    Error::new(ErrorCode::INTERNAL_ERROR, cause.to_string())
+}
+
+fn invalid(cause: impl ToString) -> Error {
+    Error::new(ErrorCode::INVALID_PARAMS, cause.to_string())
+}

@@ -1,0 +1,82 @@
+//! How calls, asks and results look in an editor, which shows text as Markdown.
+
+use agent_client_protocol::v1::schema::{self as acp, ToolCallContent, ToolCallId, ToolKind};
+use depute::{ApprovalRequest, DelegateRecord, llm::ToolCall, text::one_line};
+use serde_json::Value;
+
+pub(super) const TITLE_CHARS: usize = 120;
+const RESULT_BYTES: usize = 8 << 10;
+
+/// A code block that nothing in `text` can close.
+pub(super) fn fenced(language: &str, text: &str) -> String {
+    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest.max(2) + 1);
+    format!("{fence}{language}\n{}\n{fence}", text.strip_suffix('\n').unwrap_or(text))
+}
+
+/// The tool, and what it is used on.
+pub(super) fn title(call: &ToolCall) -> String {
+    let arguments: Value = call.parse().unwrap_or_default();
+    let subject = ["command", "pattern", "path"].into_iter().find_map(|key| arguments.get(key)?.as_str());
+    one_line(&format!("{} {}", call.name, subject.unwrap_or_default()), TITLE_CHARS)
+}
+
+/// An event carries only the start of long arguments, which is then shown as a string.
+pub(super) fn call(id: ToolCallId, call: &ToolCall) -> acp::ToolCall {
+    let arguments = call.parse().unwrap_or_else(|_| Value::from(&*call.arguments));
+    let kind = match &*call.name {
+        "read_file" => ToolKind::Read,
+        "glob" | "grep" => ToolKind::Search,
+        "write_file" | "edit_file" => ToolKind::Edit,
+        "shell" => ToolKind::Execute,
+        _ => ToolKind::Other,
+    };
+    acp::ToolCall::new(id, title(call)).name(call.name.clone()).kind(kind).raw_input(arguments)
+}
+
+/// Who asks, and the whole call or its diff: a title may be cut short, but this never is.
+pub(super) fn ask(id: ToolCallId, request: &ApprovalRequest) -> acp::ToolCall {
+    let mut shown = call(id, &request.call);
+    shown.title = format!("{}: {}", request.lineage.join(" › "), shown.title);
+    let arguments = fenced("json", &format!("{:#}", shown.raw_input.as_ref().unwrap_or(&Value::Null)));
+    shown.content(match &request.preview {
+        Some(diff) if diff.starts_with("--- ") => vec![fenced("diff", diff).into()],
+        Some(preview) => vec![fenced("", preview).into(), arguments.into()],
+        None => vec![arguments.into()],
+    })
+}
+
+/// How a delegation ended, by the runtime's record, and then what the agent said.
+pub(super) fn ending(record: &DelegateRecord) -> Vec<ToolCallContent> {
+    let DelegateRecord { id, status, result, .. } = record;
+    let mut facts = vec![status.to_string()];
+    if record.steps > 0 {
+        facts.push(format!(
+            "{} steps, {} tool calls, {} tokens",
+            record.steps,
+            record.tool_calls,
+            record.usage.total()
+        ));
+        facts.extend(record.cost_usd.map(|cost| cost.to_string()));
+    }
+    let unapplied = format!("Its changes are not applied: `/agent diff {id:.8}`, then `/agent apply {id:.8}`.");
+    let result = match &result[..result.floor_char_boundary(RESULT_BYTES)] {
+        "" => None,
+        start if start.len() < result.len() => Some(format!("{start}…\n\n`/agent status {id:.8}` shows it all.")),
+        whole => Some(whole.to_owned()),
+    };
+    let error = record.error.as_deref().map(|error| fenced("", error));
+    let parts = [Some(facts.join(", ")), error, record.worktree.is_some().then_some(unapplied), result];
+    parts.into_iter().flatten().map(ToolCallContent::from).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fence_is_longer_than_any_within_it() {
+        assert_eq!(fenced("json", "a `b`\n"), "```json\na `b`\n```");
+        assert_eq!(fenced("", "````\n# out"), "`````\n````\n# out\n`````");
+    }
+}

@@ -1,0 +1,188 @@
+//! One session: its prompts and commands, each from its arrival to its stop reason.
+
+use std::{mem, path::PathBuf, sync::Arc};
+
+use agent_client_protocol::{
+    Error, RequestCancellation,
+    v1::schema::{
+        AvailableCommand, AvailableCommandInput, AvailableCommandsUpdate, ContentBlock, SessionId, SessionUpdate,
+        StopReason, UnstructuredCommandInput,
+    },
+};
+use depute::{Host, HostBuilder, Launch, Reply, RunReport, SlashCommand, SlashHelp, Status, subagent::Events};
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    approval::{Ask, Relay},
+    editor::Editor,
+    failed, invalid,
+    prompt::Input,
+    render::fenced,
+    view::View,
+};
+
+pub(super) struct Session {
+    conversation: depute::Session,
+    editor: Editor,
+    /// The workspace as the client spells it, and so as its links do.
+    cwd: PathBuf,
+    /// They wait for the first prompt, before which a client may show nothing.
+    warnings: Mutex<Vec<String>>,
+    /// Whoever holds this runs the session's one turn.
+    asks: tokio::sync::Mutex<mpsc::UnboundedReceiver<Ask>>,
+    /// Replaced at each cancellation, which so reaches the prompts that came before it and no other.
+    cancel: Mutex<CancellationToken>,
+}
+
+impl Session {
+    pub(super) fn new(
+        builder: HostBuilder,
+        editor: Editor,
+        cwd: PathBuf,
+        warnings: Vec<String>,
+    ) -> Result<Self, depute::Error> {
+        let (relay, asks) = mpsc::unbounded_channel();
+        let conversation = depute::Session::new(builder.approver(Arc::new(Relay(relay))).build()?, None);
+        Ok(Self { conversation, editor, cwd, warnings: warnings.into(), asks: asks.into(), cancel: Mutex::default() })
+    }
+
+    pub(super) fn id(&self) -> &SessionId {
+        &self.editor.session
+    }
+
+    pub(super) fn host(&self) -> &Host {
+        self.conversation.host()
+    }
+
+    pub(super) fn cancel(&self) {
+        mem::take(&mut *self.cancel.lock()).cancel();
+    }
+
+    /// A command's name is one word in ACP, so the second word becomes its input.
+    pub(super) fn advertise_commands(&self) {
+        let words = |help: &SlashHelp| help.name[1..].split_once(' ').unwrap_or((&help.name[1..], ""));
+        let commands = SlashCommand::HELP.chunk_by(|a, b| words(a).0 == words(b).0).map(|group| {
+            let about = if let [only] = group { only.about } else { "Lists, starts and steers agents" };
+            let forms: Vec<_> = group.iter().map(|it| format!("{} {}", words(it).1, it.arguments)).collect();
+            let hint = forms.iter().map(|form| form.trim()).collect::<Vec<_>>().join(" | ");
+            let input = (!hint.is_empty()).then(|| UnstructuredCommandInput::new(hint));
+            AvailableCommand::new(words(&group[0]).0, about).input(input.map(AvailableCommandInput::Unstructured))
+        });
+        self.editor.send(SessionUpdate::AvailableCommandsUpdate(AvailableCommandsUpdate::new(commands.collect())));
+    }
+
+    /// Any cancellation after this call counts, even before the future is first polled. Dropping the future
+    /// interrupts the run.
+    pub(super) fn prompt(
+        self: Arc<Self>,
+        blocks: Vec<ContentBlock>,
+        request: RequestCancellation,
+    ) -> impl Future<Output = Result<StopReason, Error>> {
+        let cancel = self.cancel.lock().child_token();
+        async move {
+            let withdrawn = async {
+                request.cancelled().await;
+                cancel.cancel();
+                std::future::pending().await
+            };
+            let reason = tokio::select! {
+                reason = self.answer(&blocks, &cancel) => reason,
+                never = withdrawn => never,
+            };
+            // The protocol wants this reason after a cancellation, whatever else went wrong.
+            if cancel.is_cancelled() { Ok(StopReason::Cancelled) } else { reason }
+        }
+    }
+
+    async fn answer(&self, blocks: &[ContentBlock], cancel: &CancellationToken) -> Result<StopReason, Error> {
+        let input = Input::read(blocks, &self.cwd)?;
+        let mut asks = self.asks.try_lock().map_err(|_| invalid("this session is still answering a prompt"))?;
+        self.warnings.lock().drain(..).for_each(|warning| self.editor.warn(warning));
+        let language = if matches!(input, Input::Command(SlashCommand::Diff { .. })) { "diff" } else { "" };
+        let preparing = async {
+            match input {
+                Input::Prompt(text) => self.conversation.prompt(&text).await.map(Reply::Launch),
+                Input::Command(command) => self.conversation.command(command).await,
+            }
+        };
+        match cancel.run_until_cancelled(preparing).await.transpose().map_err(failed)? {
+            None => Ok(StopReason::Cancelled),
+            Some(Reply::Text(text)) => {
+                self.editor.say(fenced(language, &text));
+                Ok(StopReason::EndTurn)
+            }
+            // Its asks would go to that session, and a cancellation here would end that session's turn.
+            Some(Reply::Launch(launch)) if launch.shares_run() => {
+                Err(failed("that agent belongs to a turn that another session has under way"))
+            }
+            Some(Reply::Launch(launch)) => self.stop_reason(&self.complete(launch, &mut asks, cancel).await?),
+        }
+    }
+
+    async fn complete(
+        &self,
+        launch: Launch,
+        asks: &mut mpsc::UnboundedReceiver<Ask>,
+        cancel: &CancellationToken,
+    ) -> Result<RunReport, Error> {
+        launch.notices().iter().for_each(|notice| self.editor.warn_once(notice.to_string()));
+        let run = launch.run().clone();
+        let (events, mut view) = (run.subscribe(), View::new(&self.editor, self.host(), run.clone()));
+        let cancelling = async {
+            cancel.cancelled().await;
+            run.cancel_all();
+            std::future::pending().await
+        };
+        let (report, ()) = tokio::select! {
+            biased;
+            never = cancelling => never,
+            ended = async { tokio::join!(launch.complete(), self.watch(&mut view, events, asks)) } => ended,
+        };
+        let report = report.map_err(failed)?;
+        if !view.has_streamed_answer() && !report.output.is_empty() {
+            self.editor.say(&*report.output);
+        }
+        Ok(report)
+    }
+
+    /// Shows events and puts asks to the person, until the run is over.
+    async fn watch(&self, view: &mut View<'_>, mut events: Events, asks: &mut mpsc::UnboundedReceiver<Ask>) {
+        let mut open = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                biased;
+                event = events.next() => match event {
+                    Some(event) => view.show(event),
+                    None => return,
+                },
+                Some(mut ask) = asks.recv() => if !ask.is_withdrawn() {
+                    let call = view.show_ask(&ask.request);
+                    open.push(async move { (ask.put(&self.editor, call).await, ask) });
+                },
+                Some((decision, ask)) = open.next() => {
+                    view.show_decision(&ask.request, decision);
+                    ask.answer(decision);
+                }
+            }
+        }
+    }
+
+    /// What the protocol has no reason for is an error, so that no failure passes for an answer. That includes the
+    /// gate's refusal: at the reason `refusal` an editor drops the turn, and the explanation with it.
+    fn stop_reason(&self, report: &RunReport) -> Result<StopReason, Error> {
+        let status = report.status;
+        let cause = report.error.as_ref().map_or_else(|| status.to_string(), |error| format!("{status}: {error}"));
+        let reason = match status {
+            Status::Completed => return Ok(StopReason::EndTurn),
+            Status::Cancelled => return Ok(StopReason::Cancelled),
+            Status::StepLimit => StopReason::MaxTurnRequests,
+            Status::BudgetExhausted | Status::ContextExhausted => StopReason::MaxTokens,
+            _ => return Err(failed(cause).data(serde_json::json!({"run": report.run, "status": status}))),
+        };
+        self.editor.warn(cause);
+        Ok(reason)
+    }
+}

@@ -1,0 +1,197 @@
+//! One run's events, as the editor's messages and tool calls.
+
+use std::collections::HashMap;
+
+use agent_client_protocol::v1::schema::{
+    self as acp, MessageId, SessionUpdate, ToolCallId, ToolCallStatus, ToolCallUpdate, ToolCallUpdateFields,
+};
+use depute::{
+    AgentId, ApprovalRequest, Decision, DelegateRecord, Event, EventKind, Host, Run, Status, llm::ToolCall,
+    subagent::Activity, text::one_line,
+};
+
+use super::{
+    editor::Editor,
+    render::{self, TITLE_CHARS},
+};
+
+pub(super) struct View<'a> {
+    editor: &'a Editor,
+    host: &'a Host,
+    run: Run,
+    /// The message that the lead is streaming.
+    message: Option<MessageId>,
+    stream: Stream,
+    agents: HashMap<AgentId, Agent>,
+}
+
+/// What the editor has of the lead's text.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stream {
+    Nothing,
+    Everything,
+    Gaps,
+}
+
+#[derive(Default)]
+struct Agent {
+    /// The names of the sub-agents down to it. The lead has none.
+    path: String,
+    /// Its delegation, while that is shown as under way. The lead has none.
+    delegation: Option<ToolCallId>,
+    steps: usize,
+    /// Its calls that are shown and have not ended, by their own ids: all the lead's, and any that was asked about.
+    calls: HashMap<String, ToolCallId>,
+}
+
+impl<'a> View<'a> {
+    pub(super) fn new(editor: &'a Editor, host: &'a Host, run: Run) -> Self {
+        Self { editor, host, run, message: None, stream: Stream::Nothing, agents: HashMap::new() }
+    }
+
+    /// Whether the run's answer has gone to the editor as it was written.
+    pub(super) fn has_streamed_answer(&self) -> bool {
+        self.stream == Stream::Everything
+    }
+
+    pub(super) fn show(&mut self, event: Event) {
+        let (id, is_lead) = (event.agent, event.agent == event.run.root());
+        match event.kind {
+            EventKind::Started { parent, agent_id, task, .. } => {
+                self.host.warnings_about(&agent_id).into_iter().for_each(|warning| self.editor.warn_once(warning));
+                if !is_lead {
+                    self.start(id, parent, &agent_id, &task);
+                } else if self.agents.insert(id, Agent::default()).is_some() {
+                    self.editor.say(format!("\n\n> `{agent_id}` takes over.\n\n"));
+                }
+            }
+            EventKind::Text { text } => {
+                let message = self.message.get_or_insert_with(|| MessageId::new(self.editor.fresh_id()));
+                self.editor.write(message.clone(), text);
+                if self.stream == Stream::Nothing {
+                    self.stream = Stream::Everything;
+                }
+            }
+            // The protocol cannot take text back.
+            EventKind::AttemptFailed { model, error } if is_lead && self.message.take().is_some() => {
+                self.editor
+                    .say(format!("\n\n> The text above is void. `{model}` failed: {}\n\n", one_line(&error, 300)));
+            }
+            EventKind::AttemptFailed { model, .. } => self.report(id, &format!("a request to `{model}` failed")),
+            EventKind::Replied { .. } if is_lead => self.message = None,
+            EventKind::Replied { steps } => self.agents.entry(id).or_default().steps = steps,
+            EventKind::Activity { activity } => self.show_activity(id, activity),
+            EventKind::Calling { call } if is_lead => self.show_call(id, &call),
+            EventKind::Calling { call } => self.report(id, &render::fenced("", &render::title(&call))),
+            EventKind::Answered { call_id, is_error } => {
+                let status = if is_error { ToolCallStatus::Failed } else { ToolCallStatus::Completed };
+                self.end_call(id, &call_id, ToolCallUpdateFields::new().status(status));
+            }
+            EventKind::Refused(refusal) => {
+                let title = one_line(&format!("{}: refused", refusal.agent_id), TITLE_CHARS);
+                let call = acp::ToolCall::new(self.editor.fresh_id(), title).status(ToolCallStatus::Failed);
+                self.editor.send(SessionUpdate::ToolCall(call.content(vec![refusal.to_string().into()])));
+            }
+            EventKind::Finished { record } => self.finish(&record),
+            EventKind::Lagged { missed } => self.catch_up(missed),
+            _ => {}
+        }
+    }
+
+    /// Shows a call as waiting, and returns all of it for the permission request.
+    pub(super) fn show_ask(&mut self, request: &ApprovalRequest) -> ToolCallUpdate {
+        let call = render::ask(self.editor.fresh_id().into(), request);
+        let asker = self.agents.entry(request.agent.unwrap_or(self.run.id().root())).or_default();
+        if let Some(earlier) = asker.calls.insert(request.call.id.clone(), call.tool_call_id.clone()) {
+            self.editor.change(&earlier, unreported());
+        }
+        self.editor.send(SessionUpdate::ToolCall(call.clone()));
+        call.into()
+    }
+
+    pub(super) fn show_decision(&mut self, request: &ApprovalRequest, decision: Decision) {
+        let (id, fields) = (request.agent.unwrap_or(self.run.id().root()), ToolCallUpdateFields::new());
+        if decision == Decision::Deny {
+            self.end_call(id, &request.call.id, fields.status(ToolCallStatus::Failed));
+        } else if let Some(call) = self.agents.get(&id).and_then(|agent| agent.calls.get(&request.call.id)) {
+            self.editor.change(call, fields.status(ToolCallStatus::InProgress));
+        }
+    }
+
+    fn start(&mut self, id: AgentId, parent: Option<AgentId>, name: &str, task: &str) {
+        let above = parent.and_then(|parent| self.agents.get(&parent)).filter(|above| !above.path.is_empty());
+        let path = above.map_or_else(|| name.to_owned(), |above| format!("{} › {name}", above.path));
+        let title = one_line(&format!("{path} {id:.8}: {task}"), TITLE_CHARS);
+        let input = serde_json::json!({"id": id, "parent": parent, "agent_id": name, "task": task});
+        let call = acp::ToolCall::new(self.editor.fresh_id(), title).raw_input(input).content(vec!["queued".into()]);
+        self.agents.insert(id, Agent { path, delegation: Some(call.tool_call_id.clone()), ..Agent::default() });
+        self.editor.send(SessionUpdate::ToolCall(call));
+    }
+
+    fn show_activity(&self, id: AgentId, activity: Activity) {
+        match activity {
+            Activity::Working => self.report(id, "working"),
+            Activity::AwaitingChildren => self.report(id, "waiting for its sub-agents"),
+            Activity::AwaitingApproval => self.report(id, "waiting for approval"),
+            Activity::Queued => self.report(id, "waiting for a slot"),
+            _ => {}
+        }
+    }
+
+    /// Replaces what a delegation shows with what its agent does now.
+    fn report(&self, id: AgentId, doing: &str) {
+        if let Some(Agent { delegation: Some(call), steps, .. }) = self.agents.get(&id) {
+            let text = if *steps == 0 { doing.to_owned() } else { format!("Step {steps}:\n{doing}") };
+            let fields = ToolCallUpdateFields::new().status(ToolCallStatus::InProgress);
+            self.editor.change(call, fields.content(vec![text.into()]));
+        }
+    }
+
+    fn show_call(&mut self, id: AgentId, call: &ToolCall) {
+        self.agents.entry(id).or_default().calls.entry(call.id.clone()).or_insert_with(|| {
+            let shown = ToolCallId::new(self.editor.fresh_id());
+            let call = render::call(shown.clone(), call).status(ToolCallStatus::InProgress);
+            self.editor.send(SessionUpdate::ToolCall(call));
+            shown
+        });
+    }
+
+    fn end_call(&mut self, id: AgentId, call: &str, fields: ToolCallUpdateFields) {
+        if let Some(shown) = self.agents.get_mut(&id).and_then(|agent| agent.calls.remove(call)) {
+            self.editor.change(&shown, fields);
+        }
+    }
+
+    fn finish(&mut self, record: &DelegateRecord) {
+        let Some(agent) = self.agents.get_mut(&record.id) else { return };
+        let is_completed = record.status == Status::Completed;
+        let status = if is_completed { ToolCallStatus::Completed } else { ToolCallStatus::Failed };
+        let fields = ToolCallUpdateFields::new().status(status);
+        for (_, call) in agent.calls.drain() {
+            self.editor.change(&call, if is_completed { unreported() } else { fields.clone() });
+        }
+        if let Some(call) = agent.delegation.take() {
+            self.editor.change(&call, fields.content(render::ending(record)));
+        }
+    }
+
+    /// Shows the agents as they stand, since their starts and ends may be among the missed events.
+    fn catch_up(&mut self, missed: u64) {
+        (self.stream, self.message) = (Stream::Gaps, None);
+        self.editor.warn(format!("{missed} updates were missed here; the whole answer follows at the end"));
+        for record in self.run.list() {
+            if !self.agents.contains_key(&record.id) {
+                self.start(record.id, record.parent, &record.agent_id, "");
+            }
+            if !record.status.is_live() {
+                self.finish(&record);
+            }
+        }
+    }
+}
+
+/// The end of a call whose result no event tells, as with an external agent's.
+fn unreported() -> ToolCallUpdateFields {
+    let note = "This call was let through. Its result was not reported.";
+    ToolCallUpdateFields::new().status(ToolCallStatus::Completed).content(vec![note.into()])
+}

@@ -1,0 +1,137 @@
+//! An external agent, played by a shell script.
+
+use std::time::Duration;
+
+use depute::{Decision, EventKind, HostBuilder, RunReport, SpawnRequest, Status, config::ExternalSettings};
+use depute_acp::with_external_agents;
+use depute_testkit::{Answers, World};
+use serde_json::{Value, json};
+
+const CALL: &str = r#"update '"sessionUpdate":"tool_call","toolCallId":"c","title":"Edit a","rawInput":{"n":1}'"#;
+
+fn playing(script: &str) -> World {
+    let mut world = World::new("");
+    let args = vec!["-c".into(), format!("{}\n{script}", include_str!("agent.sh"))];
+    world.settings.external.insert("guest".into(), ExternalSettings { command: "sh".into(), args, env: [].into() });
+    world
+}
+
+fn guest(world: &mut World) -> &mut ExternalSettings {
+    world.settings.external.get_mut("guest").unwrap()
+}
+
+fn task() -> SpawnRequest {
+    SpawnRequest::external("guest", "Help").explicit()
+}
+
+async fn run(builder: HostBuilder) -> RunReport {
+    with_external_agents(builder).build().unwrap().run(task()).await.unwrap()
+}
+
+fn received(world: &World) -> Vec<Value> {
+    world.content("received").unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+#[tokio::test]
+async fn it_gets_its_folder_its_own_variables_and_nothing_else() {
+    let file_request = r#"request fs/read_text_file '"path":"/a"'"#;
+    let talk = r#"say "$GIVEN"; say " ${CARGO_MANIFEST_DIR:-hidden}""#;
+    let mut world = playing(&format!("{talk}; {CALL}; {file_request}; say Done.; stop end_turn"));
+    guest(&mut world).env.insert("GIVEN".into(), "given".into());
+    let launch = with_external_agents(world.builder()).build().unwrap().prepare(task()).await.unwrap();
+    let mut events = launch.run().subscribe();
+    let report = launch.complete().await.unwrap();
+
+    assert_eq!((report.status, &*report.output), (Status::Completed, "given hidden\n\nDone."));
+    let [hello, session, prompt, file] = &received(&world)[..] else { panic!("{:?}", received(&world)) };
+    let capabilities = &hello["params"]["clientCapabilities"];
+    assert_eq!(capabilities["fs"], json!({"readTextFile": false, "writeTextFile": false}));
+    assert_eq!(capabilities["terminal"], false);
+    assert_eq!(session["params"], json!({"cwd": world.paths.workspace, "mcpServers": []}));
+    assert_eq!(prompt["params"]["prompt"], json!([{"type": "text", "text": "Help"}]));
+    assert_eq!(file["error"]["code"], -32601);
+    let mut calls = Vec::new();
+    while let Some(event) = events.next().await {
+        if let EventKind::Calling { call } = event.kind {
+            calls.push([call.name, call.arguments]);
+        }
+    }
+    assert_eq!(calls, [["Edit a", r#"{"n":1}"#]]);
+}
+
+#[tokio::test]
+async fn only_the_end_of_a_turn_counts_as_completed() {
+    for (script, status, cause) in [
+        ("say Half; stop max_tokens", Status::BudgetExhausted, "limit on tokens, having said: Half"),
+        ("stop max_turn_requests", Status::StepLimit, "limit on requests"),
+        ("stop refusal", Status::Failed, "refused to go on"),
+        ("stop cancelled", Status::Cancelled, "cancelled its turn"),
+        ("stop made_up", Status::Failed, "made_up"),
+        (r#"send '"id":'$id',"error":{"code":-32000,"message":""}'"#, Status::Failed, "not signed in"),
+        (r#"send '"id":'$id',"error":{"code":-32603,"message":"No quota"}'"#, Status::Failed, "failed: No quota"),
+        ("say Half", Status::Failed, "`sh` ended before it had answered"),
+        ("sleep 600 & exit 4", Status::Failed, "ended before it had answered (exit status: 4)"),
+        ("seq 100000 >&2; exit 3", Status::Failed, "99999\n100000"),
+    ] {
+        let report = run(playing(script).builder()).await;
+        let error = report.error.unwrap_or_default();
+        assert!(report.status == status && error.contains(cause) && error.len() < 2200, "{script}: {error}");
+    }
+}
+
+#[tokio::test]
+async fn a_program_that_cannot_take_the_task_is_named() {
+    let mut world = playing("");
+    guest(&mut world).env.insert("VERSION".into(), "7".into());
+    assert!(run(world.builder()).await.error.unwrap().contains("version 7"));
+    guest(&mut world).command = "no-such-agent".into();
+    assert!(run(world.builder()).await.error.unwrap().starts_with("`no-such-agent` did not start"));
+}
+
+#[tokio::test]
+async fn its_requests_go_to_the_approver_and_never_get_an_always() {
+    let (all, grant) =
+        ("allow_always allow_once reject_always reject_once", Decision::ForAgent(Duration::from_mins(9)));
+    for (decision, options, chosen, asks) in [
+        (Some(Decision::Once), all, "allow_once", 2),
+        (Some(grant), all, "allow_once", 1),
+        (Some(Decision::ForAgent(Duration::ZERO)), all, "allow_once", 2),
+        (Some(Decision::Deny), all, "reject_once", 2),
+        (None, all, "reject_once", 0),
+        (Some(grant), "allow_always reject_always", "cancelled", 0),
+    ] {
+        let diff = r#""content":[{"type":"diff","path":"/a","oldText":"x\n","newText":"y\n"}]"#;
+        let change = format!(r#"update '"sessionUpdate":"tool_call_update","toolCallId":"c",{diff}'"#);
+        let world = playing(&format!("{CALL}; {change}; ask {options}; ask {options}; stop end_turn"));
+        let approver = decision.map(|decision| Answers::after(0, decision));
+        run(approver.iter().fold(world.builder(), |builder, it| builder.approver(it.clone()))).await;
+
+        let outcomes: Vec<_> = received(&world)[3..].iter().map(|it| it["result"]["outcome"].clone()).collect();
+        let choices: Vec<_> = outcomes.iter().map(|it| it.get("optionId").unwrap_or(&it["outcome"])).collect();
+        assert_eq!(choices, [chosen; 2]);
+        let asked = approver.map(|it| it.asked()).unwrap_or_default();
+        assert_eq!(asked.len(), asks);
+        for request in asked {
+            assert_eq!((&*request.call.name, &**request.lineage.last().unwrap()), ("Edit a", "guest"));
+            assert_eq!(request.preview.unwrap(), "--- /a\n+++ /a\n@@ -1 +1 @@\n-x\n+y\n");
+        }
+    }
+}
+
+#[tokio::test]
+async fn cancelling_it_ends_all_that_it_started() {
+    let world = playing(&format!("mkfifo pipe; {CALL}; exec 3> pipe; sleep 600 & {CALL}; wait"));
+    let launch = with_external_agents(world.builder()).build().unwrap().prepare(task()).await.unwrap();
+    let (run, pipe) = (launch.run().clone(), world.paths.workspace.join("pipe"));
+    let mut events = run.subscribe();
+    let report = tokio::spawn(launch.complete());
+    let mut next_call = async || while !matches!(events.next().await.unwrap().kind, EventKind::Calling { .. }) {};
+
+    next_call().await;
+    // The pipe ends only when the script and its child are both gone.
+    let all_gone = tokio::task::spawn_blocking(|| std::fs::read(pipe));
+    next_call().await;
+    run.cancel_all();
+    assert_eq!(report.await.unwrap().unwrap().status, Status::Cancelled);
+    tokio::time::timeout(Duration::from_secs(60), all_gone).await.unwrap().unwrap().unwrap();
+}

@@ -1,0 +1,10 @@
+//! Both ends of ACP, each against a peer that writes its JSON by hand.
+
+#![allow(clippy::unwrap_used, reason = "this is test code, and a panic is how it fails")]
+
+mod approvals;
+mod editor;
+#[cfg(unix)]
+mod external;
+mod prompts;
+mod sessions;

@@ -1,0 +1,102 @@
+//! What each session has of its own, what they share, and how they end.
+
+use std::{path::Path, sync::Arc};
+
+use depute::Status;
+use depute_testkit::{World, call, calls, delegate, never, say, turns};
+use serde_json::json;
+
+use crate::editor::Editor;
+
+#[tokio::test]
+async fn sessions_have_their_own_folders_and_share_the_slots() {
+    let settings = "model = 'fake/lead'\nagents.max_concurrent = 1\n";
+    let world = Arc::new(World::new(settings));
+    let reading = turns([calls([call("read_file", json!({"path": "a.txt"}))]), say("Read.")]);
+    world.agent("slow", "", never()).lead(reading).put("other/a.txt", "the other's");
+    world.put("other/.depute/agents/reader.md", "---\nname: reader\ndescription: Reads.\n---\nRead.");
+    let mut editor = Editor::open(&world).await;
+    editor.begin("/agent spawn slow Wait").await;
+    editor.until_shown("working").await;
+
+    let first = editor.session.clone();
+    editor.new_session(&world.paths.workspace.join("other"), json!([])).await;
+    assert!(editor.prompt("/agent spawn slow Wait").await.contains("unknown_target"));
+    editor.begin("/agent spawn reader Read").await;
+    editor.until_shown("queued").await;
+    assert!(world.models.asked("lead").is_empty());
+
+    assert_eq!(editor.call("session/close", json!({"sessionId": first})).await["result"], json!({}));
+    assert_eq!([editor.ending().await, editor.ending().await], ["cancelled", "end_turn"]);
+    assert!(world.models.last("lead").mentions("the other's"));
+    editor.session = first;
+    assert!(editor.prompt("Go").await.starts_with("there is no session"));
+}
+
+#[tokio::test]
+async fn a_folder_whose_limits_the_shared_manager_would_not_keep_is_refused() {
+    let world = Arc::new(World::new(""));
+    world.put("strict/settings.toml", "agents.max_spawns = 1\njournal.enabled = false");
+    world.put("loose/settings.toml", "agents.max_spawn_depth = 3");
+    let mut editor = Editor::open(&world).await;
+
+    let refused = editor.new_session(&world.paths.workspace.join("strict"), json!([])).await;
+    assert!(refused["error"]["message"].as_str().unwrap().contains("`agents.max_spawns`, `journal.enabled`"));
+    editor.new_session(&world.paths.workspace.join("loose"), json!([])).await;
+    editor.prompt("/help").await;
+    assert!(editor.messages()[0].contains("`agents.max_spawn_depth`, and this folder's is looser"));
+}
+
+#[tokio::test]
+async fn a_bad_request_gets_an_error_and_the_connection_goes_on() {
+    let world = Arc::new(World::new(""));
+    world.put("broken/settings.toml", "modle = 'x'");
+    let mut editor = Editor::open(&world).await;
+    let workspace = &world.paths.workspace;
+    for (cwd, cause) in [
+        (Path::new("."), "no absolute path of a folder"),
+        (&workspace.join("missing"), "no absolute path of a folder"),
+        (&workspace.join("broken"), "modle"),
+    ] {
+        let response = editor.new_session(cwd, json!([])).await;
+        assert!(response["error"]["message"].as_str().unwrap().contains(cause), "{response}");
+    }
+    let unknown = editor.call("session/set_mode", json!({"sessionId": editor.session, "modeId": "x"})).await;
+    assert_eq!(unknown["error"]["code"], -32601);
+    assert_eq!(editor.prompt("/help").await, "end_turn");
+}
+
+#[tokio::test]
+async fn notices_come_once_and_as_notices_where_the_client_takes_them() {
+    let world = Arc::new(World::new(""));
+    world.lead(say("Hello."));
+    let mut editor = Editor::connect(&world, json!({"session": {"notices": {}}})).await;
+    let headers = json!([{"name": "Authorization", "value": "secret"}]);
+    let servers = json!([
+        {"type": "http", "name": "keyed", "url": "unused", "headers": headers},
+        {"name": "My Docs", "command": "/no/such/server", "args": [], "env": []},
+    ]);
+    editor.new_session(&world.paths.workspace, servers).await;
+
+    editor.prompt("Go").await;
+    let notices: Vec<_> = editor.updates.iter().filter_map(|it| it["title"].as_str()).collect();
+    let expected = ["`keyed` is left out: it needs headers", "connector `My_Docs`"];
+    assert!(notices.len() == 2 && notices.iter().zip(expected).all(|(it, part)| it.contains(part)), "{notices:?}");
+    assert_eq!(editor.messages(), ["Hello."]);
+    editor.prompt("Again").await;
+    assert_eq!(editor.updates.len(), 1);
+}
+
+#[tokio::test]
+async fn the_end_of_the_input_interrupts_the_runs_and_records_them() {
+    let world = Arc::new(World::new(""));
+    world.lead(calls([delegate("slow", "Wait")])).agent("slow", "", never());
+    let mut editor = Editor::open(&world).await;
+    editor.begin("Go").await;
+    editor.until_shown("working").await;
+    editor.leave().await;
+
+    let stored = world.host().stored_run(None).await.unwrap();
+    assert_eq!(stored.agents().map(|it| it.status).collect::<Vec<_>>(), [Status::Interrupted; 2]);
+    assert!(matches!(stored.entries.last().unwrap().record, depute::subagent::Record::Closed { .. }));
+}
