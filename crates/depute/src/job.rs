@@ -21,6 +21,12 @@ pub enum Job {
     Turn(Box<Lead>),
     /// One sub-agent does a task.
     Spawn(SpawnRequest),
+    /// A graph of tasks is worked through.
+    #[cfg(feature = "orchestration")]
+    Plan(Box<depute_orchestration::Plan>),
+    /// A model writes a plan for this goal. The output is the text of a plan file, and no task is run.
+    #[cfg(feature = "orchestration")]
+    DraftPlan(String),
     /// A run goes on after an interruption. Without an id it is this workspace's latest unfinished run, or else its
     /// latest, whose report is then read back.
     Resume(Option<String>),
@@ -82,11 +88,22 @@ pub struct Launch {
 }
 
 #[derive(Debug)]
-enum Start {
+pub(crate) enum Start {
     Lead(Box<Lead>),
     Spawn(SpawnRequest),
+    #[cfg(feature = "orchestration")]
+    Plan {
+        execution: Box<depute_orchestration::Execution>,
+        max_result_bytes: usize,
+    },
+    #[cfg(feature = "orchestration")]
+    Draft(Box<Lead>),
     Continue,
-    ResumeAgent { id: String, prompt: Option<String>, origin: SpawnOrigin },
+    ResumeAgent {
+        id: String,
+        prompt: Option<String>,
+        origin: SpawnOrigin,
+    },
 }
 
 impl Launch {
@@ -112,6 +129,13 @@ impl Launch {
         let started = match self.start.take() {
             Some(Start::Lead(lead)) => run.lead(*lead).map(drop),
             Some(Start::Spawn(request)) => run.spawn(request).map(drop).map_err(AgentError::from),
+            #[cfg(feature = "orchestration")]
+            Some(Start::Plan { execution, max_result_bytes }) => {
+                execution.drive(run, max_result_bytes).await;
+                Ok(())
+            }
+            #[cfg(feature = "orchestration")]
+            Some(Start::Draft(lead)) => crate::plans::draft(run, *lead).await,
             Some(Start::Continue) => run.continue_unfinished(),
             Some(Start::ResumeAgent { id, prompt, origin }) if !self.owns_run => {
                 let agent = run.resume(&id, prompt.as_deref(), origin)?;
@@ -141,8 +165,8 @@ impl Drop for Launch {
 }
 
 /// What a run needs, once its agents have been looked over.
-struct Prepared {
-    options: RunOptions,
+pub(crate) struct Prepared {
+    pub(crate) options: RunOptions,
     notices: Vec<Notice>,
 }
 
@@ -165,20 +189,26 @@ impl Host {
                 let prepared = self.prepare_workers(self.find(request.target()).ok().cloned()).await?;
                 self.open(prepared, &request.to_string(), Some(Start::Spawn(request))).await
             }
+            #[cfg(feature = "orchestration")]
+            Job::Plan(plan) => self.prepare_plan(*plan).await,
+            #[cfg(feature = "orchestration")]
+            Job::DraftPlan(goal) => self.prepare_draft(&goal).await,
             Job::Open(title) => {
                 let prepared = self.prepare_workers(self.definitions().iter().cloned()).await?;
                 self.open(prepared, &title, None).await
             }
             Job::Resume(id) => {
                 let stored = self.run_to_resume(id.as_deref()).await?;
-                let Prepared { options, notices } = self.prepare_stored(&stored).await?;
-                let run = self.manager.reopen_run(stored.report.run, options).await?;
-                Ok(Launch { run, notices, start: Some(Start::Continue), owns_run: true, conversation: None })
+                #[cfg(feature = "orchestration")]
+                if let Some(launch) = self.resume_plan(&stored).await? {
+                    return Ok(launch);
+                }
+                self.reopen(self.prepare_stored(&stored, []).await?, &stored, Start::Continue).await
             }
             Job::ResumeAgent { id, prompt, origin } => {
                 let Prepared { options, notices } = match self.manager.stored_agent(&id).await {
                     Err(AgentError::NoJournal) => Prepared { options: self.plain_options(), notices: Vec::new() },
-                    stored => self.prepare_stored(&stored?.0).await?,
+                    stored => self.prepare_stored(&stored?.0, []).await?,
                 };
                 let (run, owns_run) = self.manager.run_of(&id, options).await?;
                 Ok(Launch {
@@ -192,13 +222,21 @@ impl Host {
         }
     }
 
-    async fn open(&self, prepared: Prepared, title: &str, start: Option<Start>) -> Result<Launch, Error> {
+    pub(crate) async fn open(&self, prepared: Prepared, title: &str, start: Option<Start>) -> Result<Launch, Error> {
         let Prepared { mut options, notices } = prepared;
         options.title = title.to_owned();
         Ok(Launch { run: self.manager.start_run(options).await?, notices, start, owns_run: true, conversation: None })
     }
 
-    async fn prepare_lead(&self, definition: &Arc<AgentDefinition>) -> Result<(Prepared, ResolvedAgent), Error> {
+    pub(crate) async fn reopen(&self, prepared: Prepared, stored: &StoredRun, start: Start) -> Result<Launch, Error> {
+        let run = self.manager.reopen_run(stored.report.run, prepared.options).await?;
+        Ok(Launch { run, notices: prepared.notices, start: Some(start), owns_run: true, conversation: None })
+    }
+
+    pub(crate) async fn prepare_lead(
+        &self,
+        definition: &Arc<AgentDefinition>,
+    ) -> Result<(Prepared, ResolvedAgent), Error> {
         // A missing model is reported before any connector starts.
         self.plain_options().resolver.resolve(definition, None)?;
         let agents = self.reachable([definition.clone()], 0);
@@ -209,7 +247,7 @@ impl Host {
     }
 
     /// For a run without a lead model, in which `workers` start at depth 1.
-    async fn prepare_workers(
+    pub(crate) async fn prepare_workers(
         &self,
         workers: impl IntoIterator<Item = Arc<AgentDefinition>>,
     ) -> Result<Prepared, Error> {
@@ -224,7 +262,12 @@ impl Host {
         Ok(Prepared { options, notices })
     }
 
-    async fn prepare_stored(&self, stored: &StoredRun) -> Result<Prepared, Error> {
+    /// For a recorded run, in which the `unstarted` agents may yet take part.
+    pub(crate) async fn prepare_stored(
+        &self,
+        stored: &StoredRun,
+        unstarted: impl IntoIterator<Item = Arc<AgentDefinition>>,
+    ) -> Result<Prepared, Error> {
         if stored.header.workspace != self.paths().workspace {
             return Err(Error::OtherWorkspace { run: stored.report.run, workspace: stored.header.workspace.clone() });
         }
@@ -232,7 +275,7 @@ impl Host {
             Record::Profile(saved) => Some(Arc::new(saved.definition.clone())),
             _ => None,
         });
-        let agents = self.reachable(saved, 0);
+        let agents = self.reachable(saved.chain(unstarted), 0);
         let (options, mut notices) = self.options_for(&agents).await;
         let first = agents.first().and_then(|first| options.resolver.resolve(first, None).ok());
         notices.extend(self.survey(&options.resolver, &agents, first.as_ref())?);

@@ -26,6 +26,7 @@
 //! | `providers`, `vertex` | The model APIs; Google's default credentials. |
 //! | `tools`, `shell`, `worktree`, `connectors` | The file tools; the sandboxed shell; git worktrees; MCP servers. |
 //! | `journal` | The SQLite journal, and so resuming after a crash. |
+//! | `orchestration` | Plans and schedules. |
 
 mod adapters;
 mod builder;
@@ -34,6 +35,8 @@ mod error;
 mod host;
 mod job;
 mod notice;
+#[cfg(feature = "orchestration")]
+mod plans;
 mod session;
 mod slash;
 pub mod text;
@@ -47,6 +50,8 @@ pub use depute_definitions::{self as definitions, AgentDefinition};
 #[cfg(feature = "journal")]
 pub use depute_journal as journal;
 pub use depute_llm::{self as llm, async_trait};
+#[cfg(feature = "orchestration")]
+pub use depute_orchestration as orchestration;
 #[cfg(feature = "providers")]
 pub use depute_providers as providers;
 pub use depute_subagent::{self as subagent, Event, EventKind, Run, RunId, RunReport, SpawnRequest};
@@ -58,7 +63,13 @@ pub use error::Error;
 pub use host::Host;
 pub use job::{Job, Launch, Prompt};
 pub use notice::Notice;
+#[cfg(feature = "orchestration")]
+pub use plans::{JobEvent, Timing};
 pub use schemars;
 pub use session::{Reply, Session};
 pub use slash::{SlashCommand, SlashError, SlashHelp};
 pub use tool::Tool;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/embedding.md")]
+struct Manual;

@@ -1,0 +1,102 @@
+//! Plans and schedules, on a host.
+
+use std::ops::ControlFlow;
+
+use depute_orchestration::{Drafter, Execution, Plan, Schedule, ScheduledJob, Wait};
+use depute_subagent::{AgentError, Lead, StoredRun};
+use futures_util::future::join_all;
+
+use crate::{Error, Host, Job, Launch, Run, RunReport, Status, job::Start};
+
+/// When a schedule's jobs fire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Timing {
+    /// Each at its times.
+    AsScheduled,
+    /// Each once, now.
+    Once,
+}
+
+/// What happens to one job of a schedule.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum JobEvent<'a> {
+    /// It waits for its next time.
+    Waiting(Wait),
+    /// It fires, as this run. Nothing is spent yet.
+    Firing(&'a Launch),
+    /// That run has ended, or could not begin.
+    Fired(Result<RunReport, Error>),
+}
+
+impl From<Plan> for Job {
+    fn from(plan: Plan) -> Self {
+        Self::Plan(plan.into())
+    }
+}
+
+impl Host {
+    /// Checks a schedule's agents and their models, and then fires its jobs. Each firing is a run with its own budget.
+    ///
+    /// A job that the gate refuses fires no more, and this returns when no job is left. Dropping the future interrupts
+    /// the firings that are under way.
+    pub async fn keep_schedule(
+        &self,
+        schedule: &Schedule,
+        timing: Timing,
+        observe: impl Fn(&ScheduledJob, JobEvent<'_>),
+    ) -> Result<(), Error> {
+        self.prepare_workers(schedule.agents(|name| self.find(name).cloned())?).await?;
+        let observe = &observe;
+        let fire = |job| async move {
+            let launch = self.prepare(ScheduledJob::request(job)).await;
+            let ending = async { launch.inspect(|it| observe(job, JobEvent::Firing(it)))?.complete().await }.await;
+            let is_refused = ending.as_ref().is_ok_and(|report| report.status == Status::Refused);
+            observe(job, JobEvent::Fired(ending));
+            if is_refused { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        };
+        // Under a mode that will refuse, the gate is asked now, so that nobody waits for a refusal.
+        if timing == Timing::Once || !self.settings().agents.effective_mode().permits_autonomous() {
+            join_all(schedule.jobs().iter().map(fire)).await;
+        } else {
+            schedule.keep(|job, wait| observe(job, JobEvent::Waiting(wait)), fire).await;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn prepare_plan(&self, plan: Plan) -> Result<Launch, Error> {
+        let mut prepared = self.prepare_workers(plan.agents(|name| self.find(name).cloned())?).await?;
+        let (title, execution) = (format!("plan {}", plan.name()), Execution::new(plan));
+        prepared.options.program = Some(execution.program());
+        self.open(prepared, &title, Some(self.plan_start(execution))).await
+    }
+
+    /// Goes on with a recorded run, if it is a plan's.
+    pub(crate) async fn resume_plan(&self, stored: &StoredRun) -> Result<Option<Launch>, Error> {
+        let Some(execution) = Execution::resuming(stored)? else { return Ok(None) };
+        // An agent that is gone by now is for the gate to refuse, if a task still needs it.
+        let agents = execution.plan().agents(|name| Ok::<_, Error>(self.find(name).ok().cloned()))?;
+        let prepared = self.prepare_stored(stored, agents.into_iter().flatten()).await?;
+        self.reopen(prepared, stored, self.plan_start(execution)).await.map(Some)
+    }
+
+    pub(crate) async fn prepare_draft(&self, goal: &str) -> Result<Launch, Error> {
+        let Drafter { definition, schema } = Drafter::new(self.definitions())?;
+        let (prepared, agent) = self.prepare_lead(&definition.into()).await?;
+        let lead = Lead::new(&agent, goal, Some(schema));
+        self.open(prepared, &format!("plan draft: {goal}"), Some(Start::Draft(lead.into()))).await
+    }
+
+    fn plan_start(&self, execution: Execution) -> Start {
+        Start::Plan { execution: execution.into(), max_result_bytes: self.settings().agents.max_result_bytes }
+    }
+}
+
+/// Lets the drafter answer, and makes the plan file the run's output.
+pub(crate) async fn draft(run: &Run, lead: Lead) -> Result<(), AgentError> {
+    let answer = run.lead(lead)?.wait().await;
+    if answer.status == Status::Completed {
+        run.conclude(Drafter::review(&answer.result));
+    }
+    Ok(())
+}

@@ -1,0 +1,75 @@
+//! Has a model write a plan, and checks what it wrote.
+
+use std::fmt::Write;
+
+use depute_config::ConfigError;
+use depute_definitions::{AgentDefinition, Definitions};
+use depute_subagent::Outcome;
+use depute_turn_runner::{ResultSchema, Status};
+use serde_json::json;
+
+use crate::{Plan, Task, plan::PlanFile};
+
+/// How many agents the model chooses among.
+const MAX_AGENTS: usize = 500;
+const MAX_DESCRIPTION_BYTES: usize = 240;
+const NAME: &str = "the draft";
+const INSTRUCTIONS: &str = "You write a plan for the user's goal, and do none of its work. You may read files first. \
+    A plan is a few tasks, each for one of the agents below. An agent sees only its own `task` and the results of the \
+    tasks whose ids are in its `needs`, so make each task stand on its own. Tasks run in parallel unless one needs \
+    another. Ids are short and unique, and needs must form no cycle. The agents:";
+
+/// A lead that answers a goal with a plan. It can read files, and can start no agent.
+#[derive(Debug)]
+pub struct Drafter {
+    /// The lead.
+    pub definition: AgentDefinition,
+    /// What its answer must fit.
+    pub schema: ResultSchema,
+}
+
+impl Drafter {
+    /// One that chooses among the first 500 of `agents` that the built-in lead could delegate to.
+    pub fn new(agents: &Definitions) -> Result<Self, ConfigError> {
+        let invalid = |message: String| ConfigError::Invalid { place: NAME.into(), message };
+        let (mut instructions, mut names) = (INSTRUCTIONS.to_owned(), Vec::new());
+        for agent in agents.iter().filter(|agent| agent.listed).take(MAX_AGENTS) {
+            let about = &agent.description[..agent.description.floor_char_boundary(MAX_DESCRIPTION_BYTES)];
+            let _ = write!(instructions, "\n- {}: {}", agent.name, about.replace('\n', " "));
+            names.push(&agent.name);
+        }
+        if names.is_empty() {
+            return Err(invalid("there is no agent to give a task to".into()));
+        }
+        let text = json!({"type": "string", "minLength": 1});
+        let task = json!({
+            "type": "object", "required": ["id", "agent", "task"], "additionalProperties": false,
+            "properties": {"id": text, "agent": {"enum": names}, "task": text, "needs": {"type": "array", "items": text}},
+        });
+        let schema = json!({
+            "type": "object", "required": ["task"], "additionalProperties": false,
+            "properties": {"task": {"type": "array", "minItems": 1, "items": task}},
+        });
+        Ok(Self {
+            definition: AgentDefinition::new("planner", "Writes a plan.").with_instructions(instructions),
+            schema: ResultSchema::try_from(schema).map_err(|error| invalid(error.to_string()))?,
+        })
+    }
+
+    /// Turns its answer into a plan file. One that is no valid plan has failed, but is still given, to be mended.
+    pub fn review(answer: &str) -> Outcome {
+        let written = serde_json::from_str::<PlanFile<Task>>(answer).map_err(|error| error.to_string());
+        let (output, error) = match written.and_then(|it| toml::to_string(&it).map_err(|error| error.to_string())) {
+            Ok(text) => {
+                let error = Plan::parse(&text, NAME).err().map(|error| error.to_string());
+                (text, error)
+            }
+            Err(error) => (answer.to_owned(), Some(format!("{NAME}: {error}"))),
+        };
+        Outcome {
+            status: if error.is_some() { Status::Failed } else { Status::Completed },
+            output: output.into(),
+            error,
+        }
+    }
+}
