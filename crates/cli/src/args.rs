@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 use depute::config::{DelegationMode, IsolationMode, PermissionMode, ToolRule, Usd};
 
 /// Runs LLM agents that delegate to sub-agents, within limits that hold.
@@ -16,6 +17,8 @@ Examples:
   depute run --model ollama/qwen3 --allow write --isolation worktree 'Fix the typos in docs/'
   depute agent spawn explore 'Where are the settings loaded?'
   depute resume
+  depute chat
+  depute report
 
 Exit status: 0 completed, 1 ended otherwise, 2 bad usage or settings, 3 refused by the gate, 130 interrupted."
 )]
@@ -53,6 +56,9 @@ pub(crate) struct Global {
     /// Prints the result as JSON
     #[arg(long, global = true)]
     pub(crate) json: bool,
+    /// Writes JSON lines to stderr, in place of progress: one for each event and each message
+    #[arg(long, global = true)]
+    pub(crate) events: bool,
     /// Exits with 1 if any delegation was refused or did not complete
     #[arg(long, global = true)]
     pub(crate) strict: bool,
@@ -81,11 +87,67 @@ Examples:
         /// The run, by any unique prefix of its id [default: this folder's latest]
         run: Option<String>,
     },
+    /// Talks with a lead over many turns. `/help` lists the commands that start and steer agents meanwhile
+    #[command(after_help = "\
+Examples:
+  depute chat --allow write
+  echo '/agent spawn explore Where are the settings loaded?' | depute chat")]
+    Chat {
+        /// The definition that leads, in place of the built-in lead
+        #[arg(long, value_name = "NAME")]
+        agent: Option<String>,
+    },
+    /// Prints what a run's lead and each of its workers said and did
+    #[command(after_help = "Examples:\n  depute log\n  depute log 3fa8 --full | less\n  depute log --json")]
+    Log {
+        /// The run, by any unique prefix of its id [default: this folder's latest]
+        run: Option<String>,
+        /// Shows long calls and results whole
+        #[arg(long)]
+        full: bool,
+    },
+    /// Writes a run's tree, timeline, costs and transcripts as one HTML file, and prints its path
+    #[command(after_help = "Examples:\n  depute report\n  depute report 3fa8 --output review.html")]
+    Report {
+        /// The run, by any unique prefix of its id [default: this folder's latest]
+        run: Option<String>,
+        /// The file to write [default: depute-RUN.html]
+        #[arg(long, short, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
     /// Lists, checks, starts and steers agents
     #[command(subcommand)]
     Agent(AgentCommand),
+    /// Serves an editor as an agent, by the Agent Client Protocol on stdin and stdout
+    #[command(after_help = r#"In Zed's settings:
+  "agent_servers": {"Depute": {"type": "custom", "command": "depute", "args": ["acp"]}}"#)]
+    Acp,
+    /// Runs or drafts a graph of tasks
+    #[command(subcommand)]
+    Plan(crate::plan::PlanCommand),
+    /// Runs tasks at set times
+    #[command(subcommand)]
+    Schedule(crate::schedule::ScheduleCommand),
+    /// Serves your agents to an MCP client, on standard input and output
+    #[command(after_help = "Examples:\n  claude mcp add depute -- depute mcp\n  codex mcp add depute -- depute mcp")]
+    Mcp,
     /// Accepts ./depute.toml as it now stands
     Trust,
+    /// Prints a script that completes commands and flags in a shell
+    #[command(after_help = "\
+Examples:
+  source <(depute completions bash)
+  depute completions fish > ~/.config/fish/completions/depute.fish")]
+    Completions {
+        /// The shell
+        shell: Shell,
+    },
+}
+
+pub(crate) fn completions(shell: Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Args::command(), "depute", &mut script);
+    String::from_utf8_lossy(&script).into_owned()
 }
 
 #[derive(Debug, Subcommand)]

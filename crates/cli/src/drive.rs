@@ -2,13 +2,14 @@
 
 use std::{io, pin::pin};
 
-use depute::{Host, Job, Launch, RunReport, Status};
+use depute::{Host, Job, Launch, Run, RunReport, Status};
 
 use crate::{
     args::Global,
     exit::{Exit, Failure},
     output::{self, one_line, tell},
-    progress,
+    progress::{self, Mode},
+    screen, words,
 };
 
 /// How many delegations the closing summary names.
@@ -21,7 +22,7 @@ pub(crate) async fn run(host: &Host, global: &Global, job: Job) -> Result<Exit, 
         () = signals.next() => return Err(Failure::new(Exit::Interrupted, "interrupted before the run began")),
     };
     let (report, was_interrupted) = watch(host, launch, &mut signals).await?;
-    if global.json { output::json(&report) } else { output::print(&report.output) }?;
+    print_result(global, &report)?;
     summarize(host, &report);
     Ok(if was_interrupted { Exit::Interrupted } else { Exit::of(&report, global.strict) })
 }
@@ -29,25 +30,50 @@ pub(crate) async fn run(host: &Host, global: &Global, job: Job) -> Result<Exit, 
 /// Completes a launch while showing its progress. Also says whether a signal interrupted it.
 pub(crate) async fn watch(host: &Host, launch: Launch, signals: &mut Signals) -> Result<(RunReport, bool), Failure> {
     launch.notices().iter().for_each(|notice| tell(format_args!("warning: {notice}")));
+    tell(format_args!("run {}", launch.run().id()));
+    let ending = follow(host, launch, Mode::Foreground, signals, |run, _| run.interrupt()).await?;
+    Ok((ending.report, ending.signal.is_some()))
+}
+
+pub(crate) struct Ending {
+    pub(crate) report: RunReport,
+    /// The signal that stopped the run.
+    pub(crate) signal: Option<Signal>,
+    /// The lead's last reply, as far as it was printed.
+    pub(crate) streamed: String,
+}
+
+/// Completes a launch while showing its progress. The first signal goes to `stop`, and the second ends the process.
+pub(crate) async fn follow(
+    host: &Host,
+    launch: Launch,
+    mode: Mode,
+    signals: &mut Signals,
+    stop: impl Fn(&Run, Signal),
+) -> Result<Ending, Failure> {
     let run = launch.run().clone();
-    tell(format_args!("run {}", run.id()));
-    let shown = tokio::spawn(progress::show(host.clone(), run.subscribe()));
+    let shown = tokio::spawn(progress::show(host, &run, mode));
     let mut completing = pin!(launch.complete());
-    let mut was_interrupted = false;
+    let mut signal = None;
     let report = loop {
         tokio::select! {
-            report = &mut completing => break report?,
-            () = signals.next() => {
-                if std::mem::replace(&mut was_interrupted, true) {
+            report = &mut completing => break report,
+            next = signals.which() => {
+                if signal.replace(next).is_some() {
+                    screen::tidy();
                     std::process::exit(Exit::Interrupted as i32);
                 }
                 tell("stopping; Ctrl-C again exits at once");
-                run.interrupt();
+                stop(&run, next);
             }
         }
     };
-    let _ = shown.await;
-    Ok((report, was_interrupted))
+    let streamed = shown.await.unwrap_or_default();
+    Ok(Ending { report: report?, signal, streamed })
+}
+
+pub(crate) fn print_result(global: &Global, report: &RunReport) -> io::Result<()> {
+    if global.json { output::json(report) } else { output::print(&report.output) }
 }
 
 /// Says on stderr whatever the answer alone would hide.
@@ -65,9 +91,8 @@ pub(crate) fn summarize(host: &Host, report: &RunReport) {
     let unapplied = report.unapplied().map(|it| format!("{} {}: {} files", it.agent_id, it.id, it.files_changed.len()));
     list("work that is not applied (`depute agent diff|apply|discard ID`)", unapplied.collect(), usize::MAX);
 
-    let cost = report.cost_usd.map(|cost| format!(", {cost}")).unwrap_or_default();
     let error = report.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
-    tell(format_args!("{}{error} ({} tokens{cost})", report.status, report.usage.total()));
+    tell(format_args!("{}{error} ({})", report.status, words::spending(report.usage, report.cost_usd)));
     if report.status == Status::Interrupted && host.settings().journal.enabled {
         tell(format_args!("continue with `depute resume {}`", report.run));
     }
@@ -78,6 +103,12 @@ fn list(title: &str, lines: Vec<String>, most: usize) {
         let more = if lines.len() > most { "\n  …" } else { "" };
         tell(format_args!("{title}: {}\n  {}{more}", lines.len(), lines[..lines.len().min(most)].join("\n  ")));
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Signal {
+    CtrlC,
+    Terminate,
 }
 
 /// The requests to stop: Ctrl-C, and on Unix also SIGTERM. From the moment that this exists, they do not kill.
@@ -97,12 +128,16 @@ impl Signals {
     }
 
     pub(crate) async fn next(&mut self) {
+        self.which().await;
+    }
+
+    pub(crate) async fn which(&mut self) -> Signal {
         cfg_select! {
             unix => {
                 let [interrupt, terminate] = &mut self.streams;
-                tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+                tokio::select! { _ = interrupt.recv() => Signal::CtrlC, _ = terminate.recv() => Signal::Terminate }
             }
-            _ => { let _ = tokio::signal::ctrl_c().await; }
+            _ => { tokio::signal::ctrl_c().await.map_or(Signal::Terminate, |()| Signal::CtrlC) }
         }
     }
 }

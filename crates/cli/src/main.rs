@@ -1,12 +1,26 @@
 //! The `depute` command. It parses, calls `Host`, and prints; no policy lives here.
 
+mod acp;
 mod agents;
+mod approve;
 mod args;
+mod chat;
 mod drive;
 mod exit;
+mod keyboard;
+mod log;
+mod mcp;
 mod output;
+mod plan;
 mod progress;
+mod report;
+mod schedule;
+mod screen;
 mod setup;
+#[cfg(feature = "otlp")]
+mod telemetry;
+mod transcript;
+mod words;
 
 use std::process::ExitCode;
 
@@ -20,7 +34,10 @@ use crate::{
 
 fn main() -> ExitCode {
     let Args { global, command } = Args::parse();
+    output::set_events(global.events);
     setup::raise_file_limit();
+    #[cfg(feature = "otlp")]
+    let _export = telemetry::Export::start();
     // One thread is the cheapest: agents mostly wait, and what blocks runs on the blocking pool.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let result = runtime.map_err(Failure::from).and_then(|runtime| {
@@ -47,6 +64,16 @@ async fn dispatch(global: &Global, command: Command) -> Result<Exit, Failure> {
             Job::ResumeAgent { id, prompt, origin: SpawnOrigin::Explicit }
         }
         Command::Agent(AgentCommand::Inspect(command)) => return agents::run(global, command).await,
+        Command::Chat { agent } => return chat::run(global, agent).await,
+        Command::Log { run, full } => return log::run(global, run.as_deref(), full).await,
+        Command::Report { run, output } => return report::run(global, run.as_deref(), output).await,
+        Command::Completions { shell } => {
+            return Ok(output::write_out(&args::completions(shell)).map(|()| Exit::Completed)?);
+        }
+        Command::Acp => return acp::run(global).await,
+        Command::Plan(command) => plan::job(command)?,
+        Command::Schedule(command) => return schedule::run(global, command).await,
+        Command::Mcp => return Ok(mcp::run(global).await),
         Command::Trust => return setup::trust(),
     };
     let host = setup::host(global)?;

@@ -3,16 +3,23 @@
 use std::{
     borrow::Cow,
     fmt::Display,
-    io::{self, IsTerminal, Write},
+    io::{self, IsTerminal},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 use serde::Serialize;
+use serde_json::json;
+
+use crate::screen::{self, Stream};
+
+static WRITES_EVENTS: AtomicBool = AtomicBool::new(false);
+
+fn is_active(c: char) -> bool {
+    (c.is_control() && !matches!(c, '\n' | '\t')) || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
 
 /// `text` with a visible mark in place of each character that a terminal would act on, but for newline and tab.
 pub(crate) fn harmless(text: &str) -> Cow<'_, str> {
-    let is_active = |c: char| {
-        (c.is_control() && !matches!(c, '\n' | '\t')) || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
     if text.contains(is_active) {
         text.replace("\r\n", "\n").replace(is_active, "\u{fffd}").into()
     } else {
@@ -22,13 +29,8 @@ pub(crate) fn harmless(text: &str) -> Cow<'_, str> {
 
 /// `text` as one harmless line of at most `limit` characters.
 pub(crate) fn one_line(text: &str, limit: usize) -> String {
-    let mut chars = text.split_whitespace().flat_map(|word| [' '].into_iter().chain(word.chars())).skip(1);
-    let mut line: String = chars.by_ref().take(limit).collect();
-    if chars.next().is_some() {
-        line.pop();
-        line.push('…');
-    }
-    harmless(&line).into_owned()
+    let line = depute::text::one_line(text, limit);
+    if line.contains(is_active) { harmless(&line).into_owned() } else { line }
 }
 
 /// Prints a result, ending in a newline. A pipe or a file gets it byte for byte.
@@ -43,16 +45,48 @@ pub(crate) fn json(value: &impl Serialize) -> io::Result<()> {
 /// Prints text that is harmless already, and may have colours. A reader that has gone away is no error.
 pub(crate) fn write_out(text: &str) -> io::Result<()> {
     let end = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
-    let mut stdout = io::stdout().lock();
-    match write!(stdout, "{text}{end}").and_then(|()| stdout.flush()) {
+    match screen::write(Stream::Out, &[text, end].concat()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => result,
     }
 }
 
+/// Prints a piece of an answer on the terminal.
+pub(crate) fn stream(text: &str) {
+    let _ = screen::write(Stream::Out, &harmless(text));
+}
+
 /// Tells the user something on stderr, in one write.
 pub(crate) fn tell(message: impl Display) {
-    let _ = io::stderr().write_all(harmless(&format!("{message}\n")).as_bytes());
+    let line = match writes_events() {
+        true => event_line(&json!({"event": "message", "text": message.to_string()})),
+        false => harmless(&format!("{message}\n")).into_owned(),
+    };
+    let _ = screen::write(Stream::Err, &line);
+}
+
+/// Sets whether stderr is for JSON lines alone.
+pub(crate) fn set_events(is_on: bool) {
+    WRITES_EVENTS.store(is_on, Relaxed);
+}
+
+pub(crate) fn writes_events() -> bool {
+    WRITES_EVENTS.load(Relaxed)
+}
+
+/// `value` as a line of JSON that loses nothing, and is harmless on a terminal too.
+pub(crate) fn event_line(value: &impl Serialize) -> String {
+    let json = serde_json::to_string(value).unwrap_or_default();
+    let mut line = json.chars().fold(String::with_capacity(json.len() + 1), |mut line, c| {
+        if is_active(c) {
+            line += &format!("\\u{:04x}", u32::from(c))
+        } else {
+            line.push(c)
+        }
+        line
+    });
+    line.push('\n');
+    line
 }
 
 /// The width of the terminal, or a usual one.
@@ -62,7 +96,7 @@ pub(crate) fn columns() -> usize {
 
 /// Whether to use colours on `stream`.
 pub(crate) fn has_color(stream: &impl IsTerminal) -> bool {
-    stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+    stream.is_terminal() && !screen::is_dumb() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
 #[cfg(test)]

@@ -1,27 +1,185 @@
-//! A line on stderr as each sub-agent starts and stops.
+//! Shows a run's events as they come: as a live tree, as plain lines, or as JSON lines.
 
-use std::collections::HashSet;
+mod frame;
+mod lines;
+mod tree;
 
-use depute::{EventKind, Host, subagent::Events};
+use std::{collections::BTreeSet, io, mem, pin::pin, sync::Arc, time::Duration};
 
-use crate::output::{one_line, tell};
+use depute::{Event, EventKind, Host, Run};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
 
-pub(crate) async fn show(host: Host, mut events: Events) {
-    let mut used = HashSet::new();
-    while let Some(event) = events.next().await {
-        match event.kind {
-            EventKind::Started { agent_id, depth, task, .. } => {
-                if used.insert(agent_id.clone()) {
-                    host.warnings_about(&agent_id).iter().for_each(|warning| tell(format_args!("warning: {warning}")));
-                }
-                if depth > 0 {
-                    tell(format_args!("{agent_id} {:.8}: {}", event.agent, one_line(&task, 80)));
+use self::tree::Tree;
+use crate::{
+    output::{self, has_color, tell},
+    screen::{self, Footer, Size, Stream},
+    words::Paint,
+};
+
+/// How often the tree is redrawn, and the longest that a line waits to be written with others.
+const TICK: Duration = Duration::from_millis(100);
+/// Lines that fill this many bytes do not wait.
+const BATCH_BYTES: usize = 1 << 15;
+/// The most rows that the tree takes, however tall the terminal.
+const TREE_ROWS: usize = 24;
+
+/// The definitions whose warnings this process has given.
+static WARNED: Mutex<BTreeSet<Arc<str>>> = Mutex::new(BTreeSet::new());
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    /// The live tree, where the terminal can show it.
+    Foreground,
+    /// The same, and the lead's text goes to stdout as it arrives.
+    Streaming,
+    /// Lines, which leave the terminal to others.
+    Background,
+}
+
+/// Subscribes at once, and gives the future that shows the run until it is finished. Its output is the lead's
+/// last reply, as far as that was printed.
+pub(crate) fn show(host: &Host, run: &Run, mode: Mode) -> impl Future<Output = String> + use<> {
+    let mut events = run.subscribe();
+    let view = match output::writes_events() {
+        true => View::Events,
+        false if mode == Mode::Background => View::Lines,
+        false => Footer::claim().map_or(View::Lines, |footer| View::Tree(Tree::new(run.list()), footer)),
+    };
+    let mut progress = Progress {
+        host: host.clone(),
+        run: run.clone(),
+        view,
+        mode,
+        streamed: String::new(),
+        is_streaming: false,
+        batch: String::new(),
+        began: Instant::now(),
+    };
+    async move {
+        let mut tick = pin!(sleep(TICK));
+        loop {
+            tokio::select! {
+                biased;
+                event = events.next() => match event {
+                    Some(event) => progress.hear(&event),
+                    None => return progress.finish(),
+                },
+                () = &mut tick, if !progress.batch.is_empty() || matches!(progress.view, View::Tree(..)) => {
+                    progress.refresh();
+                    tick.as_mut().reset(Instant::now() + TICK);
                 }
             }
-            EventKind::Finished { record } if record.depth > 0 => {
-                tell(format_args!("{} {:.8} {}", record.agent_id, record.id, record.status));
+        }
+    }
+}
+
+enum View {
+    Tree(Tree, Footer),
+    Lines,
+    Events,
+}
+
+struct Progress {
+    host: Host,
+    run: Run,
+    view: View,
+    mode: Mode,
+    streamed: String,
+    /// Whether the lead is in the middle of a reply that is being printed.
+    is_streaming: bool,
+    /// Lines that are not written yet.
+    batch: String,
+    began: Instant,
+}
+
+impl Progress {
+    fn hear(&mut self, event: &Event) {
+        if let EventKind::Started { agent_id, .. } = &event.kind
+            && WARNED.lock().insert(agent_id.clone())
+        {
+            for warning in self.host.warnings_about(agent_id) {
+                self.flush();
+                tell(format_args!("warning: {warning}"));
+            }
+        }
+        if self.mode == Mode::Streaming {
+            self.stream(event);
+        }
+        match &mut self.view {
+            View::Tree(tree, _) if matches!(event.kind, EventKind::Lagged { .. }) => tree.catch_up(self.run.list()),
+            View::Tree(tree, _) => tree.hear(event),
+            View::Lines => lines::describe(event, &mut self.batch),
+            View::Events => self.batch.push_str(&output::event_line(event)),
+        }
+        if self.batch.len() >= BATCH_BYTES {
+            self.flush();
+        }
+    }
+
+    fn stream(&mut self, event: &Event) {
+        let is_lead = event.agent == event.run.root();
+        match &event.kind {
+            EventKind::Text { text } => {
+                self.flush();
+                if !mem::replace(&mut self.is_streaming, true) {
+                    self.streamed.clear();
+                }
+                self.streamed.push_str(text);
+                // A CRLF may be split between two pieces.
+                output::stream(&text.replace('\r', ""));
+            }
+            EventKind::Replied { .. } | EventKind::Finished { .. } if is_lead => _ = self.end_text(),
+            EventKind::AttemptFailed { .. } if is_lead && self.end_text() => {
+                tell("that reply broke off, and does not count");
             }
             _ => {}
         }
     }
+
+    /// Ends the line of streamed text, and says whether there was one.
+    fn end_text(&mut self) -> bool {
+        let was_streaming = mem::take(&mut self.is_streaming);
+        if was_streaming && !self.streamed.ends_with('\n') {
+            output::stream("\n");
+        }
+        was_streaming
+    }
+
+    fn flush(&mut self) {
+        let _ = screen::write(Stream::Err, &self.batch);
+        self.batch.clear();
+    }
+
+    fn refresh(&mut self) {
+        self.flush();
+        if let View::Tree(tree, footer) = &self.view
+            && !self.is_streaming
+        {
+            let (size, paint) = canvas();
+            let mut rows = vec![frame::headline(tree, self.began.elapsed(), size.columns, paint)];
+            rows.extend(frame::rows(tree, size, paint));
+            footer.draw(&rows);
+        }
+    }
+
+    /// Leaves the tree's last state on the screen, if there was more to it than a lead.
+    fn finish(mut self) -> String {
+        self.end_text();
+        if let View::Tree(tree, _) = &self.view
+            && tree.workers().next().is_some()
+        {
+            let (size, paint) = canvas();
+            self.batch.extend(frame::rows(tree, size, paint).into_iter().map(|row| row + "\n"));
+        }
+        self.flush();
+        self.streamed
+    }
+}
+
+/// The room for the tree's rows. The last column stays free, since terminals differ on when they wrap.
+fn canvas() -> (Size, Paint) {
+    let Size { columns, rows } = screen::size();
+    let size = Size { columns: columns.saturating_sub(1), rows: rows.saturating_sub(2).min(TREE_ROWS) };
+    (size, Paint(has_color(&io::stderr())))
 }

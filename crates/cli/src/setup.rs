@@ -3,6 +3,7 @@
 use std::{
     io::{self, IsTerminal},
     path::Path,
+    sync::Arc,
 };
 
 use depute::{
@@ -12,15 +13,19 @@ use depute::{
 };
 
 use crate::{
+    approve::TerminalApprover,
     args::Global,
     exit::{Exit, Failure},
     output::tell,
 };
 
+/// A host that puts its asks to the person at the terminal, if there is one.
 pub(crate) fn host(global: &Global) -> Result<Host, Failure> {
-    Ok(builder(global, Paths::from_env()?)?.build()?)
+    let builder = builder(global, Paths::from_env()?)?;
+    Ok(if is_attended() { builder.approver(Arc::new(TerminalApprover)) } else { builder }.build()?)
 }
 
+/// A builder with no approver.
 pub(crate) fn builder(global: &Global, paths: Paths) -> Result<HostBuilder, Failure> {
     let loader = Loader::new(&paths).file(global.config.as_deref());
     let settings = match loader.load() {
@@ -30,7 +35,12 @@ pub(crate) fn builder(global: &Global, paths: Paths) -> Result<HostBuilder, Fail
         }
         other => other,
     };
-    Ok(Host::builder(with_flags(settings?, global), paths))
+    Ok(builder_with(settings?, global, paths))
+}
+
+/// The same, from settings that are loaded already.
+pub(crate) fn builder_with(settings: Settings, global: &Global, paths: Paths) -> HostBuilder {
+    depute_acp::with_external_agents(Host::builder(with_flags(settings, global), paths))
 }
 
 fn with_flags(mut settings: Settings, flags: &Global) -> Settings {

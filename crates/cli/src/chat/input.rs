@@ -1,0 +1,69 @@
+//! Where a chat's lines come from.
+
+use std::io::{self, IsTerminal};
+
+use depute::Paths;
+
+use super::editor::{Editor, PROMPT};
+use crate::{
+    drive::{Signal, Signals},
+    keyboard,
+    screen::{self, Floor},
+};
+
+pub(super) enum Input {
+    Editor(Box<Editor>),
+    /// A terminal that the editor cannot draw on.
+    Terminal,
+    Pipe,
+}
+
+pub(super) enum Typed {
+    Line(String),
+    Signal(Signal),
+    End,
+}
+
+impl Input {
+    pub(super) fn open(paths: &Paths) -> Self {
+        match io::stdin().is_terminal() {
+            // The editor asks for the cursor's place on stdout, and draws on stderr.
+            true if io::stdout().is_terminal() && screen::can_redraw() => Self::Editor(Editor::new(paths).into()),
+            true => Self::Terminal,
+            false => Self::Pipe,
+        }
+    }
+
+    /// Waits for a line. On a terminal, the prompt makes way for other output and for questions, and then returns.
+    pub(super) async fn next(&mut self, signals: &mut Signals) -> io::Result<Typed> {
+        let line =
+            |line: Option<String>| line.map_or(Typed::End, |it| Typed::Line(it.trim_start_matches('\u{feff}').into()));
+        if let Self::Pipe = self {
+            return tokio::select! {
+                read = keyboard::piped_line() => read.map(line),
+                signal = signals.which() => Ok(Typed::Signal(signal)),
+            };
+        }
+        loop {
+            let floor = tokio::select! {
+                floor = Floor::take() => floor,
+                signal = signals.which() => return Ok(Typed::Signal(signal)),
+            };
+            let typed = if let Self::Editor(editor) = self {
+                editor.read(&floor, signals).await?
+            } else {
+                floor.show(PROMPT);
+                let typed = tokio::select! {
+                    read = keyboard::line() => Some(line(read?)),
+                    signal = signals.which() => Some(Typed::Signal(signal)),
+                    () = floor.wanted() => None,
+                };
+                floor.show(if matches!(typed, Some(Typed::Line(_))) { "" } else { "\n" });
+                typed
+            };
+            if let Some(typed) = typed {
+                return Ok(typed);
+            }
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! Progress as plain lines, for a file, a pipe or a terminal that cannot redraw.
+
+use std::fmt::Write;
+
+use depute::{Event, EventKind};
+
+use crate::output::{harmless, one_line};
+
+/// Adds the line that `event` deserves, if any.
+pub(super) fn describe(event: &Event, lines: &mut String) {
+    let id = event.agent;
+    let _ = match &event.kind {
+        EventKind::Started { agent_id, depth: 1.., task, .. } => {
+            writeln!(lines, "{} {id:.8}: {}", harmless(agent_id), one_line(task, 80))
+        }
+        EventKind::Finished { record } if record.depth > 0 => {
+            writeln!(lines, "{} {id:.8} {}", harmless(&record.agent_id), record.status)
+        }
+        EventKind::AttemptFailed { model, error } => {
+            writeln!(lines, "{id:.8}: an attempt on {} failed: {}", one_line(model, 80), one_line(error, 300))
+        }
+        EventKind::Lagged { missed } => writeln!(lines, "({missed} events came too fast to be shown)"),
+        _ => Ok(()),
+    };
+}

@@ -1,0 +1,176 @@
+//! What the live tree knows of each agent, gathered from events.
+
+use std::sync::Arc;
+
+use depute::{
+    AgentId, DelegateRecord, Event, EventKind, Status,
+    llm::ToolCall,
+    subagent::{Activity, Charge},
+};
+use indexmap::IndexMap;
+
+use crate::{
+    output::one_line,
+    words::{self, went_wrong},
+};
+
+/// How much of a task, a call or an error is kept.
+const DETAIL_CHARS: usize = 200;
+
+/// A run's agents, each after its parent.
+pub(super) struct Tree {
+    pub(super) agents: IndexMap<AgentId, Node>,
+    pub(super) failed_attempts: usize,
+    pub(super) refusals: usize,
+}
+
+pub(super) struct Node {
+    pub(super) name: Arc<str>,
+    pub(super) depth: u32,
+    parent: Option<AgentId>,
+    pub(super) state: State,
+    pub(super) steps: usize,
+    pub(super) charge: Charge,
+    task: String,
+    /// The calls that are running, by id.
+    calls: Vec<(String, String)>,
+    /// Why its last attempt failed, or why it stopped.
+    error: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum State {
+    Asking,
+    Retrying,
+    Working,
+    Waiting,
+    Queued,
+    Stopped(Status),
+}
+
+impl Tree {
+    /// A tree that starts with what an earlier owner of the run left.
+    pub(super) fn new(records: Vec<DelegateRecord>) -> Self {
+        let mut tree = Self { agents: IndexMap::new(), failed_attempts: 0, refusals: 0 };
+        tree.catch_up(records);
+        tree
+    }
+
+    /// Takes the sub-agents' records in place of events that were missed.
+    pub(super) fn catch_up(&mut self, records: Vec<DelegateRecord>) {
+        records.iter().for_each(|record| self.update(record));
+    }
+
+    pub(super) fn hear(&mut self, event: &Event) {
+        match &event.kind {
+            EventKind::Started { parent, agent_id, depth, task, .. } => {
+                let node = self.node(event.agent, agent_id, *depth, *parent);
+                (node.state, node.error) = (State::Queued, None);
+                node.task = one_line(task, DETAIL_CHARS);
+            }
+            EventKind::Finished { record } => self.update(record),
+            EventKind::Refused(_) => self.refusals += 1,
+            kind => {
+                self.failed_attempts += usize::from(matches!(kind, EventKind::AttemptFailed { .. }));
+                self.agents.entry(event.agent).and_modify(|node| node.hear(kind));
+            }
+        }
+    }
+
+    pub(super) fn workers(&self) -> impl Iterator<Item = &Node> {
+        self.agents.values().filter(|node| node.depth > 0)
+    }
+
+    /// The place of each agent's parent. The lead, if there is one, stands above those of depth 1.
+    pub(super) fn parents(&self) -> Vec<Option<usize>> {
+        let lead = self.agents.values().position(|node| node.depth == 0);
+        let above = |node: &Node| node.parent.map_or(lead, |parent| self.agents.get_index_of(&parent));
+        self.agents.values().map(|node| above(node).filter(|_| node.depth > 0)).collect()
+    }
+
+    fn update(&mut self, record: &DelegateRecord) {
+        let node = self.node(record.id, &record.agent_id, record.depth, record.parent);
+        (node.steps, node.charge) = (record.steps, Charge { usage: record.usage, cost_usd: record.cost_usd });
+        node.error = record.error.as_deref().map(|error| one_line(error, DETAIL_CHARS));
+        node.calls.clear();
+        node.state = match record.status {
+            Status::Queued => State::Queued,
+            Status::Running => State::Working,
+            status => State::Stopped(status),
+        };
+    }
+
+    fn node(&mut self, id: AgentId, name: &Arc<str>, depth: u32, parent: Option<AgentId>) -> &mut Node {
+        let node = self.agents.entry(id).or_insert_with(|| Node {
+            name: Arc::default(),
+            depth,
+            parent,
+            state: State::Queued,
+            steps: 0,
+            charge: Charge::ZERO,
+            task: String::new(),
+            calls: Vec::new(),
+            error: None,
+        });
+        node.name = name.clone();
+        node
+    }
+}
+
+impl Node {
+    fn hear(&mut self, kind: &EventKind) {
+        match kind {
+            EventKind::Activity { activity } => {
+                self.state = match activity {
+                    Activity::Queued => State::Queued,
+                    Activity::AwaitingChildren => State::Waiting,
+                    Activity::AwaitingApproval => State::Asking,
+                    _ => State::Working,
+                }
+            }
+            EventKind::AttemptFailed { error, .. } => {
+                (self.state, self.error) = (State::Retrying, Some(one_line(error, DETAIL_CHARS)));
+            }
+            EventKind::Replied { steps } => (self.state, self.error, self.steps) = (State::Working, None, *steps),
+            EventKind::Spent { total } => self.charge = *total,
+            EventKind::Calling { call } => self.calls.push((call.id.clone(), brief(call))),
+            EventKind::Answered { call_id, .. } => self.calls.retain(|(id, _)| id != call_id),
+            _ => {}
+        }
+    }
+
+    /// The most telling thing about it: its trouble, its latest tool, or else its task.
+    pub(super) fn detail(&self) -> &str {
+        self.error.as_ref().or(self.calls.last().map(|(_, call)| call)).unwrap_or(&self.task)
+    }
+}
+
+fn brief(call: &ToolCall) -> String {
+    one_line(&format!("{} {}", call.name, words::arguments(call)), DETAIL_CHARS)
+}
+
+impl State {
+    pub(super) fn name(self) -> String {
+        match self {
+            Self::Asking => "asking".into(),
+            Self::Retrying => "retrying".into(),
+            Self::Working => "working".into(),
+            Self::Waiting => "waiting".into(),
+            Self::Queued => "queued".into(),
+            Self::Stopped(status) => status.to_string(),
+        }
+    }
+
+    /// Where there is no room for all, the lowest are shown.
+    pub(super) fn rank(self) -> u8 {
+        match self {
+            Self::Asking => 0,
+            Self::Retrying => 1,
+            Self::Working => 2,
+            Self::Waiting => 3,
+            Self::Stopped(status) if went_wrong(status) => 4,
+            Self::Queued => 5,
+            Self::Stopped(_) => 6,
+        }
+    }
+}

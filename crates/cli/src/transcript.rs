@@ -1,0 +1,145 @@
+//! Sorts a stored run's entries into each agent's story, for `log` and `report`.
+
+use std::{borrow::Cow, collections::HashMap};
+
+use depute::{
+    AgentId, DelegateRecord,
+    llm::Message,
+    subagent::{Activity, Entry, Record, StoredRun},
+};
+
+use crate::words;
+
+/// What one agent said and did. Times are milliseconds since the run began.
+pub(crate) struct Transcript<'a> {
+    pub(crate) record: &'a DelegateRecord,
+    /// The lines that join it to its parent in an outline.
+    pub(crate) branch: String,
+    pub(crate) parts: Vec<Part<'a>>,
+    pub(crate) spans: Vec<Span>,
+    /// What it has been doing, and since when.
+    current: Option<(Activity, u64)>,
+}
+
+pub(crate) struct Part<'a> {
+    pub(crate) at: u64,
+    pub(crate) voice: Voice,
+    pub(crate) label: Cow<'a, str>,
+    pub(crate) text: Cow<'a, str>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Voice {
+    Prompt,
+    Reply,
+    Call,
+    Result,
+    Trouble,
+    Note,
+}
+
+pub(crate) struct Span {
+    pub(crate) activity: Activity,
+    pub(crate) from: u64,
+    pub(crate) to: u64,
+}
+
+/// When the run began, in milliseconds since the Unix epoch.
+pub(crate) fn began(run: &StoredRun) -> u64 {
+    run.entries.first().map_or(0, |first| first.at)
+}
+
+/// When it began, in UTC, to the second.
+pub(crate) fn date(run: &StoredRun) -> String {
+    let time = std::time::UNIX_EPOCH + std::time::Duration::from_millis(began(run));
+    humantime::format_rfc3339_seconds(time).to_string().replace('T', " ").replace('Z', " UTC")
+}
+
+/// Every agent's transcript, depth first.
+pub(crate) fn transcripts(run: &StoredRun) -> Vec<Transcript<'_>> {
+    let (records, root): (Vec<_>, _) = (run.agents().collect(), run.report.run.root());
+    let places: HashMap<_, _> = records.iter().enumerate().map(|(place, record)| (record.id, place)).collect();
+    let parent = |record: &&DelegateRecord| places.get(&record.parent.unwrap_or(root)).filter(|_| record.depth > 0);
+    let outline = words::outline(&records.iter().map(|record| parent(record).copied()).collect::<Vec<_>>());
+    let blank =
+        |(place, branch)| Transcript { record: records[place], branch, parts: vec![], spans: vec![], current: None };
+    let mut all: Vec<Transcript<'_>> = outline.into_iter().map(blank).collect();
+
+    let places: HashMap<AgentId, _> = all.iter().enumerate().map(|(place, it)| (it.record.id, place)).collect();
+    let mut latest = 0;
+    for Entry { at, agent, record } in &run.entries {
+        if matches!(record, Record::Reopened) {
+            // Nothing happened between the last owner's last entry and this one.
+            all.iter_mut().for_each(|transcript| transcript.turn_to(None, latest));
+        }
+        // The clock may have been set back.
+        latest = at.saturating_sub(began(run)).max(latest);
+        if let Some(&place) = places.get(agent) {
+            all[place].add(record, latest);
+        }
+    }
+    all.iter_mut().for_each(|transcript| transcript.turn_to(None, latest));
+    all
+}
+
+impl<'a> Transcript<'a> {
+    fn add(&mut self, record: &'a Record, at: u64) {
+        match record {
+            Record::Led { .. } | Record::Spawned(_) | Record::Resumed { .. } => {
+                self.turn_to(Some(Activity::Queued), at);
+            }
+            Record::Activity(activity) => self.turn_to(Some(*activity), at),
+            Record::Finished(_) => self.turn_to(None, at),
+            _ => {}
+        }
+        match record {
+            Record::Led { history, .. } => history.iter().for_each(|message| self.hear(message, at)),
+            Record::Spawned(spawn) => self.say(at, Voice::Prompt, "task", &*spawn.prompt),
+            Record::Message(message) => self.hear(message, at),
+            Record::Resumed { .. } => self.say(at, Voice::Note, "resumed", ""),
+            Record::HandedOff { .. } => self.say(at, Voice::Note, "handed off", ""),
+            Record::Refused { refusal, .. } => self.say(at, Voice::Trouble, "refused", refusal.to_string()),
+            Record::FilesChanged(files) => self.say(at, Voice::Note, "changed", files.join("\n")),
+            Record::Finished(outcome) => {
+                // An external agent leaves no messages, only its answer.
+                let is_said = |part: &Part<'_>| part.voice == Voice::Reply && part.text.trim() == outcome.output.trim();
+                if !outcome.output.is_empty() && !self.parts.iter().rev().any(is_said) {
+                    self.say(at, Voice::Reply, "answer", &*outcome.output);
+                }
+                let voice = if words::went_wrong(outcome.status) { Voice::Trouble } else { Voice::Note };
+                self.say(at, voice, outcome.status.to_string(), outcome.error.as_deref().unwrap_or_default());
+            }
+            _ => {}
+        }
+    }
+
+    fn hear(&mut self, message: &'a Message, at: u64) {
+        match message {
+            Message::User(text) => self.say(at, Voice::Prompt, "prompt", &**text),
+            Message::Assistant(reply) => {
+                if !reply.text.is_empty() {
+                    self.say(at, Voice::Reply, "reply", &reply.text);
+                }
+                for call in &reply.calls {
+                    self.say(at, Voice::Call, format!("calls {}", call.name), words::arguments(call));
+                }
+            }
+            Message::Results(results) => {
+                for result in results.iter() {
+                    let (voice, verb) =
+                        if result.is_error { (Voice::Trouble, "fails") } else { (Voice::Result, "gives") };
+                    self.say(at, voice, format!("{} {verb}", result.name), &*result.content);
+                }
+            }
+        }
+    }
+
+    fn say(&mut self, at: u64, voice: Voice, label: impl Into<Cow<'a, str>>, text: impl Into<Cow<'a, str>>) {
+        self.parts.push(Part { at, voice, label: label.into(), text: text.into() });
+    }
+
+    fn turn_to(&mut self, activity: Option<Activity>, at: u64) {
+        let ended = std::mem::replace(&mut self.current, activity.map(|activity| (activity, at)));
+        self.spans.extend(ended.map(|(activity, from)| Span { activity, from, to: at }));
+    }
+}

@@ -1,0 +1,113 @@
+//! Counts, times, calls and trees, in the short forms that every view shares.
+
+use std::time::Duration;
+
+use anstyle::{AnsiColor, Style};
+use depute::{
+    Status,
+    config::Usd,
+    llm::{ToolCall, Usage},
+};
+use serde_json::{Map, Value};
+
+pub(crate) const BOLD: Style = Style::new().bold();
+pub(crate) const DIM: Style = Style::new().dimmed();
+pub(crate) const GOOD: Style = AnsiColor::Green.on_default();
+pub(crate) const BAD: Style = AnsiColor::Red.on_default();
+pub(crate) const BUSY: Style = AnsiColor::Cyan.on_default();
+pub(crate) const WARY: Style = AnsiColor::Yellow.on_default();
+
+/// Styles text, or leaves it plain where colours are unwanted.
+#[derive(Clone, Copy)]
+pub(crate) struct Paint(pub(crate) bool);
+
+impl Paint {
+    pub(crate) fn with(self, style: Style, text: &str) -> String {
+        if self.0 { format!("{style}{text}{style:#}") } else { text.to_owned() }
+    }
+}
+
+/// Whether it stopped without completing.
+pub(crate) fn went_wrong(status: Status) -> bool {
+    !status.is_live() && status != Status::Completed
+}
+
+/// `1 step`, `2 steps`.
+pub(crate) fn plural(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A count in at most six characters, up to a trillion.
+pub(crate) fn compact(count: u64) -> String {
+    match count {
+        ..1_000 => count.to_string(),
+        1_000..999_950 => format!("{:.1}k", count as f64 / 1e3),
+        999_950..999_950_000 => format!("{:.1}M", count as f64 / 1e6),
+        _ => format!("{:.1}G", count as f64 / 1e9),
+    }
+}
+
+/// `1200 tokens, $0.0040`, or the tokens alone where there is no price.
+pub(crate) fn spending(usage: Usage, cost: Option<Usd>) -> String {
+    format!("{} tokens{}", usage.total(), cost.map(|cost| format!(", {cost}")).unwrap_or_default())
+}
+
+pub(crate) fn duration(length: Duration) -> String {
+    match length.as_secs() {
+        0 => format!("{}ms", length.as_millis()),
+        1..60 => format!("{:.1}s", length.as_secs_f64()),
+        seconds @ 60..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        seconds => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+/// A call's arguments as `name: value` lines, with strings unquoted; or as they were written, if they are no object.
+pub(crate) fn arguments(call: &ToolCall) -> String {
+    let Ok(fields) = call.parse::<Map<String, Value>>() else { return call.arguments.clone() };
+    let lines = fields.iter().map(|(name, value)| match value {
+        Value::String(text) if text.contains('\n') => format!("{name}:\n  {}", text.replace('\n', "\n  ")),
+        Value::String(text) => format!("{name}: {text}"),
+        other => format!("{name}: {other}"),
+    });
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+/// Orders a forest depth first. `parents` has each node's parent; the result has each node with its branch lines.
+pub(crate) fn outline(parents: &[Option<usize>]) -> Vec<(usize, String)> {
+    let mut children = vec![Vec::new(); parents.len()];
+    let mut stack = Vec::new();
+    for (node, parent) in parents.iter().enumerate().rev() {
+        match parent {
+            Some(parent) => children[*parent].push(node),
+            None => stack.push((node, String::new(), String::new())),
+        }
+    }
+    let mut rows = Vec::with_capacity(parents.len());
+    while let Some((node, branch, below)) = stack.pop() {
+        rows.push((node, branch));
+        for (from_last, &child) in children[node].iter().enumerate() {
+            let (branch, trunk) = if from_last == 0 { ("└ ", "  ") } else { ("├ ", "│ ") };
+            stack.push((child, format!("{below}{branch}"), format!("{below}{trunk}")));
+        }
+    }
+    rows
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counts_and_times_change_unit_before_they_grow_long() {
+        assert_eq!([999, 1_000, 999_949, 999_950].map(compact), ["999", "1.0k", "999.9k", "1.0M"]);
+        let times = [40, 1_500, 61_000, 3_720_000].map(|ms| duration(Duration::from_millis(ms)));
+        assert_eq!(times, ["40ms", "1.5s", "1m01s", "1h02m"]);
+    }
+
+    #[test]
+    fn an_outline_puts_each_node_under_its_parent() {
+        let rows = outline(&[None, Some(0), Some(0), Some(1), None]);
+        let rows: Vec<_> = rows.iter().map(|(node, branch)| format!("{branch}{node}")).collect();
+        assert_eq!(rows, ["0", "├ 1", "│ └ 3", "└ 2", "4"]);
+    }
+}

@@ -1,0 +1,90 @@
+//! `depute chat`, from a script and from a terminal.
+
+use crate::desk::{Desk, ECHOING_WORKER, WRITING_WORKER, flaky_model, lead_with};
+
+const TWO_TURNS: &str = "[[lead]]\ntext = 'First: {{task}}'\n[[lead]]\ntext = 'Still: {{task}}'\n";
+
+#[test]
+fn a_script_has_one_conversation_and_gets_its_background_results() {
+    let desk = Desk::new(&format!("{TWO_TURNS}{ECHOING_WORKER}"), "");
+    let ran = desk.run(&["chat"], "\u{feff}one\r\n\r\ntwo\r\n/agent spawn worker chores");
+    assert_eq!((ran.code, ran.out.as_str()), (Some(0), "First: one\nStill: one\ndid chores\n"), "{}", ran.err);
+}
+
+#[test]
+fn a_script_goes_on_after_a_bad_line_and_exits_with_its_status() {
+    let desk = Desk::new(&format!("{TWO_TURNS}{ECHOING_WORKER}"), "");
+    let ran = desk.run(&["chat"], "/agent spwan worker x\none\n");
+    assert_eq!((ran.code, ran.out.as_str()), (Some(2), "First: one\n"));
+    assert_eq!(desk.run(&["chat", "--delegation-mode", "disabled"], "/agent spawn worker x\n").code, Some(3));
+}
+
+#[test]
+fn the_text_of_a_failed_attempt_is_marked_on_a_terminal_and_kept_from_a_pipe() {
+    let desk = Desk::new(ECHOING_WORKER, &flaky_model());
+    assert_eq!(desk.run(&["chat", "--model", "flaky/m"], "hi\n").out, "Whole\n");
+
+    let desk = Desk::new(ECHOING_WORKER, &flaky_model());
+    let screen = desk.terminal("echo hi | depute chat --model flaky/m").sees("exit=0");
+    assert!(screen.contains("\nVoid\nthat reply broke off, and does not count\nWhole\ncompleted"), "{screen}");
+}
+
+#[test]
+fn ctrl_c_cancels_the_turn_and_the_next_line_reaches_the_lead() {
+    let desk = Desk::new(&(lead_with(&["a"]) + WRITING_WORKER), "");
+    let terminal = desk.terminal("depute chat");
+    terminal.sees("\n>");
+    terminal.press(&["write it", "Enter"]);
+    terminal.sees("Allow?");
+    terminal.press(&["C-c"]);
+    terminal.sees(")\n>");
+    terminal.press(&["again", "Enter"]);
+    terminal.sees("Lead: ");
+    terminal.press(&["C-d"]);
+    terminal.sees("exit=0");
+    assert!(!desk.path("a-1").exists());
+}
+
+#[test]
+fn a_background_agent_asks_and_reports_at_the_prompt_and_a_half_typed_line_survives() {
+    let desk = Desk::new(&format!("{TWO_TURNS}{WRITING_WORKER}"), "");
+    let terminal = desk.terminal("depute chat");
+    terminal.sees("\n>");
+    terminal.press(&["/agent spawn worker a", "Enter", "half"]);
+    terminal.sees("Allow?");
+    terminal.press(&["a", "Enter"]);
+    terminal.sees("wrote a\n");
+    terminal.sees(")\n> half");
+    terminal.press(&[" and half", "Enter"]);
+    terminal.sees("First: half and half");
+    assert!(desk.path("a-2").exists());
+}
+
+#[test]
+fn a_question_that_is_withdrawn_takes_no_later_input() {
+    let desk = Desk::new(&format!("{TWO_TURNS}{WRITING_WORKER}"), "");
+    let terminal = desk.terminal("export TERM=dumb; depute chat");
+    terminal.sees("\n>");
+    terminal.press(&["/agent spawn worker a", "Enter"]);
+    let screen = terminal.sees("Allow?");
+    terminal.press(&["ye"]);
+    terminal.sees("Allow? ye");
+    let id = &screen.split_once("> worker ").unwrap().1[..8];
+    assert_eq!(desk.run(&["agent", "cancel", id], "").code, Some(0));
+    terminal.sees(")\n>");
+    terminal.press(&["s", "Enter"]);
+    terminal.sees("First: s\n");
+}
+
+#[test]
+fn the_up_key_brings_back_a_line_from_an_earlier_chat() {
+    let desk = Desk::new(TWO_TURNS, "");
+    let terminal = desk.terminal("depute chat; echo later; depute chat");
+    terminal.sees("\n>");
+    terminal.press(&["remember me", "Enter"]);
+    terminal.sees(")\n>");
+    terminal.press(&["C-d"]);
+    terminal.sees("later\n/help lists the commands. Ctrl-C cancels a turn, and Ctrl-D leaves.\n>");
+    terminal.press(&["Up", " too", "Enter"]);
+    terminal.sees("First: remember me too");
+}

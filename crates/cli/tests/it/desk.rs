@@ -1,0 +1,160 @@
+//! A folder with scripted agents, in which the real binary runs: through pipes, or on a terminal that tmux provides.
+
+use std::{
+    fs,
+    io::Write,
+    path::PathBuf,
+    process::{Command, Stdio},
+    thread,
+    time::{Duration, Instant},
+};
+
+use tempfile::TempDir;
+
+const BINARY: &str = env!("CARGO_BIN_EXE_depute");
+const SETTINGS: &str = r#"
+model = "stub/lead"
+providers.stub = { kind = "stub", script = "script.toml" }
+models."stub/lead".price = { input = 3.0, output = 15.0 }
+models."stub/worker".price = { input = 1.0, output = 5.0 }
+"#;
+const WORKER: &str = "---\nname: worker\ndescription: Works.\nmodel: stub/worker\ntools: [read, write]\n---\nWork.\n";
+
+pub(crate) struct Desk(TempDir);
+
+pub(crate) struct Ran {
+    pub(crate) code: Option<i32>,
+    pub(crate) out: String,
+    pub(crate) err: String,
+}
+
+impl Desk {
+    /// The lead and the agent `worker` follow the models of those names in `script`.
+    pub(crate) fn new(script: &str, more_settings: &str) -> Self {
+        let desk = Self(TempDir::new().unwrap());
+        for (name, content) in [
+            (".depute/agents/worker.md", WORKER),
+            ("script.toml", script),
+            ("../home/config.toml", &*format!("{SETTINGS}{more_settings}")),
+        ] {
+            fs::create_dir_all(desk.path(name).parent().unwrap()).unwrap();
+            fs::write(desk.path(name), content).unwrap();
+        }
+        desk
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join("work").join(name)
+    }
+
+    pub(crate) fn run(&self, arguments: &[&str], input: &str) -> Ran {
+        let mut command = self.command(BINARY);
+        command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.spawn().unwrap();
+        child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+        let output = child.wait_with_output().unwrap();
+        let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Ran { code: output.status.code(), out, err }
+    }
+
+    /// Runs a shell command in which `depute` is the binary. Its status is then shown as `exit=N`.
+    pub(crate) fn terminal(&self, command: &str) -> Terminal<'_> {
+        let script = format!("depute() {{ \"$BINARY\" \"$@\"; }}; trap : INT; {command}; echo exit=$?; exec cat");
+        let terminal = Terminal(self);
+        terminal.tmux(&["new-session", "-d", "-x", "100", "-y", "40", "sh", "-c", &script]);
+        terminal
+    }
+
+    fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.path("")).env_clear().env("PATH", std::env::var_os("PATH").unwrap());
+        command.env("HOME", self.0.path()).env("DEPUTE_HOME", self.0.path().join("home"));
+        command.env("BINARY", BINARY).env("LANG", "C.UTF-8");
+        command
+    }
+}
+
+/// A tmux server of the desk's own. Dropping it ends the server.
+pub(crate) struct Terminal<'a>(&'a Desk);
+
+impl Terminal<'_> {
+    /// Presses keys by tmux's names for them; any other word is typed as it is.
+    pub(crate) fn press(&self, keys: &[&str]) {
+        self.tmux(&[&["send-keys"], keys].concat());
+    }
+
+    /// All that the terminal has shown, once `text` is part of it.
+    #[track_caller]
+    pub(crate) fn sees(&self, text: &str) -> String {
+        let deadline = Instant::now() + Duration::from_secs(60);
+        loop {
+            let screen = self.tmux(&["capture-pane", "-p", "-S", "-"]);
+            if screen.contains(text) {
+                return screen;
+            }
+            assert!(Instant::now() < deadline, "no {text:?} on this screen:\n{screen}");
+            thread::sleep(Duration::from_millis(20));
+        }
+    }
+
+    /// The present screen, with its colours.
+    pub(crate) fn styled(&self) -> String {
+        self.tmux(&["capture-pane", "-p", "-e"])
+    }
+
+    fn tmux(&self, arguments: &[&str]) -> String {
+        let mut tmux = self.0.command("tmux");
+        tmux.args(["-u", "-f", "/dev/null", "-S"]).arg(self.0.path("../tmux")).args(arguments);
+        String::from_utf8(tmux.output().expect("these tests need tmux").stdout).unwrap()
+    }
+}
+
+impl Drop for Terminal<'_> {
+    fn drop(&mut self) {
+        self.tmux(&["kill-server"]);
+    }
+}
+
+/// A lead that gives each task to `worker`, and answers with their results.
+pub(crate) fn lead_with(tasks: &[&str]) -> String {
+    let call =
+        |task| format!("{{ tool = '__delegate_to', arguments = {{ target_agent_id = 'worker', task = \"{task}\" }} }}");
+    let calls: Vec<_> = tasks.iter().map(call).collect();
+    format!("[[lead]]\ncalls = [{}]\n[[lead]]\ntext = 'Lead: {{{{results}}}}'\n", calls.join(", "))
+}
+
+pub(crate) const ECHOING_WORKER: &str = "[[worker]]\ntext = 'did {{task}}'\n";
+
+/// It writes `TASK-1` and then `TASK-2`, each of which needs approval.
+pub(crate) const WRITING_WORKER: &str = r#"
+[[worker]]
+calls = [
+  { tool = "write_file", arguments = { path = "{{task}}-1", content = "first\n" } },
+  { tool = "write_file", arguments = { path = "{{task}}-2", content = "second\n" } },
+]
+[[worker]]
+text = "wrote {{task}}"
+"#;
+
+/// Settings for `flaky/m`, a local model whose first reply breaks off after `Void`, and whose second is `Whole`.
+pub(crate) fn flaky_model() -> String {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/v1", listener.local_addr().unwrap());
+    let chunk = |text, finish| {
+        format!(
+            "data: {{\"choices\":[{{\"index\":0,\"delta\":{{\"content\":\"{text}\"}},\"finish_reason\":{finish}}}]}}\n\n"
+        )
+    };
+    let bodies = [chunk("Void", "null"), chunk("Whole", "\"stop\"") + "data: [DONE]\n\n"];
+    thread::spawn(move || {
+        for body in bodies {
+            let mut stream = listener.accept().unwrap().0;
+            std::io::Read::read_exact(&mut stream, &mut [0]).unwrap();
+            write!(stream, "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close\r\n\r\n{body}")
+                .unwrap();
+            stream.shutdown(std::net::Shutdown::Write).unwrap();
+            let _ = std::io::copy(&mut stream, &mut std::io::sink());
+        }
+    });
+    format!("providers.flaky = {{ kind = 'openai', base_url = '{url}' }}\n")
+}
