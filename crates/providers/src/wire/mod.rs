@@ -66,6 +66,11 @@ pub(crate) trait Decoder: Send {
     fn end(&mut self, draft: &mut Draft);
 }
 
+/// Whether there is anything to declare, for an API that lists its own search among the tools.
+fn has_tools(preamble: &Preamble) -> bool {
+    preamble.native_search() || !preamble.tools().is_empty()
+}
+
 /// Text for an API that rejects a blank message.
 fn never_blank(text: &str) -> &str {
     if text.trim().is_empty() { "(empty)" } else { text }

@@ -98,7 +98,10 @@ fn gemini(reason: &str) -> (Vec<Value>, Value) {
     let usage = json!({
         "promptTokenCount": 100, "cachedContentTokenCount": 60, "candidatesTokenCount": 4, "thoughtsTokenCount": 3
     });
-    let last = |parts: &[Value]| json!({"candidates": [{"content": {"parts": parts}, "finishReason": reason}], "usageMetadata": usage});
+    let last = |parts: &[Value]| {
+        let candidate = json!({"content": {"parts": parts}, "finishReason": reason});
+        json!({"candidates": [candidate], "usageMetadata": usage})
+    };
     let mut parts: Vec<_> = TEXT.map(|text| json!({"text": text})).into();
     parts
         .extend(calls().map(|(_, id, _, args)| json!({"functionCall": {"id": id, "name": "read_file", "args": args}})));

@@ -64,7 +64,10 @@ async fn arguments_may_be_an_object_and_content_a_list_of_parts() {
 
 #[tokio::test]
 async fn usage_may_come_in_any_chunk_or_none() {
-    let usage = |input, output, total| json!({"choices": null, "usage": {"prompt_tokens": input, "completion_tokens": output, "total_tokens": total}});
+    let usage = |input, output, total| {
+        let usage = json!({"prompt_tokens": input, "completion_tokens": output, "total_tokens": total});
+        json!({"choices": null, "usage": usage})
+    };
     let text = || delta(json!({"content": "hi"}));
     assert_eq!(reply(&[text()]).await.usage, None);
     assert_eq!(reply(&[text(), usage(0, 0, 0)]).await.usage, None);

@@ -6,7 +6,7 @@ use depute_config::Effort;
 use depute_llm::{Message, ModelRef, Preamble, Request};
 
 use super::{
-    Decoder, Optional, Refusals, Wire,
+    Decoder, Optional, Refusals, Wire, has_tools,
     json::Out,
     never_blank,
     replay::{Piece, pieces},
@@ -114,10 +114,6 @@ impl Wire for Anthropic {
     fn decoder(&self) -> Box<dyn Decoder> {
         Box::<decode::MessagesDecoder>::default()
     }
-}
-
-fn has_tools(preamble: &Preamble) -> bool {
-    preamble.native_search() || !preamble.tools().is_empty()
 }
 
 fn block(out: &mut Vec<u8>, piece: Piece<'_>) {

@@ -5,7 +5,7 @@ mod decode;
 use depute_llm::{Message, ModelRef, Preamble, Request};
 
 use super::{
-    Decoder, Optional, Refusals, Wire,
+    Decoder, Optional, Refusals, Wire, has_tools,
     json::Out,
     replay::{Piece, pieces},
 };
@@ -77,10 +77,6 @@ impl Wire for Responses {
     fn decoder(&self) -> Box<dyn Decoder> {
         Box::<decode::ResponsesDecoder>::default()
     }
-}
-
-fn has_tools(preamble: &Preamble) -> bool {
-    preamble.native_search() || !preamble.tools().is_empty()
 }
 
 fn item(out: &mut Vec<u8>, piece: Piece<'_>) {
