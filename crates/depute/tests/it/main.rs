@@ -1,11 +1,13 @@
 //! The tests that cross crates, as one binary.
 
 #![allow(clippy::unwrap_used, reason = "this is test code, and a panic is how it fails")]
+
 mod bare_turn;
 mod children;
 mod forest;
 mod limits;
 mod models;
+mod paths;
 mod plans;
 mod promises;
 mod resume;
