@@ -78,6 +78,9 @@ pub struct Reply {
 }
 
 impl Reply {
+    /// What a provider puts between the model's text and the list of pages that its search cited.
+    pub const SOURCES: &str = "\n\nSources:";
+
     /// A reply of text alone.
     pub fn text(text: impl Into<String>) -> Self {
         Self { text: text.into(), ..Self::default() }

@@ -2,6 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
+use depute_llm::Reply;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -30,9 +31,10 @@ impl ResultSchema {
         self.0.0.as_object().is_some_and(serde_json::Map::is_empty)
     }
 
-    /// The JSON in `answer`, less any code fence, or else what is wrong with it.
+    /// The JSON in `answer`, less any code fence and list of sources, or else what is wrong with it.
     pub(crate) fn check<'a>(&self, answer: &'a str) -> Result<&'a str, String> {
-        let answer = answer.trim();
+        // No JSON value holds a line break followed by a bare word, so this cuts into none.
+        let answer = answer.split(Reply::SOURCES).next().unwrap_or(answer).trim();
         let fenced = answer.strip_prefix("```").and_then(|rest| rest.split_once('\n')?.1.strip_suffix("```"));
         let json = fenced.unwrap_or(answer).trim();
         let value: Value = serde_json::from_str(json).map_err(|error| format!("it is not JSON ({error})"))?;
@@ -91,6 +93,7 @@ mod tests {
     fn an_answer_may_be_fenced_and_a_fault_names_its_place() {
         let schema = ResultSchema::try_from(json!({"properties": {"n": {"type": "integer"}}})).unwrap();
         assert_eq!(schema.check("```json\n{\"n\": 1}\n```\n"), Ok("{\"n\": 1}"));
+        assert_eq!(schema.check("{}\n\nSources:\n- https://example.org"), Ok("{}"));
         assert!(schema.check(r#"{"n": "x"}"#).unwrap_err().contains("/n"));
         assert!(schema.check("Sure!").unwrap_err().contains("not JSON"));
     }

@@ -45,7 +45,7 @@ impl Draft {
     /// Lists the cited pages under the text, one a line.
     pub(crate) fn append_sources(&mut self) {
         if !self.sources.is_empty() {
-            self.text.push_str("\n\nSources:");
+            self.text.push_str(Reply::SOURCES);
         }
         for (address, title) in self.sources.drain(..) {
             self.text.push_str("\n-");
