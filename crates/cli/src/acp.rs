@@ -1,0 +1,32 @@
+//! `depute acp`: an ACP agent on standard input and output.
+
+use depute::{Paths, config::Loader};
+use depute_acp::{Server, Workspace};
+use tokio::io::{stdin, stdout};
+
+use crate::{
+    args::Global,
+    drive::Signals,
+    exit::{Exit, Failure},
+    setup,
+};
+
+pub(crate) async fn run(global: &Global) -> Result<Exit, Failure> {
+    let (global, paths, mut signals) = (global.clone(), Paths::from_env()?, Signals::listen()?);
+    let server = Server::new(move |Workspace { folder, mut connectors, .. }| {
+        let paths = Paths { workspace: folder, ..paths.clone() };
+        // Standard input is the protocol's, so an untrusted file is an error here and never a question.
+        let mut settings = Loader::new(&paths).file(global.config.as_deref()).load()?;
+        // Under the same name, the user's own connector wins.
+        connectors.append(&mut settings.connectors);
+        settings.connectors = connectors;
+        Ok(setup::builder_with(settings, &global, paths))
+    });
+    tokio::select! {
+        ended = server.serve(stdin(), stdout()) => Ok(ended.map(|()| Exit::Completed)?),
+        () = signals.next() => {
+            server.shutdown().await;
+            Ok(Exit::Interrupted)
+        }
+    }
+}

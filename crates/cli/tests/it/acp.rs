@@ -1,0 +1,53 @@
+//! One Depute as another's external agent, and so `depute acp` on real pipes.
+
+use std::{fs, sync::Arc};
+
+use depute::{Decision, RunReport, SpawnRequest, Status, config::ExternalSettings};
+use depute_testkit::{Answers, World};
+
+use crate::desk::{Desk, ECHOING_WORKER, WRITING_WORKER, lead_with};
+
+/// Gives a task to the real binary, which works at `desk`.
+async fn hire(desk: &Desk, task: &str, approver: Arc<Answers>) -> RunReport {
+    let mut world = World::new("");
+    world.paths.workspace = desk.path("");
+    let env = [("DEPUTE_HOME", "../home"), ("HOME", "..")];
+    let env = env.map(|(name, path)| (name.to_owned(), desk.path(path).display().to_string())).into();
+    let settings = ExternalSettings { command: env!("CARGO_BIN_EXE_depute").into(), args: vec!["acp".into()], env };
+    world.settings.external.insert("twin".into(), settings);
+    let host = depute_acp::with_external_agents(world.builder()).approver(approver).build().unwrap();
+    host.run(SpawnRequest::external("twin", task).explicit()).await.unwrap()
+}
+
+#[tokio::test]
+async fn the_inner_deputes_asks_reach_the_outer_approver_and_its_answer_comes_back() {
+    for (decision, written) in [(Decision::Once, Some("first\n")), (Decision::Deny, None)] {
+        let (desk, approver) = (Desk::new(&(lead_with(&["a"]) + WRITING_WORKER), ""), Answers::after(0, decision));
+        let report = hire(&desk, "Go", approver.clone()).await;
+
+        assert_eq!((report.status, &*report.output), (Status::Completed, "Lead: wrote a"));
+        assert_eq!(fs::read_to_string(desk.path("a-1")).ok().as_deref(), written);
+        let [first, _] = &approver.asked()[..] else { panic!("{:?}", approver.asked()) };
+        let preview = first.preview.as_deref().unwrap();
+        assert!(preview.starts_with("lead › worker: write_file a-1\n") && preview.contains("+first"), "{preview}");
+    }
+}
+
+#[tokio::test]
+async fn an_untrusted_settings_file_is_an_error_until_it_is_trusted() {
+    let (desk, approver) = (Desk::new(&(lead_with(&["a"]) + ECHOING_WORKER), ""), Answers::after(0, Decision::Once));
+    fs::write(desk.path("depute.toml"), "model = 'stub/worker'").unwrap();
+    let error = hire(&desk, "Go", approver.clone()).await.error.unwrap();
+    assert!(error.contains("depute.toml is not trusted"), "{error}");
+
+    desk.run(&["trust"], "");
+    assert_eq!(&*hire(&desk, "Go", approver).await.output, "did Go");
+}
+
+#[test]
+fn the_command_starts_the_external_agents_of_its_settings() {
+    let twin = format!("[external.twin]\ncommand = '{}'\nargs = ['acp']\n", env!("CARGO_BIN_EXE_depute"));
+    let desk = Desk::new(&(lead_with(&["a"]) + ECHOING_WORKER), &(twin + "env.DEPUTE_HOME = '../home'"));
+    let ran = desk.run(&["chat"], "/subagent spawn twin Go\n");
+    assert!(ran.out.contains("Lead: did a"), "{}{}", ran.out, ran.err);
+}
