@@ -3,14 +3,14 @@
 use std::{panic::AssertUnwindSafe, path::Path, sync::Arc, time::Duration};
 
 use depute_llm::{History, Message};
-use depute_turn_runner::{AgentId, Status, Stop, TurnServices};
+use depute_turn_runner::{AgentId, Status, Stop, TurnServices, spans};
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::{
     sync::OwnedSemaphorePermit,
     time::{Instant, sleep_until},
 };
-use tracing::{Instrument, Span};
+use tracing::{Instrument, Span, field::display};
 
 use crate::{
     Activity, AgentHandle, EventKind, Outcome, Record, Reservation, Worker, WorkerTask,
@@ -81,17 +81,9 @@ impl Life {
         let timeout = if let Mind::Own(profile) = &mind { profile.agent.timeout } else { tree.manager.config.timeout };
         let timeout = (!payer.is_lead).then_some((timeout, Status::TimedOut));
         let budget = agent.budget.time.map(|time| (time.saturating_sub(agent.worked), Status::BudgetExhausted));
-        let span = tracing::info_span!(
-            parent: above,
-            "invoke_agent",
-            otel.name = format_args!("invoke_agent {}", agent.record.agent_id),
-            gen_ai.operation.name = "invoke_agent",
-            gen_ai.agent.name = &*agent.record.agent_id,
-            gen_ai.agent.id = %id,
-            gen_ai.provider.name = &*agent.record.resolved_provider,
-            gen_ai.conversation.id = %tree.id,
-            "error.type" = tracing::field::Empty,
-        );
+        let record = &agent.record;
+        let span = spans::agent(above, &record.agent_id, &record.resolved_provider, &record.resolved_model);
+        span.record("gen_ai.agent.id", display(id)).record("gen_ai.conversation.id", display(tree.id));
         Arc::new(Self {
             tree: tree.clone(),
             allowance: timeout.into_iter().chain(budget).min_by_key(|(time, _)| *time),
@@ -164,7 +156,9 @@ impl Life {
         let (mut life, mut profile) = (self.clone(), profile.clone());
         self.revive_children();
         loop {
-            let outcome = profile.prepared(&self.tree).run(history, life.services(folder.clone())).await;
+            // After a handoff the span is no longer the task's own.
+            let (turn, services) = (profile.prepared(&self.tree), life.services(folder.clone()));
+            let outcome = turn.run(history, services).instrument(life.span.clone()).await;
             if outcome.handoff.is_some() {
                 if let Some(next) = Box::pin(life.successor()).await {
                     (life, profile) = next;
@@ -272,7 +266,7 @@ impl Life {
             outcome.error.get_or_insert_with(|| format!("its worktree is left in place: {error}"));
         }
         if outcome.status != Status::Completed {
-            self.span.record("error.type", tracing::field::display(outcome.status));
+            spans::record_error(&self.span, outcome.status);
         }
         history.iter_mut().for_each(|history| history.forget_encoding());
 

@@ -18,6 +18,7 @@ mod options;
 mod record;
 mod request;
 mod schema;
+pub mod spans;
 mod specs;
 mod step;
 mod turn;

@@ -8,12 +8,12 @@ use depute_llm::History;
 use futures_util::{FutureExt, future::join_all};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
 use crate::{
     AgentId, Answer, ApprovalRequest, Approver, Decision, DelegateDescriptor, DelegateRecord, Delegation, Delegator,
-    DelegatorCall, Pending, Refusal, RefusalReason, RunTurnOptions, Stop, TurnOutcome, TurnServices, find_by_name,
-    find_descriptor, run_turn_with,
+    DelegatorCall, Pending, Refusal, RefusalReason, RunTurnOptions, Status, Stop, TurnOutcome, TurnServices,
+    find_by_name, find_descriptor, run_turn_with, spans,
 };
 
 pub(crate) struct NestedTurns<'a> {
@@ -46,7 +46,8 @@ impl<'a> NestedTurns<'a> {
             result_schema: delegation.result_schema.clone(),
             ..TurnServices::new(target.agent_id.as_str(), tools, context.folder().clone())
         };
-        let worker = work(target.clone(), delegation.prompt(), services).in_current_span();
+        let span = spans::agent(&Span::current(), &target.agent_id, &target.provider_name, &target.model);
+        let worker = work(target.clone(), delegation.prompt(), services).instrument(span);
         let task = AbortOnDropHandle::new(tokio::spawn(worker));
         Ok(Pending::Waiting(task.map(|done| done.map_or_else(|e| Answer::Error(e.to_string()), Answer::from)).boxed()))
     }
@@ -59,6 +60,9 @@ async fn work(target: DelegateDescriptor, prompt: String, services: TurnServices
         let Stop { status, message } = Stop::panicked(&*panic);
         TurnOutcome { status, error: Some(message), ..TurnOutcome::running(0) }
     });
+    if outcome.status != Status::Completed {
+        spans::record_error(&Span::current(), outcome.status);
+    }
     let first_choice = || (target.provider_name.as_str().into(), target.model.as_str().into());
     let (resolved_provider, resolved_model) =
         outcome.answered_by.map_or_else(first_choice, |by| (by.provider, by.model));

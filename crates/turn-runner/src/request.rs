@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use depute_llm::{LlmError, LlmErrorKind, Reply, Request, Route, Usage};
-use tracing::{Instrument, field::Empty};
+use tracing::Instrument;
 
 use crate::{
-    Estimate, Status, Stop, TurnEvent, TurnHooks,
+    Estimate, Status, Stop, TurnEvent, TurnHooks, spans,
     turn::Turn,
     window::{Gauge, exhausted, output_cap},
 };
@@ -88,7 +88,7 @@ impl Turn<'_> {
             may_call_tools,
             on_text,
         };
-        let span = span(&request);
+        let span = spans::chat(&request);
         let result = route.endpoint.provider().complete(request).instrument(span.clone()).await;
 
         match &result {
@@ -97,13 +97,12 @@ impl Turn<'_> {
                 in_flight.usage = reply.usage.filter(|usage| usage.total() > 0);
                 if let Some(usage) = in_flight.usage {
                     self.gauge = Gauge::reported(usage, preamble, self.history);
-                    span.record("gen_ai.usage.input_tokens", usage.input_tokens.cast_signed());
-                    span.record("gen_ai.usage.output_tokens", usage.output_tokens.cast_signed());
+                    spans::record_usage(&span, usage);
                 }
             }
             Err(error) => {
                 in_flight.usage = error.usage;
-                span.record("error.type", tracing::field::debug(error.kind));
+                spans::record_error(&span, spans::error_type(error.kind));
                 error.retry_after.filter(|_| is_worth_the_wait(error)).inspect(|&wait| route.endpoint.pause(wait));
             }
         }
@@ -132,19 +131,4 @@ fn is_worth_the_wait(error: &LlmError) -> bool {
 fn backoff(retries: u32) -> Duration {
     let full = FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(retries)).min(LONGEST_BACKOFF);
     full.mul_f64(0.5 + fastrand::f64() / 2.0)
-}
-
-fn span(request: &Request<'_>) -> tracing::Span {
-    tracing::info_span!(
-        "chat",
-        otel.name = format_args!("chat {}", request.model.model),
-        otel.kind = "client",
-        gen_ai.operation.name = "chat",
-        gen_ai.provider.name = &*request.model.provider,
-        gen_ai.request.model = &*request.model.model,
-        gen_ai.request.max_tokens = request.max_output_tokens.cast_signed(),
-        gen_ai.usage.input_tokens = Empty,
-        gen_ai.usage.output_tokens = Empty,
-        "error.type" = Empty,
-    )
 }

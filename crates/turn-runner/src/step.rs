@@ -9,7 +9,8 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use crate::{
-    Answer, ApprovalRequest, Decision, DelegatorCall, FIND_TOOL_NAME, Stop, TurnEvent, render_answers, turn::Turn,
+    Answer, ApprovalRequest, Decision, DelegatorCall, FIND_TOOL_NAME, Stop, TurnEvent, render_answers, spans,
+    turn::Turn,
 };
 
 /// How many of one agent's reads run at once.
@@ -176,15 +177,13 @@ impl<'t> Turn<'t> {
         decision != Decision::Deny
     }
 
-    fn execute<'a>(&'a self, call: &'a ToolCall) -> impl Future<Output = ToolOutput> + 'a {
-        let span = tracing::info_span!(
-            "execute_tool",
-            otel.name = format_args!("execute_tool {}", call.name),
-            gen_ai.operation.name = "execute_tool",
-            gen_ai.tool.name = call.name,
-            gen_ai.tool.call.id = call.id,
-        );
-        self.services.tools.execute(call, &self.services.context).instrument(span)
+    async fn execute(&self, call: &ToolCall) -> ToolOutput {
+        let span = spans::tool(call);
+        let output = self.services.tools.execute(call, &self.services.context).instrument(span.clone()).await;
+        if output.is_error {
+            spans::record_error(&span, "tool_error");
+        }
+        output
     }
 
     async fn push_results(&mut self, results: Vec<ToolResult>) -> Result<(), Stop> {
