@@ -104,20 +104,20 @@ pub(crate) fn assert_fails<T: std::fmt::Debug, E: std::fmt::Display>(outcome: Re
 }
 
 /// A number of seconds that marks the `sleep`s of one test.
-#[cfg(feature = "process")]
+#[cfg(any(feature = "shell", feature = "connectors"))]
 pub(crate) fn mark() -> String {
     format!("300.{}", fastrand::u32(..))
 }
 
 /// How many live processes have `word` among their arguments.
-#[cfg(feature = "process")]
+#[cfg(any(feature = "shell", feature = "connectors"))]
 pub(crate) fn processes_with(word: &str) -> usize {
     let lines = fs::read_dir("/proc").unwrap().flatten().filter_map(|it| fs::read(it.path().join("cmdline")).ok());
     lines.filter(|line| line.split(|&byte| byte == 0).any(|argument| argument == word.as_bytes())).count()
 }
 
 /// Waits for something that another process does.
-#[cfg(feature = "process")]
+#[cfg(any(feature = "shell", feature = "connectors"))]
 pub(crate) async fn until(holds: impl Fn() -> bool) {
     let wait = async {
         while !holds() {
