@@ -3,7 +3,7 @@
 mod costs;
 
 use std::{
-    fs::{File, OpenOptions},
+    fs::{self, File, OpenOptions},
     io::{self, BufWriter, Write},
     path::{Path, PathBuf},
     time::Duration,
@@ -37,7 +37,12 @@ const ACTIVITIES: [(Activity, &str, &str); 4] = [
 
 pub(crate) async fn run(global: &Global, id: Option<&str>, path: Option<PathBuf>) -> Result<Exit, Failure> {
     let run = setup::host(global)?.stored_run(id).await?;
-    let path = path.unwrap_or_else(|| format!("depute-{}.html", run.report.run).into());
+    let path = path.unwrap_or_else(|| {
+        let path = PathBuf::from(format!("depute-{}.html", run.report.run));
+        // Agents can write in this folder, so a link of that name is replaced, not followed.
+        let _ = fs::remove_file(&path);
+        path
+    });
     let name = path.to_string_lossy();
     write(&run, &path).map_err(|error| Failure::new(Exit::Otherwise, format_args!("{name}: {error}")))?;
     if global.json { output::json(&serde_json::json!({"path": name})) } else { output::print(&name) }?;

@@ -58,6 +58,16 @@ fn a_report_goes_where_it_is_told_or_says_why_not() {
 }
 
 #[test]
+#[cfg(unix)]
+fn a_link_under_a_reports_default_name_is_not_followed() {
+    let (desk, result) = recorded();
+    let name = format!("depute-{}.html", result["run"].as_str().unwrap());
+    std::os::unix::fs::symlink("long.txt", desk.path(&name)).unwrap();
+    assert_eq!(desk.run(&["report"], "").code, Some(0));
+    assert!(std::fs::read_to_string(desk.path("long.txt")).unwrap().starts_with("filler"));
+}
+
+#[test]
 fn completions_cover_commands_and_flags() {
     let script = Desk::new("", "").run(&["completions", "fish"], "").out;
     assert!(script.contains("-a \"spawn\"") && script.contains("-l max-usd"), "{script}");
