@@ -23,7 +23,9 @@ impl Fault {
     pub(crate) fn at(self, path: &Path) -> JournalError {
         let path = path.display();
         JournalError::Unavailable(match self {
-            Self::Full => format!("the disk that holds {path} is full; free some space, then try again or resume the run"),
+            Self::Full => {
+                format!("the disk that holds {path} is full; free some space, then try again or resume the run")
+            }
             Self::Locked => {
                 format!("another process has kept {path} locked for {PATIENCE:?}; close that process, then try again")
             }

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod faults;
+mod format;
 mod owners;
 mod pruning;
 mod storing;
