@@ -41,8 +41,9 @@ impl Ask {
     pub(super) async fn put(&mut self, editor: &Editor, call: ToolCallUpdate) -> Decision {
         let response = editor.ask(call, self.options()).block_task();
         let response = tokio::select! {
-            response = response => response,
+            biased;
             () = self.answer.closed() => return Decision::Deny,
+            response = response => response,
         };
         let Ok(RequestPermissionResponse { outcome: RequestPermissionOutcome::Selected(choice), .. }) = response else {
             return Decision::Deny;

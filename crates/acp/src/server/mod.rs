@@ -128,8 +128,7 @@ impl Server {
     }
 
     fn open(&self, request: NewSessionRequest, client: ConnectionTo<Client>) -> Result<Arc<Session>, Error> {
-        let uninitialized = || Error::new(ErrorCode::INVALID_REQUEST, "send `initialize` first");
-        let editor = Editor::new(client, *self.client_shows_notices.get().ok_or_else(uninitialized)?);
+        let editor = Editor::new(client, self.client_shows_notices.get() == Some(&true));
         let (workspace, mut warnings) = Workspace::of(&request)?;
         let mut builder = (self.configure)(workspace).map_err(failed)?;
         if let Some(first) = self.first.get() {

@@ -76,3 +76,34 @@ fn place(uri: &str, cwd: &Path) -> String {
     let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
     url.fragment().map_or_else(|| path.display().to_string(), |lines| format!("{}#{lines}", path.display()))
 }
+
+#[cfg(test)]
+mod tests {
+    use agent_client_protocol::v1::schema::{ResourceLink, TextResourceContents};
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), ..ProptestConfig::default() })]
+
+        #[test]
+        fn no_attachment_makes_a_command_or_changes_whom_it_starts(
+            text in "(/agent |/subagent |spawn |other |`|\n| |file:///|é){1,12}",
+            is_link: bool,
+        ) {
+            let file = EmbeddedResourceResource::TextResourceContents(TextResourceContents::new(&text, &text));
+            let attachment = match is_link {
+                true => ContentBlock::ResourceLink(ResourceLink::new(&text, &text)),
+                false => ContentBlock::Resource(EmbeddedResource::new(file)),
+            };
+            let read = |blocks: [ContentBlock; 2]| Input::read(&blocks, Path::new("/"));
+            prop_assert!(matches!(read([attachment.clone(), text.into()]), Ok(Input::Prompt(_))));
+            prop_assert!(matches!(read(["".into(), attachment.clone()]), Ok(Input::Prompt(_))));
+            prop_assert!(read(["/agent spawn".into(), attachment.clone()]).is_err());
+            let spawn = read(["/agent spawn mine Do".into(), attachment]);
+            let is_mine = matches!(spawn, Ok(Input::Command(SlashCommand::Spawn { name, .. })) if name == "mine");
+            prop_assert!(is_mine);
+        }
+    }
+}

@@ -156,17 +156,21 @@ impl Session {
                 biased;
                 event = events.next() => match event {
                     Some(event) => view.show(event),
-                    None => return,
+                    None => break,
                 },
                 Some(mut ask) = asks.recv() => if !ask.is_withdrawn() {
                     let call = view.show_ask(&ask.request);
-                    open.push(async move { (ask.put(&self.editor, call).await, ask) });
+                    open.push(async move { (call.tool_call_id.clone(), ask.put(&self.editor, call).await, ask) });
                 },
-                Some((decision, ask)) = open.next() => {
-                    view.show_decision(&ask.request, decision);
+                Some((shown, decision, ask)) = open.next() => {
+                    view.show_decision(shown, &ask.request, decision);
                     ask.answer(decision);
                 }
             }
+        }
+        // Whoever asked has stopped, so these end at once, as a no.
+        while let Some((shown, decision, ask)) = open.next().await {
+            view.show_decision(shown, &ask.request, decision);
         }
     }
 

@@ -40,7 +40,7 @@ struct Agent {
     /// Its delegation, while that is shown as under way. The lead has none.
     delegation: Option<ToolCallId>,
     steps: usize,
-    /// Its calls that are shown and have not ended, by their own ids: all the lead's, and any that was asked about.
+    /// Its calls that are shown and have not ended, by their own ids: all the lead's, and any that was approved.
     calls: HashMap<String, ToolCallId>,
 }
 
@@ -99,22 +99,20 @@ impl<'a> View<'a> {
     }
 
     /// Shows a call as waiting, and returns all of it for the permission request.
-    pub(super) fn show_ask(&mut self, request: &ApprovalRequest) -> ToolCallUpdate {
+    pub(super) fn show_ask(&self, request: &ApprovalRequest) -> ToolCallUpdate {
         let call = render::ask(self.editor.fresh_id().into(), request);
-        let asker = self.agents.entry(request.agent.unwrap_or(self.run.id().root())).or_default();
-        if let Some(earlier) = asker.calls.insert(request.call.id.clone(), call.tool_call_id.clone()) {
-            self.editor.change(&earlier, unreported());
-        }
         self.editor.send(SessionUpdate::ToolCall(call.clone()));
         call.into()
     }
 
-    pub(super) fn show_decision(&mut self, request: &ApprovalRequest, decision: Decision) {
-        let (id, fields) = (request.agent.unwrap_or(self.run.id().root()), ToolCallUpdateFields::new());
+    pub(super) fn show_decision(&mut self, shown: ToolCallId, request: &ApprovalRequest, decision: Decision) {
         if decision == Decision::Deny {
-            self.end_call(id, &request.call.id, fields.status(ToolCallStatus::Failed));
-        } else if let Some(call) = self.agents.get(&id).and_then(|agent| agent.calls.get(&request.call.id)) {
-            self.editor.change(call, fields.status(ToolCallStatus::InProgress));
+            return self.editor.change(&shown, ToolCallUpdateFields::new().status(ToolCallStatus::Failed));
+        }
+        self.editor.change(&shown, ToolCallUpdateFields::new().status(ToolCallStatus::InProgress));
+        let asker = self.agents.entry(request.agent.unwrap_or(self.run.id().root())).or_default();
+        if let Some(earlier) = asker.calls.insert(request.call.id.clone(), shown) {
+            self.editor.change(&earlier, unreported());
         }
     }
 
