@@ -1,4 +1,4 @@
-//! A folder with scripted agents, in which the real binary runs: through pipes, or on a terminal that tmux provides.
+//! A folder with scripted agents, in which the real binary runs: through pipes, or on a terminal.
 
 use std::{
     fs,
@@ -6,10 +6,11 @@ use std::{
     path::PathBuf,
     process::{Command, Stdio},
     thread,
-    time::{Duration, Instant},
 };
 
 use tempfile::TempDir;
+
+use crate::terminal::Terminal;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_depute");
 const SETTINGS: &str = r#"
@@ -58,11 +59,9 @@ impl Desk {
     }
 
     /// Runs a shell command in which `depute` is the binary. Its status is then shown as `exit=N`.
-    pub(crate) fn terminal(&self, command: &str) -> Terminal<'_> {
+    pub(crate) fn terminal(&self, command: &str) -> Terminal {
         let script = format!("depute() {{ \"$BINARY\" \"$@\"; }}; trap : INT; {command}; echo exit=$?; exec cat");
-        let terminal = Terminal(self);
-        terminal.tmux(&["new-session", "-d", "-x", "100", "-y", "40", "sh", "-c", &script]);
-        terminal
+        Terminal::open(self.command("/bin/sh").args(["-c", &script]))
     }
 
     fn command(&self, program: &str) -> Command {
@@ -71,47 +70,6 @@ impl Desk {
         command.env("HOME", self.0.path()).env("DEPUTE_HOME", self.0.path().join("home"));
         command.env("BINARY", BINARY).env("LANG", "C.UTF-8");
         command
-    }
-}
-
-/// A tmux server of the desk's own. Dropping it ends the server.
-pub(crate) struct Terminal<'a>(&'a Desk);
-
-impl Terminal<'_> {
-    /// Presses keys by tmux's names for them; any other word is typed as it is.
-    pub(crate) fn press(&self, keys: &[&str]) {
-        self.tmux(&[&["send-keys"], keys].concat());
-    }
-
-    /// All that the terminal has shown, once `text` is part of it.
-    #[track_caller]
-    pub(crate) fn sees(&self, text: &str) -> String {
-        let deadline = Instant::now() + Duration::from_secs(60);
-        loop {
-            let screen = self.tmux(&["capture-pane", "-p", "-S", "-"]);
-            if screen.contains(text) {
-                return screen;
-            }
-            assert!(Instant::now() < deadline, "no {text:?} on this screen:\n{screen}");
-            thread::sleep(Duration::from_millis(20));
-        }
-    }
-
-    /// The present screen, with its colours.
-    pub(crate) fn styled(&self) -> String {
-        self.tmux(&["capture-pane", "-p", "-e"])
-    }
-
-    fn tmux(&self, arguments: &[&str]) -> String {
-        let mut tmux = self.0.command("tmux");
-        tmux.args(["-u", "-f", "/dev/null", "-S"]).arg(self.0.path("../tmux")).args(arguments);
-        String::from_utf8(tmux.output().expect("these tests need tmux").stdout).unwrap()
-    }
-}
-
-impl Drop for Terminal<'_> {
-    fn drop(&mut self) {
-        self.tmux(&["kill-server"]);
     }
 }
 

@@ -8,4 +8,5 @@ mod chat;
 mod desk;
 mod progress;
 mod records;
+mod terminal;
 mod traces;

@@ -48,7 +48,7 @@ fn a_terminal_is_left_with_one_tree_that_counts_what_it_has_no_room_for() {
     let terminal = desk.terminal("depute run Go >/dev/null");
     let screen = terminal.sees("exit=0");
     assert_eq!(screen.matches("├ worker").count(), 21, "{screen}");
-    assert!(screen.contains("… and 278 completed") && terminal.styled().contains("\x1b[32m"), "{screen}");
+    assert!(screen.contains("… and 278 completed") && terminal.is_styled(), "{screen}");
 }
 
 #[test]
@@ -58,6 +58,6 @@ fn no_color_keeps_the_tree_and_a_dumb_terminal_gets_lines() {
         let terminal = desk.terminal(&format!("export {variable}; depute run Go"));
         let screen = terminal.sees("exit=0");
         assert_eq!(screen.contains("└ worker"), has_tree, "{screen}");
-        assert!(screen.starts_with("run ") && !terminal.styled().contains('\x1b'), "{screen}");
+        assert!(screen.starts_with("run ") && !terminal.is_styled(), "{screen}");
     }
 }
