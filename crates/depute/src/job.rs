@@ -98,6 +98,8 @@ pub(crate) enum Start {
     },
     #[cfg(feature = "orchestration")]
     Draft(Box<Lead>),
+    #[cfg(feature = "orchestration")]
+    ContinueDraft(Box<crate::DelegateRecord>),
     Continue,
     ResumeAgent {
         id: String,
@@ -136,6 +138,8 @@ impl Launch {
             }
             #[cfg(feature = "orchestration")]
             Some(Start::Draft(lead)) => crate::plans::draft(run, *lead).await,
+            #[cfg(feature = "orchestration")]
+            Some(Start::ContinueDraft(lead)) => crate::plans::continue_draft(run, *lead).await,
             Some(Start::Continue) => run.continue_unfinished(),
             Some(Start::ResumeAgent { id, prompt, origin }) if !self.owns_run => {
                 let agent = run.resume(&id, prompt.as_deref(), origin)?;

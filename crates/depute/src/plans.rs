@@ -3,10 +3,13 @@
 use std::ops::ControlFlow;
 
 use depute_orchestration::{Drafter, Execution, Plan, Schedule, ScheduledJob, Wait};
-use depute_subagent::{AgentError, Lead, StoredRun};
-use futures_util::future::join_all;
+use depute_subagent::{AgentError, Lead, Outcome, StoredRun};
+use futures_util::{FutureExt, future::join_all};
 
-use crate::{Error, Host, Job, Launch, Run, RunReport, Status, job::Start};
+use crate::{DelegateRecord, Error, EventKind, Host, Job, Launch, Run, RunReport, Status, job::Start};
+
+/// The program of a run that drafts a plan.
+const DRAFT: &str = "draft";
 
 /// When a schedule's jobs fire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,8 +74,12 @@ impl Host {
         self.open(prepared, &title, Some(self.plan_start(execution))).await
     }
 
-    /// Goes on with a recorded run, if it is a plan's.
+    /// Goes on with a recorded run, if it is a plan's or a draft's.
     pub(crate) async fn resume_plan(&self, stored: &StoredRun) -> Result<Option<Launch>, Error> {
+        if let Some(lead) = stored.lead.clone().filter(|_| stored.header.program == Some(DRAFT.into())) {
+            let prepared = self.prepare_stored(stored, []).await?;
+            return self.reopen(prepared, stored, Start::ContinueDraft(lead.into())).await.map(Some);
+        }
         let Some(execution) = Execution::resuming(stored)? else { return Ok(None) };
         // An agent that is gone by now is for the gate to refuse, if a task still needs it.
         let agents = execution.plan().agents(|name| Ok::<_, Error>(self.find(name).ok().cloned()))?;
@@ -82,7 +89,8 @@ impl Host {
 
     pub(crate) async fn prepare_draft(&self, goal: &str) -> Result<Launch, Error> {
         let Drafter { definition, schema } = Drafter::new(self.definitions())?;
-        let (prepared, agent) = self.prepare_lead(&definition.into()).await?;
+        let (mut prepared, agent) = self.prepare_lead(&definition.into()).await?;
+        prepared.options.program = Some(DRAFT.into());
         let lead = Lead::new(&agent, goal, Some(schema));
         self.open(prepared, &format!("plan draft: {goal}"), Some(Start::Draft(lead.into()))).await
     }
@@ -94,9 +102,29 @@ impl Host {
 
 /// Lets the drafter answer, and makes the plan file the run's output.
 pub(crate) async fn draft(run: &Run, lead: Lead) -> Result<(), AgentError> {
-    let answer = run.lead(lead)?.wait().await;
-    if answer.status == Status::Completed {
-        run.conclude(Drafter::review(&answer.result));
-    }
+    conclude_draft(run, run.lead(lead)?.wait().await);
     Ok(())
+}
+
+/// The same for a drafter that an earlier owner left as `lead`.
+pub(crate) async fn continue_draft(run: &Run, mut lead: DelegateRecord) -> Result<(), AgentError> {
+    let mut events = run.subscribe();
+    run.continue_unfinished()?;
+    // Without a conversation the lead is at work again. With one, any end that it came to is among the events already.
+    let is_working = run.conversation().is_none();
+    while let Some(event) = if is_working { events.next().await } else { events.next().now_or_never().flatten() } {
+        if let EventKind::Finished { record } = event.kind {
+            lead = *record;
+            break;
+        }
+    }
+    conclude_draft(run, lead);
+    Ok(())
+}
+
+fn conclude_draft(run: &Run, lead: DelegateRecord) {
+    run.conclude(match lead.status {
+        Status::Completed => Drafter::review(&lead.result),
+        status => Outcome { status, output: lead.result, error: lead.error },
+    });
 }

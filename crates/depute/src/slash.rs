@@ -83,7 +83,7 @@ impl SlashCommand {
         let first = first.to_lowercase();
         // One slip of the finger must not send a command to the model.
         let is_near = |it: &SlashHelp| strsim::osa_distance(word(it.name).0, &first) <= 1;
-        if !first.strip_prefix('/').is_some_and(|it| !it.contains('/')) || !Self::HELP.iter().any(is_near) {
+        if first.strip_prefix('/').is_none_or(|it| it.contains('/')) || !Self::HELP.iter().any(is_near) {
             return None;
         }
         let (verb, arguments) = if first == "/help" { ("", rest) } else { word(rest) };

@@ -1,6 +1,6 @@
 //! Works through a plan in one run, from its start or from where an earlier owner left it.
 
-use std::{collections::HashSet, fmt::Write};
+use std::collections::HashSet;
 
 use depute_config::ConfigError;
 use depute_subagent::{Outcome, Record, Run, SpawnRequest, StoredRun};
@@ -13,6 +13,8 @@ use crate::{Plan, Task, plan::Frontier};
 
 /// The key under which a run's program holds a plan's tasks.
 const PROGRAM_KEY: &str = "plan";
+/// How many of the tasks that did not complete an error names.
+const NAMED_FAULTS: usize = 20;
 
 /// A plan that is about to run.
 #[derive(Debug)]
@@ -86,16 +88,17 @@ impl Execution {
     }
 
     fn outcome(&self, answers: &[Option<Answer>]) -> Outcome {
-        let (mut statuses, mut faults, mut skipped) = (HashSet::new(), String::new(), Vec::new());
-        for (task, answer) in self.plan.tasks.iter().zip(answers) {
-            match answer.as_ref().map(ending) {
-                Some((Status::Completed, _)) => {}
-                Some((status, _)) => {
-                    statuses.insert(status);
-                    let _ = write!(faults, ", `{}` ({status})", task.id);
+        let (mut statuses, mut faults, mut skipped) = (HashSet::new(), Vec::new(), Vec::new());
+        for (Task { id, .. }, answer) in self.plan.tasks.iter().zip(answers) {
+            match answer {
+                Some(Answer::Agent { record, .. }) if record.status == Status::Completed => continue,
+                Some(Answer::Agent { record, .. }) => {
+                    faults.push(format!("`{id}` ({:.8} {})", record.id, record.status))
                 }
-                None => skipped.push(format!("`{}`", task.id)),
+                Some(_) => faults.push(format!("`{id}` (refused)")),
+                None => skipped.push(format!("`{id}`")),
             }
+            statuses.extend(answer.as_ref().map(|answer| ending(answer).0));
         }
         let status = match Vec::from_iter(statuses)[..] {
             [] => Status::Completed,
@@ -103,10 +106,16 @@ impl Execution {
             ref several if several.contains(&Status::Interrupted) => Status::Interrupted,
             _ => Status::Failed,
         };
-        let error = faults.strip_prefix(", ").map(|faults| match skipped.is_empty() {
-            true => format!("tasks that did not complete: {faults}"),
-            false => format!("tasks that did not complete: {faults}; skipped: {}", skipped.join(", ")),
-        });
+        // The report lists every delegation and refusal, but skipped tasks are named only here.
+        if faults.len() > NAMED_FAULTS {
+            faults.splice(NAMED_FAULTS.., [format!("and {} more", faults.len() - NAMED_FAULTS)]);
+        }
+        let rest = match skipped.len() {
+            0 => String::new(),
+            count if status == Status::Interrupted => format!("; not started: {count}"),
+            _ => format!("; skipped: {}", skipped.join(", ")),
+        };
+        let error = (!faults.is_empty()).then(|| format!("tasks that did not complete: {}{rest}", faults.join(", ")));
         Outcome { status, output: self.output(answers).into(), error }
     }
 

@@ -15,7 +15,7 @@ const NAMED_IN_CYCLE: usize = 20;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Task {
-    /// Its name within the plan.
+    /// Its name within the plan, in any letter case.
     pub id: String,
     /// The definition that does it.
     pub agent: String,
@@ -82,7 +82,7 @@ impl Plan {
         let (mut needs, mut dependants) = (vec![Vec::new(); tasks.len()], vec![Vec::new(); tasks.len()]);
         for (index, task) in tasks.iter().enumerate() {
             for need in &task.needs {
-                let &position = positions.get(need.as_str()).ok_or_else(|| {
+                let &position = positions.get(&need.to_lowercase()).ok_or_else(|| {
                     let hint = nearest(need, tasks.iter().map(|it| it.id.as_str()).filter(|&id| id != task.id));
                     let hint = hint.map(|id| format!("; did you mean `{id}`?")).unwrap_or_default();
                     source.error(index, format_args!("`{}` needs `{need}`, which is no task's id{hint}", task.id))
@@ -171,13 +171,13 @@ mod tests {
     fn a_fault_is_named_with_its_file_and_line() {
         let cases = [
             (
-                text(&[("tail", &["egg"]), ("egg", &["hen"]), ("hen", &["egg"])]),
+                text(&[("tail", &["egg"]), ("egg", &["hen"]), ("hen", &["EGG"])]),
                 "p:6: there is a cycle: `egg` needs `hen` needs `egg`",
             ),
-            (text(&[("a", &[]), ("a", &[])]), "p:6: `a` is already the id of a task on line 1"),
+            (text(&[("a", &[]), ("A", &[])]), "p:6: `A` is already the id of a task on line 1"),
             (
-                text(&[("survey", &[]), ("b", &["Survey"])]),
-                "p:6: `b` needs `Survey`, which is no task's id; did you mean `survey`?",
+                text(&[("survey", &[]), ("b", &["survy"])]),
+                "p:6: `b` needs `survy`, which is no task's id; did you mean `survey`?",
             ),
             (text(&[(" ", &[])]), "p:1: `id` is empty"),
             ("# nothing".into(), "p: there is no `[[task]]`"),

@@ -48,19 +48,19 @@ impl Source {
         ConfigError::Invalid { place: format!("{}{line}", self.name), message: message.to_string() }
     }
 
-    /// The position of each id, if there are entries of this `kind`, and each has a task and an id of its own.
+    /// The position of each id, in lower case, if there are entries and each has a task and an id of its own.
     pub(crate) fn index<'a>(
         &self,
         kind: &str,
         entries: impl Iterator<Item = Entry<'a>>,
-    ) -> Result<HashMap<&'a str, usize>, ConfigError> {
+    ) -> Result<HashMap<String, usize>, ConfigError> {
         let mut positions = HashMap::new();
         for (index, Entry { id, agent, task }) in entries.enumerate() {
             let fields = [("id", id), ("agent", agent), ("task", task)];
             if let Some((key, _)) = fields.iter().find(|(_, value)| value.trim().is_empty()) {
                 return Err(self.error(index, format_args!("`{key}` is empty")));
             }
-            if let Some(first) = positions.insert(id, index) {
+            if let Some(first) = positions.insert(id.to_lowercase(), index) {
                 let line = self.lines.get(first).map(|line| format!(" on line {line}")).unwrap_or_default();
                 return Err(self.error(index, format_args!("`{id}` is already the id of a {kind}{line}")));
             }

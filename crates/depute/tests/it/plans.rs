@@ -3,7 +3,7 @@
 use std::{cell::RefCell, time::Duration};
 
 use depute::{
-    Job, JobEvent, RunReport, Status, Timing,
+    Job, JobEvent, RunReport, SpawnOrigin, Status, Timing,
     config::DelegationMode,
     llm::LlmErrorKind,
     orchestration::{Plan, Schedule, Task, jiff::Timestamp},
@@ -73,7 +73,11 @@ async fn a_failed_task_skips_its_dependants_and_nothing_else() {
         plan(&[("bad", &[]), ("next", &["bad"]), ("last", &["next", "late"]), ("free", &[]), ("late", &["free"])]);
     let report = world.run(tasks).await;
     assert_eq!((report.status, &*report.output), (Status::Failed, "## late\n\nRESULT-late"));
-    assert_eq!(report.error.unwrap(), "tasks that did not complete: `bad` (failed); skipped: `next`, `last`");
+    let bad = report.delegations[0].id;
+    assert_eq!(
+        report.error.unwrap(),
+        format!("tasks that did not complete: `bad` ({bad:.8} failed); skipped: `next`, `last`")
+    );
     assert_eq!(world.models.count(), 3);
 }
 
@@ -148,6 +152,16 @@ async fn a_task_refused_by_a_limit_runs_on_resume_once_the_limit_is_raised() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn skipped_tasks_run_on_resume_once_the_failed_one_is_brought_to_an_end() {
+    let world = world("", &["next"]);
+    world.agent("bad", "", attempts([fail(LlmErrorKind::Permanent), say("MENDED")]));
+    let id = world.run(plan(&[("bad", &[]), ("next", &["bad"])])).await.delegations[0].id.to_string();
+    assert_eq!((world.run(Job::Resume(None)).await.status, world.models.count()), (Status::Failed, 1));
+    world.run(Job::ResumeAgent { id, prompt: None, origin: SpawnOrigin::Explicit }).await;
+    assert!(world.run(Job::Resume(None)).await.is_flawless() && world.models.last("next").mentions("MENDED"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn thousands_of_tasks_run_side_by_side_or_as_a_chain() {
     const TASKS: usize = 2000;
     for (is_chain, peak) in [(false, 8), (true, 1)] {
@@ -177,6 +191,18 @@ async fn a_draft_is_corrected_to_known_agents_and_given_as_a_plan_file() {
         (report.status, report.error.unwrap()),
         (Status::Failed, "the draft:1: there is a cycle: `a` needs `a`".into())
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_draft_that_was_cut_short_is_resumed_to_a_plan_file() {
+    let world = world("", &["worker"]);
+    let written = json!({"task": [{"id": "a", "agent": "worker", "task": "Go."}]});
+    world.lead(attempts([fail(LlmErrorKind::Permanent), say(written.to_string())]));
+    assert_eq!(world.run(Job::DraftPlan("Greet.".into())).await.status, Status::Failed);
+    for _ in 0..2 {
+        assert!(world.run(Job::Resume(None)).await.output.starts_with("[[task]]"));
+        assert_eq!(world.models.count(), 2);
+    }
 }
 
 #[tokio::test(start_paused = true)]
