@@ -15,7 +15,6 @@ pub(super) const MAX_CONCURRENT: usize = 3;
 #[derive(Default)]
 pub(super) struct Referee {
     life: usize,
-    repeats_in_this_life: usize,
     round: Seen,
 }
 
@@ -26,7 +25,8 @@ struct Seen {
     /// The tasks whose answers have reached a parent.
     finished: BTreeSet<String>,
     requests: usize,
-    repeats: usize,
+    /// How many of each life's requests were sent again.
+    repeats: HashMap<usize, usize>,
     first_fault: Option<Error>,
 }
 
@@ -36,7 +36,7 @@ impl Referee {
     }
 
     pub(super) fn begin_life(&mut self) -> usize {
-        (self.life, self.repeats_in_this_life) = (self.life + 1, 0);
+        self.life += 1;
         self.life
     }
 
@@ -50,7 +50,7 @@ impl Referee {
         let messages = latest.values().flat_map(|(_, messages)| messages);
         tally.interrupted_calls += messages.filter(|message| message.text().contains("interrupted")).count();
         tally.requests += requests;
-        tally.repeats += repeats;
+        tally.repeats += repeats.values().sum::<usize>();
         first_fault.map_or(Ok(()), Err)
     }
 
@@ -76,9 +76,9 @@ impl Referee {
         ensure!(messages.starts_with(before), "its history lost or changed messages:\n{before:#?}\n{messages:#?}");
         if messages[before.len()..].iter().all(|message| message.role != "assistant") {
             ensure!(*life != self.life, "one process sent the same request twice");
-            self.round.repeats += 1;
-            self.repeats_in_this_life += 1;
-            ensure!(self.repeats_in_this_life <= MAX_CONCURRENT + 1, "more requests are repeated than were in flight");
+            let repeats = self.round.repeats.entry(*life).or_default();
+            *repeats += 1;
+            ensure!(*repeats <= MAX_CONCURRENT + 1, "more requests are repeated than were in flight");
         }
         Ok(())
     }
