@@ -33,7 +33,13 @@ use crate::{
 };
 
 fn main() -> ExitCode {
-    let Args { global, command } = Args::parse();
+    let Args { global, command } = match Args::try_parse() {
+        Ok(args) => args,
+        Err(error) if error.use_stderr() && std::env::args_os().any(|argument| argument == "--json") => {
+            return Failure::usage(error.to_string().trim_start_matches("error: ").trim_end()).report(true).into();
+        }
+        Err(error) => error.exit(),
+    };
     output::set_events(global.events);
     setup::raise_file_limit();
     #[cfg(feature = "otlp")]

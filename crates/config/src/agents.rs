@@ -40,6 +40,22 @@ impl SubAgentConfig {
     pub const fn effective_mode(&self) -> DelegationMode {
         if self.enabled { self.delegation_mode } else { DelegationMode::Disabled }
     }
+
+    /// These settings, with the mode, each limit and the isolation tightened to `other`'s where that is stricter.
+    #[must_use]
+    pub fn stricter(&self, other: &Self) -> Self {
+        Self {
+            delegation_mode: self.effective_mode().stricter(other.effective_mode()),
+            max_concurrent: self.max_concurrent.min(other.max_concurrent),
+            max_spawn_depth: self.max_spawn_depth.min(other.max_spawn_depth),
+            max_spawns: self.max_spawns.min(other.max_spawns),
+            max_steps: self.max_steps.min(other.max_steps),
+            timeout: self.timeout.min(other.timeout),
+            max_result_bytes: self.max_result_bytes.min(other.max_result_bytes),
+            isolation: self.isolation.max(other.isolation),
+            ..self.clone()
+        }
+    }
 }
 
 impl Default for SubAgentConfig {

@@ -99,7 +99,7 @@ impl<'a> Loader<'a> {
             merge(&mut merged, variable_layer(key, value)?);
         }
         let settings: Settings = merged.try_into().map_err(|e| ConfigError::invalid("settings", explain(&e)))?;
-        settings.validated()
+        Settings { named_file: self.file.and_then(|file| path::absolute(file).ok()), ..settings }.validated()
     }
 
     fn names(&self, path: &Path) -> bool {

@@ -34,6 +34,9 @@ pub struct Settings {
     pub external: BTreeMap<String, ExternalSettings>,
     /// Whether and for how long runs are recorded.
     pub journal: JournalSettings,
+    /// The file that [`Loader::file`](crate::Loader::file) named, which agents must not change.
+    #[serde(skip)]
+    pub named_file: Option<PathBuf>,
 }
 
 impl Settings {

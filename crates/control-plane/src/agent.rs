@@ -1,6 +1,6 @@
 //! An agent with everything decided, and the form in which a journal keeps one.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use depute_config::{IsolationMode, ModelSelector};
 use depute_definitions::AgentDefinition;
@@ -21,20 +21,35 @@ pub struct ResolvedAgent {
     pub models: ModelChoice,
     /// How many model requests it gets.
     pub max_steps: usize,
-    /// How long it may work as a sub-agent.
-    pub timeout: Duration,
-    /// Where it works as a sub-agent, unless the call asks for more.
-    pub isolation: IsolationMode,
 }
 
 impl ResolvedAgent {
+    /// Where it works as a sub-agent, when `agents.isolation` is `setting`.
+    pub fn isolation(&self, setting: IsolationMode) -> IsolationMode {
+        self.definition.isolation.max(if self.authority.can_change_files() { setting } else { IsolationMode::None })
+    }
+
+    /// A lead works in the workspace, so one that could change files must not have asked for a worktree.
+    pub fn can_lead(&self) -> bool {
+        self.definition.isolation == IsolationMode::None || !self.authority.can_change_files()
+    }
+
     /// What the turn runner needs of it.
     pub fn descriptor(&self) -> DelegateDescriptor {
+        let instructions = &self.definition.instructions;
+        DelegateDescriptor {
+            instructions: (!instructions.is_empty()).then(|| instructions.to_string()),
+            ..self.outline()
+        }
+    }
+
+    /// Its descriptor without a copy of its instructions, for a turn that offers it but leaves running it to a manager.
+    pub fn outline(&self) -> DelegateDescriptor {
         let (definition, model) = (&self.definition, &self.models.first().model);
         let tools = self.authority.tools().iter().filter(|tool| tool.name() != NATIVE_SEARCH_GROUNDING);
         DelegateDescriptor {
             agent_id: definition.name.clone(),
-            instructions: (!definition.instructions.is_empty()).then(|| definition.instructions.to_string()),
+            instructions: None,
             provider: self.models.provider().clone(),
             provider_name: model.provider.to_string(),
             model: model.model.to_string(),

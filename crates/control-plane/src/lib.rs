@@ -13,4 +13,4 @@ pub use agent::{ResolvedAgent, SavedAgent};
 pub use model::{ModelChoice, ModelError};
 pub use note::{DropReason, Note};
 pub use resolver::{ResolvedTargets, Resolver, find_definition};
-pub use scope::{Authority, NATIVE_SEARCH_GROUNDING};
+pub use scope::{Authority, NATIVE_SEARCH_GROUNDING, SavedCeiling};

@@ -2,14 +2,14 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use depute_config::{IsolationMode, PermissionMode, SubAgentConfig, ToolRules};
+use depute_config::{PermissionMode, SubAgentConfig, ToolRules};
 use depute_definitions::{AgentDefinition, Definitions, Targets};
 use depute_llm::{ProviderRegistry, ToolSpec};
 use depute_turn_runner::{FindError, find_by_name};
 
 use crate::{
-    Authority, ModelChoice, ModelError, NATIVE_SEARCH_GROUNDING, Note, ResolvedAgent, SavedAgent, model::Expansion,
-    scope::Descent,
+    Authority, ModelChoice, ModelError, NATIVE_SEARCH_GROUNDING, Note, ResolvedAgent, SavedAgent, SavedCeiling,
+    model::Expansion, scope::Descent,
 };
 
 /// The definitions, providers and ceiling of a run.
@@ -52,6 +52,12 @@ impl Resolver {
         Self { ceiling: Authority::ceiling(&catalog, rules, mode, can_ask), catalog, ..self }
     }
 
+    /// The same, with no more in its ceiling than an `earlier` one had.
+    #[must_use]
+    pub fn under(&self, earlier: &SavedCeiling) -> Self {
+        Self { ceiling: self.ceiling.under(earlier), ..self.clone() }
+    }
+
     /// The settings that it applies.
     pub fn config(&self) -> &SubAgentConfig {
         &self.config
@@ -73,15 +79,11 @@ impl Resolver {
         definition: &Arc<AgentDefinition>,
         parent: Option<&ResolvedAgent>,
     ) -> Result<ResolvedAgent, ModelError> {
-        let authority = self.authority(definition, parent);
-        let by_setting = if authority.can_change_files() { self.config.isolation } else { IsolationMode::None };
         Ok(ResolvedAgent {
             models: self.models(definition, parent).0?,
             max_steps: definition.max_steps.unwrap_or(usize::MAX).min(self.config.max_steps),
-            timeout: definition.timeout.unwrap_or(self.config.timeout).min(self.config.timeout),
-            isolation: definition.isolation.max(by_setting),
             definition: definition.clone(),
-            authority,
+            authority: self.authority(definition, parent),
         })
     }
 

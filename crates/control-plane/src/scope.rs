@@ -4,6 +4,7 @@ use depute_config::{Access, PermissionMode, ToolRule, ToolRules};
 use depute_definitions::AgentDefinition;
 use depute_llm::{ToolPolicy, ToolSpec, group};
 use depute_turn_runner::{ToolKey, is_reserved_name, narrow_tools};
+use serde::{Deserialize, Serialize};
 
 use crate::{DropReason, Note};
 
@@ -18,6 +19,22 @@ pub struct Authority {
     grant: Vec<ToolSpec>,
     mode: PermissionMode,
     can_ask: bool,
+}
+
+/// A ceiling as plain data.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SavedCeiling {
+    /// What could be granted.
+    pub grant: Vec<ToolKey>,
+    /// The loosest mode.
+    pub mode: PermissionMode,
+}
+
+impl From<&Authority> for SavedCeiling {
+    fn from(ceiling: &Authority) -> Self {
+        Self { grant: ceiling.grant.iter().map(ToolKey::from).collect(), mode: ceiling.mode }
+    }
 }
 
 impl Authority {
@@ -41,6 +58,12 @@ impl Authority {
     /// This, less whatever an earlier life of the same agent did not have.
     pub(crate) fn within(self, tools: &[ToolKey], grant: &[ToolKey]) -> Self {
         Self { tools: self.usable(narrow_tools(&self.tools, tools)), grant: narrow_tools(&self.grant, grant), ..self }
+    }
+
+    /// This ceiling, less whatever an earlier one did not hold.
+    pub(crate) fn under(&self, earlier: &SavedCeiling) -> Self {
+        let grant = narrow_tools(&self.grant, &earlier.grant);
+        Self::ceiling(&grant, &ToolRules::everything(), self.mode.min(earlier.mode), self.can_ask)
     }
 
     /// The tools that it may use, [`NATIVE_SEARCH_GROUNDING`] among them if it has that.

@@ -1,8 +1,8 @@
-//! A small server. Each tenant has its own ceiling and budget, and all share one manager's slots and limits.
+//! A small server. Each tenant has its own workspace, ceiling and budget, and all share one manager's slots and limits.
 //!
 //! A client sends `TENANT PROMPT` as one line, and gets the run's report as one line of JSON.
 
-use std::{collections::HashMap, error::Error, sync::Arc};
+use std::{collections::HashMap, error::Error, fs, path::Path, sync::Arc};
 
 use depute::{AgentDefinition, Host, HostBuilder, Paths};
 use tokio::{
@@ -14,7 +14,7 @@ type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
 const COMMON: &str = r#"
     model = "scripted/lead"
-    providers.scripted = { kind = "stub", script = "crates/depute/examples/script.toml" }
+    providers.scripted = { kind = "stub", script = "script.toml" }
     agents.max_concurrent = 2
     journal.enabled = false
 "#;
@@ -22,12 +22,14 @@ const COMMON: &str = r#"
 const TENANTS: [(&str, &str); 3] =
     [("paid", ""), ("sealed", "permissions.deny = ['read']"), ("spent", "budget.tokens = 100")];
 
-fn builder(own_settings: &str) -> Result<HostBuilder> {
+/// A tenant reaches only the files and the runs of its own workspace.
+fn builder(root: &Path, tenant: &str, own_settings: &str) -> Result<HostBuilder> {
+    let paths = Paths { workspace: root.join(tenant), home: root.join("state"), user_home: None };
+    fs::create_dir(&paths.workspace)?;
+    fs::write(paths.workspace.join("script.toml"), include_str!("script.toml"))?;
+    fs::write(paths.workspace.join("notes.md"), format!("Notes of {tenant}."))?;
     let worker = AgentDefinition::new("worker", "Reads a file.").with_model("scripted/reader");
-    // A real server gives each tenant a workspace of its own here.
-    Ok(Host::builder(format!("{COMMON}{own_settings}").parse()?, Paths::from_env()?)
-        .without_agent_files()
-        .agent(worker))
+    Ok(Host::builder(format!("{COMMON}{own_settings}").parse()?, paths).without_agent_files().agent(worker))
 }
 
 async fn serve(tenants: Arc<HashMap<&str, Host>>, mut client: TcpStream) -> Result<()> {
@@ -41,8 +43,9 @@ async fn serve(tenants: Arc<HashMap<&str, Host>>, mut client: TcpStream) -> Resu
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let shared = builder("")?.build()?;
-    let tenant = |(name, settings)| Ok((name, builder(settings)?.sharing(&shared).build()?));
+    let root = tempfile::tempdir()?;
+    let shared = builder(root.path(), "server", "")?.build()?;
+    let tenant = |(name, settings)| Ok((name, builder(root.path(), name, settings)?.sharing(&shared).build()?));
     let tenants = Arc::new(TENANTS.into_iter().map(tenant).collect::<Result<HashMap<_, _>>>()?);
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let address = listener.local_addr()?;
@@ -52,9 +55,9 @@ async fn main() -> Result<()> {
         }
     });
 
-    for (tenant, expected) in [("paid", "# Depute"), ("sealed", "Refused"), ("spent", "budget_exhausted")] {
+    for (tenant, expected) in [("paid", "Notes of paid."), ("sealed", "Refused"), ("spent", "budget_exhausted")] {
         let (mut server, mut reply) = (TcpStream::connect(address).await?, String::new());
-        server.write_all(format!("{tenant} README.md\n").as_bytes()).await?;
+        server.write_all(format!("{tenant} notes.md\n").as_bytes()).await?;
         server.read_to_string(&mut reply).await?;
         let report: serde_json::Value = serde_json::from_str(&reply)?;
         println!("{tenant}: {} {}", report["status"], report["output"]);

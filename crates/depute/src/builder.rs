@@ -101,8 +101,8 @@ impl HostBuilder {
         Self { storage: Some(storage.into()), ..self }
     }
 
-    /// Puts this host's runs under `other`'s manager: its slots, its journal, and its limits on mode, depth, spawns
-    /// and result size. This is how a server gives each tenant its own providers, tools, ceiling and budget.
+    /// Makes this host a tenant of `other`: it shares that one's slots and journal, and cannot loosen its `[agents]`
+    /// limits. It has its own providers, tools, ceiling and budget, and reaches only the runs in its own workspace.
     pub fn sharing(self, other: &Host) -> Self {
         Self { manager: Some(other.manager().clone()), ..self }
     }
@@ -123,6 +123,8 @@ impl HostBuilder {
                 return Err(Error::ToolName(name));
             }
         }
+
+        crate::rules::check(&settings, &tools.specs)?;
 
         let Discovery { mut definitions, diagnostics } = match self.reads_agent_files {
             true => depute_definitions::discover(&paths, &settings.agents.dirs),
@@ -149,10 +151,12 @@ impl HostBuilder {
             tools,
             diagnostics,
         };
-        let manager = self.manager.unwrap_or_else(|| {
-            let storage = self.storage.or_else(|| adapters::storage(&parts.settings, &parts.paths));
-            SubAgentManager::new(parts.options(parts.tools.clone(), approver.clone()), storage)
-        });
+        let defaults = parts.options(parts.tools.clone(), approver.clone());
+        let storage = || self.storage.or_else(|| adapters::storage(&parts.settings, &parts.paths));
+        let manager = match self.manager {
+            Some(shared) => shared.for_tenant(defaults),
+            None => SubAgentManager::new(defaults, storage()),
+        };
         Ok(Host { parts: parts.into(), manager, approver })
     }
 }

@@ -41,6 +41,9 @@ pub enum Error {
     /// A session takes one prompt at a time.
     #[error("the last prompt is still being answered: wait for it, or cancel it")]
     Busy,
+    /// A lead works in the workspace, and this definition asks not to.
+    #[error("`{0}` asks for a worktree, which only a sub-agent gets: start it with `depute agent spawn`")]
+    NeedsWorktree(String),
     /// This workspace has no recorded run.
     #[error("no run is recorded for this folder")]
     NoRun,

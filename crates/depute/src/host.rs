@@ -49,12 +49,6 @@ impl Host {
         HostBuilder::new(settings, paths)
     }
 
-    /// The same host, with someone else to answer its runs' asks.
-    #[must_use]
-    pub fn with_approver(&self, approver: Arc<dyn Approver>) -> Self {
-        Self { approver: Some(approver), ..self.clone() }
-    }
-
     /// Does a job to its end: a prompt, a [`SpawnRequest`](crate::SpawnRequest) or any other [`Job`].
     ///
     /// Dropping the future interrupts the run.
@@ -82,7 +76,7 @@ impl Host {
         &self.parts.diagnostics
     }
 
-    /// Its manager, which gives the status of any agent, cancels it, and streams every run's events.
+    /// Its manager, which gives the status of an agent, cancels it, and streams the runs' events.
     pub fn manager(&self) -> &SubAgentManager {
         &self.manager
     }
@@ -125,7 +119,7 @@ impl Host {
         self.in_run_of(agent, async |run| run.discard(agent).await).await
     }
 
-    /// Interrupts every run of its manager, waits until they are recorded, and ends the connectors.
+    /// Interrupts the runs that its manager reaches, waits until they are recorded, and ends the connectors.
     pub async fn shutdown(&self) {
         self.manager.shutdown().await;
         self.parts.connectors.shutdown().await;

@@ -171,7 +171,7 @@ impl Drop for Launch {
 /// What a run needs, once its agents have been looked over.
 pub(crate) struct Prepared {
     pub(crate) options: RunOptions,
-    notices: Vec<Notice>,
+    pub(crate) notices: Vec<Notice>,
 }
 
 impl Host {
@@ -242,7 +242,9 @@ impl Host {
         definition: &Arc<AgentDefinition>,
     ) -> Result<(Prepared, ResolvedAgent), Error> {
         // A missing model is reported before any connector starts.
-        self.plain_options().resolver.resolve(definition, None)?;
+        if !self.plain_options().resolver.resolve(definition, None)?.can_lead() {
+            return Err(Error::NeedsWorktree(definition.name.clone()));
+        }
         let agents = self.reachable([definition.clone()], 0);
         let (options, mut notices) = self.options_for(&agents).await;
         let lead = options.resolver.resolve(definition, None)?;
@@ -283,6 +285,7 @@ impl Host {
         let (options, mut notices) = self.options_for(&agents).await;
         let first = agents.first().and_then(|first| options.resolver.resolve(first, None).ok());
         notices.extend(self.survey(&options.resolver, &agents, first.as_ref())?);
+        notices.extend(stored.header.ceiling.as_ref().and_then(|had| Notice::of_lost_tools(had, &options.resolver)));
         Ok(Prepared { options, notices })
     }
 

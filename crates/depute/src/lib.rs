@@ -37,6 +37,7 @@ mod job;
 mod notice;
 #[cfg(feature = "orchestration")]
 mod plans;
+mod rules;
 mod session;
 mod slash;
 pub mod text;

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fmt, sync::Arc};
 
-use depute_control_plane::{DropReason, ModelError, Note, ResolvedAgent, Resolver};
+use depute_control_plane::{DropReason, ModelError, Note, ResolvedAgent, Resolver, SavedCeiling};
 use depute_definitions::{AgentDefinition, Severity};
 
 use crate::{Error, Host};
@@ -32,8 +32,22 @@ pub enum Notice {
         /// What happened.
         why: String,
     },
+    /// A resumed run had these tools, and today's ceiling does not.
+    NoLongerAllowed(Vec<String>),
+    /// A plan has this many more tasks than `agents.max_spawns` admits.
+    TooManyTasks(usize),
     /// This many agent files did not load.
     BrokenFiles(usize),
+}
+
+impl Notice {
+    pub(crate) fn of_lost_tools(had: &SavedCeiling, today: &Resolver) -> Option<Self> {
+        let is_gone = |name: &&String| !today.ceiling().grant().iter().any(|tool| tool.name() == *name);
+        // A connector is started only for the agents that remain, so its absence says nothing.
+        let names = had.grant.iter().map(|tool| &tool.name).filter(|name| !name.starts_with("mcp__"));
+        let lost: BTreeSet<_> = names.filter(is_gone).cloned().collect();
+        (!lost.is_empty()).then(|| Self::NoLongerAllowed(by_group(lost)))
+    }
 }
 
 impl Host {
@@ -110,6 +124,10 @@ impl fmt::Display for Notice {
                     .take(SHOWN)
                     .try_for_each(|tool| write!(f, " --allow {}", shlex::try_quote(tool).unwrap_or_default()))
             }
+            Self::NoLongerAllowed(tools) => {
+                write!(f, "the run goes on without tools that it had (`--allow` keeps them): {}", list(tools))
+            }
+            Self::TooManyTasks(count) => write!(f, "`agents.max_spawns` will refuse {count} of the plan's tasks"),
             Self::Denied(tools) => write!(f, "agents ask for tools that `permissions.deny` withholds: {}", list(tools)),
             Self::NotOffered { agents, why } => write!(f, "not offered: {}, because {why}", list(agents)),
             Self::ConnectorDown { name, why } => write!(f, "the connector `{name}` gives no tools: {why}"),

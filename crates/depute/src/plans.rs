@@ -6,7 +6,7 @@ use depute_orchestration::{Drafter, Execution, Plan, Schedule, ScheduledJob, Wai
 use depute_subagent::{AgentError, Lead, Outcome, StoredRun};
 use futures_util::{FutureExt, future::join_all};
 
-use crate::{DelegateRecord, Error, EventKind, Host, Job, Launch, Run, RunReport, Status, job::Start};
+use crate::{DelegateRecord, Error, EventKind, Host, Job, Launch, Notice, Run, RunReport, Status, job::Start};
 
 /// The program of a run that drafts a plan.
 const DRAFT: &str = "draft";
@@ -69,6 +69,8 @@ impl Host {
 
     pub(crate) async fn prepare_plan(&self, plan: Plan) -> Result<Launch, Error> {
         let mut prepared = self.prepare_workers(plan.agents(|name| self.find(name).cloned())?).await?;
+        let excess = plan.tasks().len().saturating_sub(self.settings().agents.max_spawns);
+        prepared.notices.extend((excess > 0).then_some(Notice::TooManyTasks(excess)));
         let (title, execution) = (format!("plan {}", plan.name()), Execution::new(plan));
         prepared.options.program = Some(execution.program());
         self.open(prepared, &title, Some(self.plan_start(execution))).await

@@ -4,18 +4,38 @@ use std::{any::Any, path::Path, sync::Arc};
 
 use parking_lot::Mutex;
 
+use crate::{History, Message, ToolCall, ToolResult};
+
 /// The calling agent: its name, its folder, and whatever tools keep for it between calls.
 #[derive(Debug)]
 pub struct ToolContext {
     agent: Arc<str>,
     folder: Arc<Path>,
+    past: Vec<Message>,
     state: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
 }
 
 impl ToolContext {
     /// The context of an agent that has made no call yet.
     pub fn new(agent: impl Into<Arc<str>>, folder: impl Into<Arc<Path>>) -> Self {
-        Self { agent: agent.into(), folder: folder.into(), state: Mutex::default() }
+        Self { agent: agent.into(), folder: folder.into(), past: Vec::new(), state: Mutex::default() }
+    }
+
+    /// Adds what the agent did in earlier turns, of which [`state`](Self::state) knows nothing.
+    #[must_use]
+    pub fn after(self, history: &History) -> Self {
+        Self { past: history.clone().into(), ..self }
+    }
+
+    /// The calls of its earlier turns with their results, the latest first.
+    pub fn past_calls(&self) -> impl Iterator<Item = (&ToolCall, &ToolResult)> {
+        let steps = self.past.array_windows().rev().filter_map(|pair| match pair {
+            [Message::Assistant(reply), Message::Results(results)] => Some((&reply.calls, results)),
+            _ => None,
+        });
+        steps.flat_map(|(calls, results)| {
+            calls.iter().rev().filter_map(|call| Some((call, results.iter().find(|it| it.call_id == call.id)?)))
+        })
     }
 
     /// The name of the agent's definition.

@@ -79,6 +79,11 @@ impl Endpoint {
         permit
     }
 
+    /// Whether [`admit`](Self::admit) would have to wait.
+    pub fn is_busy(&self) -> bool {
+        self.in_flight.available_permits() == 0 || self.pause_end().is_some()
+    }
+
     /// Holds back every user of this endpoint for `length`.
     pub fn pause(&self, length: Duration) {
         let mut until = self.paused_until.lock();

@@ -181,7 +181,7 @@ impl From<History> for Vec<Message> {
 
 /// The encoded form of a list that only grows, for one reader at a time. A clone starts empty.
 #[derive(Debug, Default)]
-pub struct EncodingCache(Mutex<Encoded>);
+pub(crate) struct EncodingCache(Mutex<Encoded>);
 
 #[derive(Debug, Default)]
 struct Encoded {
@@ -192,7 +192,7 @@ struct Encoded {
 
 impl EncodingCache {
     /// The first `items` items in a row, after encoding those that are new to `reader`.
-    pub fn extend(&self, reader: &ModelRef, items: usize, mut encode: impl FnMut(usize, &mut Vec<u8>)) -> Bytes {
+    pub(crate) fn extend(&self, reader: &ModelRef, items: usize, mut encode: impl FnMut(usize, &mut Vec<u8>)) -> Bytes {
         let mut cached = self.0.lock();
         if cached.reader.as_ref() != Some(reader) {
             *cached = Encoded { reader: Some(reader.clone()), ..Encoded::default() };
@@ -231,8 +231,9 @@ mod tests {
     }
 
     fn results(history: &History) -> Vec<&str> {
-        let of = |message| if let &Message::Results(ref results) = message { &results[..] } else { &[] };
-        history.messages().iter().flat_map(of).map(|result| &*result.content).collect()
+        let steps =
+            history.messages().iter().filter_map(|it| if let Message::Results(all) = it { Some(all) } else { None });
+        steps.flat_map(|all| all.iter()).map(|result| &*result.content).collect()
     }
 
     #[test]

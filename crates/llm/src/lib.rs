@@ -18,7 +18,7 @@ pub use async_trait::async_trait;
 pub use context::ToolContext;
 pub use endpoint::{DynProvider, Endpoint, Route};
 pub use error::{LlmError, LlmErrorKind};
-pub use history::{EncodingCache, History, OutOfOrder};
+pub use history::{History, OutOfOrder};
 pub use message::{Finish, Message, ModelRef, Reply, ToolCall, ToolResult};
 pub use policy::{SimpleCommand, ToolPolicy};
 pub use provider::{LlmProvider, Preamble, Request, Tuning};

@@ -107,11 +107,6 @@ impl ToolPolicy {
         self.0.iter().filter_map(|layer| layer.verdicts().max()).min().unwrap_or(Access::Allow)
     }
 
-    /// Whether some call might need approval.
-    pub fn may_ask(&self) -> bool {
-        self.0.iter().flat_map(|layer| layer.verdicts()).any(|access| access == Access::Ask)
-    }
-
     /// The patterns outside which nothing runs, or `None` if the tool is not limited to patterns.
     pub fn limited_to(&self) -> Option<Vec<&CommandPattern>> {
         let mut limiting = self.0.iter().filter(|layer| layer.otherwise == Access::Deny).peekable();

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use depute_config::Effort;
 use serde::{Deserialize, Serialize};
 
-use crate::{EncodingCache, History, LlmError, ModelRef, Reply, ToolSpec};
+use crate::{History, LlmError, ModelRef, Reply, ToolSpec, history::EncodingCache};
 
 /// A model API.
 ///

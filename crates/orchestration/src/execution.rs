@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use depute_config::ConfigError;
 use depute_subagent::{Outcome, Record, Run, SpawnRequest, StoredRun};
-use depute_turn_runner::{Answer, Delegation, Status, render_answers};
+use depute_turn_runner::{Answer, Delegation, RefusalReason, Status, render_answers};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -100,8 +100,11 @@ impl Execution {
             }
             statuses.extend(answer.as_ref().map(|answer| ending(answer).0));
         }
+        let has_progress = answers.iter().flatten().any(|answer| ending(answer).0 == Status::Completed);
         let status = match Vec::from_iter(statuses)[..] {
             [] => Status::Completed,
+            // A plan that ran into a limit on its way was not refused as a whole.
+            [Status::Refused] if answers.iter().flatten().any(is_past_a_limit) && has_progress => Status::Failed,
             [shared] => shared,
             ref several if several.contains(&Status::Interrupted) => Status::Interrupted,
             _ => Status::Failed,
@@ -145,4 +148,8 @@ fn ending(answer: &Answer) -> (Status, &str) {
         Answer::Agent { record, .. } => (record.status, &record.result),
         _ => (Status::Refused, ""),
     }
+}
+
+fn is_past_a_limit(answer: &Answer) -> bool {
+    matches!(answer, Answer::Refused(it) if matches!(it.reason, RefusalReason::SpawnLimit | RefusalReason::BudgetExhausted))
 }

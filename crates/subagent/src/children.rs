@@ -7,8 +7,8 @@ use depute_config::{Access, SpawnOrigin};
 use depute_control_plane::ResolvedAgent;
 use depute_llm::ToolCall;
 use depute_turn_runner::{
-    AgentId, Answer, ApprovalRequest, Approver, ChildAction, ChildCall, Decision, Delegator, DelegatorCall, Pending,
-    Refusal, SUBAGENT_TOOL_NAME, Status, render_answers,
+    AgentId, Answer, ApprovalRequest, Approver, ChildAction, ChildCall, Delegator, DelegatorCall, Pending, Refusal,
+    SUBAGENT_TOOL_NAME, Status, render_answers,
 };
 use futures_util::FutureExt;
 
@@ -16,6 +16,7 @@ use crate::{
     Activity, AgentError, AgentHandle, Record, SpawnRequest, Start,
     control::Control,
     error::only,
+    folders::Fate,
     gate::unavailable,
     life::Life,
     state::{AgentState, Served},
@@ -35,7 +36,9 @@ impl Delivery {
         let core = tree.core.lock();
         self.children.extend(answers.iter().filter_map(|answer| match answer {
             Answer::Agent { record, .. } if !record.status.is_live() => {
-                core.state.agents[&record.id].is_owed.then_some(record.id)
+                let child = &core.state.agents[&record.id];
+                // The answer to `diff` or `apply` has other text in place of the result.
+                (child.is_owed && child.record.result == record.result).then_some(record.id)
             }
             _ => None,
         }));
@@ -122,7 +125,12 @@ impl Caller<'_> {
                     Some(&Served::Refused(index)) => return Err(core.state.refusals[index].clone().into()),
                     Some(Served::HandedOff) | None => {}
                 }
-                core.state.agents[&id].profile().ok_or(AgentError::External(id))?;
+                let agent = &core.state.agents[&id];
+                agent.profile().ok_or(AgentError::External(id))?;
+                // After a handoff, the lead's children may have tools that it could not grant.
+                if self.life.and_then(Life::profile).is_some_and(|own| agent.granted_by != Some(own.index)) {
+                    return Err(AgentError::NotOwn(id));
+                }
                 let Some(control) = core.live.get(&id).cloned() else {
                     let start = Start { origin, key, by_host: self.life.is_none(), background: false };
                     return Ok(Sending::Resumed(tree.resume(core, self.life, id, start, Some(text))?));
@@ -139,6 +147,8 @@ impl Caller<'_> {
     }
 
     async fn apply(self, key: Option<&str>, id: AgentId) -> Result<Pending, AgentError> {
+        // Checked before anyone is asked, so that the diff that is approved is the one that is merged.
+        self.tree.check_vacant(id)?;
         let ceiling = self.tree.options.resolver.ceiling();
         let authority = self.life.and_then(Life::profile).map_or(ceiling, |profile| &profile.agent.authority);
         let is_allowed = match authority.right_to_write() {
@@ -147,17 +157,17 @@ impl Caller<'_> {
             Access::Ask => {
                 let call = ToolCall::new(SUBAGENT_TOOL_NAME, serde_json::json!({"action": "apply", "id": id}));
                 let request = ApprovalRequest::new(call, Some(self.tree.changes(id).await?.diff));
-                Decision::Deny
-                    != match self.life {
-                        Some(life) => life.approve(request).await,
-                        None => self.tree.ask(self.id(), request).await,
-                    }
+                let decision = match self.life {
+                    Some(life) => life.approve(request).await,
+                    None => self.tree.ask(self.id(), request).await,
+                };
+                decision.is_granted()
             }
         };
         if !is_allowed {
             return Ok(Pending::Ready(Answer::Error("Refused: `apply` needs the right to write files.".into())));
         }
-        let applied = self.tree.apply(id, key.unwrap_or_default()).await?;
+        let applied = self.tree.end_worktree(id, key, Fate::Apply).await?;
         Ok(if applied.conflicts.is_empty() {
             self.saying(id, format!("Applied to: {}", applied.files.join(", ")), 0)
         } else {
@@ -173,7 +183,7 @@ impl Caller<'_> {
         let owed: Vec<_> = children.filter(|child| child.is_owed && !child.record.status.is_live()).collect();
         delivery.children.extend(owed.iter().map(|child| child.record.id));
         let answers: Vec<_> = owed.iter().map(|child| Answer::from(child.record.clone())).collect();
-        let results = render_answers(&answers, self.tree.manager.config.max_result_bytes).join("\n");
+        let results = render_answers(&answers, self.tree.config.max_result_bytes).join("\n");
         (!owed.is_empty())
             .then(|| format!("Your background agents have stopped. Answer with their results:\n{results}"))
     }

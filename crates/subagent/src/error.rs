@@ -24,6 +24,9 @@ pub enum AgentError {
     /// It runs its own loop, which takes no message.
     #[error("{0} is an external agent, which takes no further message")]
     External(AgentId),
+    /// An agent may give work only to those that it started itself.
+    #[error("{0} was started by another agent, and takes no message from this one")]
+    NotOwn(AgentId),
     /// It has no changes waiting.
     #[error("{0} has no worktree: it worked in its parent's folder, changed nothing, or was applied or discarded")]
     NoWorktree(AgentId),

@@ -1,8 +1,11 @@
 //! What subscribers are told as a run goes on. Nothing is built when nobody listens, and nobody waits for a listener.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+use std::{
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use depute_config::SpawnOrigin;
@@ -174,14 +177,22 @@ impl Events {
 #[derive(Debug, Default)]
 pub(crate) struct Subscribers {
     any: AtomicBool,
-    all: Mutex<Vec<(mpsc::Sender<Event>, Arc<AtomicU64>)>>,
+    all: Mutex<Vec<Subscriber>>,
+}
+
+#[derive(Debug)]
+struct Subscriber {
+    queue: mpsc::Sender<Event>,
+    missed: Arc<AtomicU64>,
+    /// Set if it may hear only of the runs in this workspace.
+    only: Option<Arc<Path>>,
 }
 
 impl Subscribers {
-    pub(crate) fn subscribe(&self) -> Events {
+    pub(crate) fn subscribe(&self, only: Option<Arc<Path>>) -> Events {
         let ((sender, queue), missed) = (mpsc::channel(BACKLOG), Arc::<AtomicU64>::default());
         let mut all = self.all.lock();
-        all.push((sender, missed.clone()));
+        all.push(Subscriber { queue: sender, missed: missed.clone(), only });
         self.any.store(true, Relaxed);
         Events { queue, missed, last: None }
     }
@@ -190,11 +201,12 @@ impl Subscribers {
         self.any.load(Relaxed)
     }
 
-    pub(crate) fn send(&self, event: &Event) {
+    pub(crate) fn send(&self, event: &Event, workspace: &Path) {
         let mut all = self.all.lock();
         // After one miss, all are missed until the subscriber has caught up, so that there is one gap to report.
-        all.retain(|(sender, missed)| match sender.try_reserve() {
+        all.retain(|Subscriber { queue, missed, only }| match queue.try_reserve() {
             Err(TrySendError::Closed(())) => false,
+            _ if only.as_deref().is_some_and(|only| only != workspace) => true,
             Ok(place) if missed.load(Relaxed) == 0 => {
                 place.send(event.clone());
                 true
@@ -219,9 +231,10 @@ mod tests {
     #[tokio::test]
     async fn a_slow_subscriber_holds_a_bounded_backlog_and_is_told_what_it_missed() {
         let (subscribers, run) = (Subscribers::default(), RunId::random());
-        let mut events = subscribers.subscribe();
+        let mut events = subscribers.subscribe(None);
         for steps in 0..BACKLOG + 5 {
-            subscribers.send(&Event { at: 0, run, agent: run.root(), kind: EventKind::Replied { steps } });
+            subscribers
+                .send(&Event { at: 0, run, agent: run.root(), kind: EventKind::Replied { steps } }, Path::new(""));
         }
         subscribers.close();
         for steps in 0..BACKLOG {

@@ -3,13 +3,22 @@
 use std::{path::Path, sync::Arc};
 
 use depute_turn_runner::{AgentId, Status, Stop};
+use tokio_util::sync::CancellationToken;
 
 use crate::{AgentError, Applied, Changes, Ending, IsolationError, Record, Worktree, state::RunState, tree::Tree};
+
+/// What becomes of a worktree's changes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fate {
+    /// They are merged into the folder above it.
+    Apply,
+    Discard,
+}
 
 impl Tree {
     /// The agent's own worktree or the one that it is rooted in. If that is gone, or was never made, it gets a new
     /// one: an agent that was kept apart never falls back to the real workspace.
-    pub(crate) async fn folder_for(&self, id: AgentId) -> Result<Arc<Path>, Stop> {
+    pub(crate) async fn folder_for(&self, id: AgentId, cancel: &CancellationToken) -> Result<Arc<Path>, Stop> {
         let Some(owner) = self.core.lock().state.agents[&id].rooted_in else {
             return Ok(self.options.workspace.clone());
         };
@@ -22,7 +31,7 @@ impl Tree {
             }
             self.folder_above(state, id)
         };
-        let create = async { self.options.isolation()?.create(id, &source).await };
+        let create = async { self.options.isolation()?.create(id, &source, cancel).await };
         let worktree =
             Box::pin(create).await.map_err(|e| Stop::failed(format_args!("it could not get a worktree: {e}")))?;
         let folder = worktree.path.as_path().into();
@@ -49,41 +58,42 @@ impl Tree {
         Ok(self.options.isolation()?.changes(&worktree).await?)
     }
 
-    /// Merges a stopped agent's changes into the folder above it.
-    pub(crate) async fn apply(self: &Arc<Self>, id: AgentId, call_id: &str) -> Result<Applied, AgentError> {
-        self.end_worktree(id, call_id, true).await
-    }
-
-    pub(crate) async fn discard(self: &Arc<Self>, id: AgentId) -> Result<(), AgentError> {
-        self.end_worktree(id, "", false).await.map(drop)
-    }
-
-    /// Runs in a task of its own, since half a merge must not be left behind when the caller is cancelled.
-    async fn end_worktree(self: &Arc<Self>, id: AgentId, call_id: &str, keep: bool) -> Result<Applied, AgentError> {
-        let (tree, call_id) = (self.clone(), call_id.to_owned());
+    /// Ends a stopped agent's worktree, for the parent's `call_id` or for the host.
+    ///
+    /// It runs in a task of its own, since half a merge must not be left behind when the caller is cancelled.
+    pub(crate) async fn end_worktree(
+        self: &Arc<Self>,
+        id: AgentId,
+        call_id: Option<&str>,
+        fate: Fate,
+    ) -> Result<Applied, AgentError> {
+        let (tree, call_id) = (self.clone(), call_id.map(str::to_owned));
         let task = self.tasks.spawn(async move {
             let _ending = tree.worktrees.lock().await;
             let worktree = tree.worktree(id)?;
             if tree.core.lock().tenure.is_over {
                 return Err(AgentError::Ended);
             }
-            if tree.is_lived_in(id, None) {
-                return Err(AgentError::Running(id));
-            }
+            tree.check_vacant(id)?;
             let (parent, folder) = {
                 let state = &tree.core.lock().state;
                 (state.parent_of(id), tree.folder_above(state, id))
             };
             tree.flush(tree.record(parent, Record::Acting(call_id))).await?;
-            let ending = if keep { Ending::ApplyTo(&folder) } else { Ending::Discard };
+            let ending = if fate == Fate::Apply { Ending::ApplyTo(&folder) } else { Ending::Discard };
             let applied = tree.options.isolation()?.end(&worktree, ending).await?;
             tree.record(parent, Record::FilesChanged(applied.files.clone()));
             if applied.conflicts.is_empty() {
                 tree.record(id, Record::WorktreeEnded);
             }
+            tree.flush(u64::MAX).await?;
             Ok(applied)
         });
         task.await.map_err(|error| IsolationError(error.to_string()))?
+    }
+
+    pub(crate) fn check_vacant(&self, id: AgentId) -> Result<(), AgentError> {
+        if self.is_lived_in(id, None) { Err(AgentError::Running(id)) } else { Ok(()) }
     }
 
     /// The nearest worktree above `id` that still exists, or else the workspace.

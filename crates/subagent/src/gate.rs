@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use depute_config::{IsolationMode, SpawnOrigin};
 use depute_control_plane::ResolvedAgent;
-use depute_turn_runner::{AgentId, Refusal, RefusalReason, Status};
+use depute_llm::ToolSpec;
+use depute_turn_runner::{AgentId, Estimate, Refusal, RefusalReason, Status};
 use tokio::time::Instant;
 
 use crate::{
@@ -30,8 +31,10 @@ struct Application<'a> {
     depth: u32,
     /// False for work that was counted before it was interrupted.
     is_counted: bool,
-    /// The agent whose budgets would pay. `None` if only time bounds it.
-    payer: Option<AgentId>,
+    /// The agent whose budgets would pay.
+    payer: AgentId,
+    /// The size of the history that its first request would carry.
+    bytes: usize,
 }
 
 /// A target that has been found, and perhaps not recorded yet: a refusal leaves no other trace.
@@ -41,15 +44,43 @@ enum Found {
     External(Arc<dyn Worker>),
 }
 
+/// What the gate weighs of a target.
+trait Target {
+    /// `None` if it runs its own loop, so that only time bounds it.
+    fn agent(&self) -> Option<&ResolvedAgent>;
+}
+
+impl Target for ResolvedAgent {
+    fn agent(&self) -> Option<&ResolvedAgent> {
+        Some(self)
+    }
+}
+
+impl Target for Arc<Profile> {
+    fn agent(&self) -> Option<&ResolvedAgent> {
+        Some(&self.agent)
+    }
+}
+
+impl Target for Found {
+    fn agent(&self) -> Option<&ResolvedAgent> {
+        match self {
+            Self::Known(profile) => profile.agent(),
+            Self::New(agent) => Some(agent),
+            Self::External(_) => None,
+        }
+    }
+}
+
 impl Tree {
     /// Checks mode, depth, target, spawn count and budget, in that order. `find` is the target check.
-    fn admit<T>(
+    fn admit<T: Target>(
         &self,
         core: &mut Core,
         application: &Application<'_>,
         find: impl FnOnce(&mut Core) -> Result<T, Refusal>,
     ) -> Result<(T, Pass), Refusal> {
-        let &Application { caller, key, name, origin, depth, is_counted, payer } = application;
+        let &Application { caller, key, name, origin, depth, is_counted, .. } = application;
         let refuse = |reason| Err(Refusal::new(name, reason));
         let check = |core: &mut Core| {
             if core.tenure.is_over {
@@ -60,13 +91,10 @@ impl Tree {
                 return refuse(reason);
             }
             let target = find(core)?;
-            if is_counted && core.state.spawns - core.tenure.spawns_before >= self.manager.config.max_spawns {
+            if is_counted && core.state.spawns - core.tenure.spawns_before >= self.config.max_spawns {
                 return refuse(RefusalReason::SpawnLimit);
             }
-            let payer = payer.map(|id| Payer { account: self.account(core, id), is_lead: false });
-            if payer.is_some_and(|payer| !self.ledger.has_room(payer))
-                || self.deadline(core, false).is_some_and(|end| end <= Instant::now())
-            {
+            if !self.can_afford(core, application, target.agent()) {
                 return refuse(RefusalReason::BudgetExhausted);
             }
             Ok((target, Pass(())))
@@ -76,16 +104,29 @@ impl Tree {
         })
     }
 
+    /// Whether there is time left, and room for a first request. Interrupted work is let through while anything is
+    /// left, since it may have an answer that needs no request.
+    fn can_afford(&self, core: &mut Core, application: &Application<'_>, agent: Option<&ResolvedAgent>) -> bool {
+        let payer = Payer { account: self.account(core, application.payer), is_lead: false };
+        let fits = |agent: &ResolvedAgent| {
+            let tools: usize = agent.authority.tools().iter().map(ToolSpec::size).sum();
+            let bytes = (application.bytes + tools + agent.definition.instructions.len()) as u64;
+            let input = if application.is_counted { bytes + Estimate::FRAMING_TOKENS } else { 0 };
+            self.ledger.has_room(payer, input, agent.models.first().info.price)
+        };
+        agent.is_none_or(fits) && self.deadline(core, false).is_none_or(|end| Instant::now() < end)
+    }
+
     /// The checks that are the same for every target, and so also decide whether any target is offered.
     pub(crate) fn refusal_before_target(&self, origin: SpawnOrigin, depth: u32) -> Option<RefusalReason> {
         let is_permitted = match origin {
-            SpawnOrigin::Explicit => self.mode.permits_explicit(),
-            SpawnOrigin::Autonomous => self.mode.permits_autonomous(),
+            SpawnOrigin::Explicit => self.config.delegation_mode.permits_explicit(),
+            SpawnOrigin::Autonomous => self.config.delegation_mode.permits_autonomous(),
         };
         match is_permitted {
-            false if self.mode.permits_explicit() => Some(RefusalReason::ExplicitOnly),
+            false if self.config.delegation_mode.permits_explicit() => Some(RefusalReason::ExplicitOnly),
             false => Some(RefusalReason::DelegationDisabled),
-            true => (depth > self.manager.config.max_spawn_depth).then_some(RefusalReason::DepthLimit),
+            true => (depth > self.config.max_spawn_depth).then_some(RefusalReason::DepthLimit),
         }
     }
 
@@ -104,9 +145,10 @@ impl Tree {
             Some(&Served::Refused(index)) => return Err(core.state.refusals[index].clone()),
             _ => {}
         }
-        let (depth, payer) = (core.state.agents[&parent].record.depth + 1, (!is_external).then_some(parent));
+        let (depth, prompt) = (core.state.agents[&parent].record.depth + 1, delegation.prompt());
+        let (payer, bytes) = (parent, prompt.len());
         let application =
-            Application { caller: parent, key: key.as_ref(), name, origin, depth, is_counted: true, payer };
+            Application { caller: parent, key: key.as_ref(), name, origin, depth, is_counted: true, payer, bytes };
         let (found, pass) = self.admit(core, &application, |core| {
             if is_external {
                 return self.worker(name).map(Found::External);
@@ -121,19 +163,21 @@ impl Tree {
             Found::Known(profile) => Mind::Own(profile),
             Found::New(agent) => Mind::Own(match core.profiles.known(above, depth, &agent.definition.name) {
                 Some(profile) => profile,
-                None => self.add_profile(core, (above, depth, &agent.definition.name.clone()), *agent),
+                None => self.add_profile(core, above, depth, *agent),
             }),
         };
         let (role, isolation, background) = match &mind {
-            Mind::Own(it) => (Role::Profile(it.index), it.agent.isolation, it.agent.definition.background),
-            Mind::External(_) => (Role::External(name.to_owned()), self.manager.config.isolation, false),
+            Mind::Own(it) => {
+                (Role::Profile(it.index), it.agent.isolation(self.config.isolation), it.agent.definition.background)
+            }
+            Mind::External(_) => (Role::External(name.to_owned()), self.config.isolation, false),
         };
         let background = delegation.background.unwrap_or(background && caller.is_some());
         let spawn = Spawn {
             parent,
             role,
             start: Start { origin, key, by_host: caller.is_none(), background },
-            prompt: delegation.prompt().into(),
+            prompt: prompt.into(),
             isolated: delegation.isolation.unwrap_or_default().max(isolation) == IsolationMode::Worktree,
             result_schema: delegation.result_schema,
         };
@@ -160,7 +204,8 @@ impl Tree {
             origin: start.origin,
             depth,
             is_counted: prompt.is_some(),
-            payer: Some(id),
+            payer: id,
+            bytes: agent.history.as_ref().map_or(0, |history| history.size()),
         };
         let (profile, pass) = self.admit(core, &application, |core| {
             let index = index.ok_or_else(|| unavailable(&name, "an external agent cannot be resumed"))?;
@@ -195,11 +240,19 @@ impl Tree {
             _ => {}
         }
         let origin = SpawnOrigin::Autonomous;
-        let application =
-            Application { caller: root, key: Some(&key), name, origin, depth: 1, is_counted: true, payer: Some(root) };
+        let application = Application {
+            caller: root,
+            key: Some(&key),
+            name,
+            origin,
+            depth: 1,
+            is_counted: true,
+            payer: root,
+            bytes: 0,
+        };
         let find = |_: &mut Core| lead.handoff_target(self, name).map_err(|error| Refusal::unmatched(name, &error));
         let (agent, Pass(())) = self.admit(core, &application, find)?;
-        let profile = self.add_profile(core, (Some(lead), 0, name), agent).index;
+        let profile = self.add_profile(core, Some(lead), 0, agent).index;
         self.commit(core, root, Record::HandedOff { profile, key: Some(key) });
         Ok(())
     }

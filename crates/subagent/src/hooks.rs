@@ -13,6 +13,8 @@ use crate::{
 #[async_trait]
 impl TurnHooks for Life {
     async fn reserve(&self, estimate: Estimate<'_>) -> Result<u64, Stop> {
+        // Waiting for a provider or for other reservations is queueing, which no timeout counts.
+        let _resting = self.queueing.lock().take().unwrap_or_else(|| self.control.rest());
         let reservation = Reservation::take(&self.tree, self.id(), self.payer, estimate).await?;
         if let Err(stop) = self.check() {
             reservation.settle(Some(Usage::default()));
@@ -26,6 +28,10 @@ impl TurnHooks for Life {
         reservation.into_iter().for_each(|reservation| reservation.settle(usage));
     }
 
+    fn headroom(&self, estimate: Estimate<'_>) -> u64 {
+        self.tree.ledger.headroom(self.payer, &estimate)
+    }
+
     async fn record(&self, event: TurnEvent<'_>) -> Result<(), Stop> {
         let (tree, id) = (&self.tree, self.id());
         match event {
@@ -34,9 +40,10 @@ impl TurnHooks for Life {
                 let delivery = std::mem::take(&mut *self.delivery.lock());
                 delivery.record(tree, id);
             }
+            TurnEvent::Queueing => *self.queueing.lock() = Some(self.control.rest()),
             TurnEvent::Reading(call) => tree.emit(id, || EventKind::calling(call)),
             TurnEvent::Acting(call) => {
-                tree.flush(tree.record(id, Record::Acting(call.id.clone()))).await.map_err(Stop::failed)?;
+                tree.flush(tree.record(id, Record::Acting(Some(call.id.clone())))).await.map_err(Stop::failed)?;
                 self.check()?;
                 tree.emit(id, || EventKind::calling(call));
             }

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
-pub use depute_turn_runner::AgentId;
+use depute_turn_runner::AgentId;
 use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
 
 /// Makes, inspects and ends worktrees.
 ///
@@ -12,11 +13,17 @@ use serde::{Deserialize, Serialize};
 /// journal, so another process may inspect or end it later.
 #[async_trait]
 pub trait Isolation: Send + Sync {
-    /// Makes a copy of `source` as it now stands, for `agent`. If that fails, nothing is left behind.
+    /// Makes a copy of `source` as it now stands, for `agent`. If that fails, nothing is left behind. Once
+    /// `cancel` fires, the agent will not run, so any slow preparation should be given up.
     ///
     /// An agent may get a worktree again after its last one ended, or after a crash in the middle of this call; in
     /// that case whatever is left of the earlier attempt holds no work.
-    async fn create(&self, agent: AgentId, source: &Path) -> Result<Worktree, IsolationError>;
+    async fn create(
+        &self,
+        agent: AgentId,
+        source: &Path,
+        cancel: &CancellationToken,
+    ) -> Result<Worktree, IsolationError>;
 
     /// What has changed since the worktree was made. If that cannot be told, it is an error, never "nothing".
     async fn changes(&self, worktree: &Worktree) -> Result<Changes, IsolationError>;

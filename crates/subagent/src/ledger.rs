@@ -104,9 +104,18 @@ impl Ledger {
         self.update(account, |account| account.has_lead = true);
     }
 
-    /// Whether even the smallest request could ever fit.
-    pub(crate) fn has_room(&self, payer: Payer) -> bool {
-        chain(&self.0.lock(), payer.account).map(|it| it.left(payer)).all(|it| it.tokens > LEAST_OUTPUT && it.nanos > 0)
+    /// Whether a request with this much input could ever fit.
+    pub(crate) fn has_room(&self, payer: Payer, input_tokens: u64, price: Option<Price>) -> bool {
+        let (estimate, price) = (Estimate::new("", input_tokens, LEAST_OUTPUT), price.map(dearest).unwrap_or_default());
+        chain(&self.0.lock(), payer.account).all(|account| account.left(payer).room(&estimate, price) >= LEAST_OUTPUT)
+    }
+
+    /// How much more input than the estimate's is left to pay for.
+    pub(crate) fn headroom(&self, payer: Payer, estimate: &Estimate<'_>) -> u64 {
+        let price = estimate.price.map(dearest).unwrap_or_default();
+        let planned = Charge::priced(Usage::new(estimate.input_tokens, estimate.output_tokens), Some(&price));
+        let more = |account: &Account| account.left(payer).minus(planned.into()).buys(price.input);
+        chain(&self.0.lock(), payer.account).map(more).min().unwrap_or(u64::MAX)
     }
 
     /// Waits while other reservations are in the way. Dropping the future holds nothing.
@@ -207,9 +216,13 @@ impl Amount {
         let Some(nanos) = self.nanos.checked_sub(price.input.for_tokens(estimate.input_tokens).nanos()) else {
             return 0;
         };
-        let affordable = (u128::from(nanos) * 1_000_000).checked_div(price.output.nanos().into());
-        let affordable = affordable.and_then(|tokens| tokens.try_into().ok()).unwrap_or(u64::MAX);
-        self.tokens.saturating_sub(estimate.input_tokens).min(affordable)
+        Self { tokens: self.tokens.saturating_sub(estimate.input_tokens), nanos }.buys(price.output)
+    }
+
+    /// How many tokens this pays for, if a million cost `price`.
+    fn buys(self, price: Usd) -> u64 {
+        let affordable = (u128::from(self.nanos) * 1_000_000).checked_div(price.nanos().into());
+        self.tokens.min(affordable.and_then(|tokens| tokens.try_into().ok()).unwrap_or(u64::MAX))
     }
 }
 

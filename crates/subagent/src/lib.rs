@@ -23,6 +23,7 @@ mod isolation;
 mod journal;
 mod ledger;
 mod life;
+mod lookup;
 mod manager;
 mod memory;
 mod options;
@@ -39,9 +40,10 @@ mod worker;
 mod writer;
 
 pub use control::AgentHandle;
+pub use depute_turn_runner::AgentId;
 pub use error::AgentError;
 pub use events::{Event, EventKind, Events};
-pub use isolation::{AgentId, Applied, Changes, Ending, Isolation, IsolationError, Worktree};
+pub use isolation::{Applied, Changes, Ending, Isolation, IsolationError, Worktree};
 pub use journal::{Journal, JournalError, Lease, Owners, RunQuery, Storage};
 pub use manager::SubAgentManager;
 pub use memory::MemoryJournal;
@@ -50,4 +52,5 @@ pub use record::{Activity, Charge, Entry, Outcome, Record, Role, RunHeader, RunI
 pub use report::{RunReport, StoredRun};
 pub use reservation::Reservation;
 pub use run::Run;
+pub use tokio_util::sync::CancellationToken;
 pub use worker::{Worker, WorkerTask};

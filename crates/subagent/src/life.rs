@@ -1,8 +1,8 @@
 //! One life of an agent, from its launch to its last record. Every way out goes through [`Life::end`].
 
-use std::{panic::AssertUnwindSafe, path::Path, sync::Arc, time::Duration};
+use std::{panic::AssertUnwindSafe, path::Path, pin::pin, sync::Arc, time::Duration};
 
-use depute_llm::{History, Message};
+use depute_llm::{History, Message, ToolContext};
 use depute_turn_runner::{AgentId, Status, Stop, TurnServices, spans};
 use futures_util::FutureExt;
 use parking_lot::Mutex;
@@ -41,6 +41,8 @@ pub(crate) struct Life {
     pub(crate) reservation: Mutex<Option<Reservation>>,
     /// What the agent is about to be told, to be recorded once its history holds it.
     pub(crate) delivery: Mutex<Delivery>,
+    /// Stops the clock while a request waits for its provider.
+    pub(crate) queueing: Mutex<Option<Shift>>,
     seat: Mutex<Option<(Option<OwnedSemaphorePermit>, Shift)>>,
     /// How long it may work, and what it means if it works longer.
     allowance: Option<(Duration, Status)>,
@@ -78,9 +80,12 @@ impl Life {
             tree.ledger.seat_lead(payer.account);
         }
         let agent = &core.state.agents[&id];
-        let timeout = if let Mind::Own(profile) = &mind { profile.agent.timeout } else { tree.manager.config.timeout };
+        let timeout = if let Mind::Own(profile) = &mind { profile.agent.definition.timeout } else { None };
+        let timeout = timeout.unwrap_or(Duration::MAX).min(tree.config.timeout);
         let timeout = (!payer.is_lead).then_some((timeout, Status::TimedOut));
-        let budget = agent.budget.time.map(|time| (time.saturating_sub(agent.worked), Status::BudgetExhausted));
+        // After a handoff the clock already holds the time that the agent has on record.
+        let earlier = agent.worked.saturating_sub(control.worked().0);
+        let budget = agent.budget.time.map(|time| (time.saturating_sub(earlier), Status::BudgetExhausted));
         let record = &agent.record;
         let span = spans::agent(above, &record.agent_id, &record.resolved_provider, &record.resolved_model);
         span.record("gen_ai.agent.id", display(id)).record("gen_ai.conversation.id", display(tree.id));
@@ -90,6 +95,7 @@ impl Life {
             deadline: tree.deadline(core, payer.is_lead),
             reservation: Mutex::default(),
             delivery: Mutex::default(),
+            queueing: Mutex::default(),
             seat: Mutex::default(),
             control,
             mind,
@@ -125,7 +131,7 @@ impl Life {
         let mut history = None;
         let ending = match self.unless_stopped(self.take_seat()).await {
             // Boxed, so that a queued agent is small.
-            Ok(()) => Box::pin(self.work(&mut history)).await,
+            Ok(()) => unless_panicked(Box::pin(self.work(&mut history))).await.flatten(),
             Err(stop) => Err(stop),
         };
         Box::pin(self.end(ending, history)).await;
@@ -138,46 +144,66 @@ impl Life {
     }
 
     async fn work(self: &Arc<Self>, history: &mut Option<Box<History>>) -> Result<Outcome, Stop> {
-        let folder = self.tree.folder_for(self.id()).await?;
+        let folder = self.folder().await?;
         *history = self.tree.core.lock().state.agents[&self.id()].history.take();
         let history = history.get_or_insert_default();
-        let work = async {
-            match &self.mind {
-                Mind::Own(profile) => Ok(self.take_turns(profile, folder, history).await),
-                Mind::External(worker) => Box::pin(self.run_worker(&**worker, folder, history)).await,
+        match &self.mind {
+            Mind::Own(profile) => self.take_turns(profile, folder, history).await,
+            Mind::External(worker) => {
+                self.unless_stopped(Box::pin(self.run_worker(&**worker, folder, history))).await?
             }
+        }
+    }
+
+    /// Unlike other work, the making of a worktree is told to stop and then awaited, so that none is left unrecorded.
+    async fn folder(&self) -> Result<Arc<Path>, Stop> {
+        let mut making = pin!(self.tree.folder_for(self.id(), &self.control.cancel));
+        let stop = match self.unless_stopped(&mut making).await {
+            Ok(folder) => return folder,
+            Err(stop) => stop,
         };
-        let work = std::pin::pin!(AssertUnwindSafe(work).catch_unwind());
-        self.unless_stopped(work).await?.map_err(|panic| Stop::panicked(&*panic))?
+        self.control.stop(stop.clone());
+        let _ = making.await;
+        Err(stop)
     }
 
     /// Runs a turn, and another after each handoff or each message that came just too late for the last.
-    async fn take_turns(self: &Arc<Self>, profile: &Arc<Profile>, folder: Arc<Path>, history: &mut History) -> Outcome {
+    async fn take_turns(
+        self: &Arc<Self>,
+        profile: &Arc<Profile>,
+        folder: Arc<Path>,
+        history: &mut History,
+    ) -> Result<Outcome, Stop> {
         let (mut life, mut profile) = (self.clone(), profile.clone());
         self.revive_children();
         loop {
-            // After a handoff the span is no longer the task's own.
-            let (turn, services) = (profile.prepared(&self.tree), life.services(folder.clone()));
-            let outcome = turn.run(history, services).instrument(life.span.clone()).await;
+            let outcome = {
+                let services = life.services(&folder, history);
+                let turn = profile.prepared(&self.tree).run(history, services);
+                // After a handoff the span and the allowance are no longer the task's own.
+                life.unless_stopped(pin!(turn).instrument(life.span.clone())).await?
+            };
             if outcome.handoff.is_some() {
-                if let Some(next) = Box::pin(life.successor()).await {
-                    (life, profile) = next;
-                }
+                (life, profile) = life.unless_stopped(Box::pin(life.successor())).await??;
                 continue;
             }
             let core = self.tree.core.lock();
             if outcome.status != Status::Completed || core.state.agents[&self.id()].mailbox.is_empty() {
                 // Under the lock, so that a sender sees either an agent that will read, or one that is ending.
                 self.control.cancel.cancel();
-                return Outcome { status: outcome.status, output: outcome.text.into(), error: outcome.error };
+                return Ok(Outcome { status: outcome.status, output: outcome.text.into(), error: outcome.error });
             }
         }
     }
 
-    fn services(self: &Arc<Self>, folder: Arc<Path>) -> TurnServices {
+    fn services(self: &Arc<Self>, folder: &Arc<Path>, history: &History) -> TurnServices {
         let core = self.tree.core.lock();
         let agent = &core.state.agents[&self.id()];
-        let mut services = TurnServices::new(agent.record.agent_id.clone(), self.tree.options.tools.clone(), folder);
+        let mut services =
+            TurnServices::new(agent.record.agent_id.clone(), self.tree.options.tools.clone(), folder.clone());
+        if history.messages().len() > 1 {
+            services.context = ToolContext::new(agent.record.agent_id.clone(), folder.clone()).after(history).into();
+        }
         (services.result_schema, services.steps_taken) = (agent.result_schema.clone(), agent.steps_this_turn);
         services.delegator = Some(self.clone());
         services.approver = Some(self.clone());
@@ -190,14 +216,15 @@ impl Life {
     }
 
     /// The lead as it is after a handoff. Its children finish first, so that its accounts can be opened anew.
-    async fn successor(&self) -> Option<(Arc<Self>, Arc<Profile>)> {
+    async fn successor(&self) -> Result<(Arc<Self>, Arc<Profile>), Stop> {
         self.await_owed_children().await;
         let core = &mut *self.tree.core.lock();
-        let profile = self.tree.profile(core, core.state.root().profile()?, 0).ok()?;
+        let index = core.state.root().profile().ok_or_else(|| Stop::failed("the run has no lead"))?;
+        let profile = self.tree.profile(core, index, 0).map_err(Stop::failed)?;
         core.accounts.clear();
         let life = Self::new(&self.tree, core, self.control.clone(), Mind::Own(profile.clone()), &self.span);
         *life.seat.lock() = self.seat.lock().take();
-        Some((life, profile))
+        Ok((life, profile))
     }
 
     async fn run_worker(
@@ -207,7 +234,7 @@ impl Life {
         history: &History,
     ) -> Result<Outcome, Stop> {
         let (tree, id) = (self.tree.clone(), self.id());
-        tree.flush(tree.record(id, Record::Acting(String::new()))).await.map_err(Stop::failed)?;
+        tree.flush(tree.record(id, Record::Acting(None))).await.map_err(Stop::failed)?;
         let prompt = if let [Message::User(prompt), ..] = history.messages() { prompt.clone() } else { Arc::default() };
         let on_call = Box::new(move |call: &_| tree.emit(id, || EventKind::calling(call)));
         let output = worker.run(WorkerTask { prompt, folder, approver: self.clone(), on_call }).await?;
@@ -262,8 +289,9 @@ impl Life {
             output: tree.core.lock().state.agents[&id].record.result.clone(),
             error: Some(message),
         });
-        if let Err(error) = tree.take_stock(id, outcome.status).await {
-            outcome.error.get_or_insert_with(|| format!("its worktree is left in place: {error}"));
+        let stock = unless_panicked(tree.take_stock(id, outcome.status)).await;
+        if let Err(Stop { message, .. }) = stock.and_then(|stock| stock.map_err(Stop::failed)) {
+            outcome.error.get_or_insert_with(|| format!("its worktree is left in place: {message}"));
         }
         if outcome.status != Status::Completed {
             spans::record_error(&self.span, outcome.status);
@@ -277,4 +305,9 @@ impl Life {
         agent.history = history.or(agent.history.take());
         let _ = self.control.handle.done.set(agent.record.clone().into());
     }
+}
+
+/// A host's providers, tools and worktrees may panic. That stops one agent, and must not keep it from ending.
+async fn unless_panicked<T>(work: impl Future<Output = T>) -> Result<T, Stop> {
+    AssertUnwindSafe(work).catch_unwind().await.map_err(|panic| Stop::panicked(&*panic))
 }

@@ -3,6 +3,7 @@
 use std::{
     collections::HashMap,
     fmt,
+    path::Path,
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -13,8 +14,8 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    AgentError, AgentHandle, Changes, Events, JournalError, Lease, Outcome, Record, Run, RunId, RunOptions, RunQuery,
-    SpawnRequest, Storage, StoredRun, error::only, events::Subscribers, slots::Slots, state::RunState, tree::Tree,
+    AgentError, AgentHandle, Events, JournalError, Lease, Run, RunId, RunOptions, SpawnRequest, Storage,
+    events::Subscribers, slots::Slots, state::RunState, tree::Tree,
 };
 
 /// How often another process's answer to a cancellation is looked for.
@@ -22,11 +23,14 @@ const CANCEL_POLL: Duration = Duration::from_millis(100);
 
 /// Decides whether sub-agents may start, and runs, records and resumes them. Clones share everything.
 ///
-/// Its methods reach every run, and take ids as any unique prefix. To keep users apart, give each a [`Run`].
+/// Its methods take ids as any unique prefix, and reach every run. To keep users apart, give each a [`Run`], or a
+/// manager from [`for_tenant`](Self::for_tenant).
 #[derive(Clone)]
 pub struct SubAgentManager {
-    shared: Arc<Shared>,
-    defaults: Arc<RunOptions>,
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) defaults: Arc<RunOptions>,
+    /// Set if it reaches only the runs in this workspace.
+    pub(crate) only: Option<Arc<Path>>,
 }
 
 pub(crate) struct Shared {
@@ -35,7 +39,7 @@ pub(crate) struct Shared {
     pub(crate) storage: Option<Storage>,
     pub(crate) subscribers: Subscribers,
     pub(crate) shutdown: CancellationToken,
-    live: Mutex<HashMap<RunId, Weak<Tree>>>,
+    pub(crate) live: Mutex<HashMap<RunId, Weak<Tree>>>,
 }
 
 impl Shared {
@@ -61,7 +65,14 @@ impl SubAgentManager {
             shutdown: CancellationToken::new(),
             live: Mutex::default(),
         };
-        Self { shared: Arc::new(shared), defaults: Arc::new(defaults) }
+        Self { shared: Arc::new(shared), defaults: Arc::new(defaults), only: None }
+    }
+
+    /// A manager that shares this one's slots, limits and storage, but has its own defaults, and reaches only the runs
+    /// in their workspace.
+    #[must_use]
+    pub fn for_tenant(&self, defaults: RunOptions) -> Self {
+        Self { shared: self.shared.clone(), only: Some(defaults.workspace.clone()), defaults: Arc::new(defaults) }
     }
 
     /// The options of the runs that [`spawn`](Self::spawn), [`resume`](Self::resume) and [`send`](Self::send) open.
@@ -141,37 +152,6 @@ impl SubAgentManager {
         }
     }
 
-    /// How a sub-agent stands, in this process or in the journal.
-    pub async fn status(&self, id: &str) -> Result<DelegateRecord, AgentError> {
-        match self.live_agent(id) {
-            Err(AgentError::NotFound(_)) => Ok(self.stored_agent(id).await?.1),
-            live => live?.0.status(id),
-        }
-    }
-
-    /// What a sub-agent has changed in its worktree, whichever process owns its run. Dropping the future changes
-    /// nothing.
-    pub async fn diff(&self, id: &str) -> Result<Changes, AgentError> {
-        match self.live_agent(id) {
-            Err(AgentError::NotFound(_)) => {}
-            live => return live?.0.diff(id).await,
-        }
-        let (stored, record) = self.stored_agent(id).await?;
-        let worktree = stored.worktrees.get(&record.id).ok_or(AgentError::NoWorktree(record.id))?;
-        Ok(self.defaults.isolation()?.changes(worktree).await?)
-    }
-
-    /// The sub-agents of the runs that are live in this manager.
-    pub fn list(&self) -> Vec<DelegateRecord> {
-        self.runs().iter().flat_map(Run::list).collect()
-    }
-
-    /// The runs that are live in this manager.
-    pub fn runs(&self) -> Vec<Run> {
-        let trees: Vec<_> = self.shared.live.lock().values().cloned().collect();
-        trees.iter().filter_map(Weak::upgrade).map(|tree| Run::new(tree, None)).collect()
-    }
-
     /// How many more sub-agents could work right now.
     pub fn free_slots(&self) -> usize {
         self.shared.slots.free()
@@ -179,70 +159,25 @@ impl SubAgentManager {
 
     /// The events of every run from now on.
     pub fn subscribe(&self) -> Events {
-        self.shared.subscribers.subscribe()
+        self.shared.subscribers.subscribe(self.only.clone())
     }
 
-    /// Interrupts every run, now and from now on, and waits until each is recorded. Dropping the future does not
-    /// take that back.
+    /// Interrupts the runs within reach, and waits until each is recorded. Unless this is a tenant's manager, later
+    /// runs are interrupted as they begin. Dropping the future does not take that back.
     pub async fn shutdown(&self) {
-        self.shared.shutdown.cancel();
-        for run in self.runs() {
+        if self.only.is_none() {
+            self.shared.shutdown.cancel();
+        }
+        let runs = self.runs();
+        runs.iter().for_each(Run::interrupt);
+        for run in runs {
             run.finish().await;
         }
     }
 
-    /// The recorded runs that match, latest first.
-    pub async fn find_runs(&self, query: RunQuery<'_>, limit: usize) -> Result<Vec<RunId>, AgentError> {
-        Ok(self.storage()?.journal.find(query, limit).await?)
-    }
-
-    /// The one recorded run whose id starts with `prefix`.
-    pub async fn find_run(&self, prefix: &str) -> Result<RunId, AgentError> {
-        only(prefix, self.find_runs(RunQuery::Run(prefix), 2).await?)
-    }
-
-    /// Whether this manager or a live process has the run.
-    pub async fn is_owned(&self, id: RunId) -> Result<bool, AgentError> {
-        let is_here = self.shared.live.lock().contains_key(&id);
-        match &self.storage()?.owners {
-            Some(owners) if !is_here => Ok(owners.is_owned(id).await?),
-            _ => Ok(is_here),
-        }
-    }
-
-    /// Reads a run from the journal, without taking it over.
-    pub async fn inspect(&self, id: RunId) -> Result<StoredRun, AgentError> {
-        // Ownership is read first: an owner that lets go in between has closed the run by then.
-        let is_owned = self.is_owned(id).await?;
-        let entries = self.storage()?.journal.load(id).await?;
-        if entries.is_empty() {
-            return Err(AgentError::NotFound(id.to_string()));
-        }
-        Ok(StoredRun::from_entries(id, entries, is_owned)?)
-    }
-
-    /// The recorded run of the one sub-agent whose id starts with `prefix`, and that agent.
-    pub async fn stored_agent(&self, prefix: &str) -> Result<(StoredRun, DelegateRecord), AgentError> {
-        let stored = self.inspect(only(prefix, self.find_runs(RunQuery::Agent(prefix), 2).await?)?).await?;
-        let record = only(prefix, stored.report.delegations.iter().filter(|it| it.id.starts_with(prefix)))?.clone();
-        Ok((stored, record))
-    }
-
-    fn live_agent(&self, prefix: &str) -> Result<(Run, AgentId), AgentError> {
-        let matches = |run: Run| run.tree.matching(prefix).into_iter().map(move |id| (run.clone(), id));
-        only(prefix, self.runs().into_iter().flat_map(matches))
-    }
-
     async fn abandon(&self, run: RunId, top: AgentId) -> Result<DelegateRecord, AgentError> {
         let run = self.reopen(run, top, RunOptions::clone(&self.defaults)).await?;
-        {
-            let core = &mut *run.tree.core.lock();
-            let cut = core.state.subtree(top).into_iter().filter(|it| it.record.status == Status::Interrupted);
-            for (id, outcome) in cut.map(|agent| (agent.record.id, agent.outcome())).collect::<Vec<_>>() {
-                let outcome = Outcome { status: Status::Cancelled, error: Some("it was cancelled".into()), ..outcome };
-                run.tree.commit(core, id, Record::Finished(outcome.into()));
-            }
-        }
+        run.cancel(&top.to_string())?;
         run.tree.flush(u64::MAX).await?;
         run.finish().await;
         run.status(&top.to_string())
@@ -250,10 +185,7 @@ impl SubAgentManager {
 
     async fn reopen(&self, id: RunId, top: AgentId, options: RunOptions) -> Result<Run, AgentError> {
         let lease = self.claim(id).await?;
-        let entries = self.storage()?.journal.load(id).await?;
-        if entries.is_empty() {
-            return Err(AgentError::NotFound(id.to_string()));
-        }
+        let entries = self.entries(id).await?;
         Ok(self.open(options, RunState::replay(id, &entries)?, top, lease)?)
     }
 
@@ -278,10 +210,6 @@ impl SubAgentManager {
             Some(owners) => owners.claim(id).await.map(Some),
             None => Ok(None),
         }
-    }
-
-    fn storage(&self) -> Result<&Storage, AgentError> {
-        self.shared.storage.as_ref().ok_or(AgentError::NoJournal)
     }
 }
 

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, path::Path, sync::Arc};
 
 use depute_config::{Budget, DelegationMode, SpawnOrigin};
 use depute_control_plane::{ResolvedAgent, Resolver, SavedAgent};
-use depute_llm::{History, Message, ToolExecutor, ToolResult};
+use depute_llm::{History, Message, ToolExecutor};
 use depute_turn_runner::{Approver, Delegation, ResultSchema};
 
 use crate::{Isolation, IsolationError, Worker};
@@ -21,7 +21,7 @@ pub struct RunOptions {
     pub workspace: Arc<Path>,
     /// What it may spend.
     pub budget: Budget,
-    /// Who may start its sub-agents. It can only be stricter than the manager's mode.
+    /// Who may start its sub-agents. Like the limits in its resolver's settings, it can only tighten the manager's.
     pub mode: DelegationMode,
     /// Answers its asks, one at a time.
     pub approver: Option<Arc<dyn Approver>>,
@@ -137,12 +137,10 @@ impl Lead {
         Self { agent: agent.save().into(), history: History::from_prompt(prompt), result_schema }
     }
 
-    /// The same conversation, with the user's next prompt. Calls that a cancellation left open are closed, not run.
+    /// The same conversation, with the user's next prompt.
     pub fn continued(mut self, prompt: &str) -> Self {
-        let closed = |call| ToolResult::error(call, "This call was interrupted by the user.");
-        let results = Message::Results(self.history.open_calls().map(closed).collect());
-        let pushed = self.history.push(results).and_then(|()| self.history.push(Message::user(prompt)));
-        debug_assert!(pushed.is_ok(), "a prompt can follow a closed step");
+        let pushed = self.history.push(Message::user(prompt));
+        debug_assert!(pushed.is_ok(), "a lead's history has no open step");
         self
     }
 

@@ -5,12 +5,12 @@ use depute_control_plane::ResolvedTargets;
 use depute_definitions::Targets;
 use depute_llm::{ToolCall, ToolResult, ToolSpec};
 use depute_turn_runner::{
-    Answer, DelegatorCall, Estimate, FIND_TOOL_NAME, Pending, Refusal, RunTurnOptions, Status, Stop, render_answers,
+    Answer, DelegatorCall, Estimate, FIND_TOOL_NAME, Pending, Refusal, RunTurnOptions, Status, Stop, results_of,
 };
 use tokio::time::Instant;
 
 use crate::{
-    Reservation, Run,
+    Reservation, Run, SpawnRequest,
     children::{Caller, Delivery, answers},
     ledger::{AccountId, Payer},
     profile::{offer, pick},
@@ -26,6 +26,9 @@ impl Run {
     /// Serves one step's calls of those tools together, as autonomous, and returns their results in order.
     /// [`is_reserved_name`](depute_turn_runner::is_reserved_name) tells these calls from the host's own.
     ///
+    /// A call with the id and arguments of an earlier one, as when the host takes a step up again after a crash, gets
+    /// the same agent. A call with no id always starts a new one.
+    ///
     /// Dropping the future leaves the agents that it started running.
     pub async fn handle_calls(&self, calls: &[ToolCall]) -> Vec<ToolResult> {
         let (mut pending, mut delivery) = (Vec::new(), Delivery::default());
@@ -35,15 +38,12 @@ impl Run {
         let answers = answers(pending).await;
         delivery.add(&self.tree, &answers);
         delivery.record(&self.tree, self.id().root());
-        let texts = render_answers(&answers, self.tree.manager.config.max_result_bytes);
-        let result = |((call, answer), text): ((&ToolCall, &Answer), String)| match call.name.as_str() {
-            FIND_TOOL_NAME => match self.offered().1.find_agents(call) {
-                Ok(found) => ToolResult::ok(call, found),
-                Err(why) => ToolResult::error(call, why),
-            },
-            _ => ToolResult { is_error: answer.is_error(), ..ToolResult::ok(call, text) },
-        };
-        calls.iter().zip(&answers).zip(texts).map(result).collect()
+        let mut results = results_of(&Vec::from_iter(calls), &answers, self.tree.config.max_result_bytes);
+        for (call, result) in calls.iter().zip(&mut results).filter(|(call, _)| call.name == FIND_TOOL_NAME) {
+            let found = self.offered().1.find_agents(call);
+            *result = found.map_or_else(|why| ToolResult::error(call, why), |found| ToolResult::ok(call, found));
+        }
+        results
     }
 
     /// Waits for the background agents whose results the host's model has not seen, and returns those as a message
@@ -78,9 +78,13 @@ impl Run {
 
     async fn begin(&self, call: &ToolCall) -> Pending {
         let find = |name: &str| pick(&self.offered().0, name).map_err(|error| Refusal::unmatched(name, &error));
+        // Some servers use the same ids at every step, so an id alone does not name a call.
+        let key = (!call.id.is_empty()).then(|| format!("{} {}", call.id, call.arguments));
         match DelegatorCall::parse(call) {
-            Some(Ok(DelegatorCall::Delegate(delegation))) => self.caller().delegate(delegation.into(), find),
-            Some(Ok(DelegatorCall::Child(call))) => self.caller().steer(None, call).await,
+            Some(Ok(DelegatorCall::Delegate(delegation))) => {
+                self.caller().delegate(SpawnRequest { key, ..delegation.into() }, find)
+            }
+            Some(Ok(DelegatorCall::Child(call))) => self.caller().steer(key.as_deref(), call).await,
             Some(Err(why)) => Pending::Ready(Answer::Error(why)),
             Some(Ok(DelegatorCall::Handoff(_))) | None => {
                 Pending::Ready(Answer::Error("There is no such tool.".into()))

@@ -29,7 +29,7 @@ pub(crate) struct Profile {
 #[derive(Debug, Default)]
 pub(crate) struct Profiles {
     by_index: HashMap<usize, Arc<Profile>>,
-    /// By the parent's profile and their own depth, then by the name that they were asked for under.
+    /// By the parent's profile and their own depth, then by name.
     by_name: HashMap<(Option<usize>, u32), HashMap<String, Arc<Profile>>>,
 }
 
@@ -47,6 +47,7 @@ impl Profile {
         self.prepared.get_or_init(|| {
             let (descriptor, definition) = (self.agent.descriptor(), &self.agent.definition);
             let mut options = RunTurnOptions::from(&descriptor);
+            options.max_steps = options.max_steps.min(tree.config.max_steps);
             options.tuning = Tuning { effort: definition.effort, temperature: definition.temperature };
             if tree.refusal_before_target(SpawnOrigin::Autonomous, self.depth + 1).is_none() {
                 offer(tree, &mut options, self.targets(tree));
@@ -55,7 +56,7 @@ impl Profile {
                     options.descriptions.insert(definition.name.clone(), definition.description.clone());
                 }
             }
-            options.max_result_bytes = tree.manager.config.max_result_bytes;
+            options.max_result_bytes = tree.config.max_result_bytes;
             PreparedTurn::new(&descriptor.provider, options)
         })
     }
@@ -68,7 +69,9 @@ impl Profile {
     /// Only a lead has a conversation to hand off.
     fn handoff_targets(&self, tree: &Tree) -> ResolvedTargets {
         let names = if self.depth == 0 { self.agent.definition.can_handoff_to.clone() } else { Vec::new() };
-        tree.options.resolver.targets(&Targets::Named(names), Some(&self.agent))
+        let mut targets = tree.options.resolver.targets(&Targets::Named(names), Some(&self.agent));
+        targets.offered.retain(ResolvedAgent::can_lead);
+        targets
     }
 }
 
@@ -79,13 +82,13 @@ pub(crate) fn pick(targets: &ResolvedTargets, name: &str) -> Result<ResolvedAgen
 pub(crate) fn offer(tree: &Tree, options: &mut RunTurnOptions, targets: &ResolvedTargets) {
     let described = targets.offered.iter().map(|it| (it.definition.name.clone(), it.definition.description.clone()));
     options.descriptions.extend(described);
-    options.delegate_descriptors = targets.offered.iter().map(ResolvedAgent::descriptor).collect();
-    options.max_result_bytes = tree.manager.config.max_result_bytes;
+    options.delegate_descriptors = targets.offered.iter().map(ResolvedAgent::outline).collect();
+    options.max_result_bytes = tree.config.max_result_bytes;
     options.managed = true;
 }
 
 impl Profiles {
-    /// The profile that `name` led to before, under this parent.
+    /// The profile of exactly this name, if this parent has had one made.
     pub(crate) fn known(&self, parent: Option<&Profile>, depth: u32, name: &str) -> Option<Arc<Profile>> {
         self.by_name.get(&(parent.map(|parent| parent.index), depth))?.get(name).cloned()
     }
@@ -98,18 +101,19 @@ impl Profiles {
 }
 
 impl Tree {
-    /// Records a newly resolved agent, and keeps it for the next that `parent` asks for under `name`.
+    /// Records a newly resolved agent, and keeps it for the next time that `parent` asks for it.
     pub(crate) fn add_profile(
         &self,
         core: &mut Core,
-        (parent, depth, name): (Option<&Profile>, u32, &str),
+        parent: Option<&Profile>,
+        depth: u32,
         agent: ResolvedAgent,
     ) -> Arc<Profile> {
         let index = core.state.profiles.len();
         self.commit(core, self.id.root(), Record::Profile(agent.save().into()));
         let profile = core.profiles.insert(index, agent, depth);
         let siblings = core.profiles.by_name.entry((parent.map(|parent| parent.index), depth)).or_default();
-        siblings.insert(name.to_owned(), profile.clone());
+        siblings.insert(profile.agent.definition.name.clone(), profile.clone());
         profile
     }
 

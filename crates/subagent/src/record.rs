@@ -2,8 +2,8 @@
 
 use std::{fmt, ops::AddAssign, path::PathBuf, str::FromStr, sync::Arc};
 
-use depute_config::{Budget, Price, SpawnOrigin, Usd};
-use depute_control_plane::SavedAgent;
+use depute_config::{Budget, IsolationMode, Price, SpawnOrigin, Usd};
+use depute_control_plane::{SavedAgent, SavedCeiling};
 use depute_llm::{Message, Usage};
 use depute_turn_runner::{AgentId, InvalidId, Refusal, ResultSchema, Status};
 use serde::{Deserialize, Serialize};
@@ -127,8 +127,8 @@ pub enum Record {
     },
     /// This was pushed to the agent's history.
     Message(Message),
-    /// The call with this id is about to have its side effects.
-    Acting(String),
+    /// Side effects are about to begin: those of the call with this id, or else of an external agent or a command.
+    Acting(Option<String>),
     /// The agent changed these files.
     FilesChanged(Vec<String>),
     /// A message waits for the running agent.
@@ -172,6 +172,10 @@ pub struct RunHeader {
     pub title: String,
     /// Its budget. A later owner keeps each limit for which it has none of its own.
     pub budget: Budget,
+    /// Its ceiling. A later owner grants no more.
+    pub ceiling: Option<SavedCeiling>,
+    /// Where its agents that can change files work. A later owner keeps them at least as far apart.
+    pub isolation: IsolationMode,
     /// What the host needs to continue it, if the host drives it: a plan, say.
     pub program: Option<serde_json::Value>,
 }

@@ -7,16 +7,19 @@ use std::{
 
 use depute_config::SpawnOrigin;
 use depute_control_plane::{ResolvedAgent, ResolvedTargets};
-use depute_turn_runner::{AgentId, DelegateRecord, Refusal, RunTurnOptions, Status, Stop};
+use depute_llm::{Message, ToolCall};
+use depute_turn_runner::{AgentId, Answer, DelegateRecord, Refusal, RunTurnOptions, Status, Stop, results_of};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    AgentError, AgentHandle, Applied, Changes, Events, Lead, Lease, Outcome, Record, RunHeader, RunId, RunReport,
-    SpawnRequest, Start,
-    children::{Caller, Sending},
+    AgentError, AgentHandle, Applied, Changes, Events, Lead, Lease, Outcome, Record, RunId, RunReport, SpawnRequest,
+    Start,
+    children::{Caller, Delivery, Sending},
     error::only,
+    folders::Fate,
     gate::unavailable,
     life::{Life, Mind},
+    state::Served,
     tree::Tree,
 };
 
@@ -53,11 +56,6 @@ impl Run {
         self.tree.id
     }
 
-    /// What was known at its start.
-    pub fn header(&self) -> RunHeader {
-        self.tree.core.lock().state.header.clone()
-    }
-
     /// Starts the lead, within this run's ceiling. It is no sub-agent: it passes no gate and holds no slot.
     pub fn lead(&self, lead: Lead) -> Result<AgentHandle, AgentError> {
         let (tree, root) = (&self.tree, self.tree.id.root());
@@ -66,17 +64,31 @@ impl Run {
         if core.tenure.is_over || core.state.seq > 1 {
             return Err(AgentError::CannotLead);
         }
-        let profile = tree.add_profile(core, (None, 0, ""), agent);
+        let profile = tree.add_profile(core, None, 0, agent);
         let Lead { history, result_schema, .. } = lead;
         tree.commit(core, root, Record::Led { profile: profile.index, history: history.into(), result_schema });
         Ok(Life::launch(tree, core, root, Mind::Own(profile), None, None))
     }
 
     /// The lead and its conversation, once it has stopped. After a handoff, it is the agent that took over.
+    ///
+    /// If it was stopped in mid-step, the conversation says how each of its children ended, so that the next turn does
+    /// not do their work again. Its other open calls are closed, not run.
     pub fn conversation(&self) -> Option<Lead> {
+        let owed = Caller { tree: &self.tree, life: None }.owed_results(&mut Delivery::default());
         let state = &self.tree.core.lock().state;
         let (root, profile) = (state.root(), state.root().profile()?);
-        let history = root.history.as_deref().filter(|_| !root.record.status.is_live())?.clone();
+        let mut history = root.history.as_deref().filter(|_| !root.record.status.is_live())?.clone();
+
+        let open: Vec<_> = history.open_calls().collect();
+        let answer = |call: &&ToolCall| match root.served.get(&call.id) {
+            Some(Served::Started(child)) => state.agents[child].record.clone().into(),
+            _ => Answer::Error("This call was interrupted. It may or may not have taken effect.".into()),
+        };
+        let results =
+            results_of(&open, &open.iter().map(answer).collect::<Vec<_>>(), self.tree.config.max_result_bytes);
+        let mut closing = [Message::Results(results.into())].into_iter().chain(owed.map(Message::user));
+        closing.try_for_each(|message| history.push(message)).ok()?;
         Some(Lead { agent: state.profiles[profile].clone(), history, result_schema: root.result_schema.clone() })
     }
 
@@ -184,7 +196,7 @@ impl Run {
 
     /// Its events from now on, until it is finished.
     pub fn subscribe(&self) -> Events {
-        let (core, events) = (self.tree.core.lock(), self.tree.subscribers.subscribe());
+        let (core, events) = (self.tree.core.lock(), self.tree.subscribers.subscribe(None));
         if core.tenure.is_over {
             self.tree.subscribers.close();
         }
@@ -199,12 +211,12 @@ impl Run {
     /// Merges a stopped sub-agent's worktree into its parent's folder, on the host's own authority. The merge goes on
     /// if the future is dropped.
     pub async fn apply(&self, id: &str) -> Result<Applied, AgentError> {
-        self.tree.apply(self.find(id)?, "").await
+        self.tree.end_worktree(self.find(id)?, None, Fate::Apply).await
     }
 
     /// Drops a stopped sub-agent's worktree, with its changes. That goes on if the future is dropped.
     pub async fn discard(&self, id: &str) -> Result<(), AgentError> {
-        self.tree.discard(self.find(id)?).await
+        self.tree.end_worktree(self.find(id)?, None, Fate::Discard).await.map(drop)
     }
 
     /// Says how a run that the host drives has ended. It goes into the report, and into the journal.
@@ -259,13 +271,21 @@ impl Tree {
         }
     }
 
+    /// Stops whatever is live at or below `id`, and keeps what was interrupted there from being continued.
     /// Cancelling the root cancels the run.
     pub(crate) fn cancel_agent(&self, id: AgentId, why: &str) -> AgentHandle {
-        let (core, reason) = (self.core.lock(), Stop::new(Status::Cancelled, why));
-        match core.live.get(&id) {
-            _ if id == self.id.root() => self.stop(reason),
-            Some(control) => control.stop(reason),
-            None => {}
+        let (core, reason) = (&mut *self.core.lock(), Stop::new(Status::Cancelled, why));
+        if id == self.id.root() {
+            self.stop(reason.clone());
+        }
+        let subtree: Vec<_> = core.state.subtree(id).into_iter().map(|it| (it.record.id, it.outcome())).collect();
+        for (id, outcome) in subtree {
+            if let Some(control) = core.live.get(&id) {
+                control.stop(reason.clone());
+            } else if outcome.status == Status::Interrupted {
+                let outcome = Outcome { status: reason.status, error: Some(why.to_owned()), ..outcome };
+                self.commit(core, id, Record::Finished(outcome.into()));
+            }
         }
         core.handle(id)
     }

@@ -42,6 +42,8 @@ pub(crate) struct AgentState {
     pub(crate) budget: Budget,
     pub(crate) steps_this_turn: usize,
     pub(crate) children: Vec<AgentId>,
+    /// The profile of the agent that spawned it, from whose grant its own scope comes. `None` if the host did.
+    pub(crate) granted_by: Option<usize>,
     /// What became of each of its calls that is not safe to serve twice.
     pub(crate) served: HashMap<String, Served>,
     pub(crate) mailbox: Vec<Arc<str>>,
@@ -232,6 +234,7 @@ impl RunState {
         (record.depth, record.origin) = (parent.record.depth + 1, spawn.start.origin);
         let mut agent = AgentState::new(record, Some(History::from_prompt(spawn.prompt.clone())), spawn.start.clone());
         agent.rooted_in = if spawn.isolated { Some(id) } else { parent.rooted_in };
+        agent.granted_by = parent.profile().filter(|_| !spawn.start.by_host);
         agent.result_schema = spawn.result_schema.clone();
         self.agents.insert(id, agent);
         self.spawns += 1;
@@ -272,6 +275,7 @@ impl AgentState {
             budget: Budget::default(),
             steps_this_turn: 0,
             children: Vec::new(),
+            granted_by: None,
             served: HashMap::new(),
             mailbox: Vec::new(),
             rooted_in: None,

@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use depute_config::{Budget, DelegationMode, TokenLimit};
+use depute_config::{Budget, SubAgentConfig, TokenLimit};
 use depute_turn_runner::{AgentId, Status, Stop};
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -39,7 +39,8 @@ pub(crate) struct Tree {
     pub(crate) id: RunId,
     pub(crate) manager: Arc<Shared>,
     pub(crate) options: RunOptions,
-    pub(crate) mode: DelegationMode,
+    /// The stricter of the manager's settings and the run's own.
+    pub(crate) config: SubAgentConfig,
     pub(crate) core: Mutex<Core>,
     pub(crate) ledger: Ledger,
     pub(crate) slots: SlotQueue,
@@ -86,6 +87,9 @@ impl Tree {
     /// Takes `state` over, and records that. A state with no entries is a new run.
     pub(crate) fn open(manager: Arc<Shared>, mut options: RunOptions, mut state: RunState, top: AgentId) -> Arc<Self> {
         let (id, is_whole) = (state.id, top == state.id.root());
+        if let Some(earlier) = &state.header.ceiling {
+            options.resolver = options.resolver.under(earlier).into();
+        }
         let record = if state.seq == 0 { Record::Opened(header(&options).into()) } else { Record::Reopened };
         let entry = Entry::now(id.root(), record);
         let writer = manager.storage.as_ref().map(|storage| Writer::start(storage.journal.clone(), id, state.seq));
@@ -93,6 +97,10 @@ impl Tree {
             writer.as_ref().inspect(|writer| writer.push(entry));
         }
         options.workspace = state.header.workspace.as_path().into();
+
+        let mut config = manager.config.stricter(options.resolver.config());
+        config.delegation_mode = config.delegation_mode.stricter(options.mode);
+        config.isolation = config.isolation.max(state.header.isolation);
 
         let budget = options.budget.or(state.header.budget);
         let ledger = Ledger::default();
@@ -105,7 +113,7 @@ impl Tree {
             Core { state, live: HashMap::new(), profiles: Profiles::default(), accounts: HashMap::new(), tenure };
         Arc::new(Self {
             id,
-            mode: manager.config.effective_mode().stricter(options.mode),
+            config,
             core: Mutex::new(core),
             ledger,
             slots: manager.slots.queue(),
@@ -157,8 +165,8 @@ impl Tree {
     pub(crate) fn emit(&self, agent: AgentId, kind: impl FnOnce() -> EventKind) {
         if self.is_heard() {
             let event = Event { at: now_ms(), run: self.id, agent, kind: kind() };
-            self.subscribers.send(&event);
-            self.manager.subscribers.send(&event);
+            self.subscribers.send(&event, &self.options.workspace);
+            self.manager.subscribers.send(&event, &self.options.workspace);
         }
     }
 
@@ -204,6 +212,8 @@ fn header(options: &RunOptions) -> RunHeader {
         workspace: options.workspace.to_path_buf(),
         title: options.title[..options.title.floor_char_boundary(200)].to_owned(),
         budget: options.budget,
+        ceiling: Some(options.resolver.ceiling().into()),
+        isolation: options.resolver.config().isolation,
         program: options.program.clone(),
     }
 }

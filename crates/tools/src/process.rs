@@ -2,7 +2,11 @@
 
 use std::io;
 
-use tokio::process::{Child, Command};
+use tokio::{
+    io::AsyncReadExt,
+    process::{Child, Command},
+};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::blocking::blocking;
 
@@ -34,6 +38,21 @@ impl ProcessTree {
     /// The program itself, for its pipes and its exit status.
     pub fn child(&mut self) -> &mut Child {
         &mut self.child
+    }
+
+    /// Drains the program's standard error, if that is piped, since a full pipe would stall it. The task ends with the
+    /// pipe, and gives the last `kept` bytes.
+    pub fn stderr_tail(&mut self, kept: usize) -> AbortOnDropHandle<String> {
+        let mut stderr = self.child.stderr.take();
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            let mut tail = Vec::with_capacity(kept + (16 << 10));
+            while let Some(pipe) = &mut stderr
+                && let Ok(1..) = pipe.read_buf(&mut tail).await
+            {
+                tail.drain(..tail.len().saturating_sub(kept));
+            }
+            String::from_utf8_lossy(&tail).trim().into()
+        }))
     }
 
     /// Kills whatever is left. The killing goes on if the future is dropped.

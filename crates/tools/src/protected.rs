@@ -27,14 +27,17 @@ const DEFINITION_FOLDERS: [&str; 10] = [
 #[derive(Debug)]
 pub(crate) struct Protection {
     pub(crate) home: Home,
-    /// `agents.dirs`: relative where they lie in the workspace, so that they hold in a worktree too.
-    more_definitions: Vec<PathBuf>,
+    /// `agents.dirs` and the named settings file: relative where they lie in the workspace, so that they hold in a worktree too.
+    more: Vec<PathBuf>,
 }
 
 impl Protection {
     pub(crate) fn new(settings: &Settings, paths: &Paths) -> Self {
         let relative = |dir: &PathBuf| dir.strip_prefix(&paths.workspace).unwrap_or(dir).to_owned();
-        Self { home: Home::new(&paths.home), more_definitions: settings.agents.dirs.iter().map(relative).collect() }
+        Self {
+            home: Home::new(&paths.home),
+            more: settings.agents.dirs.iter().chain(&settings.named_file).map(relative).collect(),
+        }
     }
 
     /// The protected paths at the top of the folder `root`, as they are named, whether or not they exist.
@@ -43,7 +46,7 @@ impl Protection {
     }
 
     fn definition_folders(&self, root: &Path) -> impl Iterator<Item = PathBuf> {
-        let more = self.more_definitions.iter().map(Path::new);
+        let more = self.more.iter().map(Path::new);
         DEFINITION_FOLDERS.iter().map(Path::new).chain(more).map(move |folder| root.join(folder))
     }
 

@@ -1,5 +1,6 @@
 //! What an agent is told about its delegations, within one shared size allowance.
 
+use depute_llm::{ToolCall, ToolResult};
 use serde::Serialize;
 
 use crate::{AgentId, DelegateRecord, Refusal, RefusalReason, Status};
@@ -33,7 +34,7 @@ impl From<DelegateRecord> for Answer {
 
 impl Answer {
     /// Whether the call itself failed or was refused. An agent's failure shows in its status.
-    pub fn is_error(&self) -> bool {
+    fn is_error(&self) -> bool {
         matches!(self, Self::Refused(_) | Self::Error(_))
     }
 
@@ -113,6 +114,16 @@ pub fn render_answers(answers: &[Answer], allowance: usize) -> Vec<String> {
         (size > share).then_some(share)
     });
     answers.iter().map(|answer| answer.render(share.unwrap_or(usize::MAX))).collect()
+}
+
+/// The result of each call, from its answer, as [`render_answers`] words them.
+pub fn results_of(calls: &[&ToolCall], answers: &[Answer], allowance: usize) -> Vec<ToolResult> {
+    let texts = answers.iter().map(Answer::is_error).zip(render_answers(answers, allowance));
+    calls
+        .iter()
+        .zip(texts)
+        .map(|(call, (is_error, text))| ToolResult { is_error, ..ToolResult::ok(call, text) })
+        .collect()
 }
 
 #[cfg(test)]

@@ -46,3 +46,10 @@ pub enum Decision {
     /// This call runs, and so do this agent's further calls of the same tool, for this long or until its turn ends.
     ForAgent(Duration),
 }
+
+impl Decision {
+    /// Whether the call may run. It lists the answers that allow, so a new variant refuses.
+    pub const fn is_granted(self) -> bool {
+        matches!(self, Self::Once | Self::ForAgent(_))
+    }
+}

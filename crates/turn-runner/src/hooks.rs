@@ -18,6 +18,12 @@ pub trait TurnHooks: Send + Sync {
     /// Ends the reservation. With no usage, which is also the case when the turn is dropped, all of it is spent.
     fn settle(&self, usage: Option<Usage>);
 
+    /// How many more input tokens than the estimate's could still be paid for. Delegations' results are cut to that, so
+    /// that an agent whose workers have used up their share can still answer.
+    fn headroom(&self, _estimate: Estimate<'_>) -> u64 {
+        u64::MAX
+    }
+
     /// Called as things happen. The turn goes on only once it returns.
     async fn record(&self, event: TurnEvent<'_>) -> Result<(), Stop>;
 }
@@ -36,6 +42,9 @@ pub struct Estimate<'a> {
 }
 
 impl<'a> Estimate<'a> {
+    /// The margin for what a server adds around the bytes that it is sent.
+    pub const FRAMING_TOKENS: u64 = 256;
+
     /// An estimate with no price.
     pub fn new(model: &'a str, input_tokens: u64, output_tokens: u64) -> Self {
         Self { model, price: None, input_tokens, output_tokens }
@@ -48,6 +57,9 @@ impl<'a> Estimate<'a> {
 pub enum TurnEvent<'a> {
     /// This was pushed to the history. Pushing the same to a copy keeps the copy in step.
     Message(&'a Message),
+    /// The next attempt must wait for its provider, which is at its limit or has asked for a pause. The wait has
+    /// ended when [`reserve`](TurnHooks::reserve) is called.
+    Queueing,
     /// A read-only call is about to run.
     Reading(&'a ToolCall),
     /// A call with side effects is about to run. A journal must have the call on disk before it returns.

@@ -24,7 +24,7 @@ mod step;
 mod turn;
 mod window;
 
-pub use answer::{Answer, render_answers};
+pub use answer::{Answer, render_answers, results_of};
 pub use approval::{ApprovalRequest, Approver, Decision};
 pub use delegator::{ChildAction, ChildCall, Delegation, Delegator, DelegatorCall, HandoffRequest, Pending};
 pub use descriptor::{DelegateDescriptor, FindError, find_by_name, find_descriptor};

@@ -3,14 +3,19 @@
 use std::time::Duration;
 
 use depute_llm::{LlmError, LlmErrorKind, Reply, Request, Route, Usage};
+use tokio::time::Instant;
 use tracing::Instrument;
 
 use crate::{
     Estimate, Status, Stop, TurnEvent, TurnHooks, spans,
     turn::Turn,
-    window::{Gauge, exhausted, output_cap},
+    window::{Gauge, exhausted, half_of_window, output_cap},
 };
 
+/// The bytes that stand around one delegation's result.
+const RESULT_FRAME: u64 = 250;
+/// The output that an agent is left room for, when its budget cannot pay for all that it could be told.
+const SHORT_ANSWER: u64 = 1024;
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 /// A provider that asks for a longer wait than this is taken to be down.
@@ -21,20 +26,55 @@ impl Turn<'_> {
     pub(crate) async fn request(&mut self, may_call_tools: bool) -> Result<Reply, Stop> {
         let routes = &self.agent.routes;
         let mut failures = Vec::new();
+        // Waiting out a long pause makes no sense while another model of the chain is free.
+        let is_paused =
+            |route: &Route| route.endpoint.pause_end().is_some_and(|end| end > Instant::now() + LONGEST_BACKOFF);
+        if let Some(free) =
+            is_paused(&routes[self.route]).then(|| routes.iter().position(|it| !is_paused(it))).flatten()
+        {
+            self.take_route(free);
+        }
         for _ in routes {
             let route = &routes[self.route];
-            match self.request_from(route, may_call_tools).await? {
+            let is_larger =
+                |other: &Route| route.info.context_window.is_some_and(|own| other.info.context_window > Some(own));
+            let attempts = match (self.request_from(route, may_call_tools).await, routes.iter().position(is_larger)) {
+                (Err(Stop { status: Status::ContextExhausted, message }), Some(larger)) => {
+                    failures.push(message);
+                    self.take_route(larger);
+                    continue;
+                }
+                (attempts, _) => attempts?,
+            };
+            match attempts {
                 Ok(reply) => {
                     self.outcome.answered_by = Some(route.model.clone());
                     return Ok(Reply { author: Some(route.model.clone()), ..reply });
                 }
                 Err(error) => failures.push(format!("{}: {error}", route.model)),
             }
-            self.route = (self.route + 1) % routes.len();
-            // Another model counts tokens in its own way.
-            self.gauge = Gauge::default();
+            self.take_route((self.route + 1) % routes.len());
         }
         Err(Stop::failed(failures.join("; ")))
+    }
+
+    /// What the results of this many delegations may take together, if the next request is to fit budget and window.
+    pub(crate) fn result_allowance(&self, delegations: usize) -> usize {
+        if delegations == 0 {
+            return 0;
+        }
+        let route = &self.agent.routes[self.route];
+        let input = self.gauge.at_most(&self.agent.preamble, self.history) + delegations as u64 * RESULT_FRAME;
+        let estimate = Estimate::new(&route.model.model, input, output_cap(route).min(SHORT_ANSWER));
+        // A quarter is left for JSON's escapes.
+        let affordable = self.services.hooks.headroom(Estimate { price: route.info.price, ..estimate }) / 4 * 3;
+        let bytes = usize::try_from(affordable.min(half_of_window(route))).unwrap_or(usize::MAX);
+        self.agent.options.max_result_bytes.min(bytes)
+    }
+
+    fn take_route(&mut self, index: usize) {
+        // Another model counts tokens in its own way.
+        (self.route, self.gauge) = (index, Gauge::default());
     }
 
     /// The outer error ends the turn; the inner one gives up on this route.
@@ -64,6 +104,9 @@ impl Turn<'_> {
         let input_tokens = self.gauge.at_most(preamble, self.history);
         let estimate = Estimate { model: &route.model.model, price: route.info.price, input_tokens, output_tokens };
         let (_place, max_output_tokens) = loop {
+            if route.endpoint.is_busy() {
+                hooks.record(TurnEvent::Queueing).await?;
+            }
             let place = route.endpoint.admit().await;
             let cap = hooks.reserve(estimate).await?;
             if route.endpoint.pause_end().is_none() {

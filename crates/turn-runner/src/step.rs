@@ -9,8 +9,8 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use crate::{
-    Answer, ApprovalRequest, Decision, DelegatorCall, FIND_TOOL_NAME, Stop, TurnEvent, render_answers, spans,
-    turn::Turn,
+    Answer, ApprovalRequest, Decision, DelegatorCall, FIND_TOOL_NAME, Stop, TurnEvent, render_answers, results_of,
+    spans, turn::Turn,
 };
 
 /// How many of one agent's reads run at once.
@@ -66,14 +66,8 @@ impl<'t> Turn<'t> {
         }
         self.run_batch(batch, &mut answers).await?;
 
-        let Answers { calls, answers } = answers;
-        let texts = render_answers(&answers, self.agent.options.max_result_bytes);
-        let results = calls.iter().zip(&answers).zip(texts);
-        let result = |((call, answer), text): ((&&ToolCall, &Answer), String)| ToolResult {
-            is_error: answer.is_error(),
-            ..ToolResult::ok(call, text)
-        };
-        self.push_results(results.map(result).collect()).await
+        self.push_results(results_of(&answers.calls, &answers.answers, self.result_allowance(answers.calls.len())))
+            .await
     }
 
     fn choose(&self, call: &ToolCall, finish: Finish, is_fresh: bool) -> Move<'t> {
@@ -163,7 +157,7 @@ impl<'t> Turn<'t> {
     }
 
     async fn is_approved(&mut self, call: &ToolCall) -> bool {
-        if self.grants.get(&call.name).is_some_and(|&until| Instant::now() < until) {
+        if self.grants.get(&call.name).is_some_and(|(since, length)| since.elapsed() < *length) {
             return true;
         }
         let Some(approver) = &self.services.approver else { return false };
@@ -172,9 +166,9 @@ impl<'t> Turn<'t> {
         request.lineage.push(context.agent().to_owned());
         let decision = approver.approve(request).await;
         if let Decision::ForAgent(length) = decision {
-            self.grants.extend(Instant::now().checked_add(length).map(|until| (call.name.clone(), until)));
+            self.grants.insert(call.name.clone(), (Instant::now(), length));
         }
-        decision != Decision::Deny
+        decision.is_granted()
     }
 
     async fn execute(&self, call: &ToolCall) -> ToolOutput {

@@ -1,7 +1,7 @@
 //! The loop of a turn. Each move is chosen from the history alone, so a turn can be dropped at any await and taken
 //! up again from what was recorded.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use depute_llm::{DynProvider, Finish, History, Message, Preamble, Reply, Route};
 use tokio::time::Instant;
@@ -11,6 +11,7 @@ use crate::{
     nested::NestedTurns, window::Gauge,
 };
 
+const AGAIN: &str = "Your answer was cut off. Give it again, whole.";
 const CLOSING: &str = "You have no steps left and can call no more tools. Say what you found and what remains to do.";
 
 /// Runs an agent until it answers or must stop, adding to `history` as it goes.
@@ -47,11 +48,6 @@ impl PreparedTurn {
         Self { routes: provider.routes(&options.model), options, preamble }
     }
 
-    /// What it was made from.
-    pub fn options(&self) -> &RunTurnOptions {
-        &self.options
-    }
-
     /// Runs one turn, as [`run_turn_with`] does.
     pub async fn run(&self, history: &mut History, services: TurnServices) -> TurnOutcome {
         if let Some(delegator) = &services.delegator {
@@ -79,8 +75,8 @@ pub(crate) struct Turn<'a> {
     pub(crate) gauge: Gauge,
     /// What it means if the last reply was cut: that depends on what set its cap.
     pub(crate) if_cut: Status,
-    /// The tools that are approved for this agent, and until when.
-    pub(crate) grants: HashMap<String, Instant>,
+    /// The tools that are approved for this agent, since when, and for how long.
+    pub(crate) grants: HashMap<String, (Instant, Duration)>,
     corrected: bool,
 }
 
@@ -121,7 +117,7 @@ impl<'a> Turn<'a> {
             if let Some(reply) = self.history.last_reply().cloned() {
                 if !reply.calls.is_empty() {
                     self.run_step(&reply, is_fresh).await?;
-                } else if let Some(answer) = self.conclude(&reply).await? {
+                } else if let Some(answer) = self.conclude(&reply, is_fresh).await? {
                     return Ok(answer);
                 }
                 if self.outcome.handoff.is_some() {
@@ -149,7 +145,7 @@ impl<'a> Turn<'a> {
     }
 
     /// Decides whether a reply without calls ends the turn.
-    async fn conclude(&mut self, reply: &Reply) -> Result<Option<String>, Stop> {
+    async fn conclude(&mut self, reply: &Reply, is_fresh: bool) -> Result<Option<String>, Stop> {
         let max_steps = self.agent.options.max_steps;
         if self.outcome.steps > max_steps {
             return Err(Stop::new(Status::StepLimit, format_args!("it was not finished after {max_steps} steps")));
@@ -161,6 +157,8 @@ impl<'a> Turn<'a> {
             return self.push(Message::user(news)).await.map(|()| None);
         }
         match reply.finish {
+            // Whatever lowered the cap may have passed since.
+            Finish::Cut if !is_fresh => return self.push(Message::user(AGAIN)).await.map(|()| None),
             Finish::Cut => return Err(Stop::new(self.if_cut, "the output cap cut the answer off")),
             Finish::Filtered => return Err(Stop::failed("the model or its provider's filter refused to answer")),
             Finish::Complete | Finish::Paused => {}

@@ -2,10 +2,9 @@
 
 use depute_llm::{History, Preamble, Route, Usage};
 
-use crate::{Status, Stop};
+use crate::{Estimate, Status, Stop};
 
-/// The tokens that a server adds around what it is sent.
-const FRAMING: u64 = 256;
+const FRAMING: u64 = Estimate::FRAMING_TOKENS;
 /// What ordinary text averages. The budget assumes the worst case, one.
 const BYTES_PER_TOKEN: u64 = 4;
 /// The output cap of a model that nothing is known about.
@@ -33,14 +32,16 @@ impl Gauge {
     pub(crate) fn fit(&mut self, route: &Route, preamble: &Preamble, history: &mut History) -> Result<u64, Stop> {
         let cap = output_cap(route);
         let Some(window) = route.info.context_window.map(u64::from) else { return Ok(cap) };
-        let likely = self.likely(preamble, history);
-        if likely.saturating_add(cap.min(window / 4)) > window {
+        // What has not been counted yet may be code or escapes, at half the usual bytes to a token.
+        let margin = |gauge: &Self, history: &History| gauge.added(preamble, history) / BYTES_PER_TOKEN + FRAMING;
+        let cautious = self.likely(preamble, history).saturating_add(margin(self, history));
+        if cautious.saturating_add(cap.min(window / 4)) > window {
             // Each elision spoils the provider's cache, so it frees room for many steps.
-            self.elide(history, (likely - window / 2).saturating_mul(BYTES_PER_TOKEN));
+            self.elide(history, (cautious - window / 2).saturating_mul(BYTES_PER_TOKEN));
         }
         match window.saturating_sub(self.likely(preamble, history)) {
             0 => Err(exhausted(format_args!("the history does not fit the {window} tokens of {}", route.model))),
-            room => Ok(cap.min(room)),
+            room => Ok(cap.min(room.saturating_sub(margin(self, history)).max(room.div_ceil(4)))),
         }
     }
 
@@ -68,6 +69,11 @@ impl Gauge {
 /// The cap that a request carries unless the window or the budget lowers it.
 pub(crate) fn output_cap(route: &Route) -> u64 {
     route.info.max_output_tokens.map_or(DEFAULT_OUTPUT_CAP, u64::from)
+}
+
+/// In bytes of ordinary text.
+pub(crate) fn half_of_window(route: &Route) -> u64 {
+    route.info.context_window.map_or(u64::MAX, |window| window.get().saturating_mul(BYTES_PER_TOKEN / 2))
 }
 
 pub(crate) fn exhausted(why: impl ToString) -> Stop {

@@ -13,12 +13,7 @@ use depute::{
     turn::Stop,
 };
 use depute_tools::{Environment, ProcessTree};
-use tokio::{
-    io::AsyncReadExt,
-    process::ChildStderr,
-    time::{sleep, timeout},
-};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::time::{sleep, timeout};
 
 use crate::wire::transport;
 
@@ -60,12 +55,11 @@ impl Worker for ExternalAgent {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut tree = ProcessTree::spawn(command)
             .map_err(|error| Stop::failed(format_args!("`{program}` did not start: {error}")))?;
+        let stderr = tree.stderr_tail(QUOTED_OF_STDERR);
         let child = tree.child();
-        let (Some(stdin), Some(stdout), Some(stderr)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
-        else {
+        let (Some(stdin), Some(stdout)) = (child.stdin.take(), child.stdout.take()) else {
             return Err(Stop::failed(format_args!("`{program}` has no pipes")));
         };
-        let stderr = AbortOnDropHandle::new(tokio::spawn(tail(stderr)));
 
         // Something that the program started may keep its output open after it has died.
         let died = async {
@@ -88,13 +82,4 @@ impl Worker for ExternalAgent {
         let said = said.map(|said| format!("; its stderr ends: {said}")).unwrap_or_default();
         Err(Stop::failed(format_args!("`{program}` {cause}{exit}{said}")))
     }
-}
-
-/// Reads to the end, since a full pipe would stall the program.
-async fn tail(mut stderr: ChildStderr) -> String {
-    let mut kept = Vec::with_capacity(8 * QUOTED_OF_STDERR);
-    while stderr.read_buf(&mut kept).await.is_ok_and(|count| count > 0) {
-        kept.drain(..kept.len().saturating_sub(QUOTED_OF_STDERR));
-    }
-    String::from_utf8_lossy(kept.trim_ascii()).into_owned()
 }

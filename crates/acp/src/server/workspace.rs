@@ -70,12 +70,16 @@ pub(super) fn check_shared(own: &Settings, first: &Settings) -> Result<Option<St
     let (ours, theirs) = (&own.agents, &first.agents);
     let mode = ours.effective_mode();
     let limits = [
-        // A run keeps a stricter mode itself.
+        // A run keeps these itself, if they are stricter.
         ("agents.delegation_mode", (mode.stricter(theirs.effective_mode()) != mode).cmp(&false)),
+        ("agents.max_spawn_depth", ours.max_spawn_depth.cmp(&theirs.max_spawn_depth).max(Ordering::Equal)),
+        ("agents.max_spawns", ours.max_spawns.cmp(&theirs.max_spawns).max(Ordering::Equal)),
+        ("agents.max_steps", ours.max_steps.cmp(&theirs.max_steps).max(Ordering::Equal)),
+        ("agents.timeout", ours.timeout.cmp(&theirs.timeout).max(Ordering::Equal)),
+        ("agents.max_result_bytes", ours.max_result_bytes.cmp(&theirs.max_result_bytes).max(Ordering::Equal)),
+        ("agents.isolation", theirs.isolation.cmp(&ours.isolation).max(Ordering::Equal)),
+        // These it cannot.
         ("agents.max_concurrent", ours.max_concurrent.cmp(&theirs.max_concurrent)),
-        ("agents.max_spawn_depth", ours.max_spawn_depth.cmp(&theirs.max_spawn_depth)),
-        ("agents.max_spawns", ours.max_spawns.cmp(&theirs.max_spawns)),
-        ("agents.max_result_bytes", ours.max_result_bytes.cmp(&theirs.max_result_bytes)),
         ("journal.enabled", own.journal.enabled.cmp(&first.journal.enabled)),
     ];
     let tell = |side, word| {

@@ -36,12 +36,12 @@ async fn sessions_have_their_own_folders_and_share_the_slots() {
 #[tokio::test]
 async fn a_folder_whose_limits_the_shared_manager_would_not_keep_is_refused() {
     let world = Arc::new(World::new(""));
-    world.put("strict/settings.toml", "agents.max_spawns = 1\njournal.enabled = false");
+    world.put("strict/settings.toml", "agents.max_concurrent = 1\njournal.enabled = false");
     world.put("loose/settings.toml", "agents.max_spawn_depth = 3");
     let mut editor = Editor::open(&world).await;
 
     let refused = editor.new_session(&world.paths.workspace.join("strict"), json!([])).await;
-    assert!(refused["error"]["message"].as_str().unwrap().contains("`agents.max_spawns`, `journal.enabled`"));
+    assert!(refused["error"]["message"].as_str().unwrap().contains("`agents.max_concurrent`, `journal.enabled`"));
     editor.new_session(&world.paths.workspace.join("loose"), json!([])).await;
     editor.prompt("/help").await;
     assert!(editor.messages()[0].contains("`agents.max_spawn_depth`, and this folder's is looser"));

@@ -138,3 +138,51 @@ async fn among_thousands_of_targets_the_spec_is_bounded_and_each_can_be_found_an
     assert!(lead.preamble.tools().iter().all(|tool| tool.description().len() < 17 << 10));
     assert!(lead.results(0)[0].contains("- specialist-1987: Knows"));
 }
+
+#[tokio::test]
+async fn after_a_handoff_the_new_lead_cannot_use_the_old_leads_children() {
+    let world = World::new("permissions.allow = ['write']");
+    let hand_off = call("__handoff_to", json!({"target_agent_id": "reader"}));
+    let header = "tools: [read, write]\ncan_delegate_to: [fixer]\ncan_handoff_to: [reader]";
+    world.agent("boss", header, turns([calls([delegate("fixer", "go")]), calls([hand_off])]));
+    world.agent("reader", "", turns([never(), never(), steer("send", Some("write")), say("done")]));
+    world.agent("fixer", "tools: [write]", say("ok")).run(Prompt { agent: Some("boss".into()), .."go".into() }).await;
+    assert!(world.models.last("reader").results(2)[0].contains("started by another agent"));
+    assert_eq!(world.models.asked("fixer").len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handoff_target_keeps_its_own_time() {
+    let world = World::new("");
+    world.agent("boss", "can_handoff_to: [hasty]", calls([call("__handoff_to", json!({"target_agent_id": "hasty"}))]));
+    world.agent("hasty", "budget: { time: 5s }", slowly(9, say("late")));
+    assert_eq!(world.run(Prompt { agent: Some("boss".into()), .."go".into() }).await.status, Status::BudgetExhausted);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_turn_after_a_cancelled_one_knows_what_its_children_did() {
+    let world = World::new("");
+    world.agent("fast", "", say("FAST")).agent("stuck", "", never());
+    world.lead(turns([calls([delegate("fast", "go"), delegate("stuck", "go")]), say("done")]));
+    let launch = world.host().prepare("go").await.unwrap();
+    let run = launch.run().clone();
+    let cancel = async {
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        run.cancel_all();
+    };
+    tokio::join!(launch.complete(), cancel).0.unwrap();
+    world.run(Job::Turn(run.conversation().unwrap().continued("again").into())).await;
+    let told = world.models.last("lead").delegations(0);
+    assert_eq!([&told[0]["result"], &told[1]["status"]], ["FAST", "cancelled"]);
+}
+
+#[tokio::test]
+async fn a_hosts_own_loop_gets_the_same_agent_for_the_same_call() {
+    let world = World::new("");
+    world.agent("a", "", say("ok"));
+    let launch = world.host().prepare(Job::Open("own loop".into())).await.unwrap();
+    for task in ["one", "one", "two"] {
+        launch.run().handle_calls(&[ToolCall { id: "call_0".into(), ..delegate("a", task) }]).await;
+    }
+    assert_eq!(launch.complete().await.unwrap().delegations.len(), 2);
+}

@@ -33,7 +33,9 @@ pub(crate) fn seeded(cases: u32) -> Config {
 /// Runs on a paused clock, on which a deadlock shows as a day gone by.
 pub(crate) fn on_paused_clock<T>(test: impl Future<Output = T>) -> T {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
-    runtime.block_on(async { tokio::time::timeout(Duration::from_secs(86_400), test).await.expect("it hung") })
+    runtime.block_on(async {
+        tokio::time::timeout(Duration::from_secs(86_400), test).await.unwrap_or_else(|_| panic!("it hung"))
+    })
 }
 
 /// What the agents of one forest did.

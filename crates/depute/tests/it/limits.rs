@@ -132,11 +132,11 @@ async fn a_run_with_a_thousand_queued_workers_does_not_starve_another() {
     world.agent("worker", "", slowly(1, say("ok")));
     let host = world.host();
     let crowd = host.prepare(Job::Open("crowd".into())).await.unwrap();
-    let first = (0..1000).map(|_| crowd.run().spawn(SpawnRequest::new("worker", "go")).unwrap()).last().unwrap();
+    let agents: Vec<_> = (0..1000).map(|_| crowd.run().spawn(SpawnRequest::new("worker", "go")).unwrap()).collect();
     tokio::time::sleep(Duration::from_millis(1500)).await;
 
     let (start, other) = (Instant::now(), host.prepare(SpawnRequest::new("worker", "go")).await.unwrap());
-    assert!(matches!(other.run().cancel(&first.id().to_string()), Err(AgentError::NotFound(_))));
+    assert!(matches!(other.run().cancel(&agents[999].id().to_string()), Err(AgentError::NotFound(_))));
     assert!(other.complete().await.unwrap().is_flawless());
     assert!(start.elapsed() <= Duration::from_secs(3), "{:?}", start.elapsed());
 }
@@ -172,4 +172,48 @@ async fn a_manager_keeps_nothing_of_a_finished_run() {
     tokio::task::yield_now().await;
     // Each run holds the tools for as long as any part of it lives.
     assert_eq!((Arc::strong_count(tools), manager.list()), (holders, vec![]));
+}
+
+#[tokio::test]
+async fn a_tenant_reaches_only_its_own_workspace_and_keeps_its_own_stricter_limits() {
+    let (ours, theirs) = (World::new(""), World::new("agents.max_spawns = 0"));
+    ours.agent("worker", "", say("ok"));
+    theirs.agent("worker", "", say("ok"));
+    let server = ours.host();
+    let stranger = theirs.builder().sharing(&server).build().unwrap();
+    let mut events = stranger.manager().subscribe();
+    let live = server.prepare(Job::Open("live".into())).await.unwrap();
+    let running = live.run().spawn(SpawnRequest::new("worker", "go")).unwrap().id();
+    let finished = server.run(SpawnRequest::new("worker", "go")).await.unwrap();
+
+    for id in [running, finished.delegations[0].id].map(|id| id.to_string()) {
+        assert!(matches!(stranger.manager().status(&id).await, Err(AgentError::NotFound(_))));
+        assert!(matches!(stranger.manager().send(&id, "hello").await, Err(AgentError::NotFound(_))));
+    }
+    assert!(stranger.stored_run(Some(&finished.run.to_string())).await.is_err());
+    let own = stranger.run(SpawnRequest::new("worker", "go")).await.unwrap();
+    assert_eq!((reasons(&own), events.next().await.unwrap().run), (vec![RefusalReason::SpawnLimit], own.run));
+    stranger.shutdown().await;
+    assert!(live.complete().await.unwrap().is_flawless());
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiting_for_a_provider_or_a_reservation_is_not_timed() {
+    for (budget, requests) in [(1_000_000, 1), (14_000, 8)] {
+        let world = World::new(&format!("agents.timeout = '15s'\nbudget.tokens = {budget}"));
+        world.lead(delegates(&["slow"; 4])).agent("slow", "tools: []", slowly(10, say("ok")));
+        let endpoint = world.endpoint().with_max_concurrent(requests.try_into().unwrap());
+        assert!(world.builder().provider(endpoint).build().unwrap().run("go").await.unwrap().is_flawless());
+        assert_eq!(world.models.peak(), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_worker_whose_first_request_cannot_fit_is_refused() {
+    let world = World::new("budget.tokens = 2000");
+    world.agent("worker", "", say("ok"));
+    assert_eq!(
+        reasons(&world.run(SpawnRequest::new("worker", "x".repeat(2000))).await),
+        [RefusalReason::BudgetExhausted]
+    );
 }

@@ -106,3 +106,37 @@ async fn a_history_that_a_server_keeps_rejecting_ends_with_the_partial_result() 
     let report = world.run(spawn()).await;
     assert_eq!((report.status, &*report.output, world.models.count()), (Status::ContextExhausted, "so far", 4));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_worker_does_not_wait_out_a_long_pause_while_its_chain_has_a_free_model() {
+    let world = World::new("agents.max_concurrent = 1\nmodel = 'backup/lead'");
+    let limited = LlmError::new(LlmErrorKind::Transient, "429").retry_after(Some(Duration::from_secs(300)));
+    world.lead(fan_out(2)).agent("worker", "model: [fake/worker, backup/up]", Err(limited).into());
+    world.models.set("up", say("ok"));
+    let builder = world.builder().provider(world.endpoint().with_max_retries(0));
+    let host = builder.provider(Endpoint::new("backup", world.models.clone())).build().unwrap();
+    let start = tokio::time::Instant::now();
+    assert!(host.run("go").await.unwrap().is_flawless());
+    assert_eq!((start.elapsed().as_secs(), world.models.asked("worker").len()), (0, 1));
+}
+
+#[tokio::test]
+async fn results_are_cut_to_what_the_leads_budget_and_window_can_take() {
+    for (budget, window) in [(20_000, 1_000_000), (1_000_000, 5_000)] {
+        let mut world = World::new(&format!("budget.tokens = {budget}"));
+        world.facts.push(("lead", ModelInfo { context_window: NonZero::new(window), ..ModelInfo::default() }));
+        world.lead(fan_out(3)).agent("worker", "", say("word ".repeat(4000)));
+        assert!(world.run("go").await.is_flawless());
+        let told = world.models.last("lead").delegations(0);
+        assert!(told.iter().all(|it| it["truncated"] == true && it["next_offset"].as_u64() > Some(2000)), "{told:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_history_that_outgrows_one_model_moves_to_a_larger_one_of_the_chain() {
+    let mut world = World::new("");
+    let window = |tokens| ModelInfo { context_window: NonZero::new(tokens), ..ModelInfo::default() };
+    world.facts = vec![("small", window(1000)), ("worker", window(100_000))];
+    world.agent("worker", "model: [fake/small, fake/worker]", say("ok"));
+    assert_eq!(&*world.run(SpawnRequest::new("worker", "word ".repeat(2000))).await.output, "ok");
+}

@@ -213,3 +213,13 @@ async fn each_firing_is_a_run_with_limits_of_its_own() {
     assert!(reports.iter().all(RunReport::is_flawless));
     assert_eq!(reports.iter().map(|it| it.run).collect::<std::collections::HashSet<_>>().len(), 6);
 }
+
+#[tokio::test]
+async fn a_plan_that_outgrows_the_spawn_limit_is_warned_of_and_fails() {
+    let world = World::new("agents.max_spawns = 1");
+    world.agent("a", "", say("ok"));
+    let tasks = "task = [{ id = 'x', agent = 'a', task = 'go' }, { id = 'y', agent = 'a', task = 'go' }]";
+    let launch = world.host().prepare(Plan::parse(tasks, "").unwrap()).await.unwrap();
+    assert_eq!(launch.notices(), [depute::Notice::TooManyTasks(1)]);
+    assert_eq!(launch.complete().await.unwrap().status, Status::Failed);
+}

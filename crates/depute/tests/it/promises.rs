@@ -116,7 +116,8 @@ fn finished_work(entries: &[Entry]) -> (HashSet<(String, usize)>, HashSet<String
         let task = reply.text.trim_start_matches("done ").to_owned();
         let step = replies.iter().filter(|(own, _)| *own == task).count();
         replies.insert((task, step));
-        let is_started = |id: &String| entries.iter().any(|it| matches!(&it.record, Record::Acting(own) if own == id));
+        let is_started =
+            |id: &String| entries.iter().any(|it| matches!(&it.record, Record::Acting(Some(own)) if own == id));
         for call in reply.calls.iter().filter(|call| is_started(&call.id)) {
             effects.insert(call.parse::<serde_json::Value>().unwrap()["key"].as_str().unwrap().to_owned());
         }

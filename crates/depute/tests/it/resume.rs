@@ -146,3 +146,46 @@ async fn a_run_that_never_began_does_not_resume_as_a_success() {
     tokio::task::yield_now().await;
     assert_eq!(world.run(Job::Resume(None)).await.status, Status::Failed);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_resumed_run_grants_new_agents_no_more_than_it_could_before() {
+    let mut world = World::new("permissions = { allow = ['write'], mode = 'plan' }");
+    world.agent("first", "", attempts([never(), say("ok")])).agent("second", "tools: [read, write]", say("ok"));
+    let tasks = "task = [{ id = 'a', agent = 'first', task = 'go' }, { id = 'b', agent = 'second', task = 'go', needs = ['a'] }]";
+    interrupted(&world, depute::orchestration::Plan::parse(tasks, "").unwrap()).await;
+    world.settings.permissions.mode = Default::default();
+    assert!(world.run(Job::Resume(None)).await.is_flawless());
+    assert_eq!(world.models.last("second").tools(), ["read_file", "glob", "grep"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_resumed_run_keeps_its_writers_out_of_the_workspace() {
+    let mut world = World::new("permissions.allow = ['write']\nagents.isolation = 'worktree'");
+    world.lead(turns([attempts([never(), calls([delegate("writer", "go")])]), say("done")]));
+    world.put(".git", "no repository").agent("writer", "tools: [write]", say("ok"));
+    interrupted(&world, "go").await;
+    world.settings.agents.isolation = Default::default();
+    assert!(world.run(Job::Resume(None)).await.delegations[0].error.as_ref().unwrap().contains("worktree"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_resumed_agent_does_not_overwrite_what_changed_since_it_read() {
+    let world = World::new("permissions.allow = ['write']");
+    let reads = ["same", "changed"].map(|path| call("read_file", json!({"path": path})));
+    let writes = ["./same", "changed"].map(|path| call("write_file", json!({"path": path, "content": "mine\n"})));
+    world.put("same", "old\r\n").put("changed", "old\n");
+    world.lead(turns([calls(reads), attempts([never(), calls(writes)]), say("done")]));
+    interrupted(&world, "go").await;
+    world.put("changed", "theirs\n").run(Job::Resume(None)).await;
+    assert_eq!(["same", "changed"].map(|path| world.content(path).unwrap()), ["mine\r\n", "theirs\n"]);
+}
+
+#[tokio::test]
+async fn an_answer_that_the_budget_cut_is_asked_for_again() {
+    let mut world = World::new("budget.tokens = 9000");
+    let cut = depute::llm::Reply { finish: depute::llm::Finish::Cut, ..depute::llm::Reply::text("half") };
+    world.lead(turns([cut.into(), say("whole")]));
+    assert_eq!(world.run("go").await.status, Status::BudgetExhausted);
+    world.settings.budget = Budget::tokens(100_000);
+    assert_eq!(&*world.run(Job::Resume(None)).await.output, "whole");
+}

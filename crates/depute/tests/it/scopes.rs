@@ -211,3 +211,30 @@ async fn no_other_agent_answers_to_the_name_of_a_broken_file() {
     assert!(world.host().find("general").unwrap_err().to_string().contains("general.md"));
     assert_eq!(world.run(depute::SpawnRequest::new("general", "go")).await.status, Status::Refused);
 }
+
+#[test]
+fn a_permission_that_names_no_tool_is_an_error() {
+    let error = |rules: &str| {
+        let world = World::new(&format!("connectors.docs.command = 'x'\npermissions.deny = [{rules}]"));
+        world.builder().build().err().map(|error| error.to_string())
+    };
+    assert_eq!(error("'Shell', 'mcp__docs__x', 'mcp__other', 'read*'"), None);
+    assert_eq!(error("'shel'").unwrap(), "permissions.deny: `shel` names no tool; did you mean `shell`?");
+    assert!(error("'mcp__doc__x'").unwrap().contains("`mcp__docs`") && error("'Bash'").is_some());
+}
+
+#[tokio::test]
+async fn an_agent_that_asks_for_a_worktree_does_not_lead_in_the_workspace() {
+    let world = World::new("permissions.allow = ['write']");
+    world.agent("apart", "tools: [write]\nisolation: worktree", calls([write("new")]));
+    let run = world.host().run(Prompt { agent: Some("apart".into()), .."go".into() }).await;
+    assert!(matches!(run, Err(depute::Error::NeedsWorktree(_))));
+}
+
+#[tokio::test]
+async fn no_agent_changes_the_settings_file_that_was_named() {
+    let mut world = World::new("permissions.allow = ['write']");
+    world.settings.named_file = Some(world.paths.workspace.join("ci.toml"));
+    world.put("ci.toml", "").lead(turns([calls([write("ci.toml")]), say("done")])).run("go").await;
+    assert_eq!(world.content("ci.toml").unwrap(), "");
+}

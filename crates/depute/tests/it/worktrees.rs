@@ -1,8 +1,12 @@
 //! Workers that change code side by side.
 
-use std::process::Command;
+use std::{path::Path, process::Command, sync::Arc};
 
-use depute::{Job, SpawnOrigin, SpawnRequest, Status, llm::ToolCall};
+use depute::{
+    AgentId, Job, SpawnOrigin, SpawnRequest, Status,
+    llm::ToolCall,
+    subagent::{Applied, CancellationToken, Changes, Ending, Isolation, IsolationError, Worktree},
+};
 use depute_testkit::{World, call, calls, delegate, say, subagent, turns, when};
 use serde_json::json;
 
@@ -94,4 +98,58 @@ async fn a_spawn_fails_if_its_worktree_cannot_be_made() {
     let world = World::new("permissions.allow = ['write']");
     world.put(".git", "no repository").agent("writer", "tools: [write]\nisolation: worktree", calls([write("new")]));
     assert_eq!((world.run(SpawnRequest::new("writer", "go")).await.status, world.models.count()), (Status::Failed, 0));
+}
+
+#[tokio::test]
+async fn a_diff_is_no_substitute_for_a_background_childs_result() {
+    let world = repository("permissions.allow = ['write']", &[("old", "")]);
+    world.agent(
+        "maker",
+        "tools: [write]\nisolation: worktree\nbackground: true",
+        turns([calls([write("new")]), say("MADE")]),
+    );
+    let diff = when(|asked| match asked.mentions(r#""status":"completed""#) {
+        true => say("done"),
+        false => calls([subagent("diff", &asked.delegations(0)[0], None)]),
+    });
+    world.lead(turns([calls([delegate("maker", "go")]), depute_testkit::slowly(1, diff)])).run("go").await;
+    assert!(world.models.last("lead").mentions("MADE"));
+}
+
+#[tokio::test]
+async fn a_timeout_ends_a_setup_that_hangs() {
+    let world =
+        repository("agents.timeout = '1s'\nworktree.setup = 'sleep 9999'\nsandbox.enabled = false", &[("old", "")]);
+    world.agent("apart", "isolation: worktree", say("ok"));
+    let report = world.run(SpawnRequest::new("apart", "go")).await;
+    assert_eq!((report.status, report.unapplied().count()), (Status::TimedOut, 0));
+}
+
+struct Panics;
+
+#[depute::async_trait]
+impl Isolation for Panics {
+    async fn create(&self, _: AgentId, _: &Path, _: &CancellationToken) -> Result<Worktree, IsolationError> {
+        Ok(Worktree { path: "somewhere".into(), state: json!(null) })
+    }
+
+    async fn changes(&self, _: &Worktree) -> Result<Changes, IsolationError> {
+        std::panic::resume_unwind(Box::new("scripted"))
+    }
+
+    async fn end(&self, _: &Worktree, _: Ending<'_>) -> Result<Applied, IsolationError> {
+        unreachable!("a worktree that could not be checked is kept")
+    }
+}
+
+#[tokio::test]
+async fn an_agent_ends_even_if_the_hosts_isolation_panics() {
+    let world = World::new("");
+    world.agent("apart", "isolation: worktree", say("ok"));
+    let host = world.host();
+    let mut options = host.manager().defaults().clone();
+    options.isolation = Some(Arc::new(Panics));
+    let run = host.manager().start_run(options).await.unwrap();
+    let record = run.spawn(SpawnRequest::new("apart", "go")).unwrap().wait().await;
+    assert!(record.worktree.is_some() && record.error.unwrap().contains("panicked"));
 }

@@ -29,7 +29,7 @@ async fn reading_a_journal_that_does_not_exist_makes_nothing() {
 #[tokio::test]
 async fn a_large_append_is_split_into_rows_and_comes_back_whole() {
     let (home, run) = (Home::new(), RunId::random());
-    let mut entries = vec![opened(run, "/w"), Entry::now(run.root(), Record::Acting("call".into()))];
+    let mut entries = vec![opened(run, "/w"), Entry::now(run.root(), Record::Acting(None))];
     entries.extend((0..1000).map(|n| said(run, &n.to_string().repeat(100))));
     home.journal().append(run, 0, entries.clone()).await.unwrap();
     assert!((2..10).contains(&home.count("chunks")));

@@ -14,14 +14,14 @@ use rmcp::{
     },
 };
 use rustls_platform_verifier::BuilderVerifierExt;
-use tokio::{io::AsyncReadExt, process::ChildStderr, time::timeout};
+use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 use url::{Position, Url};
 
 use super::ConnectorError;
 use crate::{Environment, ProcessTree};
 
-const START_TIMEOUT: Duration = Duration::from_secs(30);
+const START_TIMEOUT: Duration = Duration::from_secs(15);
 /// A connector's own timeout covers its start too, but a short one is meant for calls.
 const SHORTEST_START_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a server has to exit by itself.
@@ -98,7 +98,7 @@ impl Process {
     fn spawn(mut command: tokio::process::Command) -> std::io::Result<Self> {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut tree = ProcessTree::spawn(command)?;
-        let stderr = AbortOnDropHandle::new(tokio::spawn(drain(tree.child().stderr.take())));
+        let stderr = tree.stderr_tail(KEPT_OF_STDERR);
         Ok(Self { tree, stderr })
     }
 
@@ -108,17 +108,6 @@ impl Process {
         self.tree.end().await;
         timeout(GRACE, self.stderr).await.ok()?.ok().filter(|text| !text.is_empty())
     }
-}
-
-/// Keeps the pipe from filling, which would stall the server.
-async fn drain(mut stderr: Option<ChildStderr>) -> String {
-    let mut last = Vec::with_capacity(16 << 10);
-    while let Some(pipe) = &mut stderr
-        && let Ok(1..) = pipe.read_buf(&mut last).await
-    {
-        last.drain(..last.len().saturating_sub(KEPT_OF_STDERR));
-    }
-    String::from_utf8_lossy(&last).trim().into()
 }
 
 async fn connect<E: Error + Send + Sync + 'static, A>(

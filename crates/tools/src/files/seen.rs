@@ -4,10 +4,15 @@ use std::{
     collections::HashMap,
     fs::Metadata,
     path::{Path, PathBuf},
+    sync::Arc,
     time::SystemTime,
 };
 
+use depute_llm::ToolContext;
 use parking_lot::Mutex;
+use serde::Deserialize;
+
+use super::{read, text, write};
 
 /// Tells one version of a file from another without reading it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,8 +41,53 @@ impl Seen {
         self.0.lock().remove(path);
     }
 
+    /// Whether the agent has met the file in this turn.
+    pub(super) fn knows(&self, path: &Path) -> bool {
+        self.0.lock().contains_key(path)
+    }
+
     /// Whether the agent knows the file in some other state than the present one, where `None` is missing.
     pub(super) fn is_stale(&self, path: &Path, present: Option<&Metadata>) -> bool {
         self.0.lock().get(path).is_some_and(|seen| Some(*seen) != present.map(Version::from))
+    }
+}
+
+/// What an agent knows of a file from before it was resumed.
+#[derive(Debug)]
+pub(super) enum Recollection {
+    /// It never met the file.
+    None,
+    /// It last read or wrote this.
+    Text(Arc<str>),
+    /// It last changed a part.
+    Part,
+}
+
+impl Recollection {
+    pub(super) fn of(path: &str, context: &ToolContext) -> Self {
+        #[derive(Deserialize)]
+        struct Arguments {
+            path: PathBuf,
+            content: Option<Arc<str>>,
+        }
+        let wanted = context.folder().join(path);
+        let recalled = context.past_calls().filter(|(_, result)| !result.is_error).find_map(|(call, result)| {
+            let content = || call.parse::<Arguments>().ok().filter(|it| context.folder().join(&it.path) == wanted);
+            match call.name.as_str() {
+                read::NAME => content().map(|_| Self::Text(result.content.clone())),
+                write::WRITE | write::EDIT => content().map(|it| it.content.map_or(Self::Part, Self::Text)),
+                _ => None,
+            }
+        });
+        recalled.unwrap_or(Self::None)
+    }
+
+    /// Whether the file could hold something that the agent has not seen.
+    pub(super) fn is_stale(&self, present: &[u8]) -> bool {
+        match self {
+            Self::None => false,
+            Self::Text(known) => text::rewritten(present, known) != present,
+            Self::Part => true,
+        }
     }
 }

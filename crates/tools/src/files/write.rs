@@ -17,7 +17,11 @@ use serde::Deserialize;
 use serde_json::json;
 use similar::TextDiff;
 
-use super::{cannot, regular, seen::Seen, text};
+use super::{
+    cannot, regular,
+    seen::{Recollection, Seen},
+    text,
+};
 use crate::{
     confine::{Place, open_parent, open_real},
     protected::{Protection, has_protected_name},
@@ -69,6 +73,7 @@ pub(crate) struct Change {
     action: Action,
     folder: Arc<Path>,
     seen: Arc<Seen>,
+    recalled: Recollection,
 }
 
 /// What a call would do to the file as it is now.
@@ -81,7 +86,9 @@ struct Plan {
 impl Change {
     pub(crate) fn new(call: &ToolCall, context: &ToolContext) -> Result<Self, String> {
         let action = if call.name == WRITE { Action::Write(call.parse()?) } else { Action::Edit(call.parse()?) };
-        Ok(Self { action, folder: context.folder().clone(), seen: context.state() })
+        let (Action::Write(WriteArguments { path, .. }) | Action::Edit(EditArguments { path, .. })) = &action;
+        let recalled = Recollection::of(path, context);
+        Ok(Self { action, folder: context.folder().clone(), seen: context.state(), recalled })
     }
 
     pub(crate) fn make(&self, protection: &Protection) -> ToolOutput {
@@ -112,7 +119,7 @@ impl Change {
             return Ok(ToolOutput::ok(format!("`{name}` already has this content.")));
         }
         // An edit does not show the agent what others changed, so it leaves a stale view stale.
-        let was_stale = self.seen.is_stale(&place.path, metadata.as_ref());
+        let was_stale = self.is_stale(&place, metadata.as_ref(), &before);
         #[cfg(feature = "worktree")]
         if let Some(worktree) = crate::worktree::Layout::around(&protection.home, &place.root) {
             worktree.note_written(&place.path)?;
@@ -122,6 +129,13 @@ impl Change {
             self.seen.record(place.path, &written);
         }
         Ok(ToolOutput::ok(format!("Wrote `{name}`.")).changed([name]))
+    }
+
+    fn is_stale(&self, place: &Place, metadata: Option<&Metadata>, content: &[u8]) -> bool {
+        match self.seen.knows(&place.path) {
+            true => self.seen.is_stale(&place.path, metadata),
+            false => metadata.is_some() && self.recalled.is_stale(content),
+        }
     }
 
     fn place(&self, protection: &Protection) -> io::Result<Place> {
@@ -145,7 +159,7 @@ impl Change {
             loaded => loaded.map(|(bytes, metadata)| (bytes, Some(metadata)))?,
         };
         let after = match &self.action {
-            Action::Write(_) if self.seen.is_stale(&place.path, metadata.as_ref()) => {
+            Action::Write(_) if self.is_stale(place, metadata.as_ref(), &before) => {
                 Err("it has changed since you read it; read it again first".into())
             }
             Action::Write(write) => Ok(text::rewritten(&before, &write.content)),

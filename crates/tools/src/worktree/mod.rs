@@ -10,7 +10,7 @@ use std::{io, path::Path, sync::Arc};
 
 use depute_config::{Paths, Settings};
 use depute_llm::async_trait;
-use depute_subagent::{AgentId, Applied, Changes, Ending, Isolation, IsolationError, Worktree};
+use depute_subagent::{AgentId, Applied, CancellationToken, Changes, Ending, Isolation, IsolationError, Worktree};
 
 pub(crate) use self::layout::Layout;
 use self::store::Store;
@@ -50,8 +50,14 @@ impl Worktrees {
     }
 
     /// Runs `setup` in the sandbox, because the scripts that it calls may be an agent's work.
-    async fn set_up(&self, worktree: &Worktree, setup: &str) -> Result<Worktree, IsolationError> {
-        let ran = self.shell.run(setup.into(), worktree.path.as_path().into(), Arc::default(), DEFAULT_TIMEOUT).await;
+    async fn set_up(
+        &self,
+        worktree: &Worktree,
+        setup: &str,
+        cancel: &CancellationToken,
+    ) -> Result<Worktree, IsolationError> {
+        let ran = self.shell.run(setup.into(), worktree.path.as_path().into(), Arc::default(), DEFAULT_TIMEOUT);
+        let ran = cancel.run_until_cancelled(ran).await.unwrap_or_else(|| Err("it was cancelled".into()));
         ran.map_err(|output| {
             IsolationError(format!("`worktree.setup`, which runs under `[sandbox]`, failed:\n{output}"))
         })?;
@@ -62,11 +68,16 @@ impl Worktrees {
 
 #[async_trait]
 impl Isolation for Worktrees {
-    async fn create(&self, agent: AgentId, source: &Path) -> Result<Worktree, IsolationError> {
+    async fn create(
+        &self,
+        agent: AgentId,
+        source: &Path,
+        cancel: &CancellationToken,
+    ) -> Result<Worktree, IsolationError> {
         let source = source.to_owned();
         let worktree = self.with_store("make", move |store| store.create(agent, &source)).await?;
         let Some(setup) = &self.setup else { return Ok(worktree) };
-        let ready = self.set_up(&worktree, setup).await;
+        let ready = self.set_up(&worktree, setup, cancel).await;
         if ready.is_err() {
             // The setup's failure is the one worth telling.
             let _ = self.end(&worktree, Ending::Discard).await;

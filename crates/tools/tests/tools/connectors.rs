@@ -97,7 +97,7 @@ async fn a_server_that_cannot_start_says_why_and_is_not_tried_again_at_once() {
 #[tokio::test(start_paused = true)]
 async fn a_silent_server_times_out() {
     let (_world, connectors) = connect("connectors.a = { command = 'sleep', args = ['300'] }");
-    assert_fails(connectors.specs("a").await, "timed out after 30s");
+    assert_fails(connectors.specs("a").await, "timed out after 15s");
 }
 
 #[tokio::test]

@@ -30,7 +30,8 @@ impl Repository {
     }
 
     async fn create(&self, script: &str) -> Worktree {
-        let worktree = self.worktrees.create(AgentId::random(), &self.world.paths.workspace).await.unwrap();
+        let worktree =
+            self.worktrees.create(AgentId::random(), &self.world.paths.workspace, &Default::default()).await.unwrap();
         self.sh(&worktree, script);
         worktree
     }
@@ -166,7 +167,7 @@ async fn nothing_in_a_worktree_makes_git_run_it() {
         witness.display()
     );
     let worktree = repository.create(&plant).await;
-    let child = repository.worktrees.create(AgentId::random(), &worktree.path).await.unwrap();
+    let child = repository.worktrees.create(AgentId::random(), &worktree.path, &Default::default()).await.unwrap();
     repository.sh(&child, "sed -i 1i\\child a");
     repository.sh(&worktree, "echo parent >> a");
     assert_eq!(repository.changed(&child).await, ["a"]);
@@ -183,7 +184,7 @@ async fn a_subfolder_of_a_repository_with_no_commit_can_nest_worktrees() {
     world.paths.home = world.path("state");
     let repository = Repository::of(world);
     let parent = repository.create("echo parent > p").await;
-    let child = repository.worktrees.create(AgentId::random(), &parent.path).await.unwrap();
+    let child = repository.worktrees.create(AgentId::random(), &parent.path, &Default::default()).await.unwrap();
     let output = repository.world.agent_in(&child.path).shell("ls; cat ../top; echo child > a; git status -s").await;
     assert_eq!(output.unwrap(), "a\np\ntop\n M a\n");
     assert!(repository.worktrees.changes(&child).await.unwrap().diff.starts_with("diff --git a/a b/a\n"));
@@ -229,7 +230,10 @@ async fn a_worktree_that_cannot_be_made_leaves_nothing() {
     let repository = Repository::new("worktree.setup = 'echo no compiler; false'", "mkdir ignored.log");
     for (source, reason) in [("", "no compiler"), ("../outside", "needs a git repository"), ("ignored.log", "ignores")]
     {
-        assert_fails(repository.worktrees.create(AgentId::random(), &repository.world.path(source)).await, reason);
+        assert_fails(
+            repository.worktrees.create(AgentId::random(), &repository.world.path(source), &Default::default()).await,
+            reason,
+        );
     }
     repository.assert_no_worktree_is_left();
 }

@@ -1,0 +1,48 @@
+//! Finds the `[permissions]` rules that name no tool. A misspelled denial would otherwise deny nothing, in silence.
+
+use depute_config::{ConfigError, Settings, ToolRule, nearest};
+use depute_control_plane::NATIVE_SEARCH_GROUNDING;
+use depute_llm::{ToolSpec, group};
+
+/// These are right even in a host that was built without them.
+const BUILT_IN: [&str; 9] = [
+    group::READ,
+    group::WRITE,
+    "read_file",
+    "glob",
+    "grep",
+    "write_file",
+    "edit_file",
+    "shell",
+    NATIVE_SEARCH_GROUNDING,
+];
+
+pub(crate) fn check(settings: &Settings, tools: &[ToolSpec]) -> Result<(), ConfigError> {
+    let permissions = &settings.permissions;
+    let ask = permissions.ask.as_deref().unwrap_or_default();
+    for (key, rules) in [("deny", &*permissions.deny), ("allow", &permissions.allow), ("ask", ask)] {
+        if let Some(message) = rules.iter().find_map(|rule| fault(rule, settings, tools)) {
+            return Err(ConfigError::Invalid { place: format!("permissions.{key}"), message });
+        }
+    }
+    Ok(())
+}
+
+fn fault(rule: &ToolRule, settings: &Settings, tools: &[ToolSpec]) -> Option<String> {
+    if BUILT_IN.iter().any(|name| rule.covers(name)) || tools.iter().any(|tool| tool.is_covered_by(rule)) {
+        return None;
+    }
+    let name = rule.name().to_lowercase();
+    if let Some(rest) = name.strip_prefix("mcp__") {
+        // Settings for all projects may name a connector that this one lacks, so only a near miss is an error.
+        let server = rest.split("__").next().filter(|server| !server.contains('*'))?;
+        let distance = |known: &&String| strsim::osa_distance(&known.to_lowercase(), server);
+        let known = settings.connectors.keys().min_by_key(distance).filter(|known| distance(known) == 1)?;
+        return Some(format!("`{rule}` names no connector; did you mean `mcp__{known}`?"));
+    }
+    let names = BUILT_IN.into_iter().chain(tools.iter().map(ToolSpec::name));
+    Some(match nearest(&name, names) {
+        Some(nearest) => format!("`{rule}` names no tool; did you mean `{nearest}`?"),
+        None => format!("`{rule}` names no tool; the built-in ones are {}", BUILT_IN.join(", ")),
+    })
+}
