@@ -262,7 +262,7 @@ impl Life {
         let answers = if pending.iter().all(|pending| matches!(pending, Pending::Ready(_))) {
             answers(pending).await
         } else {
-            self.unseated(Activity::AwaitingChildren, answers(pending)).await
+            self.without_slot(Activity::AwaitingChildren, answers(pending)).await
         };
         if self.check().is_err() {
             // The children stopped because this agent is stopping. To record that as their answer would keep a

@@ -1,11 +1,13 @@
 //! The handle on one life of an agent: how it is stopped, how it is awaited, and how long it has worked.
 
 use std::{
+    pin::pin,
     sync::{Arc, OnceLock},
     time::Duration,
 };
 
 use depute_turn_runner::{AgentId, DelegateRecord, Stop};
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::{sync::SetOnce, time::Instant};
 use tokio_util::sync::CancellationToken;
@@ -49,25 +51,34 @@ pub(crate) struct Control {
     clock: Mutex<Clock>,
 }
 
-/// Runs while the agent, or a descendant, is working. So time in the queue or at the approver counts against nobody.
+/// Stands still while the agent is *stalled*: it queues or waits for an approval, or it waits for children that are
+/// all stalled. A change travels up only as far as it changes that, so work that flows costs the same at any depth.
 #[derive(Debug, Default)]
 struct Clock {
-    /// The agent itself if it works, and each child whose clock runs.
-    busy: isize,
+    /// The counts are signed, since changes from several threads may arrive out of order.
+    own_stalls: isize,
+    waits_for_children: isize,
+    children: isize,
+    stalled_children: isize,
+    /// `None` while it is stalled.
     since: Option<Instant>,
     used: Duration,
+}
+
+/// One of a clock's counts.
+type Count = fn(&mut Clock) -> &mut isize;
+
+impl Clock {
+    fn is_stalled(&self) -> bool {
+        self.own_stalls > 0 || (self.waits_for_children > 0 && (1..=self.stalled_children).contains(&self.children))
+    }
 }
 
 impl Control {
     pub(crate) fn new(id: AgentId, parent: Option<Arc<Self>>, run: &CancellationToken) -> Arc<Self> {
         let cancel = parent.as_ref().map_or(run, |parent| &parent.cancel).child_token();
-        Arc::new(Self {
-            handle: AgentHandle::new(id),
-            cancel,
-            reason: OnceLock::new(),
-            parent,
-            clock: Mutex::default(),
-        })
+        let clock = Mutex::new(Clock { since: Some(Instant::now()), ..Clock::default() });
+        Arc::new(Self { handle: AgentHandle::new(id), cancel, reason: OnceLock::new(), parent, clock })
     }
 
     pub(crate) fn stop(&self, reason: Stop) {
@@ -83,45 +94,62 @@ impl Control {
         (clock.used + clock.since.map_or(Duration::ZERO, |since| since.elapsed()), clock.since.is_some())
     }
 
-    /// Counts the agent as working until the guard is dropped.
-    pub(crate) fn work(self: &Arc<Self>) -> Shift {
-        Shift::new(self, 1)
+    /// Counts the agent among its parent's live children.
+    pub(crate) fn join_parent(&self) -> Option<Counted> {
+        self.parent.as_ref().map(|parent| Counted::new(parent, |clock| &mut clock.children))
     }
 
-    /// Counts a working agent as idle until the guard is dropped.
-    pub(crate) fn rest(self: &Arc<Self>) -> Shift {
-        Shift::new(self, -1)
+    /// Counts the agent as stalled.
+    pub(crate) fn stall(self: &Arc<Self>) -> Counted {
+        Counted::new(self, |clock| &mut clock.own_stalls)
     }
 
-    fn shift(&self, by: isize) {
+    /// Counts the agent as waiting for its children.
+    pub(crate) fn await_children(self: &Arc<Self>) -> Counted {
+        Counted::new(self, |clock| &mut clock.waits_for_children)
+    }
+
+    /// Counts the agent as stalled, if it has to wait for `turn`.
+    pub(crate) async fn queue<T>(self: &Arc<Self>, turn: impl Future<Output = T>) -> T {
+        let mut turn = pin!(turn);
+        if let Some(output) = turn.as_mut().now_or_never() {
+            return output;
+        }
+        let _stalled = self.stall();
+        turn.await
+    }
+
+    fn add(&self, mut count: Count, mut change: isize) {
         for control in std::iter::successors(Some(self), |control| control.parent.as_deref()) {
             let mut clock = control.clock.lock();
-            clock.busy += by;
-            match (clock.busy > 0, clock.since) {
-                (true, None) => clock.since = Some(Instant::now()),
-                (false, Some(since)) => (clock.used, clock.since) = (clock.used + since.elapsed(), None),
+            *count(&mut clock) += change;
+            match (clock.is_stalled(), clock.since) {
+                (false, None) => (clock.since, change) = (Some(Instant::now()), -1),
+                (true, Some(since)) => (clock.used, clock.since, change) = (clock.used + since.elapsed(), None, 1),
                 _ => return,
             }
+            count = |clock| &mut clock.stalled_children;
         }
     }
 }
 
+/// Adds one to a count of a clock, until it is dropped.
 #[derive(Debug)]
 #[must_use]
-pub(crate) struct Shift {
+pub(crate) struct Counted {
     control: Arc<Control>,
-    by: isize,
+    count: Count,
 }
 
-impl Shift {
-    fn new(control: &Arc<Control>, by: isize) -> Self {
-        control.shift(by);
-        Self { control: control.clone(), by }
+impl Counted {
+    fn new(control: &Arc<Control>, count: Count) -> Self {
+        control.add(count, 1);
+        Self { control: control.clone(), count }
     }
 }
 
-impl Drop for Shift {
+impl Drop for Counted {
     fn drop(&mut self) {
-        self.control.shift(-self.by);
+        self.control.add(self.count, -1);
     }
 }

@@ -13,9 +13,9 @@ use crate::{
 #[async_trait]
 impl TurnHooks for Life {
     async fn reserve(&self, estimate: Estimate<'_>) -> Result<u64, Stop> {
-        // Waiting for a provider or for other reservations is queueing, which no timeout counts.
-        let _resting = self.queueing.lock().take().unwrap_or_else(|| self.control.rest());
-        let reservation = Reservation::take(&self.tree, self.id(), self.payer, estimate).await?;
+        drop(self.queueing.lock().take());
+        let hold = self.control.queue(self.tree.ledger.reserve(self.payer, &estimate)).await?;
+        let reservation = Reservation::record(&self.tree, self.id(), hold, estimate.price).await?;
         if let Err(stop) = self.check() {
             reservation.settle(Some(Usage::default()));
             return Err(stop);
@@ -40,7 +40,7 @@ impl TurnHooks for Life {
                 let delivery = std::mem::take(&mut *self.delivery.lock());
                 delivery.record(tree, id);
             }
-            TurnEvent::Queueing => *self.queueing.lock() = Some(self.control.rest()),
+            TurnEvent::Queueing => *self.queueing.lock() = Some(self.control.stall()),
             TurnEvent::Reading(call) => tree.emit(id, || EventKind::calling(call)),
             TurnEvent::Acting(call) => {
                 tree.flush(tree.record(id, Record::Acting(Some(call.id.clone())))).await.map_err(Stop::failed)?;
@@ -63,13 +63,13 @@ impl Approver for Life {
         let asking = self.tree.ask(self.id(), request);
         match self.mind {
             Mind::Own(_) if self.tree.options.approver.is_none() => Decision::Deny,
-            Mind::Own(_) => self.unseated(Activity::AwaitingApproval, asking).await,
+            Mind::Own(_) => self.without_slot(Activity::AwaitingApproval, asking).await,
             Mind::External(_) if self.tree.options.resolver.ceiling().mode() < PermissionMode::Default => {
                 Decision::Deny
             }
             // It may go on working while it asks, so it keeps its slot.
             Mind::External(_) => {
-                let _resting = self.control.rest();
+                let _stalled = self.control.stall();
                 asking.await
             }
         }

@@ -15,7 +15,7 @@ use tracing::{Instrument, Span, field::display};
 use crate::{
     Activity, AgentHandle, EventKind, Outcome, Record, Reservation, Worker, WorkerTask,
     children::Delivery,
-    control::{Control, Shift},
+    control::{Control, Counted},
     gate::Pass,
     ledger::Payer,
     profile::Profile,
@@ -42,8 +42,8 @@ pub(crate) struct Life {
     /// What the agent is about to be told, to be recorded once its history holds it.
     pub(crate) delivery: Mutex<Delivery>,
     /// Stops the clock while a request waits for its provider.
-    pub(crate) queueing: Mutex<Option<Shift>>,
-    seat: Mutex<Option<(Option<OwnedSemaphorePermit>, Shift)>>,
+    pub(crate) queueing: Mutex<Option<Counted>>,
+    slot: Mutex<Option<OwnedSemaphorePermit>>,
     /// How long it may work, and what it means if it works longer.
     allowance: Option<(Duration, Status)>,
     deadline: Option<Instant>,
@@ -67,8 +67,8 @@ impl Life {
         let handle = control.handle.clone();
         core.live.insert(id, control.clone());
         let life = Self::new(tree, core, control, mind, caller.map_or(&tree.span, |caller| &caller.span));
-        let span = life.span.clone();
-        tree.tasks.spawn(life.live().instrument(span));
+        let (span, membership) = (life.span.clone(), life.control.join_parent());
+        tree.tasks.spawn(life.live(membership).instrument(span));
         handle
     }
 
@@ -96,7 +96,7 @@ impl Life {
             reservation: Mutex::default(),
             delivery: Mutex::default(),
             queueing: Mutex::default(),
-            seat: Mutex::default(),
+            slot: Mutex::default(),
             control,
             mind,
             payer,
@@ -113,12 +113,15 @@ impl Life {
     }
 
     /// Gives up the slot while `waiting` runs, and then queues for one again.
-    pub(crate) async fn unseated<T>(&self, activity: Activity, waiting: impl Future<Output = T>) -> T {
+    pub(crate) async fn without_slot<T>(&self, activity: Activity, waiting: impl Future<Output = T>) -> T {
         self.tree.record(self.id(), Record::Activity(activity));
-        drop(self.seat.lock().take());
+        drop(self.slot.lock().take());
+        let idle =
+            if activity == Activity::AwaitingChildren { self.control.await_children() } else { self.control.stall() };
         let output = waiting.await;
+        drop(idle);
         self.tree.record(self.id(), Record::Activity(Activity::Queued));
-        self.take_seat().await;
+        self.take_slot().await;
         output
     }
 
@@ -127,9 +130,9 @@ impl Life {
         if self.control.cancel.is_cancelled() { Err(self.reason()) } else { Ok(()) }
     }
 
-    async fn live(self: Arc<Self>) {
+    async fn live(self: Arc<Self>, _membership: Option<Counted>) {
         let mut history = None;
-        let ending = match self.unless_stopped(self.take_seat()).await {
+        let ending = match self.unless_stopped(self.take_slot()).await {
             // Boxed, so that a queued agent is small.
             Ok(()) => unless_panicked(Box::pin(self.work(&mut history))).await.flatten(),
             Err(stop) => Err(stop),
@@ -137,9 +140,11 @@ impl Life {
         Box::pin(self.end(ending, history)).await;
     }
 
-    async fn take_seat(&self) {
-        let slot = if self.payer.is_lead { None } else { self.tree.slots.acquire().await };
-        *self.seat.lock() = Some((slot, self.control.work()));
+    async fn take_slot(&self) {
+        if !self.payer.is_lead {
+            let slot = self.control.queue(self.tree.slots.acquire()).await;
+            *self.slot.lock() = slot;
+        }
         self.tree.record(self.id(), Record::Activity(Activity::Working));
     }
 
@@ -223,7 +228,6 @@ impl Life {
         let profile = self.tree.profile(core, index, 0).map_err(Stop::failed)?;
         core.accounts.clear();
         let life = Self::new(&self.tree, core, self.control.clone(), Mind::Own(profile.clone()), &self.span);
-        *life.seat.lock() = self.seat.lock().take();
         Ok((life, profile))
     }
 
@@ -279,7 +283,7 @@ impl Life {
     /// Frees the slot, stops the descendants, looks at the worktree, and only then records the end.
     async fn end(&self, ending: Result<Outcome, Stop>, mut history: Option<Box<History>>) {
         let (tree, id) = (&self.tree, self.id());
-        drop(self.seat.lock().take());
+        drop((self.slot.lock().take(), self.queueing.lock().take()));
         self.control.cancel.cancel();
         for child in self.live_children(|control, _| control.cancel.is_cancelled()) {
             child.done.wait().await;

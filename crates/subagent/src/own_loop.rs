@@ -73,7 +73,8 @@ impl Run {
         }
         tree.halted().map_or(Ok(()), Err)?;
         tree.ledger.seat_lead(AccountId::RUN);
-        Reservation::take(tree, tree.id.root(), Payer { account: AccountId::RUN, is_lead: true }, estimate).await
+        let hold = tree.ledger.reserve(Payer { account: AccountId::RUN, is_lead: true }, &estimate).await?;
+        Reservation::record(tree, tree.id.root(), hold, estimate.price).await
     }
 
     async fn begin(&self, call: &ToolCall) -> Pending {

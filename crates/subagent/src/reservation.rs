@@ -4,13 +4,9 @@ use std::{fmt, sync::Arc};
 
 use depute_config::Price;
 use depute_llm::Usage;
-use depute_turn_runner::{AgentId, Estimate, Stop};
+use depute_turn_runner::{AgentId, Stop};
 
-use crate::{
-    Charge, Record,
-    ledger::{Hold, Payer},
-    tree::Tree,
-};
+use crate::{Charge, Record, ledger::Hold, tree::Tree};
 
 /// The right to send one request. Dropping it unsettled spends all of it.
 #[must_use = "dropping a reservation spends it in full"]
@@ -26,17 +22,16 @@ pub struct Reservation {
 
 impl Reservation {
     /// Returns once the reservation is in the journal, so that a crash cannot hide the request from the budget.
-    pub(crate) async fn take(
+    pub(crate) async fn record(
         tree: &Arc<Tree>,
         agent: AgentId,
-        payer: Payer,
-        estimate: Estimate<'_>,
+        hold: Hold,
+        price: Option<Price>,
     ) -> Result<Self, Stop> {
-        let hold = tree.ledger.reserve(payer, &estimate).await?;
         let seq = tree.record(agent, Record::Reserved(hold.charge));
         // Until this returns, no request has left.
         let usage = Some(Usage::default());
-        let mut reservation = Self { tree: tree.clone(), agent, hold, seq, price: estimate.price, usage };
+        let mut reservation = Self { tree: tree.clone(), agent, hold, seq, price, usage };
         tree.flush(seq).await.map_err(Stop::failed)?;
         reservation.usage = None;
         Ok(reservation)

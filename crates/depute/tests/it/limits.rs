@@ -217,3 +217,17 @@ async fn a_worker_whose_first_request_cannot_fit_is_refused() {
         [RefusalReason::BudgetExhausted]
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_parents_clock_stands_while_its_children_queue_and_runs_while_one_works() {
+    let world = World::new("agents = { max_concurrent = 1, max_spawn_depth = 2 }");
+    world.lead(delegates(&["parent", "hog"])).agent("hog", "", slowly(100, say("ok"))).agent(
+        "child",
+        "",
+        slowly(6, say("ok")),
+    );
+    for (children, status) in [(1, Status::Completed), (2, Status::TimedOut)] {
+        world.agent("parent", "can_delegate_to: [child]\ntimeout: 10s", delegates(&vec!["child"; children]));
+        assert_eq!(world.run("go").await.delegations[0].status, status);
+    }
+}
