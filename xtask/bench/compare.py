@@ -4,7 +4,7 @@
     compare.py --build                      once; polyc needs protoc on PATH or in $PROTOC
     compare.py DEPUTE [-w fan-out ...] [-n 5] [--peers floor polyc rig] [--check]
 
-With --check it exits 1 unless every target in README.md is met.
+With --check it exits 1 unless every target in docs/performance.md is met.
 """
 import argparse, contextlib, json, os, resource, shutil, signal, statistics, subprocess, sys, tempfile, threading, time
 import urllib.request

@@ -25,7 +25,7 @@ enum Task {
     Crash(crash::Args),
     /// Delegates through a real llama.cpp server, on each wire format that it speaks
     RealModel(real_model::Args),
-    /// Times `depute` beside its peers; see xtask/bench/README.md
+    /// Times `depute` beside its peers; see docs/performance.md
     Bench(bench::Args),
     /// Installs `depute` from git and from its packaged crates, and uses it outside the checkout
     InstallCheck,

@@ -189,11 +189,19 @@ async fn confined_builds_and_tests_work() {
     let world = World::new("");
     world.put("Cargo.toml", "[package]\nname = 'small'\nedition = '2021'");
     world.put("src/lib.rs", "#[test] fn passes() {}");
+    world.sh("git init -q");
+    let output = world.agent().shell("cargo test --lib && git status --short").await.unwrap();
+    assert!(["1 passed", "?? Cargo.lock"].iter().all(|part| output.contains(part)), "{output}");
+}
+
+#[tokio::test]
+#[ignore = "needs npm; `cargo xtask ci` runs it"]
+async fn npm_test_works_in_the_sandbox() {
+    let world = World::new("");
     world.put("package.json", r#"{"scripts": {"test": "node --test small.test.js"}}"#);
     world.put("small.test.js", "require('node:test')('passes', () => {})");
-    world.sh("git init -q");
-    let output = world.agent().shell("cargo test --lib && npm test && git status --short").await.unwrap();
-    assert!(["1 passed", "pass 1", "?? Cargo.lock"].iter().all(|part| output.contains(part)), "{output}");
+    let output = world.agent().shell("npm test").await.unwrap();
+    assert!(output.contains("pass 1"), "{output}");
 }
 
 #[test]
