@@ -15,7 +15,7 @@ use crate::{
     words::{self, BAD, BOLD, BUSY, DIM, GOOD, Paint, WARY, plural},
 };
 
-const GRANT_MINUTES: u64 = 10;
+const GRANT_MINUTES: u64 = Decision::USUAL_MINUTES;
 /// The rows that a question needs beside the call itself.
 const FRAME_ROWS: usize = 7;
 /// How long after a question is withdrawn no answer counts, since it may have been meant for that one.
@@ -77,8 +77,7 @@ impl Question {
 
         let arguments = quote(&words::arguments(&request.call), |_| Style::new(), size.columns, paint);
         let preview = request.preview.as_deref().unwrap_or_default();
-        // A diff says all that the arguments do, and more clearly. Any other preview may not.
-        let is_diff = preview.starts_with("--- ") && ["write_file", "edit_file"].contains(&tool.as_str());
+        let is_diff = request.diff().is_some();
         let preview = quote(preview, |line| if is_diff { diff_style(line) } else { DIM }, size.columns, paint);
         let (first, second) = if is_diff { (preview, arguments) } else { ([arguments, preview].concat(), Vec::new()) };
 

@@ -4,7 +4,10 @@ use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
-use depute::config::{DelegationMode, IsolationMode, PermissionMode, ToolRule, Usd};
+use depute::{
+    RunId,
+    config::{DelegationMode, IsolationMode, PermissionMode, ToolRule, Usd},
+};
 
 /// Runs LLM agents that delegate to sub-agents, within limits that hold.
 #[derive(Debug, Parser)]
@@ -64,6 +67,19 @@ pub(crate) struct Global {
     pub(crate) strict: bool,
 }
 
+impl Global {
+    /// The command that continues `run`. It repeats the flags that gave the run something, which a resume would lack.
+    pub(crate) fn resume_command(&self, run: RunId) -> String {
+        let flags = (self.config.iter().map(|file| ("--config", file.display().to_string())))
+            .chain(self.model.iter().map(|model| ("--model", model.clone())))
+            .chain(self.delegation_mode.map(|mode| ("--delegation-mode", mode.to_string())))
+            .chain(self.allow.iter().map(|rule| ("--allow", rule.to_string())))
+            .chain(self.permission_mode.map(|mode| ("--permission-mode", mode.to_string())));
+        let words = flags.map(|(flag, value)| format!(" {flag} {}", shlex::try_quote(&value).unwrap_or_default()));
+        format!("depute resume {run}{}", words.collect::<String>())
+    }
+}
+
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
     /// Gives a prompt to a lead, which may delegate. The answer goes to stdout, and progress to stderr
@@ -84,7 +100,7 @@ Examples:
     },
     /// Continues an interrupted run. Finished work is read back, not done again
     Resume {
-        /// The run, by any unique prefix of its id [default: this folder's latest]
+        /// The run, by any unique prefix of its id [default: this folder's latest unfinished one]
         run: Option<String>,
     },
     /// Talks with a lead over many turns. `/help` lists the commands that start and steer agents meanwhile
@@ -204,4 +220,20 @@ pub(crate) enum InspectCommand {
 pub(crate) struct Id {
     /// The agent, by any unique prefix of its id
     pub(crate) id: String,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_resume_command_repeats_what_the_flags_granted() {
+        let args =
+            Args::parse_from(["depute", "run", "--json", "--allow", "shell(ls *)", "--config", "a b.toml", "go"]);
+        let run = RunId::random();
+        assert_eq!(
+            args.global.resume_command(run),
+            format!("depute resume {run} --config 'a b.toml' --allow 'shell(ls *)'")
+        );
+    }
 }

@@ -180,6 +180,6 @@ fn conclude(host: &Host, global: &Global, report: &RunReport, is_shown: bool) ->
     if !is_shown {
         drive::print_result(global, report)?;
     }
-    drive::summarize(host, report);
+    drive::summarize(host, global, report);
     Ok(Exit::of(report, global.strict))
 }

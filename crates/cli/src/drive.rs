@@ -23,7 +23,7 @@ pub(crate) async fn run(host: &Host, global: &Global, job: Job) -> Result<Exit, 
     };
     let (report, was_interrupted) = watch(host, launch, &mut signals).await?;
     print_result(global, &report)?;
-    summarize(host, &report);
+    summarize(host, global, &report);
     Ok(if was_interrupted { Exit::Interrupted } else { Exit::of(&report, global.strict) })
 }
 
@@ -77,24 +77,32 @@ pub(crate) fn print_result(global: &Global, report: &RunReport) -> io::Result<()
 }
 
 /// Says on stderr whatever the answer alone would hide.
-pub(crate) fn summarize(host: &Host, report: &RunReport) {
+pub(crate) fn summarize(host: &Host, global: &Global, report: &RunReport) {
     let unfinished = report.unfinished().map(|it| {
         let error = it.error.as_deref().map(|error| format!(": {}", one_line(error, 300))).unwrap_or_default();
         format!("{} {:.8} {}{error}", it.agent_id, it.id, it.status)
     });
     list("delegations that did not complete", unfinished.collect(), LISTED);
-    list(
-        "delegations that were refused",
-        report.refusals.iter().map(|it| one_line(&it.to_string(), 400)).collect(),
-        LISTED,
-    );
-    let unapplied = report.unapplied().map(|it| format!("{} {}: {} files", it.agent_id, it.id, it.files_changed.len()));
+    // The refusal of the command itself is the run's error, which is told below.
+    let refusals = report.refusals.iter().map(ToString::to_string).filter(|it| Some(it) != report.error.as_ref());
+    list("delegations that were refused", refusals.map(|it| one_line(&it, 400)).collect(), LISTED);
+    let unapplied = report
+        .unapplied()
+        .map(|it| format!("{} {}: {}", it.agent_id, it.id, words::plural(it.files_changed.len(), "file")));
     list("work that is not applied (`depute agent diff|apply|discard ID`)", unapplied.collect(), usize::MAX);
 
     let error = report.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
     tell(format_args!("{}{error} ({})", report.status, words::spending(report.usage, report.cost_usd)));
     if report.status == Status::Interrupted && host.settings().journal.enabled {
-        tell(format_args!("continue with `depute resume {}`", report.run));
+        tell(format_args!("continue with `{}`", global.resume_command(report.run)));
+    }
+}
+
+/// Shuts the host down, unless another signal comes first.
+pub(crate) async fn shut_down(host: &Host, signals: &mut Signals) {
+    tokio::select! {
+        () = host.shutdown() => {}
+        () = signals.next() => {}
     }
 }
 

@@ -72,7 +72,7 @@ impl From<Error> for Failure {
             Error::Agent(
                 AgentError::NotFound(_) | AgentError::Ambiguous(_) | AgentError::NoJournal | AgentError::Model(_),
             ) => Exit::Usage,
-            Error::Agent(_) => Exit::Otherwise,
+            Error::Agent(_) | Error::Conflicts(_) => Exit::Otherwise,
             _ => Exit::Usage,
         };
         Self::new(exit, error)

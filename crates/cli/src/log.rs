@@ -43,7 +43,7 @@ fn heading(run: &StoredRun, paint: Paint) -> String {
 
 fn story(Transcript { record, branch, parts, .. }: &Transcript<'_>, is_full: bool, paint: Paint) -> String {
     let name = paint.with(BOLD, &format!("{branch}{} {}", one_line(&record.agent_id, 80), record.id));
-    let model = one_line(&format!("{}/{}", record.resolved_provider, record.resolved_model), 80);
+    let model = one_line(&record.model().to_string(), 80);
     let (steps, spent) = (plural(record.steps, "step"), words::spending(record.usage, record.cost_usd));
     let mut text = format!("\n{name}: {}, {model}, {steps}, {spent}\n", record.status);
     for Part { at, voice, label, text: said } in parts {

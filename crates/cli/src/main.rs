@@ -20,12 +20,14 @@ mod setup;
 #[cfg(feature = "otlp")]
 mod telemetry;
 mod transcript;
+mod warnings;
 mod words;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 use depute::{Job, Prompt, SpawnOrigin, SpawnRequest};
+use tracing_subscriber::layer::SubscriberExt;
 
 use crate::{
     args::{AgentCommand, Args, Command, Global},
@@ -44,6 +46,8 @@ fn main() -> ExitCode {
     setup::raise_file_limit();
     #[cfg(feature = "otlp")]
     let _export = telemetry::Export::start();
+    // An export has installed these already, beside its own.
+    let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(warnings::layer()));
     // One thread is the cheapest: agents mostly wait, and what blocks runs on the blocking pool.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let result = runtime.map_err(Failure::from).and_then(|runtime| {

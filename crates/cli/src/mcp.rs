@@ -5,9 +5,9 @@ use depute::{Host, Job, Paths};
 use crate::{
     args::Global,
     drive::Signals,
+    drive::shut_down,
     exit::{Exit, Failure},
     output::tell,
-    schedule::shut_down,
     setup,
 };
 

@@ -64,7 +64,12 @@ fn create_private(path: &Path) -> io::Result<File> {
     let mut options = OpenOptions::new();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options.write(true).create(true).truncate(true).open(path)
+    let file = options.write(true).create(true).truncate(true).open(path)?;
+    #[cfg(unix)]
+    if file.metadata()?.is_file() {
+        file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
+    }
+    Ok(file)
 }
 
 /// The template escapes every value that it prints.
@@ -157,5 +162,5 @@ fn tone(status: &Status) -> &'static str {
 }
 
 fn model(record: &DelegateRecord) -> String {
-    format!("{}/{}", record.resolved_provider, record.resolved_model)
+    record.model().to_string()
 }

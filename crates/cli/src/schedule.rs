@@ -61,21 +61,13 @@ pub(crate) async fn run(
         kept = host.keep_schedule(&schedule, timing, observe) => kept.map(|()| worst.get()),
         live = async { signals.next().await; host.manager().runs() } => {
             for run in live.iter().filter(|_| host.settings().journal.enabled) {
-                tell(format_args!("interrupted; continue with `depute resume {}`", run.id()));
+                tell(format_args!("interrupted; continue with `{}`", global.resume_command(run.id())));
             }
             Ok(Exit::Interrupted)
         }
     };
-    shut_down(&host, &mut signals).await;
+    drive::shut_down(&host, &mut signals).await;
     Ok(exit?)
-}
-
-/// Shuts the host down, unless another signal comes first.
-pub(crate) async fn shut_down(host: &Host, signals: &mut Signals) {
-    tokio::select! {
-        () = host.shutdown() => {}
-        () = signals.next() => {}
-    }
 }
 
 fn show(host: &Host, global: &Global, job: &str, event: JobEvent<'_>) -> Result<Exit, Failure> {
@@ -96,7 +88,7 @@ fn show(host: &Host, global: &Global, job: &str, event: JobEvent<'_>) -> Result<
                 false if report.output.is_empty() => {}
                 false => output::print(&format!("## {job}\n\n{}", report.output))?,
             }
-            drive::summarize(host, &report);
+            drive::summarize(host, global, &report);
             return Ok(Exit::of(&report, global.strict));
         }
         _ => {}

@@ -10,7 +10,7 @@ use opentelemetry_otlp::{
 use opentelemetry_sdk::{Resource, trace::SdkTracerProvider};
 use tracing_subscriber::{Layer, filter::filter_fn, layer::SubscriberExt};
 
-use crate::output::tell;
+use crate::{output::tell, warnings};
 
 /// The export under way. Dropping it sends the spans that have ended, and waits for the collector.
 pub(crate) struct Export(SdkTracerProvider);
@@ -51,7 +51,8 @@ fn install() -> Result<SdkTracerProvider, Box<dyn Error>> {
     let layer = layer.with_location(false).with_threads(false).with_target(false).with_tracked_inactivity(false);
     // Other crates trace whole protocol messages, prompts included.
     let own_spans = filter_fn(|it| it.is_span() && it.target().starts_with("depute"));
-    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(layer.with_filter(own_spans)))?;
+    let layers = tracing_subscriber::registry().with(layer.with_filter(own_spans)).with(warnings::layer());
+    tracing::subscriber::set_global_default(layers)?;
     Ok(provider)
 }
 

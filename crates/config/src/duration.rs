@@ -27,7 +27,8 @@ pub fn serialize<S: Serializer>(duration: &Duration, serializer: S) -> Result<S:
 
 /// Deserializes a duration from text.
 pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    parse(&String::deserialize(deserializer)?).map_err(D::Error::custom)
+    let unitless = |_| D::Error::custom("expected a duration in quotes and with its unit, such as \"30m\"");
+    parse(&String::deserialize(deserializer).map_err(unitless)?).map_err(D::Error::custom)
 }
 
 /// The same for an `Option<Duration>`.

@@ -121,11 +121,12 @@ fn file_layer(text: &str, path: &Path) -> Result<Table, ConfigError> {
     parse_toml(text, &source)
 }
 
-/// A variable's value is TOML (`4`, `true`, `["a"]`) or else a bare string.
+/// A variable's value is TOML (`4`, `true`, `["a"]`) or else a bare string. Commas make a model a chain.
 fn variable_layer(key: &str, text: &str) -> Result<Table, ConfigError> {
     let path = key.trim_start_matches("DEPUTE_").to_ascii_lowercase();
     let (outer, last) = path.rsplit_once("__").unwrap_or(("", &path));
-    let value = text.parse().unwrap_or_else(|_| Value::from(text));
+    let bare = || if path == "model" { text.split(',').collect::<Vec<_>>().into() } else { Value::from(text) };
+    let value = text.parse().unwrap_or_else(|_| bare());
     let nest = |inner: Table, name: &str| Table::from_iter([(name.to_owned(), inner.into())]);
     let outer = outer.rsplit("__").filter(|name| !name.is_empty());
     let layer = outer.fold(Table::from_iter([(last.to_owned(), value)]), nest);
@@ -167,13 +168,14 @@ mod tests {
         fs::write(paths.home.join("config.toml"), user).unwrap();
         let file = paths.workspace.join("more.toml");
         fs::write(&file, "\u{feff}agents.max_steps = 2\r\npermissions = { deny = ['b'], allow = ['b'] }\r\n").unwrap();
-        let variables = [("DEPUTE_AGENTS__DELEGATION_MODE", "disabled"), ("DEPUTE_MODEL", "p/m"), ("DEPUTE_HOME", "x")];
+        let variables =
+            [("DEPUTE_AGENTS__DELEGATION_MODE", "disabled"), ("DEPUTE_MODEL", "p/m,q/n"), ("DEPUTE_HOME", "x")];
 
         let settings = load(&paths, Some(&file), &variables).unwrap();
 
         assert_eq!((settings.agents.max_spawns, settings.agents.max_steps), (1, 2));
         assert_eq!(settings.agents.effective_mode(), DelegationMode::Disabled);
-        assert_eq!(settings.model, Some("p/m".into()));
+        assert_eq!(settings.model, crate::ModelSelector::chain(["p/m", "q/n"]));
         assert_eq!(settings.permissions.deny, ["a", "b"].map(ToolRule::named));
         assert_eq!(settings.permissions.allow, [ToolRule::named("b")]);
     }

@@ -46,7 +46,7 @@ pub enum ModelError {
     /// Nothing that it names is registered.
     #[error(
         "the model `{selector}` is no alias and names no registered provider (registered: {registered}); set that \
-         provider's API key variable, or add a `[providers.NAME]` table"
+         provider's key variable, such as ANTHROPIC_API_KEY for `anthropic` and `sonnet`, or add a `[providers.NAME]` table"
     )]
     Unregistered {
         /// What it names.

@@ -51,11 +51,6 @@ impl HostBuilder {
         &self.settings
     }
 
-    /// The folders that the host will work in.
-    pub fn paths(&self) -> &Paths {
-        &self.paths
-    }
-
     /// The environment variables that hold provider keys, which no other program should be given.
     pub fn secret_variables(&self) -> Vec<String> {
         adapters::secret_variables(&self.settings)

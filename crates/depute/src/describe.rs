@@ -39,6 +39,7 @@ pub struct AgentDescription {
 
 impl Host {
     /// Resolves one agent. It needs no key and sends no request, but starts the connectors that the agent names.
+    /// Dropping the future changes nothing else.
     pub async fn describe(&self, name: &str) -> Result<AgentDescription, Error> {
         let definition = self.find(name)?;
         let (options, notices) = self.options_for(std::slice::from_ref(definition)).await;
@@ -50,6 +51,10 @@ impl Host {
         let mut notes: Vec<_> = resolver.explain(definition, None).iter().map(Note::to_string).collect();
         notes.extend(resolved.as_ref().err().map(ToString::to_string));
         notes.extend(targets.notes.iter().filter(|_| resolved.is_ok()).map(Note::to_string));
+        if !targets.offered.is_empty() && self.settings().agents.max_spawn_depth < 2 {
+            notes
+                .push("it can delegate only as the lead (`--agent`), unless `agents.max_spawn_depth` is raised".into());
+        }
         notes.extend(notices.iter().map(ToString::to_string));
         notes.extend(self.findings(&definition.name, Severity::Note));
         Ok(AgentDescription {

@@ -44,6 +44,9 @@ pub enum Error {
     /// A lead works in the workspace, and this definition asks not to.
     #[error("`{0}` asks for a worktree, which only a sub-agent gets: start it with `depute agent spawn`")]
     NeedsWorktree(String),
+    /// A slash command merged a worktree, and some files conflict.
+    #[error("the merge has conflicts\n{}", crate::text::merged(.0))]
+    Conflicts(depute_subagent::Applied),
     /// This workspace has no recorded run.
     #[error("no run is recorded for this folder")]
     NoRun,

@@ -91,7 +91,7 @@ impl Host {
         })
     }
 
-    /// A recorded run by any unique prefix of its id, or else this workspace's latest.
+    /// A recorded run by any unique prefix of its id, or else this workspace's latest. It only reads.
     pub async fn stored_run(&self, id: Option<&str>) -> Result<StoredRun, Error> {
         let id = match id {
             Some(prefix) => self.manager.find_run(prefix).await?,

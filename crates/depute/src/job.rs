@@ -175,7 +175,8 @@ pub(crate) struct Prepared {
 }
 
 impl Host {
-    /// Checks a job, starts the connectors that it could need, and opens its run. No model is asked yet.
+    /// Checks a job, starts the connectors that it could need, and opens its run. No model is asked yet, and
+    /// dropping the future opens nothing.
     pub async fn prepare(&self, job: impl Into<Job>) -> Result<Launch, Error> {
         match job.into() {
             Job::Prompt(Prompt { text, agent, result_schema }) => {

@@ -84,7 +84,10 @@ impl Session {
             SlashCommand::Status { id: None } => text::table(&host.recent_agents().await?),
             SlashCommand::Cancel { id } => text::details(&manager.cancel(&id).await?),
             SlashCommand::Diff { id } => host.diff(&id).await?.diff,
-            SlashCommand::Apply { id } => text::merged(&host.apply(&id).await?),
+            SlashCommand::Apply { id } => match host.apply(&id).await? {
+                applied if applied.conflicts.is_empty() => text::merged(&applied),
+                applied => return Err(Error::Conflicts(applied)),
+            },
             SlashCommand::Discard { id } => host.discard(&id).await.map(|()| "discarded".into())?,
             SlashCommand::Help => {
                 SlashCommand::HELP.iter().map(|it| format!("{:27}{}\n", it.usage(), it.about)).collect()

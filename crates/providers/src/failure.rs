@@ -93,8 +93,9 @@ impl Blame<'_> {
             _ => Permanent,
         };
         let detail = match status.as_u16() {
-            200..300 => "it sent a web page; check `base_url`".into(),
-            300..400 => "redirects are not followed; check `base_url`".into(),
+            200..=299 => "it sent a web page; check `base_url`".into(),
+            300..=399 => "redirects are not followed; check `base_url`".into(),
+            401 => format!("check the key in this provider's variable (`api_key_env`): {}", message_in(body)),
             _ => message_in(body),
         };
         let wait = retry_after(headers).or_else(|| retry_delay(body)).filter(|_| kind == Transient);

@@ -33,6 +33,13 @@ impl ApprovalRequest {
     pub fn new(call: ToolCall, preview: Option<String>) -> Self {
         Self { agent: None, lineage: Vec::new(), call, preview }
     }
+
+    /// The preview, if it is a file tool's diff and so says all that the arguments do. Any other preview may leave
+    /// something out, so an approver shows the arguments beside it.
+    pub fn diff(&self) -> Option<&str> {
+        let is_file_tool = matches!(self.call.name.as_str(), "write_file" | "edit_file");
+        self.preview.as_deref().filter(|preview| is_file_tool && preview.starts_with("--- "))
+    }
 }
 
 /// An approver's answer. No grant spreads to a parent, a sibling or a child.
@@ -48,6 +55,9 @@ pub enum Decision {
 }
 
 impl Decision {
+    /// How many minutes Depute's own approvers grant when a person answers "for this agent".
+    pub const USUAL_MINUTES: u64 = 10;
+
     /// Whether the call may run. It lists the answers that allow, so a new variant refuses.
     pub const fn is_granted(self) -> bool {
         matches!(self, Self::Once | Self::ForAgent(_))

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fmt, path::PathBuf, sync::Arc};
 
 use depute_config::{SpawnOrigin, Usd};
-use depute_llm::Usage;
+use depute_llm::{ModelRef, Usage};
 use serde::{Deserialize, Serialize};
 
 use crate::{AgentId, FindError};
@@ -90,6 +90,11 @@ pub struct DelegateRecord {
 }
 
 impl DelegateRecord {
+    /// Its resolved provider and model.
+    pub fn model(&self) -> ModelRef {
+        ModelRef { provider: self.resolved_provider.clone(), model: self.resolved_model.clone() }
+    }
+
     /// The record of an autonomous delegation by the lead that has done nothing yet.
     pub fn queued(id: AgentId, agent_id: Arc<str>) -> Self {
         Self {

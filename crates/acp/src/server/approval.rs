@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::editor::Editor;
 
-const GRANT_MINUTES: u64 = 10;
+const GRANT_MINUTES: u64 = Decision::USUAL_MINUTES;
 const ONCE: &str = "once";
 const FOR_AGENT: &str = "agent";
 

@@ -40,7 +40,7 @@ pub(super) fn ask(id: ToolCallId, request: &ApprovalRequest) -> acp::ToolCall {
     shown.title = format!("{}: {}", request.lineage.join(" › "), shown.title);
     let arguments = fenced("json", &format!("{:#}", shown.raw_input.as_ref().unwrap_or(&Value::Null)));
     shown.content(match &request.preview {
-        Some(diff) if diff.starts_with("--- ") => vec![fenced("diff", diff).into()],
+        Some(diff) if request.diff().is_some() => vec![fenced("diff", diff).into()],
         Some(preview) => vec![fenced("", preview).into(), arguments.into()],
         None => vec![arguments.into()],
     })
