@@ -58,8 +58,7 @@ impl ShellGlob {
         let glob = glob.trim();
         let special = |text: &str| text.contains(['?', '#', ';', '|', '&', '<', '>', '(', ')']);
         let rule = |pattern: &str| format!("shell({pattern})").parse::<ToolRule>().ok().filter(|_| !special(pattern));
-        let glob = glob.strip_suffix(":*").map_or_else(|| glob.to_owned(), |start| format!("{start} *"));
-        if let Some(exact) = rule(&glob) {
+        if let Some(exact) = rule(glob) {
             return Self { within: Some(exact.clone()), around: exact };
         }
         let is_fixed = |word: &&str| !special(word) && !word.contains(['*', '"', '\'', '\\']);

@@ -15,19 +15,21 @@ use crate::{LlmProvider, ModelRef};
 pub struct Endpoint {
     name: Arc<str>,
     provider: Box<dyn LlmProvider>,
-    max_retries: u32,
+    max_retries: Option<u32>,
+    last_answer: Mutex<Option<Instant>>,
     models: BTreeMap<String, ModelInfo>,
     in_flight: Semaphore,
     paused_until: Mutex<Option<Instant>>,
 }
 
 impl Endpoint {
-    /// An endpoint with four retries and no limit on requests in flight.
+    /// An endpoint with the default retries (see [`max_retries`](Self::max_retries)) and no limit on requests in flight.
     pub fn new(name: impl Into<Arc<str>>, provider: impl LlmProvider + 'static) -> Self {
         Self {
             name: name.into(),
             provider: Box::new(provider),
-            max_retries: 4,
+            max_retries: None,
+            last_answer: Mutex::new(None),
             models: BTreeMap::new(),
             in_flight: Semaphore::new(Semaphore::MAX_PERMITS),
             paused_until: Mutex::new(None),
@@ -37,7 +39,7 @@ impl Endpoint {
     /// Sets how often one request is retried before the next model in the chain is tried.
     #[must_use]
     pub fn with_max_retries(self, max_retries: u32) -> Self {
-        Self { max_retries, ..self }
+        Self { max_retries: Some(max_retries), ..self }
     }
 
     /// Limits the requests in flight.
@@ -64,9 +66,16 @@ impl Endpoint {
         &*self.provider
     }
 
-    /// How often one request is retried.
+    /// How often one request is retried. Unless that was set, it is 4, or 12 while the provider has answered anyone
+    /// within the last minute: a provider that is down is left soon, and one that only stumbles loses no worker.
     pub fn max_retries(&self) -> u32 {
-        self.max_retries
+        let is_alive = self.last_answer.lock().is_some_and(|at| at.elapsed() < Duration::from_secs(60));
+        self.max_retries.unwrap_or(if is_alive { 12 } else { 4 })
+    }
+
+    /// Notes that the provider has just given a whole reply.
+    pub fn note_answer(&self) {
+        *self.last_answer.lock() = Some(Instant::now());
     }
 
     /// Waits for a place among the requests in flight, and for any pause to end. Dropping the permit frees the

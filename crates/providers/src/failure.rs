@@ -95,7 +95,10 @@ impl Blame<'_> {
         let detail = match status.as_u16() {
             200..=299 => "it sent a web page; check `base_url`".into(),
             300..=399 => "redirects are not followed; check `base_url`".into(),
-            401 => format!("check the key in this provider's variable (`api_key_env`): {}", message_in(body)),
+            401 => format!(
+                "{:.400} (check the key in this provider's variable, or `api_key_env`)",
+                self.redact(&message_in(body))
+            ),
             _ => message_in(body),
         };
         let wait = retry_after(headers).or_else(|| retry_delay(body)).filter(|_| kind == Transient);
@@ -117,10 +120,13 @@ impl Blame<'_> {
         }
     }
 
+    fn redact(self, text: &str) -> String {
+        if self.secret.len() < MIN_KEY_BYTES { text.into() } else { text.replace(self.secret, "[key]") }
+    }
+
     /// One short line of plain text. The secret goes before the cut, which could otherwise leave half of it.
     fn error(self, kind: LlmErrorKind, what: &str, detail: &str) -> LlmError {
-        let detail =
-            if self.secret.len() < MIN_KEY_BYTES { detail.into() } else { detail.replace(self.secret, "[key]") };
+        let detail = self.redact(detail);
         let plain = detail.trim().chars().map(|c| if c.is_control() { ' ' } else { c });
         let detail: String = plain.take(MAX_MESSAGE_CHARS).collect();
         let colon = if detail.is_empty() { "" } else { ": " };

@@ -82,7 +82,10 @@ impl Turn<'_> {
         let mut retries = 0;
         loop {
             let error = match self.attempt(route, may_call_tools).await? {
-                Ok(reply) => return Ok(Ok(reply)),
+                Ok(reply) => {
+                    route.endpoint.note_answer();
+                    return Ok(Ok(reply));
+                }
                 Err(error) => error,
             };
             self.services.hooks.record(TurnEvent::AttemptFailed(&route.model, &error)).await?;

@@ -86,7 +86,11 @@ impl<'a> Item<'a> {
     fn commands(&self, format: Option<Format>, condition: &str) -> ShellGlob {
         // Gemini CLI's argument is a prefix.
         let is_prefix = format == Some(Format::GeminiCli) && !condition.is_empty() && !condition.ends_with('*');
-        ShellGlob::new(&format!("{condition}{}", if is_prefix { " *" } else { "" }))
+        // In a list of tools, `git:*` is the older spelling of `git *`.
+        match condition.trim().strip_suffix(":*").or(is_prefix.then_some(condition)) {
+            Some(start) => ShellGlob::new(&format!("{start} *")),
+            None => ShellGlob::new(condition),
+        }
     }
 
     fn targets(&self, allows: bool) -> impl Iterator<Item = (String, bool)> {

@@ -156,6 +156,7 @@ fn in_opencode_the_last_match_wins() {
             ("permission:\n  *: deny\n  bash:\n    'git log*': allow", "log"),
             ("permission: {'*': deny, bash: {'git push*': ask}}", "push?!"),
             ("permission: {'*': deny, bash: {'*': allow, 'git push --force*': deny}}", "log rm!"),
+            ("permission: {'*': deny, bash: {'*': allow, 'git log:*': deny}}", "rm!"),
             ("permission: {'*': deny, edit: {'docs/*': allow}}", "!"),
             ("permission: {'*': deny, edit: {'*': allow, '*.env': ask}}", "write? edit?!"),
             ("permission: {bash: deny, edit: deny, write: allow}", "read glob grep web docs db"),

@@ -13,4 +13,5 @@ mod promises;
 mod resume;
 mod scopes;
 mod session;
+mod storm;
 mod worktrees;

@@ -140,3 +140,13 @@ async fn a_history_that_outgrows_one_model_moves_to_a_larger_one_of_the_chain() 
     world.agent("worker", "model: [fake/small, fake/worker]", say("ok"));
     assert_eq!(&*world.run(SpawnRequest::new("worker", "word ".repeat(2000))).await.output, "ok");
 }
+
+#[tokio::test(start_paused = true)]
+async fn by_default_a_provider_that_still_answers_others_gets_more_retries() {
+    let world = World::new("");
+    world.lead(fan_out(1)).agent("worker", "", fail(LlmErrorKind::Transient));
+    world.run(spawn()).await;
+    assert_eq!(world.models.asked("worker").len(), 5);
+    world.run("go").await;
+    assert!((5 + 8..=5 + 13).contains(&world.models.asked("worker").len()));
+}

@@ -1,22 +1,24 @@
 //! Opens connections to one server: TCP, a proxy's tunnel, and TLS.
 
 use std::{
+    error::Error,
     io,
     sync::{Arc, LazyLock},
     time::Duration,
 };
 
 use http::{Uri, uri::Authority};
-use hyper_util::client::proxy::matcher::{Intercept, Matcher};
-use rustls_platform_verifier::BuilderVerifierExt;
-use tokio::{
-    net::{TcpStream, lookup_host},
-    time::timeout,
+use hyper_util::client::{
+    legacy::connect::HttpConnector,
+    proxy::matcher::{Intercept, Matcher},
 };
+use rustls_platform_verifier::BuilderVerifierExt;
+use tokio::time::timeout;
 use tokio_rustls::{
     TlsConnector,
     rustls::{self, ClientConfig, pki_types::ServerName},
 };
+use tower_service::Service;
 
 use super::{
     response::read_head,
@@ -108,19 +110,14 @@ impl Origin {
     }
 }
 
+/// The connector races IPv6 against IPv4, so that a broken route of one kind stalls nothing.
 async fn tcp(host: &str, port: u16, patience: Duration) -> io::Result<Stream> {
-    let mut failure = io::Error::other("the host has no address");
-    for address in lookup_host((bare(host), port)).await? {
-        match timeout(patience, TcpStream::connect(address)).await {
-            Ok(Ok(stream)) => {
-                stream.set_nodelay(true)?;
-                return Ok(Box::pin(stream));
-            }
-            Ok(Err(error)) => failure = error,
-            Err(_) => failure = io::ErrorKind::TimedOut.into(),
-        }
-    }
-    Err(failure)
+    let mut connector = HttpConnector::new();
+    connector.set_nodelay(true);
+    let address = format!("http://{host}:{port}").parse().map_err(io::Error::other)?;
+    let connected = timeout(patience, Box::pin(connector.call(address))).await?;
+    let cause = |error: &dyn Error| io::Error::other(error.source().unwrap_or(error).to_string());
+    Ok(Box::pin(connected.map_err(|error| cause(&error))?.into_inner()))
 }
 
 /// A host without the brackets that a URL puts round an IPv6 address.

@@ -42,6 +42,7 @@ impl<'a> Plan<'a> {
         }
         let own = Vendor::named(name);
         let url = table.base_url.clone().or_else(|| Some(own?.url_from(env(own?.url_variable?)?)));
+        let url = url.filter(|url| own.is_none_or(|vendor| url.trim().trim_end_matches('/') != vendor.url));
         let implied = match own.map(|vendor| vendor.kind) {
             // Servers that stand in for OpenAI seldom speak Responses.
             Some(ProviderKind::OpenAiResponses) if url.is_some() => Some(ProviderKind::OpenAi),
@@ -149,4 +150,16 @@ fn check_keys(kind: ProviderKind, table: &ProviderSettings) -> Result<(), String
         return Err("`idle_timeout` must be longer than zero".into());
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_stand_in_for_openai_is_spoken_to_in_chat_completions() {
+        let kind = |url: &str| Plan::new("openai", &ProviderSettings::default(), &|_| Some(url.into())).unwrap().kind;
+        assert_eq!(kind("https://api.openai.com/v1/"), ProviderKind::OpenAiResponses);
+        assert_eq!(kind("http://localhost:8080/v1"), ProviderKind::OpenAi);
+    }
 }

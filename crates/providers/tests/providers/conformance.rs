@@ -171,7 +171,7 @@ async fn a_rejection_costs_nothing_and_is_classed_by_its_status_and_words() {
                 (expected, Some(Usage::default()), 1),
                 "{error}"
             );
-            assert!(error.message.ends_with(&format!("answered HTTP {status}: {message} [key]")), "{error}");
+            assert!(error.message.contains(&format!("answered HTTP {status}: {message} [key]")), "{error}");
         }
     }
 }

@@ -122,3 +122,13 @@ async fn a_level_that_a_model_lacks_becomes_the_nearest_and_leaves_other_levels_
     let levels: Vec<_> = server.seen().iter().map(|seen| seen.json()["reasoning_effort"].take()).collect();
     assert_eq!(levels, ["max", "high", "high", "minimal"]);
 }
+
+#[tokio::test]
+async fn a_model_that_cannot_think_is_asked_again_without_an_effort() {
+    let server = Server::start([refusal("llama3 does not support thinking"), answer("openai")]).await;
+    let mut agent = Agent::new("openai", &server);
+    agent.preamble = preamble(false, THINK);
+    agent.ask().await.unwrap();
+    let sent: Vec<_> = server.seen().iter().map(|seen| seen.json().get("reasoning_effort").is_some()).collect();
+    assert_eq!(sent, [true, false]);
+}

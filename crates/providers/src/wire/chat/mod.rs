@@ -13,6 +13,8 @@ use super::{Decoder, Optional, Refusals, Wire, json::Out};
 const MAX_TOKENS: Optional = Optional::named("max_tokens");
 const STREAM_OPTIONS: Optional = Optional::named("stream_options");
 const EFFORT: Optional = Optional { name: "reasoning_effort", mention: "reasoning" };
+/// The same, in Ollama's words.
+const THINKING: Optional = Optional { mention: "think", ..EFFORT };
 
 /// The chat-completions format.
 #[derive(PartialEq)]
@@ -92,7 +94,7 @@ impl Wire for Chat {
     }
 
     fn optional(&self) -> &'static [Optional] {
-        &[STREAM_OPTIONS, EFFORT, Optional::TEMPERATURE, MAX_TOKENS]
+        &[STREAM_OPTIONS, EFFORT, THINKING, Optional::TEMPERATURE, MAX_TOKENS]
     }
 
     fn decoder(&self) -> Box<dyn Decoder> {
