@@ -39,6 +39,8 @@ pub(super) struct Git<'a> {
     pub(super) sandbox: &'a Sandbox,
     program: PathBuf,
     settings: Vec<(String, &'static str)>,
+    /// The filters that the user's git runs, and this one does not.
+    filters_off: Vec<BString>,
     /// `None` only while the repository is being looked for.
     dir: Option<PathBuf>,
     pub(super) top: PathBuf,
@@ -60,7 +62,11 @@ impl<'a> Git<'a> {
             let entry = entry.to_str_lossy();
             let (key, value) = entry.split_once('\n').unwrap_or((&entry, ""));
             let off = match (key.split('.').next(), key.rsplit('.').next()) {
-                (Some("filter"), Some("clean" | "smudge" | "process")) if !is_lfs(value) => "",
+                (Some("filter"), Some("clean" | "smudge" | "process")) if !is_lfs(value) => {
+                    let name = key.split_once('.').and_then(|(_, rest)| rest.rsplit_once('.'));
+                    git.filters_off.extend(name.map(|(name, _)| name.into()));
+                    ""
+                }
                 (Some("filter"), Some("required")) if key != "filter.lfs.required" => "false",
                 (Some("merge"), Some("driver")) => "false",
                 _ => continue,
@@ -72,7 +78,8 @@ impl<'a> Git<'a> {
 
     fn unbound(sandbox: &'a Sandbox, top: &Path) -> io::Result<Self> {
         let settings = SETTINGS.map(|(key, value)| (key.into(), value)).into();
-        Ok(Self { sandbox, program: sandbox.program("git")?, settings, dir: None, top: top.into(), index: None })
+        let program = sandbox.program("git")?;
+        Ok(Self { sandbox, program, settings, filters_off: Vec::new(), dir: None, top: top.into(), index: None })
     }
 
     pub(super) fn with_index(&self, index: PathBuf) -> Self {
@@ -123,6 +130,17 @@ impl<'a> Git<'a> {
         let mut arguments = vec!["commit-tree", "--no-gpg-sign", "-m", "Snapshot for a Depute worktree", tree];
         arguments.extend(parent.into_iter().flat_map(|parent| ["-p", parent]));
         self.line(&arguments)
+    }
+
+    /// The entries that the user's git stores through a filter that is off here, so that the index misstates them.
+    pub(super) fn filtered(&self) -> io::Result<Vec<BString>> {
+        if self.filters_off.is_empty() {
+            return Ok(Vec::new());
+        }
+        let answers = self.run(&["check-attr", "--stdin", "-z", "filter"], &self.records(&["ls-files", "-z"])?)?;
+        let fields: Vec<_> = answers.split_str("\0").map(BString::from).collect();
+        let filtered = fields.as_chunks().0.iter().filter(|[_, _, filter]| self.filters_off.contains(filter));
+        Ok(filtered.map(|[name, ..]| name.clone()).collect())
     }
 
     /// The file on disk that git calls `name`.

@@ -38,7 +38,7 @@ impl<'a> Snapshot<'a> {
         let git = git.with_index(index);
 
         let (mut added, mut removed) = (Vec::new(), Vec::new());
-        for name in opaque_entries(&git)? {
+        for name in [opaque_entries(&git)?, git.filtered()?].concat() {
             added.extend(is_file(&git.file(&name)).then(|| name.clone()));
             removed.push(name);
         }

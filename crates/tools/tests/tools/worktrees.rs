@@ -261,3 +261,14 @@ async fn tests_run_in_a_worktree_and_its_siblings_are_hidden() {
     assert_fails(agent.shell(&format!("ls {}", other.path.display())).await, "No such file");
     assert_fails(agent.shell(&format!("touch {}", repository.world.path("a").display())).await, "Read-only");
 }
+
+#[tokio::test]
+async fn what_a_clean_filter_leaves_out_survives() {
+    // Git trusts an entry only if the file is older than the index.
+    let commit = "touch -d 2020-01-01 a; git add .; git commit -qm Filtered";
+    let filter = "git config filter.no.five.clean 'sed /5/d'; echo 'a filter=no.five' > .gitattributes";
+    let repository = Repository::new("", &format!("{filter}; {commit}"));
+    let worktree = repository.create(&format!("sed -i s/9/nine/ a; {commit}")).await;
+    assert_eq!(repository.apply(&worktree).await, applied(&["a"], &[]));
+    assert_eq!(repository.world.sh("xargs < a"), "1 2 3 4 5 6 7 8 nine\n");
+}
