@@ -7,8 +7,9 @@ use std::{
 
 use depute_llm::ToolSpec;
 use rmcp::model::Tool;
-use serde_json::json;
 use sha2::{Digest, Sha256};
+
+use super::schema::plain_object;
 
 const MAX_DESCRIPTION_BYTES: usize = 8 << 10;
 
@@ -39,14 +40,10 @@ impl Catalog {
 
 fn spec(connector: &str, name: &str, tool: &Tool) -> ToolSpec {
     let description = tool.description.as_deref().or(tool.title.as_deref()).unwrap_or_default();
-    // Strict model APIs want both keys, which servers omit for a tool without arguments.
-    let mut schema = (*tool.input_schema).clone();
-    schema.entry("type").or_insert(json!("object"));
-    schema.entry("properties").or_insert(json!({}));
-    let spec =
-        ToolSpec::new(name, &description[..description.floor_char_boundary(MAX_DESCRIPTION_BYTES)], &schema.into())
-            .in_group(format!("mcp__{connector}"))
-            .in_group(format!("mcp__{connector}__{}", tool.name));
+    let schema = plain_object(&tool.input_schema);
+    let spec = ToolSpec::new(name, &description[..description.floor_char_boundary(MAX_DESCRIPTION_BYTES)], &schema)
+        .in_group(format!("mcp__{connector}"))
+        .in_group(format!("mcp__{connector}__{}", tool.name));
     if tool.annotations.as_ref().is_some_and(|hints| hints.read_only_hint == Some(true)) {
         spec.read_only()
     } else {

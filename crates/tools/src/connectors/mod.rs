@@ -2,6 +2,7 @@
 
 mod catalog;
 mod result;
+mod schema;
 mod session;
 
 use std::{
