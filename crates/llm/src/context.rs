@@ -1,6 +1,6 @@
 //! What a tool knows about the agent that calls it.
 
-use std::{any::Any, path::Path, sync::Arc};
+use std::{any::Any, path::Path, sync::Arc, time::SystemTime};
 
 use parking_lot::Mutex;
 
@@ -11,6 +11,7 @@ use crate::{History, Message, ToolCall, ToolResult};
 pub struct ToolContext {
     agent: Arc<str>,
     folder: Arc<Path>,
+    began: SystemTime,
     past: Vec<Message>,
     state: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
 }
@@ -18,7 +19,19 @@ pub struct ToolContext {
 impl ToolContext {
     /// The context of an agent that has made no call yet.
     pub fn new(agent: impl Into<Arc<str>>, folder: impl Into<Arc<Path>>) -> Self {
-        Self { agent: agent.into(), folder: folder.into(), past: Vec::new(), state: Mutex::default() }
+        Self {
+            agent: agent.into(),
+            folder: folder.into(),
+            began: SystemTime::now(),
+            past: Vec::new(),
+            state: Mutex::default(),
+        }
+    }
+
+    /// Dates the agent's beginning back, for one that has waited in a queue or had earlier turns.
+    #[must_use]
+    pub fn since(self, began: SystemTime) -> Self {
+        Self { began, ..self }
     }
 
     /// Adds what the agent did in earlier turns, of which [`state`](Self::state) knows nothing.
@@ -46,6 +59,11 @@ impl ToolContext {
     /// The folder that the agent works in: the workspace, or a worktree.
     pub fn folder(&self) -> &Arc<Path> {
         &self.folder
+    }
+
+    /// When the agent began: when this context was made, unless [`since`](Self::since) says otherwise.
+    pub fn began(&self) -> SystemTime {
+        self.began
     }
 
     /// This agent's own `T`, made on first use and dropped when the agent stops.

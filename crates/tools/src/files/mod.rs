@@ -1,6 +1,7 @@
 //! The file tools.
 
 pub(crate) mod read;
+mod recent;
 pub(crate) mod search;
 mod seen;
 mod text;

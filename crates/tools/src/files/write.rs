@@ -18,7 +18,9 @@ use serde_json::json;
 use similar::TextDiff;
 
 use super::{
-    cannot, regular,
+    cannot,
+    recent::WRITES,
+    regular,
     seen::{Recollection, Seen},
     text,
 };
@@ -72,6 +74,7 @@ enum Action {
 pub(crate) struct Change {
     action: Action,
     folder: Arc<Path>,
+    began: SystemTime,
     seen: Arc<Seen>,
     recalled: Recollection,
 }
@@ -88,7 +91,7 @@ impl Change {
         let action = if call.name == WRITE { Action::Write(call.parse()?) } else { Action::Edit(call.parse()?) };
         let (Action::Write(WriteArguments { path, .. }) | Action::Edit(EditArguments { path, .. })) = &action;
         let recalled = Recollection::of(path, context);
-        Ok(Self { action, folder: context.folder().clone(), seen: context.state(), recalled })
+        Ok(Self { action, folder: context.folder().clone(), began: context.began(), seen: context.state(), recalled })
     }
 
     pub(crate) fn make(&self, protection: &Protection) -> ToolOutput {
@@ -115,27 +118,39 @@ impl Change {
         let _writing = lock(&place.path);
         let Plan { before, metadata, after } = self.plan(&place)?;
         let name = place.name();
-        if metadata.is_some() && before == after {
+        if let Some(metadata) = metadata.as_ref().filter(|_| before == after) {
+            if matches!(self.action, Action::Write(_)) {
+                self.seen.record(place.path, metadata);
+            }
             return Ok(ToolOutput::ok(format!("`{name}` already has this content.")));
         }
         // An edit does not show the agent what others changed, so it leaves a stale view stale.
-        let was_stale = self.is_stale(&place, metadata.as_ref(), &before);
+        let was_stale = self.check_seen(&place, metadata.as_ref(), &before).is_err();
         #[cfg(feature = "worktree")]
         if let Some(worktree) = crate::worktree::Layout::around(&protection.home, &place.root) {
             worktree.note_written(&place.path)?;
         }
         let written = replace(&place.path, &after, metadata.as_ref())?;
+        WRITES.lock().record(place.path.clone(), SystemTime::now());
         if !was_stale {
             self.seen.record(place.path, &written);
         }
         Ok(ToolOutput::ok(format!("Wrote `{name}`.")).changed([name]))
     }
 
-    fn is_stale(&self, place: &Place, metadata: Option<&Metadata>, content: &[u8]) -> bool {
-        match self.seen.knows(&place.path) {
-            true => self.seen.is_stale(&place.path, metadata),
-            false => metadata.is_some() && self.recalled.is_stale(content),
-        }
+    /// Fails if replacing the file could lose work that the agent has not seen.
+    fn check_seen(&self, place: &Place, metadata: Option<&Metadata>, content: &[u8]) -> Result<(), String> {
+        let is_stale = match (metadata, &self.recalled) {
+            _ if self.seen.knows(&place.path) => self.seen.is_stale(&place.path, metadata),
+            (None, _) => false,
+            (Some(file), Recollection::None)
+                if WRITES.lock().any_since(self.began, &place.path, file.modified().ok()) =>
+            {
+                return Err("another agent has written it since you began; read it first".into());
+            }
+            (Some(_), recalled) => recalled.is_stale(content),
+        };
+        if is_stale { Err("it has changed since you read it; read it again first".into()) } else { Ok(()) }
     }
 
     fn place(&self, protection: &Protection) -> io::Result<Place> {
@@ -159,10 +174,11 @@ impl Change {
             loaded => loaded.map(|(bytes, metadata)| (bytes, Some(metadata)))?,
         };
         let after = match &self.action {
-            Action::Write(_) if self.is_stale(place, metadata.as_ref(), &before) => {
-                Err("it has changed since you read it; read it again first".into())
-            }
-            Action::Write(write) => Ok(text::rewritten(&before, &write.content)),
+            Action::Write(write) => match text::rewritten(&before, &write.content) {
+                // After a stale read even the same content can lose an update, as when two agents add one to a count.
+                same if same == before && !self.seen.knows(&place.path) => Ok(same),
+                after => self.check_seen(place, metadata.as_ref(), &before).map(|()| after),
+            },
             Action::Edit(edit) => text::edited(&before, &edit.old, &edit.new, edit.all.unwrap_or(false)),
         };
         Ok(Plan { after: after.map_err(io::Error::other)?, before, metadata })

@@ -84,6 +84,36 @@ async fn a_file_that_changed_since_it_was_read_must_be_read_again() {
     one.write("f", "again").await.unwrap();
 }
 
+#[tokio::test]
+async fn an_unread_file_that_another_agent_wrote_meanwhile_must_be_read_first() {
+    let world = World::new("");
+    let (one, two, three) = (world.agent(), world.agent(), world.agent());
+    one.write("NOTES.md", "one").await.unwrap();
+    assert_fails(two.write("NOTES.md", "two").await, "another agent has written it");
+    three.write("NOTES.md", "one").await.unwrap();
+    three.write("NOTES.md", "one three").await.unwrap();
+    two.call("edit_file", json!({"path": "NOTES.md", "old": "one", "new": "1"})).await.unwrap();
+    assert_fails(two.write("NOTES.md", "two").await, "read it first");
+    assert_eq!(two.read("NOTES.md").await.unwrap(), "1 three");
+    two.write("NOTES.md", "1 two three").await.unwrap();
+
+    let mut queued = world.agent();
+    queued.context = queued.context.since(one.context.began());
+    assert_fails(queued.write("NOTES.md", "queued").await, "another agent has written it");
+}
+
+#[tokio::test]
+async fn an_unread_file_may_be_replaced_if_it_is_older_than_the_agent_or_no_file_tool_wrote_it() {
+    let world = World::new("");
+    world.agent().write("older", "a").await.unwrap();
+    let agent = world.agent();
+    world.put("generated", "a");
+    for name in ["older", "generated"] {
+        agent.write(name, "b").await.unwrap();
+        assert_eq!(world.text(name), "b");
+    }
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn concurrent_writers_lose_no_update() {
     let world = World::new("");
