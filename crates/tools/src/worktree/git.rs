@@ -45,6 +45,8 @@ pub(super) struct Git<'a> {
     dir: Option<PathBuf>,
     pub(super) top: PathBuf,
     index: Option<PathBuf>,
+    /// Where new objects go, if not to the repository.
+    objects: Option<PathBuf>,
 }
 
 impl<'a> Git<'a> {
@@ -79,11 +81,24 @@ impl<'a> Git<'a> {
     fn unbound(sandbox: &'a Sandbox, top: &Path) -> io::Result<Self> {
         let settings = SETTINGS.map(|(key, value)| (key.into(), value)).into();
         let program = sandbox.program("git")?;
-        Ok(Self { sandbox, program, settings, filters_off: Vec::new(), dir: None, top: top.into(), index: None })
+        Ok(Self {
+            sandbox,
+            program,
+            settings,
+            filters_off: Vec::new(),
+            dir: None,
+            top: top.into(),
+            index: None,
+            objects: None,
+        })
     }
 
     pub(super) fn with_index(&self, index: PathBuf) -> Self {
         Self { index: Some(index), ..self.clone() }
+    }
+
+    pub(super) fn with_objects(&self, objects: PathBuf) -> Self {
+        Self { objects: Some(objects), ..self.clone() }
     }
 
     pub(super) fn with_top(&self, top: &Path) -> Self {
@@ -155,6 +170,7 @@ impl<'a> Git<'a> {
             command.arg("--git-dir").arg(dir).arg("--work-tree").arg(&self.top);
         }
         command.envs(self.index.iter().map(|index| ("GIT_INDEX_FILE", index)));
+        command.envs(self.objects.iter().map(|objects| ("GIT_OBJECT_DIRECTORY", objects)));
         command.env("GIT_CONFIG_COUNT", self.settings.len().to_string());
         for (n, (key, value)) in self.settings.iter().enumerate() {
             command.env(format!("GIT_CONFIG_KEY_{n}"), key).env(format!("GIT_CONFIG_VALUE_{n}"), value);

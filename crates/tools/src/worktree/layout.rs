@@ -8,6 +8,7 @@ use std::{
 
 use bstr::{BString, ByteSlice, ByteVec};
 
+use super::ignored::keep_if_cached;
 use crate::confine::Home;
 
 /// `worktrees/ID` holds the checkout. What Depute relies on is beside it, out of the agent's reach.
@@ -36,12 +37,28 @@ impl Layout {
         self.top.with_extension("repository")
     }
 
-    pub(crate) fn written_file(&self) -> PathBuf {
-        self.top.with_extension("written")
+    /// The folder of all else that is kept about the worktree.
+    pub(super) fn notes(&self) -> PathBuf {
+        self.top.with_extension("notes")
     }
 
-    /// Notes that a file tool writes `path`, which makes it the agent's work even if git ignores it.
+    /// The git objects of inspections and merges. They include ignored files, so the repository does not get them.
+    pub(super) fn objects(&self) -> PathBuf {
+        self.notes().join("objects")
+    }
+
+    /// The ignored files as they were at the start.
+    pub(super) fn originals(&self) -> PathBuf {
+        self.notes().join("originals")
+    }
+
+    fn written_file(&self) -> PathBuf {
+        self.notes().join("written")
+    }
+
+    /// Notes that a file tool is about to write `path`, which makes it the agent's work even in an ignored cache.
     pub(crate) fn note_written(&self, path: &Path) -> io::Result<()> {
+        keep_if_cached(self, path)?;
         let name = git_name(&self.top, path);
         File::options().append(true).create(true).open(self.written_file())?.write_all(&[&name[..], b"\0"].concat())
     }

@@ -2,6 +2,7 @@
 
 mod apply;
 mod git;
+mod ignored;
 mod layout;
 mod snapshot;
 mod store;

@@ -19,7 +19,7 @@ use super::{git::Git, layout::git_name};
 pub(super) struct Snapshot<'a> {
     pub(super) git: Git<'a>,
     pub(super) tree: String,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 /// A path that differs between two trees.
@@ -30,8 +30,8 @@ pub(super) struct Difference {
 }
 
 impl<'a> Snapshot<'a> {
-    /// Takes in all that is tracked or not ignored, and whatever stands at or in the way of the `forced` paths.
-    pub(super) fn take(git: &Git<'a>, scratch: &Path, forced: &[BString]) -> io::Result<Self> {
+    /// Takes in all that is tracked or not ignored.
+    pub(super) fn take(git: &Git<'a>, scratch: &Path) -> io::Result<Self> {
         let folder = TempDir::new_in(scratch)?;
         let index = folder.path().join("index");
         copy_index(&git.path("--git-dir")?.join("index"), &index)?;
@@ -52,12 +52,35 @@ impl<'a> Snapshot<'a> {
                 None => added.push(name),
             }
         }
-        for name in forced {
-            added.extend(in_the_way(&git, name)?);
+        Ok(Self { tree: add(&git, added)?, git, folder })
+    }
+
+    /// Also takes in whatever stands at or in the way of these paths, ignored or not.
+    pub(super) fn including<'n>(self, names: impl IntoIterator<Item = &'n BString>) -> io::Result<Self> {
+        let files: Vec<_> = names.into_iter().map(|name| in_the_way(&self.git, name)).collect::<io::Result<_>>()?;
+        if files.is_empty() { Ok(self) } else { Ok(Self { tree: add(&self.git, files.concat())?, ..self }) }
+    }
+
+    /// `tree` with some entries replaced.
+    pub(super) fn amended(&self, tree: &str, entries: &[BString]) -> io::Result<String> {
+        if entries.is_empty() {
+            return Ok(tree.into());
         }
-        added.retain(|name| !is_hidden(&git, name));
-        update(&git, &["--add", "--remove", "--replace"], &added)?;
-        Ok(Self { tree: git.line(&["write-tree"])?, git, _folder: folder })
+        let git = self.spare_index(tree)?;
+        git.run(&["update-index", "-z", "--index-info"], entries)?;
+        git.line(&["write-tree"])
+    }
+
+    /// `tree` with those of the paths that it lacks and the snapshot has, as far as the folder `top` holds them.
+    pub(super) fn completed(&self, tree: &str, top: &Path) -> io::Result<String> {
+        let new = self.differences(tree, &self.tree)?.into_iter().filter(|it| it.undo.starts_with(b"000000 "));
+        let names: Vec<_> = new.map(|it| it.name).filter(|name| is_file(&top.join(name.to_path_lossy()))).collect();
+        if names.is_empty() { Ok(tree.into()) } else { add(&self.spare_index(tree)?.with_top(top), names) }
+    }
+
+    fn spare_index(&self, tree: &str) -> io::Result<Git<'a>> {
+        let git = self.git.with_index(self.folder.path().join("spare"));
+        git.run(&["read-tree", tree], &[]).map(|_| git)
     }
 
     /// The paths that differ between two trees or commits.
@@ -72,6 +95,13 @@ impl<'a> Snapshot<'a> {
         };
         records.as_chunks().0.iter().map(difference).collect()
     }
+}
+
+/// Adds files to the index, and returns its tree.
+fn add(git: &Git, mut names: Vec<BString>) -> io::Result<String> {
+    names.retain(|name| !is_hidden(git, name));
+    update(git, &["--add", "--remove", "--replace"], &names)?;
+    git.line(&["write-tree"])
 }
 
 fn update(git: &Git, options: &[&str], names: &[BString]) -> io::Result<()> {
@@ -122,6 +152,11 @@ fn files_in(git: &Git, folder: &[u8], skip_ignored: bool) -> io::Result<Vec<BStr
     }
     let mut walk = WalkBuilder::new(git.file(folder));
     walk.standard_filters(skip_ignored).hidden(false).ignore(false).filter_entry(|entry| entry.file_name() != ".git");
+    names_of(git, &walk)
+}
+
+/// The files and symlinks that a walk meets.
+pub(super) fn names_of(git: &Git, walk: &WalkBuilder) -> io::Result<Vec<BString>> {
     let mut names = Vec::new();
     for entry in walk.build() {
         let entry = entry.map_err(io::Error::other)?;
@@ -133,7 +168,7 @@ fn files_in(git: &Git, folder: &[u8], skip_ignored: bool) -> io::Result<Vec<BStr
 }
 
 /// Whether there is a file or a symlink at `path`, with no symlink on the way.
-fn is_file(path: &Path) -> bool {
+pub(super) fn is_file(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|metadata| !metadata.is_dir())
         && path.parent().is_some_and(|parent| fs::canonicalize(parent).is_ok_and(|real| real == parent))
 }

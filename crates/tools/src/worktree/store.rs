@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use bstr::{BString, ByteSlice, ByteVec};
+use bstr::{BString, ByteVec};
 use depute_subagent::{AgentId, Changes, Worktree};
 use ignore::gitignore::GitignoreBuilder;
 use parking_lot::Mutex;
@@ -15,6 +15,7 @@ use serde_json::json;
 
 use super::{
     git::Git,
+    ignored,
     layout::{Layout, git_name},
     snapshot::{Snapshot, is_hidden},
 };
@@ -55,29 +56,38 @@ impl Store {
         }
         let top = layout.top.to_str().ok_or_else(|| io::Error::other("the path of $DEPUTE_HOME is not UTF-8"))?;
         let base = self.exclusively(|| {
-            let base = pin(&self.snapshot(&parent, &[])?, layout)?;
+            let base = pin(&self.snapshot(&parent)?, layout)?;
             parent.run(&["worktree", "add", "--detach", "--no-checkout", top, &base], &[]).map(|_| base)
         })?;
-        self.repository_of(&layout.top)?.run(&["read-tree", "--reset", "-u", &base], &[])?;
+        let git = self.repository_of(&layout.top)?;
+        git.run(&["read-tree", "--reset", "-u", &base], &[])?;
         let path: PathBuf = layout.top.iter().chain(inside).collect();
         fs::create_dir_all(&path)?;
-        self.copy_ignored(&parent, source, &layout.top)?;
+        fs::create_dir_all(layout.objects().join("info"))?;
+        let shared = common_folder(layout)?.join("objects");
+        fs::write(layout.objects().join("info/alternates"), Vec::from_path_lossy(&shared))?;
+        let inherited = self.layout(source).map_or(Ok(Vec::new()), |above| ignored::work(&parent, &above))?;
+        for name in inherited.iter().chain(&self.to_copy(&parent, source)?) {
+            ignored::copy(name, &parent.top, &layout.top)?;
+        }
+        ignored::keep_originals(&git, layout)?;
         Ok(Worktree { path, state: json!({"base": base}) })
     }
 
     /// Makes the worktree's present state its start.
     pub(super) fn restart(&self, worktree: Worktree) -> io::Result<Worktree> {
-        let snapshot = self.snapshot_of(&worktree)?;
-        let base = pin(&snapshot, &self.layout(&worktree.path)?)?;
-        let git = self.repository_of(&worktree.path)?;
+        let (git, layout) = (self.repository_of(&worktree.path)?, self.layout(&worktree.path)?);
+        let base = pin(&self.snapshot(&git)?, &layout)?;
         git.run(&["update-ref", "--no-deref", "HEAD", &base], &[])?;
         git.run(&["read-tree", "--reset", &base], &[])?;
+        unless_missing(fs::remove_dir_all(layout.originals()))?;
+        ignored::keep_originals(&git, &layout)?;
         Ok(Worktree { state: json!({"base": base}), ..worktree })
     }
 
     pub(super) fn changes(&self, worktree: &Worktree) -> io::Result<Changes> {
-        let (snapshot, base) = (self.snapshot_of(worktree)?, base(worktree)?);
-        let (git, differences) = (&snapshot.git, snapshot.differences(base, &snapshot.tree)?);
+        let (start, snapshot) = self.start_and_present(worktree)?;
+        let (git, differences) = (&snapshot.git, snapshot.differences(&start, &snapshot.tree)?);
         let files: Vec<_> = differences.iter().map(|it| name_from(&worktree.path, &git.file(&it.name))).collect();
         if files.is_empty() {
             return Ok(Changes::default());
@@ -88,7 +98,7 @@ impl Store {
         if worktree.path != git.top && !files.iter().any(|file| file.starts_with("../")) {
             arguments.push(&relative);
         }
-        arguments.extend([base, &snapshot.tree]);
+        arguments.extend([&*start, &snapshot.tree]);
         Ok(Changes { files, diff: git.run(&arguments, &[])?.into_string_lossy() })
     }
 
@@ -106,7 +116,7 @@ impl Store {
             })?;
         }
         unless_missing(fs::remove_dir_all(&layout.top))?;
-        unless_missing(fs::remove_file(layout.written_file()))?;
+        unless_missing(fs::remove_dir_all(layout.notes()))?;
         unless_missing(fs::remove_file(layout.repository_file())).map(drop)
     }
 
@@ -124,15 +134,17 @@ impl Store {
         Git::open(&self.sandbox, &dir, &layout.top)
     }
 
-    pub(super) fn snapshot_of(&self, worktree: &Worktree) -> io::Result<Snapshot<'_>> {
-        self.layout(&worktree.path)?;
-        self.snapshot(&self.repository_of(&worktree.path)?, &[])
+    /// The tree that a worktree started from, and its present state. Both have the ignored files that are its work.
+    pub(super) fn start_and_present(&self, worktree: &Worktree) -> io::Result<(String, Snapshot<'_>)> {
+        let layout = self.layout(&worktree.path)?;
+        let present = self.snapshot(&self.repository_of(&worktree.path)?.with_objects(layout.objects()))?;
+        let work = ignored::work(&present.git, &layout)?;
+        let present = present.including(&work)?;
+        Ok((present.completed(base(worktree)?, &layout.originals())?, present))
     }
 
-    pub(super) fn snapshot<'a>(&self, git: &Git<'a>, forced: &[BString]) -> io::Result<Snapshot<'a>> {
-        let mut written = self.layout(&git.top).map_or(Ok(Vec::new()), |layout| layout.written())?;
-        written.extend_from_slice(forced);
-        Snapshot::take(git, &self.folder(), &written)
+    pub(super) fn snapshot<'a>(&self, git: &Git<'a>) -> io::Result<Snapshot<'a>> {
+        Snapshot::take(git, &self.folder())
     }
 
     /// Runs `work` while no thread or process adds, removes or applies a worktree.
@@ -147,10 +159,10 @@ impl Store {
         Layout::parent(&self.sandbox.protection.home)
     }
 
-    /// Brings the ignored files that `worktree.copy` names.
-    fn copy_ignored(&self, parent: &Git, source: &Path, top: &Path) -> io::Result<()> {
+    /// The ignored files that `worktree.copy` names.
+    fn to_copy(&self, parent: &Git, source: &Path) -> io::Result<Vec<BString>> {
         if self.copy.is_empty() {
-            return Ok(());
+            return Ok(Vec::new());
         }
         let mut wanted = GitignoreBuilder::new(source);
         for glob in &self.copy {
@@ -158,14 +170,14 @@ impl Store {
             wanted.add_line(None, line).map_err(|error| io::Error::other(format!("`worktree.copy`: {error}")))?;
         }
         let wanted = wanted.build().map_err(io::Error::other)?;
-        for name in parent.records(&["ls-files", "--others", "--ignored", "--exclude-standard", "-z"])? {
-            let (from, to) = (parent.file(&name), top.join(name.to_path_lossy()));
-            let is_wanted = from.starts_with(source) && wanted.matched_path_or_any_parents(&from, false).is_ignore();
-            if is_wanted && !is_hidden(parent, &name) && to.symlink_metadata().is_err() {
-                copy(&from, &to).map_err(|error| io::Error::other(format!("cannot copy {name}: {error}")))?;
-            }
-        }
-        Ok(())
+        let mut names = parent.records(&["ls-files", "--others", "--ignored", "--exclude-standard", "-z"])?;
+        names.retain(|name| {
+            let file = parent.file(name);
+            file.starts_with(source)
+                && wanted.matched_path_or_any_parents(&file, false).is_ignore()
+                && !is_hidden(parent, name)
+        });
+        Ok(names)
     }
 }
 
@@ -201,17 +213,6 @@ fn pin_name(layout: &Layout) -> String {
 fn common_folder(layout: &Layout) -> io::Result<PathBuf> {
     let folder = fs::read(layout.repository_file())?.into_path_buf_lossy();
     if folder.is_absolute() { Ok(folder) } else { Err(ErrorKind::NotFound.into()) }
-}
-
-/// Copies a file. A symlink stays one, so nothing is brought in from outside.
-fn copy(from: &Path, to: &Path) -> io::Result<()> {
-    to.parent().map(fs::create_dir_all).transpose()?;
-    match from.symlink_metadata()?.file_type() {
-        #[cfg(unix)]
-        kind if kind.is_symlink() => std::os::unix::fs::symlink(fs::read_link(from)?, to),
-        kind if kind.is_file() => fs::copy(from, to).map(drop),
-        _ => Ok(()),
-    }
 }
 
 fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {

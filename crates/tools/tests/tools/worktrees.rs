@@ -4,6 +4,7 @@ use std::{path::Path, sync::Arc};
 
 use depute_subagent::{AgentId, Applied, Ending, Isolation, Worktree};
 use depute_tools::Worktrees;
+use serde_json::json;
 use tokio::task::JoinSet;
 
 use crate::world::{World, assert_fails};
@@ -83,7 +84,7 @@ async fn every_kind_of_change_is_seen_and_applied_without_staging() {
     let repository =
         Repository::new("", "git config color.ui always; git config diff.noprefix true; mkdir d; touch d/x");
     let work = r"echo c > c; git add c; git commit -qm Work; chmod +x a; rm b; printf '\0\1' > é; rm -r d; ln -s a d
-                 git init -q nested; echo n > nested/n; touch build.log";
+                 git init -q nested; echo n > nested/n";
     let worktree = repository.create(work).await;
     repository.world.agent_in(&worktree.path).write("notes.log", "notes\n").await.unwrap();
     let files = ["a", "b", "c", "d", "d/x", "nested/n", "notes.log", "é"];
@@ -271,4 +272,56 @@ async fn what_a_clean_filter_leaves_out_survives() {
     let worktree = repository.create(&format!("sed -i s/9/nine/ a; {commit}")).await;
     assert_eq!(repository.apply(&worktree).await, applied(&["a"], &[]));
     assert_eq!(repository.world.sh("xargs < a"), "1 2 3 4 5 6 7 8 nine\n");
+}
+
+#[tokio::test]
+async fn ignored_files_are_work_unless_a_command_put_them_in_a_cache() {
+    let repository = Repository::new("", "printf '%s\\n' out/ tagged/ node_modules/ >> .gitignore");
+    let caches =
+        "mkdir -p tagged out/__pycache__ node_modules; touch tagged/CACHEDIR.TAG out/__pycache__/x node_modules/x";
+    let worktree = repository.create(caches).await;
+    assert_eq!(repository.changed(&worktree).await, [""; 0]);
+    for file in ["out/draft.md", "node_modules/patch"] {
+        repository.world.agent_in(&worktree.path).write(file, "work\n").await.unwrap();
+    }
+    repository.sh(&worktree, "mv out/draft.md out/final.md");
+
+    let child = repository.worktrees.create(AgentId::random(), &worktree.path, &Default::default()).await.unwrap();
+    assert_eq!(repository.changed(&child).await, [""; 0]);
+    repository.sh(&child, "echo more >> out/final.md; echo report > report.log");
+    repository.worktrees.end(&child, Ending::ApplyTo(&worktree.path)).await.unwrap();
+    assert_eq!(repository.apply(&worktree).await, applied(&["node_modules/patch", "out/final.md", "report.log"], &[]));
+    assert_eq!(repository.world.text("out/final.md"), "work\nmore\n");
+    repository.assert_no_worktree_is_left();
+}
+
+#[tokio::test]
+async fn an_ignored_file_that_two_agents_made_alike_is_no_conflict() {
+    let repository = Repository::new("", "");
+    let (first, second) = (repository.create("seq 3 > lock.log").await, repository.create("seq 3 > lock.log").await);
+    assert_eq!(repository.apply(&first).await, applied(&["lock.log"], &[]));
+    assert_eq!(repository.apply(&second).await, applied(&[], &[]));
+}
+
+#[tokio::test]
+async fn edits_to_what_copy_and_setup_brought_merge_and_stay_out_of_the_repository() {
+    let settings = "[worktree]\ncopy = ['*.log', 'node_modules/']\nsetup = 'echo made > made.log'";
+    let secrets = "echo node_modules/ >> .gitignore; mkdir node_modules
+                   ln -s /nowhere link.log; (echo secret; seq 9) | tee env.log same.log gone.log node_modules/x";
+    let repository = Repository::new(settings, secrets);
+    let worktree = repository.create("sed -i s/9/0/ env.log; touch same.log; rm gone.log; echo more >> made.log").await;
+    let agent = repository.world.agent_in(&worktree.path);
+    for (old, new) in [("8", "eight"), ("9", "nine")] {
+        agent.call("edit_file", json!({"path": "node_modules/x", "old": old, "new": new})).await.unwrap();
+    }
+    let diff = repository.worktrees.changes(&worktree).await.unwrap().diff;
+    assert!(diff.contains("-9\n+0\n") && !diff.contains("+secret"), "{diff}");
+
+    repository.world.sh("sed -i s/1/one/ env.log");
+    assert_eq!(repository.apply(&worktree).await, applied(&["env.log", "made.log", "node_modules/x"], &[]));
+    assert_eq!(
+        repository.world.sh("for file in env.log made.log node_modules/x; do xargs < $file; done; ls gone.log"),
+        "secret one 2 3 4 5 6 7 8 0\nmade more\nsecret 1 2 3 4 5 6 7 eight nine\ngone.log\n"
+    );
+    assert_eq!(repository.world.sh("git cat-file --batch-all-objects --batch | grep -ac secret || true"), "0\n");
 }
