@@ -5,13 +5,13 @@
 
 use std::{collections::BTreeSet, fs, io, path::Path};
 
-use bstr::BString;
+use bstr::{BString, ByteSlice};
 use depute_subagent::{Applied, Worktree};
 
 use super::{
     git::{Git, failure},
-    layout::records,
-    snapshot::is_file,
+    layout::{read_records, records},
+    snapshot::{Difference, Snapshot, is_file},
     store::{Store, base, name_from},
 };
 use crate::files::write::lock_all;
@@ -20,7 +20,8 @@ pub(super) fn apply(store: &Store, worktree: &Worktree, folder: &Path) -> io::Re
     let (folder, layout) = (fs::canonicalize(folder)?, store.layout(&worktree.path)?);
     let (start, theirs) = store.start_and_present(worktree)?;
     let target = store.repository_of(&folder)?.with_objects(layout.objects());
-    let changed: BTreeSet<_> = theirs.differences(&start, &theirs.tree)?.into_iter().map(|it| it.name).collect();
+    let changes = theirs.differences(&start, &theirs.tree)?;
+    let changed = names_in(&changes);
     // An ignored file that only `setup` made is new to the target, not deleted from it.
     let originals = theirs.differences(base(worktree)?, &start)?.into_iter();
     let unknown = originals.filter(|it| changed.contains(&it.name) && !is_file(&target.file(&it.name)));
@@ -31,30 +32,73 @@ pub(super) fn apply(store: &Store, worktree: &Worktree, folder: &Path) -> io::Re
         let _no_file_tool_writes = lock_all();
         // Git would overwrite an ignored file without a word, so those in the way become part of this side.
         let ours = store.snapshot(&target)?.including(&changed)?;
+        let mut delivered = Delivered::read(&layout.delivered_file(), &target.top)?;
         // The worktree's repository holds the labels; the target's attributes say how to merge.
         let sides = [("worktree/current", &*ours.tree), (&label, &theirs.tree)];
-        let (merged, mut conflicts) = merge(&theirs.git.with_top(&target.top), &start, sides)?;
-        let is_unresolved = |name| {
-            ours.git
-                .line(&["cat-file", "blob", &format!("{}:{name}", ours.tree)])
-                .is_ok_and(|it| it.contains(&format!(">>>>>>> {label}")))
-        };
-        if conflicts.iter().any(is_unresolved) {
+        let (merged, mut conflicts) = merge(&theirs.git.with_top(&target.top), &delivered.onto(&start, &ours)?, sides)?;
+        let unresolved = if delivered.entries.is_empty() { Vec::new() } else { marked(&ours, &label)? };
+        if !unresolved.is_empty() {
+            conflicts.extend(unresolved);
             return Ok(Applied { files: Vec::new(), conflicts: names(conflicts) });
         }
         let is_protected = protection(&target, &folder);
         let (refused, files): (Vec<_>, Vec<_>) =
             ours.differences(&ours.tree, &merged)?.into_iter().partition(|it| is_protected(&target.file(&it.name)));
-        let undo: Vec<_> = refused.iter().map(|it| it.undo.clone()).collect();
-        let merged = ours.amended(&merged, &undo)?;
+        let files = names_in(&files);
+        conflicts.extend(names_in(&refused));
+        let merged = ours.amended(&merged, &refused.into_iter().map(|it| it.undo).collect::<Vec<_>>())?;
         // A descendant's ignored files are work too, and stay so in the worktree that takes them.
         if let Ok(layout) = store.layout(&folder) {
-            files.iter().try_for_each(|it| layout.note_written(&target.file(&it.name)))?;
+            files.iter().try_for_each(|name| layout.note_written(&target.file(name)))?;
         }
         ours.git.run(&["read-tree", "-m", "-u", &ours.tree, &merged], &[])?;
-        conflicts.extend(refused.into_iter().map(|it| it.name));
-        Ok(Applied { files: names(files.into_iter().map(|it| it.name).collect()), conflicts: names(conflicts) })
+        // A conflict that left the file as it was has carried nothing over.
+        let carried = changes.into_iter().filter(|it| files.contains(&it.name) || !conflicts.contains(&it.name));
+        delivered.entries.extend(carried.map(|it| it.redo));
+        delivered.write(&layout.delivered_file())?;
+        Ok(Applied { files: names(files), conflicts: names(conflicts) })
     })
+}
+
+/// The worktree's entries that earlier applies have put into a folder, cleanly or between markers. What the folder's
+/// owner has made of them since is the last word, so they are where the next merge starts.
+struct Delivered {
+    folder: BString,
+    entries: Vec<BString>,
+}
+
+impl Delivered {
+    fn read(file: &Path, top: &Path) -> io::Result<Self> {
+        // A worktree that was made anew at the same path is another folder.
+        let folder = format!("{} {:?}", top.display(), top.metadata()?.created().ok()).into();
+        let entries = read_records(file)?.strip_prefix(std::slice::from_ref(&folder)).unwrap_or_default().into();
+        Ok(Self { folder, entries })
+    }
+
+    fn write(&self, file: &Path) -> io::Result<()> {
+        fs::write(file, bstr::join("\0", [&self.folder].into_iter().chain(&self.entries)))
+    }
+
+    /// `start` with the entries, but for the files that were put back as they started, which want the change again.
+    fn onto(&self, start: &str, ours: &Snapshot) -> io::Result<String> {
+        let moved_on = names_in(&ours.differences(start, &ours.tree)?);
+        let stands = |entry: &&BString| entry.split_once_str("\t").is_some_and(|it| moved_on.contains(it.1.as_bstr()));
+        ours.amended(start, &self.entries.iter().filter(stands).cloned().collect::<Vec<_>>())
+    }
+}
+
+fn names_in(differences: &[Difference]) -> BTreeSet<BString> {
+    differences.iter().map(|it| it.name.clone()).collect()
+}
+
+/// The files that still hold the markers of a conflict with `label`.
+fn marked(snapshot: &Snapshot, label: &str) -> io::Result<Vec<BString>> {
+    let marker = format!("^>+ {label}");
+    let output = snapshot.git.attempt(&["grep", "--cached", "--no-color", "-lzE", &marker], &[])?;
+    match output.status.code() {
+        Some(0 | 1) => Ok(records(&output.stdout)),
+        _ => Err(failure("grep", &output)),
+    }
 }
 
 /// Merges two labelled trees, and returns the result, with markers, and the paths in conflict.

@@ -52,6 +52,11 @@ impl Layout {
         self.notes().join("originals")
     }
 
+    /// What an apply that met a conflict has already carried over.
+    pub(super) fn delivered_file(&self) -> PathBuf {
+        self.notes().join("delivered")
+    }
+
     fn written_file(&self) -> PathBuf {
         self.notes().join("written")
     }
@@ -64,10 +69,15 @@ impl Layout {
     }
 
     pub(crate) fn written(&self) -> io::Result<Vec<BString>> {
-        match fs::read(self.written_file()) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-            names => Ok(records(&names?)),
-        }
+        read_records(&self.written_file())
+    }
+}
+
+/// The list in a file, which is empty if there is no file.
+pub(super) fn read_records(file: &Path) -> io::Result<Vec<BString>> {
+    match fs::read(file) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        list => Ok(records(&list?)),
     }
 }
 

@@ -27,6 +27,8 @@ pub(super) struct Difference {
     pub(super) name: BString,
     /// The first tree's entry, as `update-index --index-info` takes it.
     pub(super) undo: BString,
+    /// The second tree's entry, likewise.
+    pub(super) redo: BString,
 }
 
 impl<'a> Snapshot<'a> {
@@ -88,8 +90,9 @@ impl<'a> Snapshot<'a> {
         let records =
             self.git.records(&["diff-tree", "-r", "--no-renames", "--ignore-submodules=none", "-z", from, to])?;
         let difference = |[summary, name]: &[BString; 2]| match summary[1..].fields().collect::<Vec<_>>()[..] {
-            [mode, _, id, ..] => {
-                Ok(Difference { undo: [mode, b" ", id, b"\t", name].concat().into(), name: name.clone() })
+            [old_mode, new_mode, old_id, new_id, ..] => {
+                let entry = |mode, id| [mode, &b" "[..], id, b"\t", name].concat().into();
+                Ok(Difference { undo: entry(old_mode, old_id), redo: entry(new_mode, new_id), name: name.clone() })
             }
             _ => Err(io::Error::other(format!("`git diff-tree` printed {summary:?}"))),
         };

@@ -325,3 +325,28 @@ async fn edits_to_what_copy_and_setup_brought_merge_and_stay_out_of_the_reposito
     );
     assert_eq!(repository.world.sh("git cat-file --batch-all-objects --batch | grep -ac secret || true"), "0\n");
 }
+
+#[tokio::test]
+async fn a_second_apply_leaves_a_resolved_conflict_alone() {
+    let repository = Repository::new("", "");
+    let worktree = repository.create("echo theirs | tee a b c").await;
+    repository.world.sh("echo ours | tee a b");
+    assert_eq!(repository.apply(&worktree).await, applied(&["a", "b", "c"], &["a", "b"]));
+    repository.world.sh("echo both > a; echo improved > c");
+    assert_eq!(repository.apply(&worktree).await, applied(&[], &["b"]));
+
+    repository.world.sh("git checkout -q b");
+    repository.sh(&worktree, "echo later > d");
+    assert_eq!(repository.apply(&worktree).await, applied(&["b", "d"], &[]));
+    assert_eq!(repository.world.sh("cat a b c d"), "both\ntheirs\nimproved\nlater\n");
+    repository.assert_no_worktree_is_left();
+}
+
+#[tokio::test]
+async fn a_conflict_that_carried_nothing_over_stays_one() {
+    let repository = Repository::new("", "");
+    let worktree = repository.create(r"printf '\0theirs' > b; echo theirs | tee c depute.toml").await;
+    repository.world.sh(r"printf '\0ours' > b");
+    assert_eq!(repository.apply(&worktree).await, applied(&["c"], &["b", "depute.toml"]));
+    assert_eq!(repository.apply(&worktree).await, applied(&[], &["b", "depute.toml"]));
+}
