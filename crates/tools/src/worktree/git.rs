@@ -158,6 +158,13 @@ impl<'a> Git<'a> {
         Ok(filtered.map(|[name, ..]| name.clone()).collect())
     }
 
+    /// What the repository nested at `top` tracks. Only its index is read, never its configuration.
+    pub(super) fn tracked_in(&self, top: &Path) -> io::Result<Vec<BString>> {
+        let dir = self.line(&["rev-parse", "--resolve-git-dir", &top.join(".git").to_string_lossy()])?;
+        let index = Path::new(&dir).join("index");
+        if index.is_file() { self.with_index(index).records(&["ls-files", "--sparse", "-z"]) } else { Ok(Vec::new()) }
+    }
+
     /// The file on disk that git calls `name`.
     pub(super) fn file(&self, name: &[u8]) -> PathBuf {
         self.top.join(name.to_path_lossy())

@@ -4,6 +4,7 @@
 //! leaves their files out. Here the files of submodules and nested repositories count like any others.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     io::{self, ErrorKind},
     path::Path,
@@ -50,7 +51,7 @@ impl<'a> Snapshot<'a> {
         update(&git, &["--force-remove"], &removed)?;
         for name in git.records(&["ls-files", "--others", "--exclude-standard", "-z"])? {
             match name.strip_suffix(b"/") {
-                Some(repository) => added.extend(files_in(&git, repository, true)?),
+                Some(repository) => added.extend(files_of_repository(&git, repository)?),
                 None => added.push(name),
             }
         }
@@ -144,18 +145,31 @@ fn in_the_way(git: &Git, name: &[u8]) -> io::Result<Vec<BString>> {
     let mut prefixes = name.find_iter("/").map(|slash| &name[..slash]).chain([name]);
     match prefixes.find(|prefix| is_file(&git.file(prefix))) {
         Some(file) => Ok(vec![file.into()]),
-        None if git.file(name).is_dir() => files_in(git, name, false),
+        None if git.file(name).is_dir() => names_of(git, &walk(git, name, false)),
         None => Ok(Vec::new()),
     }
 }
 
-fn files_in(git: &Git, folder: &[u8], skip_ignored: bool) -> io::Result<Vec<BString>> {
+/// The files of a nested repository, and of those inside it, that are tracked or not ignored.
+fn files_of_repository(git: &Git, folder: &[u8]) -> io::Result<Vec<BString>> {
     if is_hidden(git, folder) {
         return Ok(Vec::new());
     }
+    let walk = walk(git, folder, true);
+    let mut names = BTreeSet::from_iter(names_of(git, &walk)?);
+    for top in walk.build().flatten().filter(|it| it.path().join(".git").exists()) {
+        // A repository whose index cannot be read tracks nothing.
+        let tracked = git.tracked_in(top.path()).unwrap_or_default();
+        let files = tracked.iter().map(|name| top.path().join(name.to_path_lossy())).filter(|file| is_file(file));
+        names.extend(files.map(|file| git_name(&git.top, &file)));
+    }
+    Ok(names.into_iter().collect())
+}
+
+fn walk(git: &Git, folder: &[u8], skip_ignored: bool) -> WalkBuilder {
     let mut walk = WalkBuilder::new(git.file(folder));
     walk.standard_filters(skip_ignored).hidden(false).ignore(false).filter_entry(|entry| entry.file_name() != ".git");
-    names_of(git, &walk)
+    walk
 }
 
 /// The files and symlinks that a walk meets.

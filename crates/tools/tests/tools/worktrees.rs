@@ -350,3 +350,15 @@ async fn a_conflict_that_carried_nothing_over_stays_one() {
     assert_eq!(repository.apply(&worktree).await, applied(&["c"], &["b", "depute.toml"]));
     assert_eq!(repository.apply(&worktree).await, applied(&[], &["b", "depute.toml"]));
 }
+
+#[tokio::test]
+async fn files_that_a_submodule_both_tracks_and_ignores_come_along() {
+    let add = "git clone -q . lib; git clone -q . lib/inner
+               for top in lib lib/inner; do (cd $top; touch kept.log junk.log; git add -f kept.log); done
+               git submodule -q add ./lib lib; git submodule -q absorbgitdirs";
+    let repository = Repository::new("", add);
+    let worktree = repository.create("").await;
+    assert_eq!(repository.sh(&worktree, "find lib -name '*.log' | sort"), "lib/inner/kept.log\nlib/kept.log\n");
+    repository.sh(&worktree, "echo more > lib/kept.log");
+    assert_eq!(repository.apply(&worktree).await, applied(&["lib/kept.log"], &[]));
+}
