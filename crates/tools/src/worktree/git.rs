@@ -105,6 +105,14 @@ impl<'a> Git<'a> {
         Self { top: top.into(), ..self.clone() }
     }
 
+    /// For commands that hash files. Git compresses a big file before it learns that it has the object already, which
+    /// takes ten times as long as hashing it, so here no file is big.
+    pub(super) fn hashing(&self) -> Self {
+        let mut git = self.clone();
+        git.settings.push(("core.bigFileThreshold".into(), "1024g"));
+        git
+    }
+
     /// Runs a command with these records on its input, whatever status it ends with.
     pub(super) fn attempt(&self, arguments: &[&str], input: &[BString]) -> io::Result<Output> {
         let mut child = self.command()?.args(arguments).spawn()?;

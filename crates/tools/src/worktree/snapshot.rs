@@ -45,7 +45,7 @@ impl<'a> Snapshot<'a> {
             added.extend(is_file(&git.file(&name)).then(|| name.clone()));
             removed.push(name);
         }
-        for name in git.records(&["diff-files", "--name-only", "--ignore-submodules=all", "-z"])? {
+        for name in git.hashing().records(&["diff-files", "--name-only", "--ignore-submodules=all", "-z"])? {
             if is_file(&git.file(&name)) { &mut added } else { &mut removed }.push(name);
         }
         update(&git, &["--force-remove"], &removed)?;
@@ -110,7 +110,7 @@ fn add(git: &Git, mut names: Vec<BString>) -> io::Result<String> {
 
 fn update(git: &Git, options: &[&str], names: &[BString]) -> io::Result<()> {
     if !names.is_empty() {
-        git.run(&[&["update-index"], options, &["-z", "--stdin"]].concat(), names)?;
+        git.hashing().run(&[&["update-index"], options, &["-z", "--stdin"]].concat(), names)?;
     }
     Ok(())
 }

@@ -362,3 +362,11 @@ async fn files_that_a_submodule_both_tracks_and_ignores_come_along() {
     repository.sh(&worktree, "echo more > lib/kept.log");
     assert_eq!(repository.apply(&worktree).await, applied(&["lib/kept.log"], &[]));
 }
+
+#[tokio::test]
+async fn a_large_untracked_file_is_not_packed_for_each_worktree() {
+    let repository = Repository::new("", "truncate -s 17M data");
+    let worktree = repository.create("cmp -n 17M data /dev/zero").await;
+    assert_eq!(repository.changed(&worktree).await, [""; 0]);
+    assert_eq!(repository.world.sh("ls .git/objects/pack"), "");
+}
