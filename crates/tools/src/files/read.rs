@@ -19,6 +19,9 @@ use crate::{
 
 pub(crate) const NAME: &str = "read_file";
 
+const NOT_UTF8: &str = "\n[Bytes that are not UTF-8 are shown as \u{fffd}. To keep them, change only the text between \
+                        them, with `edit_file`.]";
+
 pub(crate) fn spec() -> ToolSpec {
     let integer = json!({"type": "integer"});
     let properties = json!({"path": {"type": "string"}, "offset": integer, "limit": integer, "skip": integer});
@@ -104,7 +107,8 @@ impl Window {
         if bytes.starts_with(BOM) {
             bytes.drain(..BOM.len());
         }
-        let mut text = bytes.into_string_lossy();
+        let mut text =
+            String::from_utf8(bytes).unwrap_or_else(|error| error.into_bytes().into_string_lossy() + NOT_UTF8);
         if let Some(rest) = rest {
             let _ = write!(text, "\n[The file has {length} bytes. For more, read it with {rest}.]");
         }

@@ -31,6 +31,15 @@ pub(super) fn edited(file: &[u8], old: &str, new: &str, all: bool) -> Result<Vec
     Ok(file.replace(old, new))
 }
 
+/// Fails if `text` has the character that a model is shown in place of some of the bytes of `file`.
+pub(super) fn check_faithful(file: &[u8], text: &str) -> Result<(), &'static str> {
+    if text.contains(char::REPLACEMENT_CHARACTER) && !file.is_utf8() {
+        return Err("it is not UTF-8, and \u{fffd} only stands for bytes that could not be shown; \
+                    change the text between them with `edit_file`");
+    }
+    Ok(())
+}
+
 fn is_mostly_crlf(file: &[u8]) -> bool {
     2 * file.find_iter("\r\n").count() > file.find_iter("\n").count()
 }

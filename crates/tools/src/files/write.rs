@@ -173,6 +173,11 @@ impl Change {
             }
             loaded => loaded.map(|(bytes, metadata)| (bytes, Some(metadata)))?,
         };
+        let texts: &[&str] = match &self.action {
+            Action::Write(write) => &[&write.content],
+            Action::Edit(edit) => &[&edit.old, &edit.new],
+        };
+        texts.iter().try_for_each(|it| text::check_faithful(&before, it)).map_err(io::Error::other)?;
         let after = match &self.action {
             Action::Write(write) => match text::rewritten(&before, &write.content) {
                 // After a stale read even the same content can lose an update, as when two agents add one to a count.

@@ -38,6 +38,7 @@ async fn a_home_inside_the_workspace_is_hidden_but_for_the_own_worktree() {
     let mut world = World::new("");
     world.paths.home = world.path("state");
     world.put("state/worktrees/1/file", "secret");
+    world.sh("mkdir state/worktrees/1.notes");
     world.link("link", "state/worktrees");
     let agent = world.agent();
     assert_fails(agent.read("state/worktrees/1/file").await, "Depute's own folder");

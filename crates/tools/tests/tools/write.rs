@@ -139,3 +139,22 @@ async fn a_preview_is_a_diff_and_changes_nothing() {
     assert_eq!(diff, "--- a/f\n+++ b/f\n@@ -1,2 +1,2 @@\n a\n-b\n+c\n");
     assert_eq!(world.text("f"), "a\nb\n");
 }
+
+#[tokio::test]
+async fn bytes_that_are_not_utf8_are_pointed_out_and_never_replaced_by_their_stand_in() {
+    let world = World::new("");
+    world.put("latin", b"caf\xe9\nx=1\n");
+    let agent = world.agent();
+    assert!(agent.read("latin").await.unwrap().starts_with("caf\u{fffd}\nx=1\n\n[Bytes that are not UTF-8"));
+    let edit = |old, new| agent.call("edit_file", json!({"path": "latin", "old": old, "new": new}));
+    assert_fails(agent.write("latin", "caf\u{fffd}\nx=2\n").await, "not UTF-8");
+    assert_fails(edit("caf\u{fffd}", "tea").await, "not UTF-8");
+    assert_fails(edit("x=1", "x=caf\u{fffd}").await, "not UTF-8");
+    edit("x=1", "x=2").await.unwrap();
+    assert_eq!(std::fs::read(world.path("latin")).unwrap(), b"caf\xe9\nx=2\n");
+
+    for content in ["café", "a real \u{fffd}"] {
+        agent.write("latin", content).await.unwrap();
+        assert_eq!(agent.read("latin").await.unwrap(), content);
+    }
+}
