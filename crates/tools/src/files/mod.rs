@@ -1,5 +1,6 @@
 //! The file tools.
 
+mod pattern;
 pub(crate) mod read;
 mod recent;
 pub(crate) mod search;

@@ -1,13 +1,9 @@
 //! `glob` and `grep`.
 
-use std::{
-    io,
-    path::{Component, Path, PathBuf},
-};
+use std::{io, path::Path};
 
 use bstr::ByteSlice;
 use depute_llm::{ToolSpec, group};
-use globset::{GlobBuilder, GlobMatcher};
 use grep_matcher::Matcher;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, sinks};
@@ -18,7 +14,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     cannot,
-    walk::{Page, list, walker},
+    pattern::{Filter, Pattern},
+    walk::{Page, list},
 };
 use crate::confine::{Home, Place, open_real};
 
@@ -29,7 +26,6 @@ const PATHS_ON_A_PAGE: usize = 1000;
 const MATCHES_ON_A_PAGE: usize = 200;
 const SHOWN_OF_A_LINE: usize = 300;
 const LONGEST_LINE: usize = 64 << 20;
-const LONGEST_GLOB: usize = 4096;
 
 pub(crate) fn specs() -> [ToolSpec; 2] {
     let (text, integer) = (json!({"type": "string"}), json!({"type": "integer"}));
@@ -73,24 +69,9 @@ impl Arguments {
 
 pub(crate) fn glob(home: &Home, folder: &Path, call: &Arguments, cancel: &CancellationToken) -> Result<String, String> {
     let start = call.start(home, folder)?;
-    let given = Path::new(&call.pattern);
-    let pattern = [folder, &start.path, Path::new(".")].iter().find_map(|base| given.strip_prefix(base).ok());
-    let pattern = pattern.unwrap_or(given);
-    if !pattern.components().all(|part| matches!(part, Component::Normal(_))) {
-        return Err(cannot("search", &call.pattern)("it is outside your folder"));
-    }
-    let text = pattern.to_string_lossy();
-    let matcher = compile_glob(&text)?;
-    // Only the folders on the way to the pattern's literal start, and those below it, can hold a match.
-    let is_literal = |part: &&std::ffi::OsStr| !part.to_string_lossy().contains(['*', '?', '[', '{', '\\']);
-    let stem = start.path.join(pattern.iter().take_while(is_literal).collect::<PathBuf>());
-    let mut walk = walker(home, &start, move |path| path.starts_with(&stem) || stem.starts_with(path));
-    walk.max_depth((!text.contains("**")).then(|| pattern.iter().count()));
-    let visit = |entry: &DirEntry, name: &str| {
-        let matches = entry.path().strip_prefix(&start.path).is_ok_and(|path| matcher.is_match(path));
-        Vec::from_iter(matches.then(|| name.to_owned()))
-    };
-    Ok(list(&walk, &start.root, call.page(PATHS_ON_A_PAGE), cancel, || visit))
+    let pattern = Pattern::anchored(home, folder, &start, &call.pattern)?;
+    let visit = |entry: &DirEntry, name: &str| Vec::from_iter(pattern.matches(entry.path()).then(|| name.to_owned()));
+    Ok(list(&pattern.walker(home), &start.root, call.page(PATHS_ON_A_PAGE), cancel, || visit))
 }
 
 pub(crate) fn grep(home: &Home, folder: &Path, call: &Arguments, cancel: &CancellationToken) -> Result<String, String> {
@@ -98,29 +79,18 @@ pub(crate) fn grep(home: &Home, folder: &Path, call: &Arguments, cancel: &Cancel
     let mut builder = RegexMatcherBuilder::new();
     let matcher = builder.multi_line(true).crlf(true).line_terminator(Some(b'\n')).build(&call.pattern);
     let matcher = matcher.map_err(|error| format!("Invalid regular expression: {:.2000}", error.to_string()))?;
-    let only = call.glob.as_deref().filter(|glob| !glob.is_empty());
-    let only = only.map(|glob| compile_glob(&format!("**/{}", glob.trim_start_matches("./")))).transpose()?;
+    let filter = &Filter::new(home, folder, &start, call.glob.as_deref().unwrap_or_default())?;
     let page = call.page(MATCHES_ON_A_PAGE);
     let visitor = || {
         let mut builder = SearcherBuilder::new();
         let searcher = builder.binary_detection(BinaryDetection::quit(0)).heap_limit(Some(LONGEST_LINE)).build();
-        let (mut search, only) = (Search { matcher: matcher.clone(), searcher, most: page.needed(), cancel }, &only);
+        let mut search = Search { matcher: matcher.clone(), searcher, most: page.needed(), cancel };
         move |entry: &DirEntry, name: &str| {
-            let wanted = entry.file_type().is_some_and(|kind| kind.is_file())
-                && only.as_ref().is_none_or(|glob| glob.is_match(name));
+            let wanted = entry.file_type().is_some_and(|kind| kind.is_file()) && filter.admits(entry.path());
             if wanted { search.file(entry.path(), name) } else { Vec::new() }
         }
     };
-    Ok(list(&walker(home, &start, |_| true), &start.root, page, cancel, visitor))
-}
-
-fn compile_glob(pattern: &str) -> Result<GlobMatcher, String> {
-    // globset panics on a pattern that is too large or too deep for its regular expressions.
-    if pattern.len() > LONGEST_GLOB || pattern.matches('{').count() > 32 {
-        return Err("Invalid glob: it is too long".into());
-    }
-    let glob = GlobBuilder::new(pattern).literal_separator(true).empty_alternates(true).build();
-    Ok(glob.map_err(|error| format!("Invalid glob: {error}"))?.compile_matcher())
+    Ok(list(&filter.walker(home, &start), &start.root, page, cancel, visitor))
 }
 
 /// One thread's share of a `grep`.

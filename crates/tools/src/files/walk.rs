@@ -37,8 +37,10 @@ pub(super) fn walker(
     walk.hidden(false).require_git(in_repository).parents(in_repository);
     if !in_repository {
         let above: Vec<_> = start.path.ancestors().skip(1).take_while(|it| it.starts_with(&start.root)).collect();
-        for folder in above.into_iter().rev() {
-            walk.current_dir(folder).add_ignore(folder.join(".gitignore"));
+        for name in [".gitignore", ".ignore"] {
+            for folder in above.iter().rev() {
+                walk.current_dir(folder).add_ignore(folder.join(name));
+            }
         }
     }
     let home = home.real().to_owned();

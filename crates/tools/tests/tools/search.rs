@@ -51,6 +51,62 @@ async fn a_glob_matches_whole_paths() {
 }
 
 #[tokio::test]
+async fn the_glob_of_a_grep_may_be_negated_absolute_or_a_folder() {
+    let world = project();
+    let absolute = world.path("*.rs");
+    for (path, glob, expected) in [
+        (".", "!*.md", ".hidden/b.rs a.rs src/c.rs"),
+        (".", "!deep", ".hidden/b.rs a.rs src/c.rs"),
+        (".", "!src/**", ".hidden/b.rs a.rs"),
+        (".", absolute.to_str().unwrap(), "a.rs"),
+        (".", &format!("!{}", absolute.display()), ".hidden/b.rs src/c.rs src/deep/d.md"),
+        (".", "deep/", "src/deep/d.md"),
+        (".", "target/*.rs", "target/f.rs"),
+        ("src", "src/*.rs", "src/c.rs"),
+        ("src/c.rs", "*.rs", "src/c.rs"),
+        ("src/deep", world.path("src/**").to_str().unwrap(), "src/deep/d.md"),
+    ] {
+        let found = world.agent().call("grep", json!({"pattern": "needle", "path": path, "glob": glob})).await.unwrap();
+        assert_eq!(found.replace(":2:needle\n", " ").trim_end(), expected, "{glob}");
+    }
+}
+
+#[tokio::test]
+async fn what_a_glob_names_outright_is_searched_even_if_ignored() {
+    let world = project();
+    world.put(".ignore", "/src/deep/*.tmp\n");
+    ["target/g.log", "src/deep/h.tmp", "app/[id]/i.ts"].into_iter().for_each(|name| world.put(name, ""));
+    for _ in 0..2 {
+        for (pattern, expected) in [
+            ("target/*", "target/f.rs\n"),
+            ("src/e.log", "src/e.log\n"),
+            ("src/", "src/c.rs\nsrc/deep/d.md\n"),
+            ("app/[id]/*.ts", "app/[id]/i.ts\n"),
+            ("*/f.rs", "No matches."),
+        ] {
+            assert_eq!(world.agent().call("glob", json!({"pattern": pattern})).await.unwrap(), expected);
+        }
+        world.sh("git init -q");
+    }
+}
+
+#[tokio::test]
+async fn naming_a_link_the_home_or_gits_folder_in_a_glob_does_not_open_it() {
+    let mut world = project();
+    world.paths.home = world.path("state");
+    ["state/deep/note", ".git/note"].into_iter().for_each(|name| world.put(name, "needle"));
+    let agent = world.agent();
+    let grep = |glob| agent.call("grep", json!({"pattern": "needle", "glob": glob}));
+    for glob in ["door/*", "door/g.rs", "state/", "state/deep/note", ".git/*"] {
+        assert_eq!(agent.call("glob", json!({"pattern": glob})).await.unwrap(), "No matches.");
+        assert_eq!(grep(glob).await.unwrap(), "No matches.");
+    }
+    let outside = world.paths.workspace.with_file_name("outside/*");
+    assert_fails(grep(outside.to_str().unwrap()).await, "outside your folder");
+    assert_fails(grep("src/../../outside/*").await, "outside your folder");
+}
+
+#[tokio::test]
 async fn bad_patterns_and_paths_are_explained() {
     let world = project();
     let agent = world.agent();
