@@ -71,6 +71,8 @@ pub struct SandboxSettings {
     pub enabled: bool,
     /// Whether sandboxed commands may use the network.
     pub network: bool,
+    /// Whether sandboxed commands may use named Unix sockets: their own, but also the host's.
+    pub unix_sockets: bool,
     /// More folders that sandboxed commands may write.
     pub writable: Vec<PathBuf>,
     /// More environment variables that commands may see, by name.
@@ -79,7 +81,7 @@ pub struct SandboxSettings {
 
 impl Default for SandboxSettings {
     fn default() -> Self {
-        Self { enabled: true, network: false, writable: Vec::new(), env: Vec::new() }
+        Self { enabled: true, network: false, unix_sockets: false, writable: Vec::new(), env: Vec::new() }
     }
 }
 

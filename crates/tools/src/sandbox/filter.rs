@@ -13,19 +13,20 @@ pub(super) struct Filtered {
 }
 
 /// Starts `command` from a thread of its own, whose filter it inherits. No other thread is affected.
-pub(super) fn spawn(command: Command) -> io::Result<(ProcessTree, Filtered)> {
+pub(super) fn spawn(command: Command, unix_sockets: bool) -> io::Result<(ProcessTree, Filtered)> {
     let ((report, started), (release, released)) = (mpsc::channel(), mpsc::channel());
     let runtime = Handle::current();
     thread::Builder::new().name("depute-sandbox".into()).spawn(move || {
         let _runtime = runtime.enter();
-        let _ = report.send(filter_this_thread().map_err(io::Error::other).and_then(|()| ProcessTree::spawn(command)));
+        let filtered = filter_this_thread(unix_sockets).map_err(io::Error::other);
+        let _ = report.send(filtered.and_then(|()| ProcessTree::spawn(command)));
         let _ = released.recv();
     })?;
     Ok((started.recv().map_err(io::Error::other)??, Filtered { _release: release }))
 }
 
 #[cfg(target_os = "linux")]
-fn filter_this_thread() -> Result<(), seccompiler::Error> {
+fn filter_this_thread(unix_sockets: bool) -> Result<(), seccompiler::Error> {
     use seccompiler::{
         BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
     };
@@ -37,20 +38,21 @@ fn filter_this_thread() -> Result<(), seccompiler::Error> {
     let argument = |index, test, value: i32| {
         SeccompCondition::new(index, SeccompCmpArgLen::Dword, test, value.cast_unsigned().into())
     };
-    let families = [libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK].map(|it| argument(0, SeccompCmpOp::Ne, it));
-    let other_family = SeccompRule::new(families.into_iter().collect::<Result<_, _>>()?)?;
+    let families = [libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK].into_iter();
+    let families = families.chain(unix_sockets.then_some(libc::AF_UNIX)).map(|it| argument(0, SeccompCmpOp::Ne, it));
+    let other_family = SeccompRule::new(families.collect::<Result<_, _>>()?)?;
     // One of a pair of datagram sockets can still send to any address.
     let of_type = |kind| SeccompRule::new(vec![argument(1, SeccompCmpOp::MaskedEq(TYPE_BITS), kind)?]);
+    let pairs = (libc::SYS_socketpair, vec![of_type(libc::SOCK_DGRAM)?, of_type(libc::SOCK_RAW)?]);
     let refused = [
         (libc::SYS_socket, vec![other_family]),
-        (libc::SYS_socketpair, vec![of_type(libc::SOCK_DGRAM)?, of_type(libc::SOCK_RAW)?]),
         // A ring can make sockets without these calls.
         (libc::SYS_io_uring_setup, Vec::new()),
         (libc::SYS_keyctl, Vec::new()),
     ];
+    let refused = refused.into_iter().chain((!unix_sockets).then_some(pairs));
     #[allow(clippy::useless_conversion, reason = "the numbers are narrower on 32-bit targets")]
-    let rules =
-        refused.into_iter().flat_map(|(call, rules)| [0, X32].map(|bit| (i64::from(call) | bit, rules.clone())));
+    let rules = refused.flat_map(|(call, rules)| [0, X32].map(|bit| (i64::from(call) | bit, rules.clone())));
     let refusal = SeccompAction::Errno(libc::EPERM.cast_unsigned());
     let filter =
         SeccompFilter::new(rules.collect(), SeccompAction::Allow, refusal, std::env::consts::ARCH.try_into()?)?;
@@ -58,6 +60,6 @@ fn filter_this_thread() -> Result<(), seccompiler::Error> {
 }
 
 #[cfg(not(target_os = "linux"))]
-fn filter_this_thread() -> Result<(), &'static str> {
+fn filter_this_thread(_unix_sockets: bool) -> Result<(), &'static str> {
     Err("the sandbox needs Linux")
 }

@@ -3,6 +3,7 @@
 //! The command gets namespaces of its own, in which the file system is as a [`Plan`] says. bubblewrap sets them up
 //! where it is installed, and util-linux where it is not. A system call filter closes what namespaces leave open.
 
+mod caches;
 mod filter;
 mod launcher;
 mod plan;
@@ -78,10 +79,17 @@ impl Sandbox {
         }
         let plan = Plan::new(self, &root, &scratch.path(self)?)?;
         let mut command = self.launcher(&plan)?.command(self, &plan)?;
-        command.arg(bash);
+        command.arg(bash).envs(caches::redirected(self, &plan));
         let tripwire = Tripwire::new(&self.protection, &root);
-        let (tree, filtered) = filter::spawn(finished(command))?;
+        let (tree, filtered) = filter::spawn(finished(command), self.settings.unix_sockets)?;
         Ok(Running { tree, confinement: Some((filtered, tripwire, scratch)) })
+    }
+
+    /// What to add to the `output` of a failed command if the filter may be the cause, which its error does not name.
+    pub(crate) fn hint(&self, output: &str) -> Option<&'static str> {
+        let was_refused = ["EPERM", "peration not permitted"].iter().any(|words| output.contains(words));
+        (was_refused && self.settings.enabled && !self.settings.unix_sockets)
+            .then_some("If it needs a Unix socket, the user can set `unix_sockets = true` under `[sandbox]`.")
     }
 
     /// Finds a program that runs unconfined, passing over the folders of `PATH` in which an agent could plant one.

@@ -52,6 +52,11 @@ impl Plan {
         }
         Ok(Self { views, folder: root.into(), temp: temp.into() })
     }
+
+    /// Whether the command can write a real path.
+    pub(super) fn can_write(&self, path: &Path) -> bool {
+        view_of(&self.views, path) == View::Writable
+    }
 }
 
 fn view_of(views: &BTreeMap<PathBuf, View>, path: &Path) -> View {

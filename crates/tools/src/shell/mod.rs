@@ -103,7 +103,10 @@ impl Shell {
         let (mut text, (status, mut notes)) = collect(stdout, stderr, ending).await;
         match status {
             Ok(Ok(status)) if status.success() => {}
-            Ok(Ok(status)) => notes.push(format!("The command failed with {status}.")),
+            Ok(Ok(status)) => {
+                notes.push(format!("The command failed with {status}."));
+                notes.extend(self.sandbox.hint(&text).map(String::from));
+            }
             Ok(Err(error)) => notes.push(format!("The command was lost: {error}.")),
             Err(_) => notes.push(format!("The command timed out after {} and was killed.", duration::format(limit))),
         }

@@ -171,16 +171,39 @@ async fn confined_commands_have_new_protected_paths_set_aside() {
 }
 
 #[tokio::test]
-async fn confined_commands_reach_a_port_only_with_the_network_on_and_a_unix_socket_never() {
+async fn confined_commands_reach_a_port_or_a_unix_socket_only_with_its_own_setting() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let to_port = format!("echo > /dev/tcp/127.0.0.1/{}", listener.local_addr().unwrap().port());
     let to_socket = r#"python3 -c 'from socket import *; socket(AF_UNIX).connect("../outside/socket")'"#;
-    for (settings, port, socket) in [("", false, false), ("sandbox.network = true", true, false), (BOTH[1], true, true)]
-    {
+    for (settings, port, socket) in [
+        ("", false, false),
+        ("sandbox.network = true", true, false),
+        ("sandbox.unix_sockets = true", false, true),
+        (BOTH[1], true, true),
+    ] {
         let world = World::new(settings);
         let _listener = UnixListener::bind(world.path("../outside/socket")).unwrap();
         let agent = world.agent();
         assert_eq!((agent.shell(&to_port).await.is_ok(), agent.shell(to_socket).await.is_ok()), (port, socket));
+    }
+}
+
+#[tokio::test]
+async fn confined_commands_that_need_a_socket_of_their_own_are_told_the_setting() {
+    let manager = "python3 -c 'import multiprocessing as m; print(m.Manager().list([1]))'";
+    assert_fails(World::new("").agent().shell(manager).await, "`unix_sockets = true` under `[sandbox]`");
+    assert_eq!(World::new("sandbox.unix_sockets = true").agent().shell(manager).await.unwrap(), "[1]\n");
+}
+
+#[tokio::test]
+async fn build_caches_move_to_the_temp_folder_unless_the_user_provides_for_them() {
+    if env::var_os("XDG_CACHE_HOME").is_some() {
+        let ran = rerun("shell::build_caches_move").env_remove("XDG_CACHE_HOME").output().unwrap();
+        return assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stdout));
+    }
+    let script = r#"[[ $GOCACHE = "$TMPDIR"/* && -z $XDG_CACHE_HOME ]] && mkdir -p "$GOCACHE""#;
+    for (settings, moved) in [("", true), ("sandbox.writable = ['~']", false), ("sandbox.env = ['GOCACHE']", false)] {
+        assert_eq!(World::new(settings).agent().shell(script).await.is_ok(), moved, "{settings}");
     }
 }
 
