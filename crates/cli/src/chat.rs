@@ -172,7 +172,7 @@ fn ends_chat(signal: Signal, is_typed: bool) -> bool {
 fn cancel_asker(host: &Host) {
     if let Some(asker) = approve::asker() {
         // Only the run that has this agent finds it.
-        host.manager().runs().iter().for_each(|run| _ = run.cancel(&asker.to_string()));
+        host.manager().runs().iter().for_each(|run| _ = run.cancel(asker));
     }
 }
 

@@ -2,6 +2,22 @@
 //!
 //! A [`Resolver`] holds what a run has: definitions, providers and the ceiling. From a definition and its parent
 //! it makes a [`ResolvedAgent`], which can never use or grant more than that parent could grant.
+//!
+//! ```
+//! use depute_config::{PermissionMode, SubAgentConfig, ToolRule, ToolRules};
+//! use depute_control_plane::{Resolver, definitions::{AgentDefinition, Definitions}};
+//! use depute_turn_runner::llm::{ProviderRegistry, ToolSpec};
+//!
+//! let tools = ["look", "deploy"].map(|name| ToolSpec::new(name, "", &Default::default()));
+//! let ceiling = ToolRules::allowing([ToolRule::named("look")]);
+//! let resolver = Resolver::new(Definitions::default(), ProviderRegistry::default(), SubAgentConfig::default())
+//!     .with_ceiling(tools.into(), &ceiling, PermissionMode::Default, false);
+//!
+//! let eager = AgentDefinition::new("eager", "Ships it.").with_tools(["look", "deploy"])?;
+//! assert_eq!(resolver.authority(&eager, None).tool_names(), ["look"]);
+//! assert_eq!(resolver.explain(&eager, None)[0].to_string(), "`deploy` is dropped: `[permissions]` does not allow it");
+//! # Ok::<(), depute_config::InvalidValue>(())
+//! ```
 
 mod agent;
 mod model;
@@ -10,6 +26,7 @@ mod resolver;
 mod scope;
 
 pub use agent::{ResolvedAgent, SavedAgent};
+pub use depute_definitions as definitions;
 pub use model::{ModelChoice, ModelError};
 pub use note::{DropReason, Note};
 pub use resolver::{ResolvedTargets, Resolver, find_definition};

@@ -146,7 +146,7 @@ async fn cancelling_a_call_cancels_its_agent_and_no_other() {
     assert_eq!(client.receive().await["method"], "notifications/progress");
     client.send(json!({"method": "notifications/cancelled", "params": {"requestId": client.last_id}})).await;
 
-    let agent = client.run.handle(&client.run.list()[1].id.to_string()).unwrap();
+    let agent = client.run.handle(client.run.list()[1].id).unwrap();
     assert_eq!(agent.wait().await.status, Status::Cancelled);
     assert_eq!(client.run.list()[0].status, Status::Running);
 }

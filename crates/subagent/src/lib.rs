@@ -10,6 +10,42 @@
 //!
 //! Whichever it is, every sub-agent passes the same gate, and all that happens goes to the [`Journal`], if there is
 //! one, so that [`SubAgentManager::reopen_run`] can continue after a crash.
+//!
+//! ```
+//! use std::{path::Path, sync::Arc};
+//!
+//! use depute_config::{DelegationMode, SubAgentConfig};
+//! use depute_control_plane::{Resolver, definitions::{AgentDefinition, Definitions}};
+//! use depute_subagent::{AgentError, MemoryJournal, RunOptions, SpawnRequest, SubAgentManager};
+//! use depute_turn_runner::{Status, llm::{Endpoint, ProviderRegistry}};
+//! # use depute_llm::{LlmError, LlmProvider, Reply, Request, ToolCall, ToolContext, ToolExecutor, ToolOutput, async_trait};
+//! # struct MyModel;
+//! # #[async_trait]
+//! # impl LlmProvider for MyModel {
+//! #     async fn complete(&self, _: Request<'_>) -> Result<Reply, LlmError> { Ok(Reply::text("Looks fine.")) }
+//! # }
+//! # struct MyTools;
+//! # #[async_trait]
+//! # impl ToolExecutor for MyTools {
+//! #     async fn execute(&self, _: &ToolCall, _: &ToolContext) -> ToolOutput { ToolOutput::ok("") }
+//! # }
+//!
+//! # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), AgentError> {
+//! let agents = Definitions::from_iter([AgentDefinition::new("reviewer", "Reviews a change.")]);
+//! let providers = ProviderRegistry::default().with(Endpoint::new("mine", MyModel)).with_default_model("mine/small");
+//! let config = SubAgentConfig { delegation_mode: DelegationMode::ExplicitRequestOnly, ..SubAgentConfig::default() };
+//! let options = RunOptions::new(Resolver::new(agents, providers, config), Arc::new(MyTools), Path::new("."));
+//! let manager = SubAgentManager::new(options, Some(Arc::new(MemoryJournal::default()).into()));
+//!
+//! // A request is autonomous unless a person made it, and this mode admits only those.
+//! let request = SpawnRequest::new("reviewer", "Review the change.");
+//! assert!(matches!(manager.spawn(request.clone()).await, Err(AgentError::Refused(_))));
+//!
+//! let record = manager.spawn(request.explicit()).await?.wait().await;
+//! assert_eq!((record.status, &*record.result), (Status::Completed, "Looks fine."));
+//! assert_eq!(manager.status(record.id).await?, record);
+//! # Ok(()) }
+//! ```
 
 mod children;
 pub mod conformance;

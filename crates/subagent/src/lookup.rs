@@ -11,7 +11,8 @@ use crate::{
 
 impl SubAgentManager {
     /// How a sub-agent stands, in this process or in the journal.
-    pub async fn status(&self, id: &str) -> Result<DelegateRecord, AgentError> {
+    pub async fn status(&self, id: impl ToString) -> Result<DelegateRecord, AgentError> {
+        let id = &id.to_string();
         match self.live_agent(id) {
             Err(AgentError::NotFound(_)) => Ok(self.stored_agent(id).await?.1),
             live => live?.0.status(id),
@@ -20,7 +21,8 @@ impl SubAgentManager {
 
     /// What a sub-agent has changed in its worktree, whichever process owns its run. Dropping the future changes
     /// nothing.
-    pub async fn diff(&self, id: &str) -> Result<Changes, AgentError> {
+    pub async fn diff(&self, id: impl ToString) -> Result<Changes, AgentError> {
+        let id = &id.to_string();
         match self.live_agent(id) {
             Err(AgentError::NotFound(_)) => {}
             live => return live?.0.diff(id).await,

@@ -23,7 +23,7 @@ const CANCEL_POLL: Duration = Duration::from_millis(100);
 
 /// Decides whether sub-agents may start, and runs, records and resumes them. Clones share everything.
 ///
-/// Its methods take ids as any unique prefix, and reach every run. To keep users apart, give each a [`Run`], or a
+/// Its methods take an [`AgentId`] or any unique prefix of one, and reach every run. To keep users apart, give each a [`Run`], or a
 /// manager from [`for_tenant`](Self::for_tenant).
 #[derive(Clone)]
 pub struct SubAgentManager {
@@ -116,14 +116,21 @@ impl SubAgentManager {
     }
 
     /// Lets a stopped sub-agent go on, as [`Run::resume`] does, also one from an earlier process.
-    pub async fn resume(&self, id: &str, prompt: Option<&str>, origin: SpawnOrigin) -> Result<AgentHandle, AgentError> {
+    pub async fn resume(
+        &self,
+        id: impl ToString,
+        prompt: Option<&str>,
+        origin: SpawnOrigin,
+    ) -> Result<AgentHandle, AgentError> {
+        let id = &id.to_string();
         let (run, is_reopened) = self.run_of(id, RunOptions::clone(&self.defaults)).await?;
         let started = run.resume(id, prompt, origin);
         if is_reopened { close_behind(run, started).await } else { started }
     }
 
     /// Gives a running sub-agent a message. To a stopped one, that is an autonomous admission.
-    pub async fn send(&self, id: &str, text: &str) -> Result<AgentHandle, AgentError> {
+    pub async fn send(&self, id: impl ToString, text: &str) -> Result<AgentHandle, AgentError> {
+        let id = &id.to_string();
         let (run, is_reopened) = self.run_of(id, RunOptions::clone(&self.defaults)).await?;
         let started = run.send(id, text, SpawnOrigin::Autonomous).await;
         if is_reopened { close_behind(run, started).await } else { started }
@@ -132,7 +139,8 @@ impl SubAgentManager {
     /// Cancels a sub-agent and its descendants, whichever process runs them, and returns once they have stopped. An
     /// interrupted agent is marked as cancelled, so that no resume continues it. Dropping the future does not take
     /// the cancellation back.
-    pub async fn cancel(&self, id: &str) -> Result<DelegateRecord, AgentError> {
+    pub async fn cancel(&self, id: impl ToString) -> Result<DelegateRecord, AgentError> {
+        let id = &id.to_string();
         match self.live_agent(id) {
             Err(AgentError::NotFound(_)) => {}
             live => return Ok(live?.0.cancel(id)?.wait().await),
@@ -177,10 +185,10 @@ impl SubAgentManager {
 
     async fn abandon(&self, run: RunId, top: AgentId) -> Result<DelegateRecord, AgentError> {
         let run = self.reopen(run, top, RunOptions::clone(&self.defaults)).await?;
-        run.cancel(&top.to_string())?;
+        run.cancel(top)?;
         run.tree.flush(u64::MAX).await?;
         run.finish().await;
-        run.status(&top.to_string())
+        run.status(top)
     }
 
     async fn reopen(&self, id: RunId, top: AgentId, options: RunOptions) -> Result<Run, AgentError> {

@@ -23,7 +23,7 @@ use crate::{
     tree::Tree,
 };
 
-/// One run. It sees only its own agents, and takes ids as any unique prefix.
+/// One run. It sees only its own agents, and takes an [`AgentId`] or any unique prefix of one.
 ///
 /// Clones share the run. Dropping them all leaves its agents running, but only [`finish`](Self::finish) closes it
 /// in the journal.
@@ -103,7 +103,12 @@ impl Run {
 
     /// Lets a stopped sub-agent go on, if the gate admits it. It keeps its history, model, depth, worktree and
     /// spending. Without a prompt, an interrupted agent continues where it was, and any other is told to go on.
-    pub fn resume(&self, id: &str, prompt: Option<&str>, origin: SpawnOrigin) -> Result<AgentHandle, AgentError> {
+    pub fn resume(
+        &self,
+        id: impl ToString,
+        prompt: Option<&str>,
+        origin: SpawnOrigin,
+    ) -> Result<AgentHandle, AgentError> {
         let id = self.find(id)?;
         let core = &mut *self.tree.core.lock();
         let prompt = match core.state.agents[&id].record.status {
@@ -150,14 +155,14 @@ impl Run {
 
     /// Gives a running agent a message, which it reads before its next request. A stopped agent is admitted again
     /// with this origin. Dropping the future sends nothing.
-    pub async fn send(&self, id: &str, text: &str, origin: SpawnOrigin) -> Result<AgentHandle, AgentError> {
+    pub async fn send(&self, id: impl ToString, text: &str, origin: SpawnOrigin) -> Result<AgentHandle, AgentError> {
         let sending = Caller { tree: &self.tree, life: None }.send(None, self.find(id)?, text.into(), origin).await?;
         let (Sending::Posted(handle) | Sending::Resumed(handle)) = sending;
         Ok(handle)
     }
 
     /// Cancels a sub-agent and its descendants. Once the handle resolves, none of them is live.
-    pub fn cancel(&self, id: &str) -> Result<AgentHandle, AgentError> {
+    pub fn cancel(&self, id: impl ToString) -> Result<AgentHandle, AgentError> {
         Ok(self.tree.cancel_agent(self.find(id)?, "it was cancelled"))
     }
 
@@ -172,19 +177,19 @@ impl Run {
     }
 
     /// How a sub-agent stands.
-    pub fn status(&self, id: &str) -> Result<DelegateRecord, AgentError> {
+    pub fn status(&self, id: impl ToString) -> Result<DelegateRecord, AgentError> {
         let id = self.find(id)?;
         Ok(self.tree.core.lock().state.agents[&id].record.clone())
     }
 
     /// A report on one sub-agent and its descendants, as they stand.
-    pub fn report_on(&self, id: &str) -> Result<RunReport, AgentError> {
+    pub fn report_on(&self, id: impl ToString) -> Result<RunReport, AgentError> {
         let (id, state) = (self.find(id)?, &self.tree.core.lock().state);
         Ok(RunReport::of(state, id, state.refusals.len(), state.agents[&id].outcome()))
     }
 
     /// A handle on a sub-agent, running or not.
-    pub fn handle(&self, id: &str) -> Result<AgentHandle, AgentError> {
+    pub fn handle(&self, id: impl ToString) -> Result<AgentHandle, AgentError> {
         let id = self.find(id)?;
         Ok(self.tree.core.lock().handle(id))
     }
@@ -204,18 +209,18 @@ impl Run {
     }
 
     /// What has changed in a sub-agent's worktree. Dropping the future changes nothing.
-    pub async fn diff(&self, id: &str) -> Result<Changes, AgentError> {
+    pub async fn diff(&self, id: impl ToString) -> Result<Changes, AgentError> {
         self.tree.changes(self.find(id)?).await
     }
 
     /// Merges a stopped sub-agent's worktree into its parent's folder, on the host's own authority. The merge goes on
     /// if the future is dropped.
-    pub async fn apply(&self, id: &str) -> Result<Applied, AgentError> {
+    pub async fn apply(&self, id: impl ToString) -> Result<Applied, AgentError> {
         self.tree.end_worktree(self.find(id)?, None, Fate::Apply).await
     }
 
     /// Drops a stopped sub-agent's worktree, with its changes. That goes on if the future is dropped.
-    pub async fn discard(&self, id: &str) -> Result<(), AgentError> {
+    pub async fn discard(&self, id: impl ToString) -> Result<(), AgentError> {
         self.tree.end_worktree(self.find(id)?, None, Fate::Discard).await.map(drop)
     }
 
@@ -256,8 +261,9 @@ impl Run {
         RunReport::of(&core.state, core.tenure.top, core.tenure.refusals_before, outcome)
     }
 
-    pub(crate) fn find(&self, prefix: &str) -> Result<AgentId, AgentError> {
-        only(prefix, self.tree.matching(prefix))
+    fn find(&self, id: impl ToString) -> Result<AgentId, AgentError> {
+        let prefix = id.to_string();
+        only(&prefix, self.tree.matching(&prefix))
     }
 }
 

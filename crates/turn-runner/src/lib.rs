@@ -4,6 +4,34 @@
 //! scopes hold, but there is no gate, budget or journal. Those come from `depute-subagent`, which plugs in here as
 //! the [`Delegator`] and the [`TurnHooks`].
 //!
+//! ```
+//! use std::{path::Path, sync::Arc};
+//!
+//! use depute_turn_runner::{RunTurnOptions, Status, TurnServices, llm::{DynProvider, History}, run_turn_with};
+//! # use depute_llm::{LlmError, LlmProvider, Reply, Request, ToolCall, ToolContext, ToolExecutor, ToolOutput, async_trait};
+//! # struct MyModel;
+//! # #[async_trait]
+//! # impl LlmProvider for MyModel {
+//! #     async fn complete(&self, _: Request<'_>) -> Result<Reply, LlmError> { Ok(Reply::text("Looks fine.")) }
+//! # }
+//! # struct MyTools;
+//! # #[async_trait]
+//! # impl ToolExecutor for MyTools {
+//! #     async fn execute(&self, _: &ToolCall, _: &ToolContext) -> ToolOutput { ToolOutput::ok("") }
+//! # }
+//!
+//! # #[tokio::main(flavor = "current_thread")] async fn main() {
+//! let provider = DynProvider::new("mine", MyModel);
+//! // Push to `options.delegate_descriptors`, and the model is offered `__delegate_to`.
+//! let options = RunTurnOptions::new("large");
+//! let services = TurnServices::new("lead", Arc::new(MyTools), Path::new("."));
+//!
+//! let mut history = History::from_prompt("Review the change.");
+//! let outcome = run_turn_with(&provider, &mut history, options, services).await;
+//! assert_eq!((outcome.status, &*outcome.text), (Status::Completed, "Looks fine."));
+//! # }
+//! ```
+//!
 //! This crate never builds a [`DelegateDescriptor`] from a definition, and never reads a model selector.
 
 mod answer;
@@ -27,6 +55,7 @@ mod window;
 pub use answer::{Answer, render_answers, results_of};
 pub use approval::{ApprovalRequest, Approver, Decision};
 pub use delegator::{ChildAction, ChildCall, Delegation, Delegator, DelegatorCall, HandoffRequest, Pending};
+pub use depute_llm as llm;
 pub use descriptor::{DelegateDescriptor, FindError, find_by_name, find_descriptor};
 pub use hooks::{Estimate, Stop, TurnEvent, TurnHooks};
 pub use id::{AgentId, InvalidId};

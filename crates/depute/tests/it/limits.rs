@@ -136,7 +136,7 @@ async fn a_run_with_a_thousand_queued_workers_does_not_starve_another() {
     tokio::time::sleep(Duration::from_millis(1500)).await;
 
     let (start, other) = (Instant::now(), host.prepare(SpawnRequest::new("worker", "go")).await.unwrap());
-    assert!(matches!(other.run().cancel(&agents[999].id().to_string()), Err(AgentError::NotFound(_))));
+    assert!(matches!(other.run().cancel(agents[999].id()), Err(AgentError::NotFound(_))));
     assert!(other.complete().await.unwrap().is_flawless());
     assert!(start.elapsed() <= Duration::from_secs(3), "{:?}", start.elapsed());
 }
@@ -167,7 +167,7 @@ async fn a_manager_keeps_nothing_of_a_finished_run() {
     for _ in 0..100 {
         let agent = manager.spawn(SpawnRequest::new("worker", "go")).await.unwrap();
         assert_eq!(agent.wait().await.status, Status::Completed);
-        assert_eq!(manager.status(&agent.id().to_string()).await, Err(AgentError::NoJournal));
+        assert_eq!(manager.status(agent.id()).await, Err(AgentError::NoJournal));
     }
     tokio::task::yield_now().await;
     // Each run holds the tools for as long as any part of it lives.

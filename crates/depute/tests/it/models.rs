@@ -150,3 +150,11 @@ async fn by_default_a_provider_that_still_answers_others_gets_more_retries() {
     world.run("go").await;
     assert!((5 + 8..=5 + 13).contains(&world.models.asked("worker").len()));
 }
+
+#[tokio::test]
+async fn a_request_carries_its_models_output_cap() {
+    let mut world = World::new("");
+    world.facts.push(("worker", ModelInfo { max_output_tokens: NonZero::new(777), ..ModelInfo::default() }));
+    world.lead(fan_out(1)).agent("worker", "", say("ok")).run("go").await;
+    assert_eq!(["lead", "worker"].map(|model| world.models.last(model).cap), [8192, 777]);
+}

@@ -34,7 +34,7 @@ proptest! {
                 for (seconds, pick) in cancels {
                     tokio::time::sleep(Duration::from_secs(seconds)).await;
                     let all = run.list();
-                    all.get(pick % all.len().max(1)).map(|agent| run.cancel(&agent.id.to_string()).unwrap());
+                    all.get(pick % all.len().max(1)).map(|agent| run.cancel(agent.id).unwrap());
                 }
             };
             tokio::join!(launch.complete(), cancel).0.unwrap()
@@ -144,7 +144,7 @@ async fn cancel_raced_against_spawn_leaves_no_descendant_and_no_later_request() 
             tokio::task::yield_now().await;
         }
 
-        let record = run.cancel(&top.id().to_string()).unwrap().wait().await;
+        let record = run.cancel(top.id()).unwrap().wait().await;
 
         let (asked, agents) = (world.models.count(), run.list());
         assert_eq!(record.status, Status::Cancelled);
