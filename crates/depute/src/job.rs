@@ -5,11 +5,10 @@ use std::sync::Arc;
 use depute_config::SpawnOrigin;
 use depute_control_plane::{ModelError, ResolvedAgent};
 use depute_definitions::AgentDefinition;
-use depute_subagent::{AgentError, Lead, Record, Run, RunOptions, RunQuery, RunReport, SpawnRequest, StoredRun};
+use depute_subagent::{AgentError, Lead, Record, RunOptions, RunQuery, SpawnRequest, StoredRun};
 use depute_turn_runner::ResultSchema;
-use tokio::sync::OwnedMutexGuard;
 
-use crate::{Error, Host, Notice};
+use crate::{Error, Host, Launch, Notice, launch::Kickoff};
 
 /// What one run is for. Text converts to a [`Prompt`], and that or a [`SpawnRequest`] to a job.
 #[derive(Clone, Debug)]
@@ -17,7 +16,7 @@ use crate::{Error, Host, Notice};
 pub enum Job {
     /// A lead answers a prompt.
     Prompt(Prompt),
-    /// The next turn of a conversation: see [`Run::conversation`] and [`Lead::continued`].
+    /// The next turn of a conversation: see [`Run::conversation`](crate::Run::conversation) and [`Lead::continued`].
     Turn(Box<Lead>),
     /// One sub-agent does a task.
     Spawn(SpawnRequest),
@@ -72,102 +71,6 @@ impl From<SpawnRequest> for Job {
     }
 }
 
-/// A run that is ready and has spent nothing: the moment to subscribe to it and to show its notices.
-///
-/// Dropping it, or the future of [`complete`](Self::complete), interrupts the run.
-#[derive(Debug)]
-#[must_use = "nothing starts until `complete` is awaited"]
-pub struct Launch {
-    run: Run,
-    notices: Vec<Notice>,
-    start: Option<Start>,
-    /// False if the job takes place in a run that someone else in this process drives.
-    owns_run: bool,
-    /// Where a session keeps its conversation, held until the turn is over.
-    pub(crate) conversation: Option<OwnedMutexGuard<Option<Lead>>>,
-}
-
-#[derive(Debug)]
-pub(crate) enum Start {
-    Lead(Box<Lead>),
-    Spawn(SpawnRequest),
-    #[cfg(feature = "orchestration")]
-    Plan {
-        execution: Box<depute_orchestration::Execution>,
-        max_result_bytes: usize,
-    },
-    #[cfg(feature = "orchestration")]
-    Draft(Box<Lead>),
-    #[cfg(feature = "orchestration")]
-    ContinueDraft(Box<crate::DelegateRecord>),
-    Continue,
-    ResumeAgent {
-        id: String,
-        prompt: Option<String>,
-        origin: SpawnOrigin,
-    },
-}
-
-impl Launch {
-    /// The run.
-    pub fn run(&self) -> &Run {
-        &self.run
-    }
-
-    /// Whether the job joins a run that is under way in this process, as when one of its agents is resumed. That run
-    /// and its events go on after the job, and [`Run::cancel_all`] would end the rest of it too.
-    pub fn shares_run(&self) -> bool {
-        !self.owns_run
-    }
-
-    /// What the user should hear first.
-    pub fn notices(&self) -> &[Notice] {
-        &self.notices
-    }
-
-    /// Starts the job, waits for all its agents, and closes the run.
-    pub async fn complete(mut self) -> Result<RunReport, Error> {
-        let run = &self.run;
-        let started = match self.start.take() {
-            Some(Start::Lead(lead)) => run.lead(*lead).map(drop),
-            Some(Start::Spawn(request)) => run.spawn(request).map(drop).map_err(AgentError::from),
-            #[cfg(feature = "orchestration")]
-            Some(Start::Plan { execution, max_result_bytes }) => {
-                execution.drive(run, max_result_bytes).await;
-                Ok(())
-            }
-            #[cfg(feature = "orchestration")]
-            Some(Start::Draft(lead)) => crate::plans::draft(run, *lead).await,
-            #[cfg(feature = "orchestration")]
-            Some(Start::ContinueDraft(lead)) => crate::plans::continue_draft(run, *lead).await,
-            Some(Start::Continue) => run.continue_unfinished(),
-            Some(Start::ResumeAgent { id, prompt, origin }) if !self.owns_run => {
-                let agent = run.resume(&id, prompt.as_deref(), origin)?;
-                agent.wait().await;
-                return Ok(run.report_on(&id)?);
-            }
-            Some(Start::ResumeAgent { id, prompt, origin }) => run.resume(&id, prompt.as_deref(), origin).map(drop),
-            None => Ok(()),
-        };
-        let report = run.finish().await;
-        if let Some(kept) = self.conversation.as_deref_mut() {
-            *kept = run.conversation().or(kept.take());
-        }
-        match started {
-            Ok(()) | Err(AgentError::Refused(_)) => Ok(report),
-            Err(error) => Err(error.into()),
-        }
-    }
-}
-
-impl Drop for Launch {
-    fn drop(&mut self) {
-        if self.owns_run {
-            self.run.interrupt();
-        }
-    }
-}
-
 /// What a run needs, once its agents have been looked over.
 pub(crate) struct Prepared {
     pub(crate) options: RunOptions,
@@ -183,16 +86,16 @@ impl Host {
                 let named = agent.map(|name| self.find(&name).cloned()).transpose()?;
                 let definition = named.unwrap_or_else(|| AgentDefinition::built_in_lead().into());
                 let (prepared, agent) = self.prepare_lead(&definition).await?;
-                self.open(prepared, &text, Some(Start::Lead(Lead::new(&agent, &text, result_schema).into()))).await
+                self.open(prepared, &text, Some(Kickoff::Lead(Lead::new(&agent, &text, result_schema).into()))).await
             }
             Job::Turn(lead) => {
                 let prepared = self.prepare_lead(&lead.agent().definition.clone().into()).await?.0;
                 let title = lead.prompt().to_owned();
-                self.open(prepared, &title, Some(Start::Lead(lead))).await
+                self.open(prepared, &title, Some(Kickoff::Lead(lead))).await
             }
             Job::Spawn(request) => {
                 let prepared = self.prepare_workers(self.find(request.target()).ok().cloned()).await?;
-                self.open(prepared, &request.to_string(), Some(Start::Spawn(request))).await
+                self.open(prepared, &request.to_string(), Some(Kickoff::Spawn(request))).await
             }
             #[cfg(feature = "orchestration")]
             Job::Plan(plan) => self.prepare_plan(*plan).await,
@@ -208,7 +111,7 @@ impl Host {
                 if let Some(launch) = self.resume_plan(&stored).await? {
                     return Ok(launch);
                 }
-                self.reopen(self.prepare_stored(&stored, []).await?, &stored, Start::Continue).await
+                self.reopen(self.prepare_stored(&stored, []).await?, &stored, Kickoff::Continue).await
             }
             Job::ResumeAgent { id, prompt, origin } => {
                 let Prepared { options, notices } = match self.manager.stored_agent(&id).await {
@@ -216,26 +119,22 @@ impl Host {
                     stored => self.prepare_stored(&stored?.0, []).await?,
                 };
                 let (run, owns_run) = self.manager.run_of(&id, options).await?;
-                Ok(Launch {
-                    run,
-                    notices,
-                    start: Some(Start::ResumeAgent { id, prompt, origin }),
-                    owns_run,
-                    conversation: None,
-                })
+                let mut launch = Launch::new(run, notices, Some(Kickoff::ResumeAgent { id, prompt, origin }));
+                launch.owns_run = owns_run;
+                Ok(launch)
             }
         }
     }
 
-    pub(crate) async fn open(&self, prepared: Prepared, title: &str, start: Option<Start>) -> Result<Launch, Error> {
+    pub(crate) async fn open(&self, prepared: Prepared, title: &str, start: Option<Kickoff>) -> Result<Launch, Error> {
         let Prepared { mut options, notices } = prepared;
         options.title = title.to_owned();
-        Ok(Launch { run: self.manager.start_run(options).await?, notices, start, owns_run: true, conversation: None })
+        Ok(Launch::new(self.manager.start_run(options).await?, notices, start))
     }
 
-    pub(crate) async fn reopen(&self, prepared: Prepared, stored: &StoredRun, start: Start) -> Result<Launch, Error> {
+    pub(crate) async fn reopen(&self, prepared: Prepared, stored: &StoredRun, start: Kickoff) -> Result<Launch, Error> {
         let run = self.manager.reopen_run(stored.report.run, prepared.options).await?;
-        Ok(Launch { run, notices: prepared.notices, start: Some(start), owns_run: true, conversation: None })
+        Ok(Launch::new(run, prepared.notices, Some(start)))
     }
 
     pub(crate) async fn prepare_lead(

@@ -34,6 +34,7 @@ mod describe;
 mod error;
 mod host;
 mod job;
+mod launch;
 mod notice;
 #[cfg(feature = "orchestration")]
 mod plans;
@@ -62,7 +63,8 @@ pub use depute_turn_runner::{self as turn, AgentId, ApprovalRequest, Approver, D
 pub use describe::AgentDescription;
 pub use error::Error;
 pub use host::Host;
-pub use job::{Job, Launch, Prompt};
+pub use job::{Job, Prompt};
+pub use launch::Launch;
 pub use notice::Notice;
 #[cfg(feature = "orchestration")]
 pub use plans::{JobEvent, Timing};

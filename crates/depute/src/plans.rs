@@ -6,7 +6,7 @@ use depute_orchestration::{Drafter, Execution, Plan, Schedule, ScheduledJob, Wai
 use depute_subagent::{AgentError, Lead, Outcome, StoredRun};
 use futures_util::{FutureExt, future::join_all};
 
-use crate::{DelegateRecord, Error, EventKind, Host, Job, Launch, Notice, Run, RunReport, Status, job::Start};
+use crate::{DelegateRecord, Error, EventKind, Host, Job, Launch, Notice, Run, RunReport, Status, launch::Kickoff};
 
 /// The program of a run that drafts a plan.
 const DRAFT: &str = "draft";
@@ -80,7 +80,7 @@ impl Host {
     pub(crate) async fn resume_plan(&self, stored: &StoredRun) -> Result<Option<Launch>, Error> {
         if let Some(lead) = stored.lead.clone().filter(|_| stored.header.program == Some(DRAFT.into())) {
             let prepared = self.prepare_stored(stored, []).await?;
-            return self.reopen(prepared, stored, Start::ContinueDraft(lead.into())).await.map(Some);
+            return self.reopen(prepared, stored, Kickoff::ContinueDraft(lead.into())).await.map(Some);
         }
         let Some(execution) = Execution::resuming(stored)? else { return Ok(None) };
         // An agent that is gone by now is for the gate to refuse, if a task still needs it.
@@ -94,11 +94,11 @@ impl Host {
         let (mut prepared, agent) = self.prepare_lead(&definition.into()).await?;
         prepared.options.program = Some(DRAFT.into());
         let lead = Lead::new(&agent, goal, Some(schema));
-        self.open(prepared, &format!("plan draft: {goal}"), Some(Start::Draft(lead.into()))).await
+        self.open(prepared, &format!("plan draft: {goal}"), Some(Kickoff::Draft(lead.into()))).await
     }
 
-    fn plan_start(&self, execution: Execution) -> Start {
-        Start::Plan { execution: execution.into(), max_result_bytes: self.settings().agents.max_result_bytes }
+    fn plan_start(&self, execution: Execution) -> Kickoff {
+        Kickoff::Plan { execution: execution.into(), max_result_bytes: self.settings().agents.max_result_bytes }
     }
 }
 

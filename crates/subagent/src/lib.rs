@@ -50,6 +50,7 @@
 mod children;
 pub mod conformance;
 mod control;
+mod delegator;
 mod error;
 mod events;
 mod folders;

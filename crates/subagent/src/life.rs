@@ -32,7 +32,7 @@ pub(crate) enum Mind {
     External(Arc<dyn Worker>),
 }
 
-/// It is the agent's `Delegator`, `TurnHooks` and `Approver`: see `children` and `hooks`.
+/// It is the agent's `Delegator`, `TurnHooks` and `Approver`: see `delegator` and `hooks`.
 pub(crate) struct Life {
     pub(crate) tree: Arc<Tree>,
     pub(crate) control: Arc<Control>,

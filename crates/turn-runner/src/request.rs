@@ -25,35 +25,28 @@ impl Turn<'_> {
     /// Gets one whole reply from some model of the chain, starting with the one that answered last.
     pub(crate) async fn request(&mut self, may_call_tools: bool) -> Result<Reply, Stop> {
         let routes = &self.agent.routes;
-        let mut failures = Vec::new();
         // Waiting out a long pause makes no sense while another model of the chain is free.
-        let is_paused =
-            |route: &Route| route.endpoint.pause_end().is_some_and(|end| end > Instant::now() + LONGEST_BACKOFF);
-        if let Some(free) =
-            is_paused(&routes[self.route]).then(|| routes.iter().position(|it| !is_paused(it))).flatten()
+        if is_long_paused(&routes[self.route])
+            && let Some(free) = routes.iter().position(|route| !is_long_paused(route))
         {
             self.take_route(free);
         }
+        let mut failures = Vec::new();
         for _ in routes {
             let route = &routes[self.route];
-            let is_larger =
-                |other: &Route| route.info.context_window.is_some_and(|own| other.info.context_window > Some(own));
-            let attempts = match (self.request_from(route, may_call_tools).await, routes.iter().position(is_larger)) {
-                (Err(Stop { status: Status::ContextExhausted, message }), Some(larger)) => {
-                    failures.push(message);
-                    self.take_route(larger);
-                    continue;
-                }
-                (attempts, _) => attempts?,
-            };
-            match attempts {
-                Ok(reply) => {
+            let (failure, next) = match self.request_from(route, may_call_tools).await {
+                Ok(Ok(reply)) => {
                     self.outcome.answered_by = Some(route.model.clone());
                     return Ok(Reply { author: Some(route.model.clone()), ..reply });
                 }
-                Err(error) => failures.push(format!("{}: {error}", route.model)),
-            }
-            self.take_route((self.route + 1) % routes.len());
+                Ok(Err(error)) => (error.message, (self.route + 1) % routes.len()),
+                Err(stop) => match routes.iter().position(|other| has_larger_window(other, route)) {
+                    Some(larger) if stop.status == Status::ContextExhausted => (stop.message, larger),
+                    _ => return Err(stop),
+                },
+            };
+            failures.push(format!("{}: {failure}", route.model));
+            self.take_route(next);
         }
         Err(Stop::failed(failures.join("; ")))
     }
@@ -167,6 +160,14 @@ impl Drop for InFlight<'_> {
     fn drop(&mut self) {
         self.hooks.settle(self.usage);
     }
+}
+
+fn is_long_paused(route: &Route) -> bool {
+    route.endpoint.pause_end().is_some_and(|end| end > Instant::now() + LONGEST_BACKOFF)
+}
+
+fn has_larger_window(route: &Route, than: &Route) -> bool {
+    than.info.context_window.is_some() && route.info.context_window > than.info.context_window
 }
 
 fn is_worth_the_wait(error: &LlmError) -> bool {

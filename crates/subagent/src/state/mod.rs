@@ -1,15 +1,17 @@
 //! A run's state, and the one function that changes it. A live run and a run read from a journal both go through
 //! [`RunState::apply`], so they cannot disagree.
 
+mod agent;
+
 use std::{collections::HashMap, mem, sync::Arc, time::Duration};
 
-use depute_config::Budget;
 use depute_control_plane::SavedAgent;
-use depute_llm::{History, Message};
-use depute_turn_runner::{AgentId, DelegateRecord, Refusal, ResultSchema, Status};
+use depute_llm::History;
+use depute_turn_runner::{AgentId, DelegateRecord, Refusal, Status};
 use indexmap::IndexMap;
 
-use crate::{Activity, Charge, Entry, JournalError, Outcome, Record, Role, RunHeader, RunId, Spawn, Start, Worktree};
+pub(crate) use self::agent::{AgentState, Served};
+use crate::{Charge, Entry, JournalError, Outcome, Record, Role, RunHeader, RunId, Spawn, Start};
 
 #[derive(Debug)]
 pub(crate) struct RunState {
@@ -28,40 +30,6 @@ pub(crate) struct RunState {
     reservations: HashMap<u64, (AgentId, Charge)>,
     opened_at: u64,
     last_at: u64,
-}
-
-#[derive(Debug)]
-pub(crate) struct AgentState {
-    pub(crate) record: DelegateRecord,
-    /// `None` for a root that has no lead.
-    pub(crate) role: Option<Role>,
-    pub(crate) start: Start,
-    /// `None` while a turn has it.
-    pub(crate) history: Option<Box<History>>,
-    pub(crate) result_schema: Option<ResultSchema>,
-    pub(crate) budget: Budget,
-    pub(crate) steps_this_turn: usize,
-    pub(crate) children: Vec<AgentId>,
-    /// The profile of the agent that spawned it, from whose grant its own scope comes. `None` if the host did.
-    pub(crate) granted_by: Option<usize>,
-    /// What became of each of its calls that is not safe to serve twice.
-    pub(crate) served: HashMap<String, Served>,
-    pub(crate) mailbox: Vec<Arc<str>>,
-    /// It runs in the background, and its parent has not been told its result.
-    pub(crate) is_owed: bool,
-    /// The nearest agent, itself included, that needs a worktree.
-    pub(crate) rooted_in: Option<AgentId>,
-    pub(crate) worktree: Option<Box<Worktree>>,
-    pub(crate) worked: Duration,
-    working_since: Option<u64>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Served {
-    Started(AgentId),
-    Sent(AgentId),
-    Refused(usize),
-    HandedOff,
 }
 
 /// A record that cannot follow those before it.
@@ -260,116 +228,5 @@ impl RunState {
             (name.into(), provider.into(), model.into());
         agent.role = Some(role);
         Ok(agent)
-    }
-}
-
-impl AgentState {
-    fn new(record: DelegateRecord, history: Option<History>, start: Start) -> Self {
-        Self {
-            record,
-            role: None,
-            is_owed: start.background,
-            start: Start { key: None, ..start },
-            history: history.map(Box::new),
-            result_schema: None,
-            budget: Budget::default(),
-            steps_this_turn: 0,
-            children: Vec::new(),
-            granted_by: None,
-            served: HashMap::new(),
-            mailbox: Vec::new(),
-            rooted_in: None,
-            worktree: None,
-            worked: Duration::ZERO,
-            working_since: None,
-        }
-    }
-
-    pub(crate) fn profile(&self) -> Option<usize> {
-        if let Some(Role::Profile(index)) = self.role { Some(index) } else { None }
-    }
-
-    pub(crate) fn charged(&self) -> Charge {
-        Charge { usage: self.record.usage, cost_usd: self.record.cost_usd }
-    }
-
-    pub(crate) fn outcome(&self) -> Outcome {
-        Outcome { status: self.record.status, output: self.record.result.clone(), error: self.record.error.clone() }
-    }
-
-    fn apply(&mut self, record: &Record, at: u64) -> Result<(), Illegal> {
-        let needs_life = match record {
-            Record::Finished(_) => self.record.status != Status::Interrupted,
-            other => matches!(other, Record::Activity(_) | Record::Message(_)),
-        };
-        if needs_life && !self.record.status.is_live() {
-            return Err(Illegal("is about an agent that has stopped"));
-        }
-        match record {
-            Record::Activity(activity) => {
-                self.stop_clock(at);
-                self.working_since = matches!(activity, Activity::Working | Activity::AwaitingChildren).then_some(at);
-                self.record.status = Status::Running;
-            }
-            Record::Message(message) => self.hear(message)?,
-            Record::FilesChanged(files) => self.record.files_changed.extend(files.iter().cloned()),
-            Record::WorktreeMade(worktree) => {
-                (self.record.worktree, self.worktree) = (Some(worktree.path.clone()), Some(worktree.clone()));
-                self.rooted_in = Some(self.record.id);
-            }
-            Record::WorktreeChanged(files) => self.record.files_changed = files.iter().cloned().collect(),
-            Record::WorktreeEnded => (self.record.worktree, self.worktree) = (None, None),
-            Record::Finished(outcome) => {
-                self.stop_clock(at);
-                let Outcome { status, output, error } = Outcome::clone(outcome);
-                (self.record.status, self.record.result, self.record.error) = (status, output, error);
-            }
-            _ => {}
-        }
-        Ok(())
-    }
-
-    fn hear(&mut self, message: &Message) -> Result<(), Illegal> {
-        if let Some(history) = &mut self.history {
-            history.push(message.clone()).map_err(|_| Illegal("breaks the agent's history"))?;
-        }
-        match message {
-            Message::User(_) => {}
-            Message::Results(results) => self.record.tool_calls += results.len(),
-            Message::Assistant(reply) => {
-                self.record.steps += 1;
-                self.steps_this_turn += 1;
-                if !reply.text.is_empty() && !reply.calls.is_empty() {
-                    self.record.result = reply.text.as_str().into();
-                }
-                if let Some(author) = reply.author.clone() {
-                    (self.record.resolved_provider, self.record.resolved_model) = (author.provider, author.model);
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn resume(&mut self, start: &Start, prompt: Option<&Arc<str>>) -> Result<(), Illegal> {
-        if self.record.status.is_live() || self.profile().is_none() {
-            return Err(Illegal("resumes an agent that cannot be resumed"));
-        }
-        if let Some(prompt) = prompt {
-            self.mailbox.push(prompt.clone());
-            (self.steps_this_turn, self.record.result) = (0, Arc::default());
-        }
-        (self.record.status, self.record.origin, self.record.error) = (Status::Queued, start.origin, None);
-        self.start = Start { key: None, ..start.clone() };
-        Ok(())
-    }
-
-    fn charge(&mut self, charge: Charge) {
-        let mut total = self.charged();
-        total += charge;
-        (self.record.usage, self.record.cost_usd) = (total.usage, total.cost_usd);
-    }
-
-    fn stop_clock(&mut self, at: u64) {
-        self.worked += Duration::from_millis(self.working_since.take().map_or(0, |since| at.saturating_sub(since)));
     }
 }
