@@ -37,7 +37,7 @@ impl ToolContext {
     /// Adds what the agent did in earlier turns, of which [`state`](Self::state) knows nothing.
     #[must_use]
     pub fn after(self, history: &History) -> Self {
-        Self { past: history.clone().into(), ..self }
+        Self { past: history.messages().to_vec(), ..self }
     }
 
     /// The calls of its earlier turns with their results, the latest first.

@@ -1,6 +1,12 @@
 //! One life of an agent, from its launch to its last record. Every way out goes through [`Life::end`].
 
-use std::{panic::AssertUnwindSafe, path::Path, pin::pin, sync::Arc, time::Duration};
+use std::{
+    panic::AssertUnwindSafe,
+    path::Path,
+    pin::pin,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use depute_llm::{History, Message, ToolContext};
 use depute_turn_runner::{AgentId, Status, Stop, TurnServices, spans};
@@ -47,6 +53,7 @@ pub(crate) struct Life {
     /// How long it may work, and what it means if it works longer.
     allowance: Option<(Duration, Status)>,
     deadline: Option<Instant>,
+    launched: SystemTime,
     span: Span,
 }
 
@@ -93,6 +100,7 @@ impl Life {
             tree: tree.clone(),
             allowance: timeout.into_iter().chain(budget).min_by_key(|(time, _)| *time),
             deadline: tree.deadline(core, payer.is_lead),
+            launched: SystemTime::now(),
             reservation: Mutex::default(),
             delivery: Mutex::default(),
             queueing: Mutex::default(),
@@ -206,9 +214,8 @@ impl Life {
         let agent = &core.state.agents[&self.id()];
         let mut services =
             TurnServices::new(agent.record.agent_id.clone(), self.tree.options.tools.clone(), folder.clone());
-        if history.messages().len() > 1 {
-            services.context = ToolContext::new(agent.record.agent_id.clone(), folder.clone()).after(history).into();
-        }
+        let context = ToolContext::new(agent.record.agent_id.clone(), folder.clone());
+        services.context = context.since(self.launched).after(history).into();
         (services.result_schema, services.steps_taken) = (agent.result_schema.clone(), agent.steps_this_turn);
         services.delegator = Some(self.clone());
         services.approver = Some(self.clone());

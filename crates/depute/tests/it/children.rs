@@ -186,3 +186,12 @@ async fn a_hosts_own_loop_gets_the_same_agent_for_the_same_call() {
     }
     assert_eq!(launch.complete().await.unwrap().delegations.len(), 2);
 }
+
+#[tokio::test]
+async fn a_queued_worker_does_not_overwrite_what_a_sibling_made_meanwhile() {
+    let world = World::new("agents.max_concurrent = 1\npermissions.allow = ['write']");
+    let write = when(|asked| calls([call("write_file", json!({"path": "NOTES", "content": asked.task()}))]));
+    world.agent("a", "tools: [write]", turns([write, say("ok")]));
+    world.lead(turns([calls([delegate("a", "first"), delegate("a", "second")]), say("done")])).run("go").await;
+    assert_eq!(world.content("NOTES").unwrap(), "first");
+}
