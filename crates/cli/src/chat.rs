@@ -64,6 +64,7 @@ impl Chat {
         loop {
             exits.push(match input.next(&mut self.signals).await? {
                 Typed::Line(line) if line.trim().is_empty() => continue,
+                Typed::Line(line) if matches!(line.trim(), "/quit" | "/exit") => break,
                 Typed::Line(line) => self.take(line.trim()).await.unwrap_or_else(|it| it.report(self.global.json)),
                 Typed::Signal(signal) => self.heed(signal),
                 Typed::End => break,

@@ -205,6 +205,7 @@ mod tests {
         check("[agents]\ntimeout = 'soon'", &["timeout", "30m"]);
         check("[budget]\ntokens = 'unlimted'", &["did you mean `unlimited`?"]);
         check("[budget]\nusd = -1", &["usd"]);
+        check("aliases = { a = 'b', b = ['a'] }", &["aliases.a", "never to a model"]);
         check("[connectors.docs]", &["connectors.docs", "command"]);
 
         let error = load(&folders().1, None, &[("DEPUTE_AGENTS__MAX_STEP", "1")]).unwrap_err().to_string();

@@ -1,6 +1,11 @@
 //! The whole settings file, and the tables that configure adapters.
 
-use std::{collections::BTreeMap, path::PathBuf, str::FromStr, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    str::FromStr,
+    time::Duration,
+};
 
 use serde::Deserialize;
 
@@ -51,7 +56,19 @@ impl Settings {
         if let Some((name, _)) = self.external.iter().find(|(_, it)| it.command.is_empty()) {
             return Err(ConfigError::invalid(format!("external.{name}"), "set `command`"));
         }
+        if let Some(name) = self.aliases.keys().find(|name| self.leads_nowhere(name)) {
+            return Err(ConfigError::invalid(format!("aliases.{name}"), "it leads only to aliases, never to a model"));
+        }
         Ok(self)
+    }
+
+    fn leads_nowhere(&self, alias: &str) -> bool {
+        let (mut seen, mut names) = (BTreeSet::new(), vec![alias]);
+        while let Some(name) = names.pop() {
+            let Some(models) = self.aliases.get(name) else { return false };
+            names.extend(models.names().iter().map(String::as_str).filter(|&name| seen.insert(name)));
+        }
+        true
     }
 }
 

@@ -7,7 +7,7 @@ const TWO_TURNS: &str = "[[lead]]\ntext = 'First: {{task}}'\n[[lead]]\ntext = 'S
 #[test]
 fn a_script_has_one_conversation_and_gets_its_background_results() {
     let desk = Desk::new(&format!("{TWO_TURNS}{ECHOING_WORKER}"), "");
-    let ran = desk.run(&["chat"], "\u{feff}one\r\n\r\ntwo\r\n/agent spawn worker chores");
+    let ran = desk.run(&["chat"], "\u{feff}one\r\n\r\ntwo\r\n/agent spawn worker chores\n/quit\nnever read");
     assert_eq!((ran.code, ran.out.as_str()), (Some(0), "First: one\nStill: one\ndid chores\n"), "{}", ran.err);
 }
 
