@@ -38,6 +38,14 @@ impl Paths {
         Ok(Self { workspace, home, user_home: env::home_dir() })
     }
 
+    /// Where a path in the settings leads: from the user's home folder after a `~`, and else from the workspace.
+    pub fn resolve(&self, path: &Path) -> PathBuf {
+        match (path.strip_prefix("~"), &self.user_home) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => self.workspace.join(path),
+        }
+    }
+
     /// Makes [`home`](Self::home), readable by this user alone, unless it exists.
     pub fn create_home(&self) -> Result<&Path, ConfigError> {
         let mut builder = fs::DirBuilder::new();

@@ -49,10 +49,7 @@ pub struct Discovery {
 pub fn discover(paths: &Paths, dirs: &[PathBuf]) -> Discovery {
     let under = |root: &Path, &(path, format): &(&str, Format)| Folder::of_product(root.join(path), format);
     let named = |dir: &PathBuf| {
-        let path = match (dir.strip_prefix("~"), &paths.user_home) {
-            (Ok(rest), Some(home)) => home.join(rest),
-            _ => paths.workspace.join(dir),
-        };
+        let path = paths.resolve(dir);
         let known = IN_WORKSPACE.iter().chain(IN_USER_HOME).find(|(tail, _)| path.ends_with(tail));
         Folder::named(path, known.map(|&(_, format)| format))
     };

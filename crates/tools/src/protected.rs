@@ -33,7 +33,10 @@ pub(crate) struct Protection {
 
 impl Protection {
     pub(crate) fn new(settings: &Settings, paths: &Paths) -> Self {
-        let relative = |dir: &PathBuf| dir.strip_prefix(&paths.workspace).unwrap_or(dir).to_owned();
+        let relative = |written: &PathBuf| {
+            let path = paths.resolve(written);
+            path.strip_prefix(&paths.workspace).unwrap_or(&path).to_owned()
+        };
         Self {
             home: Home::new(&paths.home),
             more: settings.agents.dirs.iter().chain(&settings.named_file).map(relative).collect(),

@@ -238,3 +238,15 @@ async fn no_agent_changes_the_settings_file_that_was_named() {
     world.put("ci.toml", "").lead(turns([calls([write("ci.toml")]), say("done")])).run("go").await;
     assert_eq!(world.content("ci.toml").unwrap(), "");
 }
+
+#[tokio::test]
+async fn a_folder_of_definitions_that_is_named_from_the_home_folder_is_protected() {
+    let mut world = World::new("permissions.allow = ['write']\nagents.dirs = ['~/work/team']");
+    world.paths.user_home = world.paths.workspace.parent().map(Into::into);
+    world
+        .put("team/notes", "")
+        .lead(turns([calls([write("team/new.md"), write("fine")]), say("done")]))
+        .run("go")
+        .await;
+    assert_eq!(["team/new.md", "fine"].map(|path| world.content(path).is_some()), [false, true]);
+}

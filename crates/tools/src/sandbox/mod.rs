@@ -112,11 +112,7 @@ impl Sandbox {
 
     /// The real paths of those `sandbox.writable` that exist.
     fn writable(&self) -> Vec<PathBuf> {
-        let absolute = |path: &PathBuf| match (path.strip_prefix("~"), &self.paths.user_home) {
-            (Ok(rest), Some(home)) => home.join(rest),
-            _ => self.paths.workspace.join(path),
-        };
-        self.settings.writable.iter().filter_map(|path| fs::canonicalize(absolute(path)).ok()).collect()
+        self.settings.writable.iter().filter_map(|path| fs::canonicalize(self.paths.resolve(path)).ok()).collect()
     }
 
     /// The first launcher that can run a command here.
