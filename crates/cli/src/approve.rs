@@ -15,7 +15,6 @@ use crate::{
     words::{self, BAD, BOLD, BUSY, DIM, GOOD, Paint, WARY, plural},
 };
 
-const GRANT_MINUTES: u64 = Decision::USUAL_MINUTES;
 /// The rows that a question needs beside the call itself.
 const FRAME_ROWS: usize = 7;
 /// How long after a question is withdrawn no answer counts, since it may have been meant for that one.
@@ -91,7 +90,8 @@ impl Question {
             opening: format!("\n{title}\n{}{cut}", shown.concat()),
             whole: (!view.is_empty()).then(|| format!("{title}\n{}{}", first.concat(), second.concat())),
             choices: format!(
-                "[y] once, [a] any {tool} call by this agent for {GRANT_MINUTES} minutes, [n] no{view}\n{} ",
+                "[y] once, [a] any {tool} call by this agent for {} minutes, [n] no{view}\n{} ",
+                Decision::USUAL_MINUTES,
                 paint.with(BOLD, "Allow?")
             ),
         }
@@ -113,7 +113,7 @@ impl Question {
             };
             match answer.trim().to_lowercase().as_str() {
                 "y" | "yes" => return Decision::Once,
-                "a" => return Decision::ForAgent(Duration::from_secs(GRANT_MINUTES * 60)),
+                "a" => return Decision::ForAgent(Duration::from_secs(Decision::USUAL_MINUTES * 60)),
                 "n" | "no" => return Decision::Deny,
                 "v" => floor.show(self.whole.as_ref().unwrap_or(&self.opening)),
                 _ => {}

@@ -146,13 +146,13 @@ impl HostBuilder {
             tools,
             diagnostics,
         };
-        let defaults = parts.options(parts.tools.clone(), approver.clone());
+        let defaults = parts.options(parts.tools.clone(), approver);
         let storage = || self.storage.or_else(|| adapters::storage(&parts.settings, &parts.paths));
         let manager = match self.manager {
             Some(shared) => shared.for_tenant(defaults),
             None => SubAgentManager::new(defaults, storage()),
         };
-        Ok(Host { parts: parts.into(), manager, approver })
+        Ok(Host { parts: parts.into(), manager })
     }
 }
 

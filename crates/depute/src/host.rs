@@ -19,7 +19,6 @@ use crate::{Error, HostBuilder, Job, Notice, adapters::Connectors, toolbox::Tool
 pub struct Host {
     pub(crate) parts: Arc<Parts>,
     pub(crate) manager: SubAgentManager,
-    pub(crate) approver: Option<Arc<dyn Approver>>,
 }
 
 pub(crate) struct Parts {
@@ -130,7 +129,7 @@ impl Host {
         agent: &str,
         act: impl AsyncFnOnce(&Run) -> Result<T, AgentError>,
     ) -> Result<T, Error> {
-        let (run, is_reopened) = self.manager.run_of(agent, self.plain_options()).await?;
+        let (run, is_reopened) = self.manager.run_of(agent, self.plain_options().clone()).await?;
         let result = act(&run).await;
         if is_reopened {
             run.finish().await;
@@ -139,19 +138,23 @@ impl Host {
     }
 
     /// The options of a run that needs no connector.
-    pub(crate) fn plain_options(&self) -> RunOptions {
-        self.parts.options(self.parts.tools.clone(), self.approver.clone())
+    pub(crate) fn plain_options(&self) -> &RunOptions {
+        self.manager.defaults()
     }
 
     /// The options of a run in which these agents could take part. It starts the connectors that they could reach;
     /// one that is broken gives a notice and no tools.
     pub(crate) async fn options_for(&self, agents: &[Arc<AgentDefinition>]) -> (RunOptions, Vec<Notice>) {
-        let (parts, ceiling) = (&self.parts, self.parts.ceiling(self.approver.is_some()));
+        let (parts, plain) = (&self.parts, self.plain_options());
+        let ceiling = parts.ceiling(plain.approver.is_some());
         let is_needed = |name: &&String| {
             let group = format!("mcp__{name}");
             ceiling.may_reach(&group) && agents.iter().any(|agent| agent.tools.may_reach(&group))
         };
-        let needed = parts.settings.connectors.keys().filter(is_needed);
+        let mut needed = parts.settings.connectors.keys().filter(is_needed).peekable();
+        if needed.peek().is_none() {
+            return (plain.clone(), Vec::new());
+        }
         let (mut tools, mut notices) = (parts.tools.clone(), Vec::new());
         for (name, listing) in join_all(needed.map(async |name| (name, parts.connectors.tools(name).await))).await {
             match listing {
@@ -159,7 +162,7 @@ impl Host {
                 Err(why) => notices.push(Notice::ConnectorDown { name: name.clone(), why }),
             }
         }
-        (parts.options(tools, self.approver.clone()), notices)
+        (parts.options(tools, plain.approver.clone()), notices)
     }
 }
 

@@ -115,7 +115,9 @@ impl Host {
             }
             Job::ResumeAgent { id, prompt, origin } => {
                 let Prepared { options, notices } = match self.manager.stored_agent(&id).await {
-                    Err(AgentError::NoJournal) => Prepared { options: self.plain_options(), notices: Vec::new() },
+                    Err(AgentError::NoJournal) => {
+                        Prepared { options: self.plain_options().clone(), notices: Vec::new() }
+                    }
                     stored => self.prepare_stored(&stored?.0, []).await?,
                 };
                 let (run, owns_run) = self.manager.run_of(&id, options).await?;

@@ -198,7 +198,7 @@ impl Caller<'_> {
             |id: &AgentId| *id != self.id() && state.agents.contains_key(id) && state.parent_of(*id) == self.id();
         let by_prefix =
             || only(prefix, state.agents[&self.id()].children.iter().copied().filter(|id| id.starts_with(prefix)));
-        prefix.parse().ok().filter(|id| is_child(id) && *id != state.id.root()).map_or_else(by_prefix, Ok)
+        prefix.parse().ok().filter(is_child).map_or_else(by_prefix, Ok)
     }
 
     fn now(self, id: AgentId, offset: usize) -> Pending {

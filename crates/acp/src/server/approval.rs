@@ -10,7 +10,6 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::editor::Editor;
 
-const GRANT_MINUTES: u64 = Decision::USUAL_MINUTES;
 const ONCE: &str = "once";
 const FOR_AGENT: &str = "agent";
 
@@ -50,7 +49,7 @@ impl Ask {
         };
         match &*choice.option_id.0 {
             ONCE => Decision::Once,
-            FOR_AGENT => Decision::ForAgent(Duration::from_secs(GRANT_MINUTES * 60)),
+            FOR_AGENT => Decision::ForAgent(Duration::from_secs(Decision::USUAL_MINUTES * 60)),
             _ => Decision::Deny,
         }
     }
@@ -61,7 +60,7 @@ impl Ask {
 
     fn options(&self) -> Vec<PermissionOption> {
         let tool = one_line(&self.request.call.name, 40);
-        let grant = format!("Allow {tool} for this agent, up to {GRANT_MINUTES} minutes");
+        let grant = format!("Allow {tool} for this agent, up to {} minutes", Decision::USUAL_MINUTES);
         vec![
             PermissionOption::new(ONCE, "Allow once", PermissionOptionKind::AllowOnce),
             PermissionOption::new(FOR_AGENT, grant, PermissionOptionKind::AllowAlways),
