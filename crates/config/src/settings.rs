@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    num::NonZeroU64,
     path::PathBuf,
     str::FromStr,
     time::Duration,
@@ -88,17 +89,32 @@ pub struct SandboxSettings {
     pub enabled: bool,
     /// Whether sandboxed commands may use the network.
     pub network: bool,
-    /// Whether sandboxed commands may use named Unix sockets: their own, but also the host's.
+    /// Whether sandboxed commands may connect to the host's Unix sockets, besides their own.
     pub unix_sockets: bool,
+    /// More folders and files that sandboxed commands may read, as in the home folder, which is otherwise hidden.
+    pub readable: Vec<PathBuf>,
     /// More folders that sandboxed commands may write.
     pub writable: Vec<PathBuf>,
     /// More environment variables that commands may see, by name.
     pub env: Vec<String>,
+    /// The memory that one command's processes may hold together, in MiB. Unset, three quarters of the machine's.
+    pub max_memory_mib: Option<NonZeroU64>,
+    /// How many processes and threads one command may have at once.
+    pub max_processes: NonZeroU64,
 }
 
 impl Default for SandboxSettings {
     fn default() -> Self {
-        Self { enabled: true, network: false, unix_sockets: false, writable: Vec::new(), env: Vec::new() }
+        Self {
+            enabled: true,
+            network: false,
+            unix_sockets: false,
+            readable: Vec::new(),
+            writable: Vec::new(),
+            env: Vec::new(),
+            max_memory_mib: None,
+            max_processes: const { NonZeroU64::new(8192).unwrap() },
+        }
     }
 }
 

@@ -109,6 +109,8 @@ pub struct ToolOutput {
     pub is_error: bool,
     /// The files that it changed, relative to the agent's folder.
     pub files_changed: Vec<String>,
+    /// Whether it may have changed files besides those, so that the agent's record cannot give an exact list.
+    pub has_unlisted_changes: bool,
 }
 
 impl ToolOutput {
@@ -127,6 +129,12 @@ impl ToolOutput {
     pub fn changed(mut self, files: impl IntoIterator<Item = String>) -> Self {
         self.files_changed.extend(files);
         self
+    }
+
+    /// Says that the call may have changed files which it cannot list, as a command may.
+    #[must_use]
+    pub fn with_unlisted_changes(self) -> Self {
+        Self { has_unlisted_changes: true, ..self }
     }
 }
 

@@ -28,8 +28,21 @@ pub trait Isolation: Send + Sync {
     /// What has changed since the worktree was made. If that cannot be told, it is an error, never "nothing".
     async fn changes(&self, worktree: &Worktree) -> Result<Changes, IsolationError>;
 
-    /// Ends the worktree. It is removed unless this fails or reports conflicts.
+    /// Ends the worktree. It is removed unless this fails or reports conflicts. If it fails, the folder that it was to
+    /// be applied to is as it was.
     async fn end(&self, worktree: &Worktree, how: Ending<'_>) -> Result<Applied, IsolationError>;
+
+    /// What the last [`end`](Self::end) did, unless that has been [`recorded`](Self::recorded). It closes the gap
+    /// between a merge and its record: after a crash, the manager asks this of every worktree that the journal lists.
+    ///
+    /// A receipt without conflicts means that the worktree is gone.
+    async fn receipt(&self, _worktree: &Worktree) -> Result<Option<Applied>, IsolationError> {
+        Ok(None)
+    }
+
+    /// Says that the journal now holds what [`create`](Self::create), [`end`](Self::end) or
+    /// [`receipt`](Self::receipt) returned, so that nothing more need be kept against a crash.
+    async fn recorded(&self, _worktree: &Worktree) {}
 }
 
 /// An agent's own copy of its parent's folder.
@@ -60,7 +73,7 @@ pub enum Ending<'a> {
 }
 
 /// What a merge did. Both lists are empty after a discard.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Applied {
     /// The files that it changed in the folder that it merged into.
     pub files: Vec<String>,

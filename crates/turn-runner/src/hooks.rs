@@ -64,7 +64,8 @@ pub enum TurnEvent<'a> {
     Reading(&'a ToolCall),
     /// A call with side effects is about to run. A journal must have the call on disk before it returns.
     Acting(&'a ToolCall),
-    /// A call changed these files.
+    /// The call that was [`Acting`](Self::Acting) changed exactly these files, which may be none. Where this does not
+    /// follow, nobody knows what it changed.
     FilesChanged(&'a [String]),
     /// An attempt failed, and any text that it streamed is void. A retry or the next model may follow.
     AttemptFailed(&'a ModelRef, &'a LlmError),

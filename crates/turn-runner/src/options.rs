@@ -137,6 +137,8 @@ pub struct TurnOutcome {
     pub tool_calls: usize,
     /// The files that those calls changed.
     pub files_changed: Vec<String>,
+    /// Whether a call may have changed files besides those.
+    pub has_unlisted_changes: bool,
     /// What the providers reported for this agent's own requests.
     pub usage: Usage,
     /// Who gave the last reply.
@@ -155,6 +157,7 @@ impl TurnOutcome {
             steps,
             tool_calls: 0,
             files_changed: Vec::new(),
+            has_unlisted_changes: false,
             usage: Usage::default(),
             answered_by: None,
             delegations: Vec::new(),
