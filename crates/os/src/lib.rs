@@ -1,0 +1,27 @@
+//! The operating system's part of Depute's sandbox and worktrees. It knows nothing of agents, settings or git.
+//!
+//! - A [`Sandbox`] starts a program in namespaces of its own, and asks a [`Guard`] about each file that it touches.
+//! - A [`View`] shows one folder at the path of another, over that one's files.
+//! - [`run_to_end`] makes a list of changes to files, even if this process is killed in the middle.
+//!
+//! The first two need Linux. This is the only crate with `unsafe` code: `child` starts processes, and `sys` has the
+//! system calls that rustix lacks.
+
+#![cfg(unix)]
+
+#[cfg(target_os = "linux")]
+mod child;
+#[cfg(target_os = "linux")]
+mod sandbox;
+mod steps;
+#[cfg(target_os = "linux")]
+mod sys;
+#[cfg(target_os = "linux")]
+mod view;
+
+pub use steps::{Step, run_to_end};
+#[cfg(target_os = "linux")]
+pub use {
+    sandbox::{Confined, Ending, Entry, EntryKind, Guard, Limits, Mount, Program, Reading, Sandbox},
+    view::{Layers, View},
+};

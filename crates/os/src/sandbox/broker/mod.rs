@@ -1,0 +1,88 @@
+//! Makes a confined program's calls on files in its place, if the guard agrees.
+//!
+//! Letting the kernel go on with a call after a check would be no check: another thread of the program could change
+//! the path in between, or swap a symlink. So these hold:
+//!
+//! 1. A call's arguments are copied out of the program once (`call`).
+//! 2. A path is resolved to descriptors, and the guard is told the real path of those (`lookup`).
+//! 3. The call is made on the same descriptors, by a thread that has no more rights than the program.
+//! 4. While a name is judged and changed, no other confined program of this host changes one (`names`).
+
+mod call;
+mod caller;
+mod lookup;
+mod names;
+mod open;
+mod reply;
+mod sockets;
+
+use std::{
+    io,
+    os::fd::{AsFd, OwnedFd},
+    path::PathBuf,
+};
+
+use rustix::io::Errno;
+
+use self::{
+    call::Call,
+    caller::Caller,
+    lookup::{Lookup, path_to},
+    reply::{Replies, Reply},
+    sockets::Sockets,
+};
+use super::{Guard, launch::drop_capabilities};
+use crate::sys;
+
+/// Serves one program, on the thread that made it.
+pub(super) struct Broker<'a> {
+    replies: Replies,
+    root: OwnedFd,
+    guard: &'a mut dyn Guard,
+    sockets: Sockets,
+}
+
+impl<'a> Broker<'a> {
+    /// Takes the calling thread's privileges away for good.
+    pub(super) fn new(listener: OwnedFd, root: OwnedFd, guard: &'a mut dyn Guard, network: bool) -> io::Result<Self> {
+        sys::own_umask()?;
+        drop_capabilities()?;
+        sys::prefer_direct_wake_ups(listener.as_fd());
+        Ok(Self { replies: Replies::new(listener), root, guard, sockets: Sockets::new(network) })
+    }
+
+    pub(super) fn listener(&self) -> &OwnedFd {
+        self.replies.listener()
+    }
+
+    /// The program's own `/proc`.
+    pub(super) fn proc_folder(&self) -> PathBuf {
+        path_to(&self.root).join("proc")
+    }
+
+    /// Serves the call that is waiting, unless its caller has died or been interrupted since.
+    pub(super) fn answer_next(&mut self) {
+        if let Ok(notice) = sys::receive_call(self.listener().as_fd()) {
+            let caller = Caller::new(notice.pid);
+            let reply = Call::read(&caller, &notice.data).and_then(|call| self.make(&caller, call));
+            self.replies.send(notice.id, reply);
+        }
+    }
+
+    fn make(&mut self, caller: &Caller, call: Call) -> Result<Reply, Errno> {
+        let lookup = Lookup::new(&self.root, caller);
+        let guard = &mut *self.guard;
+        let done = match call {
+            Call::Open { path, flags, mode } => return open::open(&lookup, guard, &path, flags, mode),
+            Call::Bind { socket, address } => return self.sockets.bind(&lookup, guard, socket, address),
+            Call::Connect { socket, address } => return self.sockets.connect(&lookup, socket, address),
+            Call::Truncate { path, length } => open::truncate(&lookup, guard, &path, length),
+            Call::SetMode { path, mode, follow } => open::set_mode(&lookup, guard, &path, mode, follow),
+            Call::Make { path, what } => names::make(&lookup, guard, &path, &what),
+            Call::Remove { path, flags } => names::remove(&lookup, guard, &path, flags),
+            Call::Link { from, to, follow } => names::link(&lookup, guard, &from, &to, follow),
+            Call::Rename { from, to, flags } => names::rename(&lookup, guard, &from, &to, flags),
+        };
+        done.map(|()| Reply::Done)
+    }
+}

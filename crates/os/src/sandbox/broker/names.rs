@@ -1,0 +1,148 @@
+//! The calls that make, move and remove names.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use parking_lot::{Mutex, MutexGuard};
+use rustix::{
+    fs::{AtFlags, CWD, FileType, RenameFlags, linkat, mkdirat, mknodat, renameat_with, symlinkat, unlinkat},
+    io::Errno,
+};
+
+use super::{
+    call::{Creation, GivenPath},
+    lookup::{Found, Lookup, Name, is_read_only, kind_of, path_to},
+    open::{check_change, errno_of},
+};
+use crate::sandbox::{Entry, EntryKind, Guard};
+
+/// Keeps one program from moving a folder while another's name in it is being judged.
+pub(super) fn lock_names() -> MutexGuard<'static, ()> {
+    static NAMES: Mutex<()> = Mutex::new(());
+    NAMES.lock()
+}
+
+pub(super) fn make(lookup: &Lookup<'_>, guard: &mut dyn Guard, path: &GivenPath, what: &Creation) -> Result<(), Errno> {
+    let name = lookup.name(path)?;
+    let _names = lock_names();
+    // `mkdir -p` needs to hear this before any refusal.
+    if name.present()?.is_some() {
+        return Err(Errno::EXIST);
+    }
+    match *what {
+        Creation::Folder(mode) => {
+            check_new(guard, &name, EntryKind::Folder)?;
+            lookup.caller.lend_umask()?;
+            mkdirat(&name.folder, &name.name, mode)
+        }
+        Creation::Node(file_type @ (FileType::RegularFile | FileType::Fifo | FileType::Socket), mode) => {
+            check_new(guard, &name, EntryKind::File)?;
+            lookup.caller.lend_umask()?;
+            mknodat(&name.folder, &name.name, file_type, mode, 0)
+        }
+        Creation::Node(..) => Err(Errno::PERM),
+        Creation::Symlink(ref target) => {
+            check_new(guard, &name, EntryKind::Link)?;
+            symlinkat(&target[..], &name.folder, &name.name)
+        }
+    }
+}
+
+pub(super) fn remove(
+    lookup: &Lookup<'_>,
+    guard: &mut dyn Guard,
+    path: &GivenPath,
+    flags: AtFlags,
+) -> Result<(), Errno> {
+    let name = lookup.name(path)?;
+    let _names = lock_names();
+    check_change(guard, &name.present()?.ok_or(Errno::NOENT)?)?;
+    unlinkat(&name.folder, &name.name, flags)
+}
+
+/// A second name gives all that the first does, so the file must be open to the program under both.
+pub(super) fn link(
+    lookup: &Lookup<'_>,
+    guard: &mut dyn Guard,
+    from: &GivenPath,
+    to: &GivenPath,
+    follow: bool,
+) -> Result<(), Errno> {
+    let (file, name) = (lookup.existing(from, follow)?, lookup.name(to)?);
+    let _names = lock_names();
+    if name.present()?.is_some() {
+        return Err(Errno::EXIST);
+    }
+    let path = check_new(guard, &name, kind_of(file.file_type()))?;
+    // Package managers copy a file if they hear that it is on another file system, which a read-only one is.
+    check_change(guard, &file).map_err(|errno| if errno == Errno::ROFS { Errno::XDEV } else { errno })?;
+    linkat(CWD, path_to(&file.handle), &name.folder, &name.name, AtFlags::SYMLINK_FOLLOW)?;
+    guard.made(&path);
+    Ok(())
+}
+
+pub(super) fn rename(
+    lookup: &Lookup<'_>,
+    guard: &mut dyn Guard,
+    from: &GivenPath,
+    to: &GivenPath,
+    flags: RenameFlags,
+) -> Result<(), Errno> {
+    if flags.contains(RenameFlags::WHITEOUT) {
+        return Err(Errno::PERM);
+    }
+    let (from, to) = (lookup.name(from)?, lookup.name(to)?);
+    let _names = lock_names();
+    let mut arrivals = check_move(guard, &from.present()?.ok_or(Errno::NOENT)?, &to)?;
+    match to.present()? {
+        Some(other) if flags.contains(RenameFlags::EXCHANGE) => arrivals.extend(check_move(guard, &other, &from)?),
+        Some(replaced) => check_change(guard, &replaced)?,
+        None => {}
+    }
+    renameat_with(&from.folder, &from.name, &to.folder, &to.name, flags)?;
+    arrivals.iter().for_each(|path| guard.made(path));
+    Ok(())
+}
+
+/// Asks whether something of this kind may come to be under `name`, and returns its path.
+pub(super) fn check_new(guard: &mut dyn Guard, name: &Name, kind: EntryKind) -> Result<PathBuf, Errno> {
+    if is_read_only(&name.folder)? {
+        return Err(Errno::ROFS);
+    }
+    let path = name.path()?;
+    check(guard, &path, kind).map(|()| path)
+}
+
+/// Asks whether `moved`, with all that it holds, may go to `to`. Returns the new paths of the files among that.
+fn check_move(guard: &mut dyn Guard, moved: &Found, to: &Name) -> Result<Vec<PathBuf>, Errno> {
+    check_change(guard, moved)?;
+    let kind = kind_of(moved.file_type());
+    let (old_top, new_top) = (moved.path()?, check_new(guard, to, kind)?);
+    if kind != EntryKind::Folder {
+        return Ok(vec![new_top]);
+    }
+
+    let (mut files, mut folders) = (Vec::new(), vec![PathBuf::new()]);
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(path_to(&moved.handle).join(&folder)).map_err(errno_of)? {
+            let entry = entry.map_err(errno_of)?;
+            let kind = match entry.file_type().map_err(errno_of)? {
+                file_type if file_type.is_dir() => EntryKind::Folder,
+                file_type if file_type.is_symlink() => EntryKind::Link,
+                _ => EntryKind::File,
+            };
+            let inside = folder.join(entry.file_name());
+            let new_path = new_top.join(&inside);
+            check(guard, &old_top.join(&inside), kind)?;
+            check(guard, &new_path, kind)?;
+            if kind == EntryKind::Folder { folders.push(inside) } else { files.push(new_path) }
+        }
+    }
+    Ok(files)
+}
+
+fn check(guard: &mut dyn Guard, path: &Path, kind: EntryKind) -> Result<(), Errno> {
+    if guard.may_change(Entry { path, kind, is_private: false }) { Ok(()) } else { Err(Errno::ACCESS) }
+}

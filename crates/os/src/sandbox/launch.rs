@@ -1,0 +1,176 @@
+//! Starts a program in new namespaces, with no privilege and under the filter.
+
+use std::{
+    ffi::CString,
+    fs::{self, File},
+    io,
+    os::fd::{AsFd, OwnedFd},
+    sync::Arc,
+};
+
+use rustix::{
+    fs::{Mode, OFlags},
+    io::Errno,
+    process::{
+        Pid, PidfdFlags, Resource, Rlimit, Signal, chdir, getrlimit, kill_process, pidfd_open,
+        set_parent_process_death_signal, setrlimit, setsid,
+    },
+    thread::{
+        CapabilitiesSecureBits, CapabilitySet, CapabilitySets, set_capabilities, set_capabilities_secure_bits,
+        set_no_new_privs,
+    },
+};
+
+use super::{Program, Sandbox, filter, mounts::MountPlan};
+use crate::{
+    child::{self, Failure, Identity, Stack, c_string},
+    sys::{self, Words},
+};
+
+/// A program that has begun, and waits for the answer to its first call.
+pub(super) struct Launched {
+    pub(super) pid: Pid,
+    /// A pidfd, which unlike the id cannot come to mean another process.
+    pub(super) process: Arc<OwnedFd>,
+    /// Where the filter's questions arrive.
+    pub(super) listener: OwnedFd,
+    /// The top of its file system.
+    pub(super) root: OwnedFd,
+}
+
+/// All that the child needs, prepared so that it need not allocate.
+struct Recipe {
+    /// `None` in a view, which has a user namespace already.
+    identity: Option<Identity>,
+    mounts: MountPlan,
+    needs_loopback: bool,
+    most_processes: u64,
+    filter: Vec<libc::sock_filter>,
+    path: CString,
+    arguments: Words,
+    variables: Words,
+    folder: CString,
+    input: OwnedFd,
+    output: OwnedFd,
+}
+
+/// What the child leaves for its parent.
+struct Handover<'a> {
+    trees: Vec<Option<OwnedFd>>,
+    root: Option<OwnedFd>,
+    listener: Option<OwnedFd>,
+    failure: Option<Failure<'a>>,
+}
+
+/// The calling thread becomes the program's parent, and must outlive it.
+pub(super) fn launch(sandbox: &Sandbox, program: Program) -> io::Result<Launched> {
+    let recipe = Recipe::new(sandbox, program)?;
+    let mut handover = Handover { trees: recipe.mounts.room(), root: None, listener: None, failure: None };
+    let pid = start(sandbox, &recipe, &mut handover).map_err(Failure::to("make", c"the namespaces"))?;
+
+    let launched = (|| {
+        let Handover { root: Some(root), listener: Some(listener), failure: None, .. } = handover else {
+            return Err(handover.failure.unwrap_or(Failure::KILLED).into());
+        };
+        // If the machine runs out of memory all the same, the kernel is to pick this program and not the user's.
+        let _ = fs::write(format!("/proc/{}/oom_score_adj", pid.as_raw_pid()), "1000");
+        Ok(Launched { pid, process: pidfd_open(pid, PidfdFlags::empty())?.into(), listener, root })
+    })();
+    if launched.is_err() {
+        let _ = kill_process(pid, Signal::KILL);
+        let _ = child::reap(pid);
+    }
+    launched
+}
+
+#[allow(unsafe_code, reason = "it starts a child")]
+fn start<'a>(sandbox: &Sandbox, recipe: &'a Recipe, handover: &mut Handover<'a>) -> Result<Pid, Errno> {
+    let network = if sandbox.network { 0 } else { libc::CLONE_NEWNET };
+    let flags = libc::CLONE_FILES | libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC | network;
+    let mut become_program = || {
+        handover.failure = Some(match recipe.confine_self(handover) {
+            Err(failure) => failure,
+            Ok(()) => {
+                let streams = [recipe.input.as_fd(), recipe.output.as_fd(), recipe.output.as_fd()];
+                // SAFETY: this runs in the child, as its last act.
+                let errno = unsafe { sys::execute(&recipe.path, &recipe.arguments, &recipe.variables, streams) };
+                Failure::to("run", &recipe.path)(errno)
+            }
+        });
+    };
+    let mut stack = Stack::new();
+    let Some(view) = &sandbox.view else {
+        // SAFETY: the recipe is plain system calls on what was prepared before, and its descriptors are shared.
+        return unsafe { child::start(flags | libc::CLONE_NEWUSER, &mut stack, &mut become_program) };
+    };
+
+    // Only a process with one thread can enter a user namespace. So a go-between does, and starts the program as its
+    // own sibling.
+    let mut started = Err(Errno::INTR);
+    let mut go_between = || {
+        // SAFETY: as above.
+        let start = |()| unsafe { child::start(flags | libc::CLONE_PARENT, &mut stack, &mut become_program) };
+        started = view.enter().and_then(start);
+    };
+    // SAFETY: the go-between makes only system calls too.
+    let pid = unsafe { child::start(libc::CLONE_FILES, &mut Stack::new(), &mut go_between) }?;
+    let _ = child::reap(pid);
+    started
+}
+
+impl Recipe {
+    fn new(sandbox: &Sandbox, program: Program) -> io::Result<Self> {
+        let arguments: Vec<_> = program.words.iter().map(c_string).collect::<io::Result<_>>()?;
+        let assignments = program.variables.into_iter().map(|(name, value)| c_string([name, value].join("=".as_ref())));
+        Ok(Self {
+            identity: sandbox.view.is_none().then(Identity::of_this_process),
+            mounts: MountPlan::new(&sandbox.mounts, sandbox.limits)?,
+            needs_loopback: !sandbox.network,
+            most_processes: sandbox.limits.processes,
+            filter: filter::program(sandbox.host_sockets)?,
+            path: arguments.first().cloned().unwrap_or_default(),
+            arguments: Words::new(arguments),
+            variables: Words::new(assignments.collect::<io::Result<_>>()?),
+            folder: c_string(program.folder)?,
+            input: File::open("/dev/null")?.into(),
+            output: program.output,
+        })
+    }
+
+    /// Runs in the child.
+    fn confine_self(&self, handover: &mut Handover<'_>) -> Result<(), Failure<'_>> {
+        self.identity.iter().try_for_each(Identity::assume)?;
+        // Without a terminal it can neither read the user's keys nor type into their shell.
+        setsid().map_err(Failure::to("leave", c"the terminal"))?;
+        self.mounts.build(&mut handover.trees)?;
+        if self.needs_loopback {
+            sys::raise_loopback().map_err(Failure::to("start", c"the loopback interface"))?;
+        }
+        chdir(&*self.folder).map_err(Failure::to("enter", &self.folder))?;
+        let root = rustix::fs::open(c"/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+        handover.root = Some(root.map_err(Failure::to("open", c"/"))?);
+
+        self.give_up_privileges().map_err(Failure::to("give up", c"its privileges"))?;
+        let listener = sys::install_filter(&self.filter);
+        handover.listener = Some(listener.map_err(Failure::to("install", c"the system call filter"))?);
+        Ok(())
+    }
+
+    fn give_up_privileges(&self) -> Result<(), Errno> {
+        // This stops a burst of forks between two counts. It does not bind root, whom the next count stops.
+        let most = getrlimit(Resource::Nproc).current.unwrap_or(u64::MAX).min(self.most_processes.saturating_add(1));
+        setrlimit(Resource::Nproc, Rlimit { current: Some(most), maximum: Some(most) })?;
+        // Root would otherwise get every capability back with each program that it runs.
+        set_capabilities_secure_bits(CapabilitiesSecureBits::NO_ROOT | CapabilitiesSecureBits::NO_ROOT_LOCKED)?;
+        drop_capabilities()?;
+        set_no_new_privs(true)?;
+        // Last, since a change of credentials can clear it.
+        set_parent_process_death_signal(Some(Signal::KILL))
+    }
+}
+
+/// Gives up the calling thread's capabilities, and no other thread's.
+pub(super) fn drop_capabilities() -> Result<(), Errno> {
+    let none = CapabilitySet::empty();
+    set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
+}

@@ -1,0 +1,143 @@
+//! Builds a confined program's file system, inside its new mount namespace.
+
+use std::{
+    collections::BTreeMap,
+    ffi::{CStr, CString},
+    io,
+    os::fd::OwnedFd,
+    path::{Path, PathBuf},
+};
+
+use rustix::{
+    fs::{CWD, FileType, Mode, fstat, mkdir, mknodat},
+    io::Errno,
+    mount::{MountFlags, MountPropagationFlags, mount, mount_change},
+};
+
+use super::Limits;
+use crate::{
+    child::{Failure, c_string},
+    sys,
+    view::{attach, copy_of_mounts},
+};
+
+/// How a path, and whatever lies below it, appears. A path that does not exist is passed over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mount {
+    /// It can be read, even inside a hidden folder.
+    ReadOnly,
+    /// It can be written too.
+    Writable,
+    /// It is an empty folder.
+    Hidden,
+}
+
+/// The mounts in the form that a child can use.
+pub(super) struct MountPlan {
+    /// A folder comes before its content, so the deepest mount ends up on top.
+    points: Vec<Point>,
+    shared_memory_options: CString,
+}
+
+struct Point {
+    path: CString,
+    mount: Mount,
+    /// If it lies in a hidden folder, the folders that must be made there on the way to it.
+    way: Option<Vec<CString>>,
+}
+
+impl MountPlan {
+    pub(super) fn new(mounts: &BTreeMap<PathBuf, Mount>, limits: Limits) -> io::Result<Self> {
+        let mut points = Vec::new();
+        for (path, &mount) in mounts {
+            let above = path.ancestors().skip(1).find_map(|folder| mounts.get_key_value(folder));
+            if above.map_or(Mount::ReadOnly, |(_, &above)| above) == mount {
+                continue;
+            }
+            let way = match above {
+                Some((hidden, Mount::Hidden)) => Some(folders_between(hidden, path)?),
+                _ => None,
+            };
+            points.push(Point { path: c_string(path)?, mount, way });
+        }
+        Ok(Self { points, shared_memory_options: c_string(format!("size={}", limits.memory_bytes))? })
+    }
+
+    /// Room for the descriptors that [`build`](Self::build) holds, since it cannot allocate.
+    pub(super) fn room(&self) -> Vec<Option<OwnedFd>> {
+        self.points.iter().map(|_| None).collect()
+    }
+
+    /// Runs in the child.
+    pub(super) fn build(&self, trees: &mut [Option<OwnedFd>]) -> Result<(), Failure<'_>> {
+        // A disk that is plugged in later would otherwise arrive writable.
+        let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
+        mount_change(c"/", private).map_err(Failure::to("detach", c"the mounts"))?;
+        for (point, tree) in self.points.iter().zip(&mut *trees).filter(|(point, _)| point.mount != Mount::Hidden) {
+            let copy = copy_of_mounts(&point.path, point.mount == Mount::Writable);
+            *tree = unless_missing(copy).map_err(Failure::to("reach", &point.path))?;
+        }
+
+        sys::make_read_only(CWD, c"/", true).map_err(Failure::to("protect", c"the file system"))?;
+        self.replace_shared_folders()?;
+        for (point, tree) in self.points.iter().zip(trees) {
+            point.mount(tree.take()).map_err(Failure::to("mount", &point.path))?;
+        }
+        // Only now, since the ways to the mounts inside them had to be made first.
+        for point in self.points.iter().filter(|point| point.mount == Mount::Hidden) {
+            unless_missing(sys::make_read_only(CWD, &point.path, false)).map_err(Failure::to("hide", &point.path))?;
+        }
+        Ok(())
+    }
+
+    /// Gives the program its own processes, terminals and shared memory in place of the host's.
+    fn replace_shared_folders(&self) -> Result<(), Failure<'static>> {
+        let plain = MountFlags::NOSUID | MountFlags::NODEV;
+        let folders: [(&CStr, &'static CStr, MountFlags, &CStr); 3] = [
+            // Read-only, since root can write the kernel's settings there without any capability.
+            (c"proc", c"/proc", plain | MountFlags::NOEXEC | MountFlags::RDONLY, c""),
+            (c"devpts", c"/dev/pts", MountFlags::NOSUID, c"newinstance,ptmxmode=666"),
+            (c"tmpfs", c"/dev/shm", plain, &self.shared_memory_options),
+        ];
+        for (kind, path, flags, options) in folders {
+            unless_missing(mount(kind, path, kind, flags, options)).map_err(Failure::to("mount", path))?;
+        }
+        Ok(())
+    }
+}
+
+impl Point {
+    fn mount(&self, tree: Option<OwnedFd>) -> Result<(), Errno> {
+        if self.mount == Mount::Hidden {
+            let flags = MountFlags::NOSUID | MountFlags::NODEV;
+            return unless_missing(mount(c"tmpfs", &*self.path, c"tmpfs", flags, c"mode=755")).map(drop);
+        }
+        let Some(tree) = tree else { return Ok(()) };
+        if let Some(way) = &self.way {
+            let mode = Mode::from_raw_mode(0o755);
+            way.iter().try_for_each(|folder| unless_present(mkdir(&**folder, mode)))?;
+            unless_present(match FileType::from_raw_mode(fstat(&tree)?.st_mode) {
+                FileType::Directory => mkdir(&*self.path, mode),
+                _ => mknodat(CWD, &*self.path, FileType::RegularFile, mode, 0),
+            })?;
+        }
+        attach(tree, &self.path)
+    }
+}
+
+/// The folders below `top` and above `path`, from the top down.
+fn folders_between(top: &Path, path: &Path) -> io::Result<Vec<CString>> {
+    let upwards: Vec<_> = path.ancestors().skip(1).take_while(|folder| *folder != top).collect();
+    upwards.into_iter().rev().map(c_string).collect()
+}
+
+fn unless_missing<T>(result: Result<T, Errno>) -> Result<Option<T>, Errno> {
+    match result {
+        Err(Errno::NOENT | Errno::NOTDIR) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn unless_present(result: Result<(), Errno>) -> Result<(), Errno> {
+    if result == Err(Errno::EXIST) { Ok(()) } else { result }
+}

@@ -1,0 +1,128 @@
+//! Changes to files that are made to their end, even if this process is killed in the middle.
+
+use std::{
+    ffi::{CStr, CString},
+    io,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use rustix::{
+    fs::{self, Mode, OFlags},
+    io::Errno,
+};
+
+/// One change. None of them writes a file's content, so each is quick and happens whole or not at all.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Moves the first path to the second, in place of any file there.
+    Rename(PathBuf, PathBuf),
+    /// Removes a file or a symlink.
+    Remove(PathBuf),
+    /// Makes a folder.
+    MakeFolder(PathBuf),
+    /// Removes an empty folder.
+    RemoveFolder(PathBuf),
+    /// Waits until the disk has a folder's entries.
+    SyncFolder(PathBuf),
+}
+
+/// Makes the changes in order, and stops at the first that fails.
+///
+/// On Linux a process of their own makes them, which outlives this one and holds its file locks meanwhile. A power
+/// cut can still stop them halfway, so the caller needs a way to recover.
+pub fn run_to_end(steps: &[Step]) -> io::Result<()> {
+    let c_string = |path: &Path| CString::new(path.as_os_str().as_bytes());
+    let mut prepared = Vec::with_capacity(steps.len());
+    for step in steps {
+        let source = if let Step::Rename(source, _) = step { c_string(source)? } else { CString::default() };
+        prepared.push((step, source, c_string(step.path())?));
+    }
+
+    let mut progress = Progress { done: 0, errno: Errno::INTR };
+    outlive_this_process(&mut || {
+        for (step, source, path) in &prepared {
+            match step.take(source, path) {
+                Ok(()) => progress.done += 1,
+                Err(errno) => return progress.errno = errno,
+            }
+        }
+    })?;
+    let Progress { done, errno } = progress;
+    match steps.get(done) {
+        Some(failed) => Err(io::Error::new(errno.kind(), format!("{}: {errno}", failed.path().display()))),
+        None => Ok(()),
+    }
+}
+
+struct Progress {
+    done: usize,
+    /// Why the next step was not taken.
+    errno: Errno,
+}
+
+impl Step {
+    fn path(&self) -> &Path {
+        let (Self::Rename(_, path)
+        | Self::Remove(path)
+        | Self::MakeFolder(path)
+        | Self::RemoveFolder(path)
+        | Self::SyncFolder(path)) = self;
+        path
+    }
+
+    fn take(&self, source: &CStr, path: &CStr) -> Result<(), Errno> {
+        match self {
+            Self::Rename(..) => fs::rename(source, path),
+            Self::Remove(_) => fs::unlink(path),
+            Self::MakeFolder(_) => fs::mkdir(path, Mode::from_raw_mode(0o777)),
+            Self::RemoveFolder(_) => fs::rmdir(path),
+            Self::SyncFolder(_) => fs::fsync(fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?),
+        }
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code, reason = "it starts a child")]
+fn outlive_this_process(work: &mut dyn FnMut()) -> io::Result<()> {
+    use crate::child;
+
+    let mut detached = || {
+        // A session of its own keeps it from a kill that is sent to the host's whole group.
+        let _ = rustix::process::setsid();
+        work();
+    };
+    // SAFETY: the only caller passes steps, which are plain system calls on strings that were prepared before.
+    let pid = unsafe { child::start(0, &mut child::Stack::new(), &mut detached) }?;
+    // It has ended by now, and what it did is in the shared memory.
+    let _ = child::reap(pid);
+    Ok(())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn outlive_this_process(work: &mut dyn FnMut()) -> io::Result<()> {
+    work();
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn steps_are_taken_in_order_up_to_the_first_that_fails() {
+        let top = tempfile::tempdir().unwrap();
+        let path = |name| top.path().join(name);
+        std::fs::write(path("file"), "text").unwrap();
+        let steps = [
+            Step::MakeFolder(path("folder")),
+            Step::Rename(path("file"), path("folder/file")),
+            Step::SyncFolder(path("folder")),
+            Step::Remove(path("missing")),
+            Step::Remove(path("folder/file")),
+        ];
+        let error = run_to_end(&steps).unwrap_err();
+        assert!(error.kind() == io::ErrorKind::NotFound && error.to_string().contains("missing"), "{error}");
+        assert_eq!(std::fs::read_to_string(path("folder/file")).unwrap(), "text");
+    }
+}
