@@ -3,9 +3,9 @@
 use std::io;
 
 use depute::{
-    Host,
+    Error, Host,
     definitions::Severity,
-    subagent::Applied,
+    subagent::{AgentError, Applied},
     text::{self, description, details, merged, table},
 };
 use serde_json::json;
@@ -34,7 +34,14 @@ pub(crate) async fn serve(host: &Host, json: bool, command: InspectCommand) -> R
         InspectCommand::Cancel(it) => show(json, &host.manager().cancel(&it.id).await?, details)?,
         InspectCommand::Diff(it) => show(json, &host.diff(&it.id).await?, |changes| changes.diff.clone())?,
         InspectCommand::Apply(it) => {
-            let applied = host.apply(&it.id).await?;
+            let applied = match host.apply(&it.id).await {
+                // Someone who repeats an apply that was killed has got what they asked for.
+                Err(Error::Agent(done @ AgentError::AlreadyApplied(_))) => {
+                    tell(done);
+                    Applied::default()
+                }
+                other => other?,
+            };
             show(json, &applied, merged)?;
             return Ok(if applied.conflicts.is_empty() { Exit::Completed } else { Exit::Otherwise });
         }

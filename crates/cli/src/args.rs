@@ -62,7 +62,7 @@ pub(crate) struct Global {
     /// Writes JSON lines to stderr, in place of progress: one for each event and each message
     #[arg(long, global = true)]
     pub(crate) events: bool,
-    /// Exits with 1 if any delegation was refused or did not complete
+    /// Exits with 1 if any delegation was refused or did not complete, or an apply failed
     #[arg(long, global = true)]
     pub(crate) strict: bool,
 }

@@ -2,7 +2,7 @@
 
 use std::{io, pin::pin};
 
-use depute::{Host, Job, Launch, Run, RunReport, Status};
+use depute::{DelegateRecord, Host, Job, Launch, Run, RunReport, Status};
 
 use crate::{
     args::Global,
@@ -86,9 +86,7 @@ pub(crate) fn summarize(host: &Host, global: &Global, report: &RunReport) {
     // The refusal of the command itself is the run's error, which is told below.
     let refusals = report.refusals.iter().map(ToString::to_string).filter(|it| Some(it) != report.error.as_ref());
     list("delegations that were refused", refusals.map(|it| one_line(&it, 400)).collect(), LISTED);
-    let unapplied = report
-        .unapplied()
-        .map(|it| format!("{} {}: {}", it.agent_id, it.id, words::plural(it.files_changed.len(), "file")));
+    let unapplied = report.unapplied().map(unapplied_work);
     list("work that is not applied (`depute agent diff|apply|discard ID`)", unapplied.collect(), usize::MAX);
 
     let error = report.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
@@ -96,6 +94,16 @@ pub(crate) fn summarize(host: &Host, global: &Global, report: &RunReport) {
     if report.status == Status::Interrupted && host.settings().journal.enabled {
         tell(format_args!("continue with `{}`", global.resume_command(report.run)));
     }
+}
+
+/// Whose work waits, how much of it there is, and why an apply failed if one did.
+fn unapplied_work(agent: &DelegateRecord) -> String {
+    let files = match agent.exact_files_changed() {
+        Some(files) => words::plural(files.len(), "file"),
+        None => "which files changed is not known".into(),
+    };
+    let failure = agent.apply_error.as_deref().map(|error| format!("; its apply failed: {}", one_line(error, 400)));
+    format!("{} {}: {files}{}", agent.agent_id, agent.id, failure.unwrap_or_default())
 }
 
 /// Shuts the host down, unless another signal comes first.

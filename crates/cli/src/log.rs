@@ -37,6 +37,7 @@ fn heading(run: &StoredRun, paint: Paint) -> String {
     let (spent, workers) = (words::spending(report.usage, report.cost_usd), report.delegations.len());
     let facts = format!("{}, {}, {}, {spent}", transcript::date(run), report.status, plural(workers, "sub-agent"));
     let troubles = report.error.iter().cloned().chain(report.refusals.iter().map(ToString::to_string));
+    let troubles = troubles.chain(report.failed_applies().filter_map(words::failed_apply));
     let troubles: String = troubles.map(|trouble| paint.with(BAD, &one_line(&trouble, 400)) + "\n").collect();
     format!("{title}\n{facts}\n{troubles}")
 }
@@ -45,7 +46,8 @@ fn story(Transcript { record, branch, parts, .. }: &Transcript<'_>, is_full: boo
     let name = paint.with(BOLD, &format!("{branch}{} {}", one_line(&record.agent_id, 80), record.id));
     let model = one_line(&record.model().to_string(), 80);
     let (steps, spent) = (plural(record.steps, "step"), words::spending(record.usage, record.cost_usd));
-    let mut text = format!("\n{name}: {}, {model}, {steps}, {spent}\n", record.status);
+    let unapplied = if record.worktree.is_some() { ", not applied" } else { "" };
+    let mut text = format!("\n{name}: {}, {model}, {steps}, {spent}{unapplied}\n", record.status);
     for Part { at, voice, label, text: said } in parts {
         let style = match voice {
             Voice::Prompt => WARY,

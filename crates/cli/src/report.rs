@@ -113,6 +113,10 @@ impl Page<'_> {
         self.run.report.unfinished().count()
     }
 
+    fn failed_applies(&self) -> Vec<String> {
+        self.run.report.failed_applies().filter_map(words::failed_apply).collect()
+    }
+
     fn title(&self) -> String {
         output::one_line(&self.run.header.title, 200)
     }

@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::HashMap};
 use depute::{
     AgentId, DelegateRecord,
     llm::Message,
-    subagent::{Activity, Entry, Record, StoredRun},
+    subagent::{Activity, ApplyOutcome, Entry, Record, StoredRun},
 };
 
 use crate::words;
@@ -99,7 +99,15 @@ impl<'a> Transcript<'a> {
             Record::Resumed { .. } => self.say(at, Voice::Note, "resumed", ""),
             Record::HandedOff { .. } => self.say(at, Voice::Note, "handed off", ""),
             Record::Refused { refusal, .. } => self.say(at, Voice::Trouble, "refused", refusal.to_string()),
-            Record::FilesChanged(files) => self.say(at, Voice::Note, "changed", files.join("\n")),
+            Record::FilesChanged(files) if !files.is_empty() => self.say(at, Voice::Note, "changed", files.join("\n")),
+            Record::ApplyEnded(outcome) => {
+                if let ApplyOutcome::Merged(applied) = &**outcome {
+                    self.say(at, Voice::Note, "applied", applied.files.join("\n"));
+                }
+                if let Some(error) = outcome.error() {
+                    self.say(at, Voice::Trouble, "apply failed", error);
+                }
+            }
             Record::Finished(outcome) => {
                 // An external agent leaves no messages, only its answer.
                 let is_said = |part: &Part<'_>| part.voice == Voice::Reply && part.text.trim() == outcome.output.trim();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
 use depute::{
-    Status,
+    DelegateRecord, Status,
     config::Usd,
     llm::{ToolCall, Usage},
 };
@@ -30,6 +30,12 @@ impl Paint {
 /// Whether it stopped without completing.
 pub(crate) fn went_wrong(status: Status) -> bool {
     !status.is_live() && status != Status::Completed
+}
+
+/// A sentence about the agent's failed apply, if it has one.
+pub(crate) fn failed_apply(agent: &DelegateRecord) -> Option<String> {
+    let error = agent.apply_error.as_ref()?;
+    Some(format!("the apply of {} {} failed: {error}", agent.agent_id, agent.id))
 }
 
 /// `1 step`, `2 steps`.

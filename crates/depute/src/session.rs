@@ -97,7 +97,8 @@ impl Session {
 }
 
 impl Host {
-    /// The sub-agents of this folder's latest run, and of its other live ones. Without a journal, only of the live.
+    /// The sub-agents of this folder's latest run and of its other live ones, and then those of any earlier run whose
+    /// changes wait in a worktree. Without a journal, only those of the live runs.
     pub async fn recent_agents(&self) -> Result<Vec<DelegateRecord>, Error> {
         let (manager, workspace) = (self.manager(), &self.paths().workspace);
         let latest = match manager.find_runs(RunQuery::Workspace(workspace), 1).await {
@@ -106,11 +107,14 @@ impl Host {
         };
         let others = manager.find_runs(RunQuery::Unfinished(workspace), LIVE_RUNS).await?;
         let mut agents = Vec::new();
+        let mut shown = Vec::new();
         for &run in latest.iter().chain(others.iter().filter(|run| !latest.contains(run))) {
             if latest.contains(&run) || manager.is_owned(run).await? {
                 agents.extend(manager.inspect(run).await?.report.delegations);
+                shown.push(run);
             }
         }
+        agents.extend(manager.unapplied(workspace, &shown).await?);
         Ok(agents)
     }
 }

@@ -53,10 +53,20 @@ pub fn details(agent: &DelegateRecord) -> String {
         ("model", agent.model().to_string()),
         ("work", format!("steps: {}, tool calls: {}, tokens: {}", agent.steps, agent.tool_calls, agent.usage.total())),
         ("cost", agent.cost_usd.map(|cost| cost.to_string()).unwrap_or_default()),
-        ("changed", agent.files_changed.iter().cloned().collect::<Vec<_>>().join("\n")),
+        ("changed", changed_files(agent)),
         ("worktree", agent.worktree.as_ref().map(|path| path.display().to_string()).unwrap_or_default()),
+        ("apply failed", agent.apply_error.clone().unwrap_or_default()),
         ("result", agent.result.to_string()),
     ])
+}
+
+/// The files that an agent changed, one a line, and a last line if there may be others.
+fn changed_files(agent: &DelegateRecord) -> String {
+    let mut lines: Vec<_> = agent.files_changed.iter().map(String::as_str).collect();
+    if agent.has_unlisted_changes {
+        lines.push(if lines.is_empty() { "(not known)" } else { "(and perhaps others)" });
+    }
+    lines.join("\n")
 }
 
 /// Sub-agents, one a line.
@@ -68,7 +78,11 @@ pub fn table(agents: &[DelegateRecord]) -> String {
         format!("{:16}  {:17} {:>5} {:>9}  AGENT\n", "ID", "STATUS", "STEPS", "TOKENS"),
         |mut text, it| {
             let (status, tokens) = (it.status.to_string(), it.usage.total());
-            let unapplied = if it.worktree.is_some() && !it.status.is_live() { " (not applied)" } else { "" };
+            let unapplied = match it.worktree {
+                Some(_) if it.apply_error.is_some() => " (not applied: its apply failed)",
+                Some(_) if !it.status.is_live() => " (not applied)",
+                _ => "",
+            };
             let _ = writeln!(text, "{}  {status:17} {:5} {tokens:9}  {}{unapplied}", it.id, it.steps, it.agent_id);
             text
         },

@@ -77,6 +77,9 @@ impl Append {
         for agent in self.spawned() {
             db.prepare_cached("INSERT OR IGNORE INTO agents VALUES (?1, ?2)")?.execute((key, agent.to_string()))?;
         }
+        if self.entries.iter().any(|entry| matches!(entry.record, Record::WorktreeMade(_))) {
+            db.prepare_cached("UPDATE runs SET may_have_worktrees = TRUE WHERE key = ?1")?.execute([key])?;
+        }
         db.prepare_cached("UPDATE runs SET length = ?2 WHERE key = ?1")?.execute([key, self.end])?;
         // Setting these columns rewrites their indexes, even if nothing changes.
         let after = Standing::after(last);
@@ -95,8 +98,9 @@ impl Append {
             Some(Record::Opened(header)) => Some(workspace_key(&header.workspace)),
             _ => None,
         };
-        db.prepare_cached("INSERT INTO runs (id, workspace, length, unfinished) VALUES (?1, ?2, 0, TRUE)")?
-            .insert((id, workspace))
+        let sql = "INSERT INTO runs (id, workspace, length, unfinished, may_have_worktrees)
+                   VALUES (?1, ?2, 0, TRUE, FALSE)";
+        db.prepare_cached(sql)?.insert((id, workspace))
     }
 
     fn insert_chunks(&self, db: &Connection, key: i64, json: &mut Vec<u8>) -> rusqlite::Result<serde_json::Result<()>> {

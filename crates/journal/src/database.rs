@@ -1,4 +1,4 @@
-//! Makes the database, and opens it if it is a journal of our format.
+//! Makes the database, opens it if it is a journal of a format that we know, and upgrades it.
 
 use std::{fs, path::Path};
 
@@ -10,16 +10,20 @@ use crate::{
 };
 
 /// The version of the schema and of the entries' JSON, kept as SQLite's `user_version`.
-pub(crate) const FORMAT: i32 = 1;
+pub(crate) const FORMAT: i32 = 2;
+
+/// The tables of format 1. A new journal is upgraded from them like an old one, so the two cannot differ.
+pub(crate) const SCHEMA: &str = include_str!("schema.sql");
+pub(crate) const UPGRADE_TO_2: &str = include_str!("format-2.sql");
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"Dept");
 
-/// Connects to an existing journal. Nothing is written to a file that is not one, or is a newer one.
+/// Connects to an existing journal, of this format or an older one. It writes nothing.
 pub(crate) fn open(path: &Path) -> Result<Connection, Fault> {
     let db = connect(path)?;
     let header = |name| db.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
     match (header("application_id")?, header("user_version")?) {
-        (APPLICATION_ID, FORMAT) => {}
+        (APPLICATION_ID, 1..=FORMAT) => {}
         (APPLICATION_ID, format) if format > FORMAT => return Err(Fault::Newer(format)),
         _ => return Err(Fault::Damaged("it is not a journal of Depute's".into())),
     }
@@ -29,8 +33,27 @@ pub(crate) fn open(path: &Path) -> Result<Connection, Fault> {
     Ok(db)
 }
 
+/// Connects to the journal in order to append, which takes today's format. It is made or upgraded if need be.
+pub(crate) fn open_for_writing(files: &Files) -> Result<Connection, Fault> {
+    if !files.database.try_exists()? {
+        create(files)?;
+    }
+    let db = open(&files.database)?;
+    if format(&db)? < FORMAT {
+        // The format's number changes in the same transaction as the tables, so a crash leaves one format or the
+        // other. It is read again because another process may have upgraded while this one waited for the lock.
+        write(&db, || if format(&db)? == 1 { db.execute_batch(UPGRADE_TO_2) } else { Ok(()) })?;
+    }
+    Ok(db)
+}
+
+/// The journal's format at this moment.
+pub(crate) fn format(db: &Connection) -> rusqlite::Result<i32> {
+    db.pragma_query_value(None, "user_version", |row| row.get(0))
+}
+
 /// Makes an empty journal unless there is one. It is built under another name, so nobody ever sees half of it.
-pub(crate) fn create(files: &Files) -> Result<(), Fault> {
+fn create(files: &Files) -> Result<(), Fault> {
     let _guard = files.guard(PATIENCE)?;
     if files.database.try_exists()? {
         return Ok(());
@@ -44,9 +67,8 @@ pub(crate) fn create(files: &Files) -> Result<(), Fault> {
     let file = open_private(&draft)?;
     connect(&draft)?.execute_batch(&format!(
         "PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY;
-         BEGIN; PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT}; {} COMMIT;
-         PRAGMA journal_mode = WAL;",
-        include_str!("schema.sql")
+         BEGIN; PRAGMA application_id = {APPLICATION_ID}; {SCHEMA} {UPGRADE_TO_2} COMMIT;
+         PRAGMA journal_mode = WAL;"
     ))?;
     file.sync_all()?;
     // Closing a descriptor ends every POSIX lock that the process has on its file, SQLite's included.

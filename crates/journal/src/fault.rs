@@ -1,6 +1,9 @@
 //! What can go wrong with the journal's files, and what the user should do about it.
 
-use std::{io, path::Path};
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
 
 use depute_config::ConfigError;
 use depute_subagent::JournalError;
@@ -11,7 +14,10 @@ use crate::{database::FORMAT, files::PATIENCE};
 #[derive(Debug)]
 pub(crate) enum Fault {
     Full,
+    /// Another process holds one of SQLite's locks.
     Locked,
+    /// Another process holds the lock on this file.
+    FileLocked(PathBuf),
     Damaged(String),
     /// The journal has this format.
     Newer(i32),
@@ -26,11 +32,10 @@ impl Fault {
             Self::Full => {
                 format!("the disk that holds {path} is full; free some space, then try again or resume the run")
             }
-            Self::Locked => {
-                format!("another process has kept {path} locked for {PATIENCE:?}; close that process, then try again")
-            }
+            Self::Locked => locked(path),
+            Self::FileLocked(file) => locked(file.display()),
             Self::Newer(format) => format!(
-                "{path} has format {format}, and this version of Depute knows only format {FORMAT}; \
+                "{path} has format {format}, and this version of Depute knows none after {FORMAT}; \
                  upgrade Depute, or set DEPUTE_HOME to another folder"
             ),
             Self::Io(cause) => format!(
@@ -42,6 +47,13 @@ impl Fault {
             }
         })
     }
+}
+
+fn locked(file: impl std::fmt::Display) -> String {
+    format!(
+        "another process has kept {file} locked for {PATIENCE:?}; it may be suspended, so continue or close that \
+         process, then try again"
+    )
 }
 
 impl From<rusqlite::Error> for Fault {

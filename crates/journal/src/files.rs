@@ -37,7 +37,7 @@ impl Files {
         loop {
             match Lock::try_take(&self.guard)? {
                 Some(lock) => return Ok(lock),
-                None if start.elapsed() >= patience => return Err(Fault::Locked),
+                None if start.elapsed() >= patience => return Err(Fault::FileLocked(self.guard.clone())),
                 None => thread::sleep(Duration::from_millis(1)),
             }
         }

@@ -1,6 +1,7 @@
 //! The journal's async face, which hands all that blocks to other threads.
 
 use std::{
+    path::Path,
     sync::{Arc, Once},
     time::Duration,
 };
@@ -99,6 +100,11 @@ impl Journal for SqliteJournal {
     async fn find(&self, query: RunQuery<'_>, limit: usize) -> Result<Vec<RunId>, JournalError> {
         let Some(search) = Search::new(query) else { return Ok(Vec::new()) };
         self.read(move |db| search.run(db, limit)).await
+    }
+
+    async fn find_unapplied(&self, workspace: &Path) -> Result<Vec<RunId>, JournalError> {
+        let workspace = workspace.to_owned();
+        self.read(move |db| Search::unapplied(&workspace, database::format(db)?).run(db, usize::MAX)).await
     }
 }
 

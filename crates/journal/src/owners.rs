@@ -22,8 +22,8 @@ use crate::{
 /// How often an owner looks for requests.
 const POLL: Duration = Duration::from_millis(100);
 
-/// How long letting go waits for the guard, as it blocks its thread. What it then leaves, a sweep removes.
-const RELEASE_PATIENCE: Duration = Duration::from_millis(50);
+/// How long tidying up waits for the guard, as it holds up other work. What it then leaves, a later sweep removes.
+const TIDY_PATIENCE: Duration = Duration::from_millis(50);
 
 /// How many files one sweep looks at.
 const SWEEP_LIMIT: usize = 256;
@@ -61,7 +61,7 @@ pub(crate) fn request_cancel(files: &Files, run: RunId, agent: AgentId) -> Resul
 
 /// Removes the files of owners that died.
 pub(crate) fn sweep(files: &Files) -> Result<(), Fault> {
-    let _guard = files.guard(PATIENCE)?;
+    let _guard = files.guard(TIDY_PATIENCE)?;
     for entry in fs::read_dir(&files.owners)?.take(SWEEP_LIMIT) {
         let path = entry?.path();
         if path.extension().is_some_and(|extension| extension == "lock") && Lock::try_take(&path)?.is_some() {
@@ -111,7 +111,7 @@ impl Lease for FileLease {
 
 impl Drop for FileLease {
     fn drop(&mut self) {
-        if let Ok(_guard) = self.files.guard(RELEASE_PATIENCE) {
+        if let Ok(_guard) = self.files.guard(TIDY_PATIENCE) {
             let _ = remove(&self.path);
         }
     }

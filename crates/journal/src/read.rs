@@ -1,5 +1,7 @@
 //! Reads runs back, and finds them.
 
+use std::path::Path;
+
 use depute_subagent::{Entry, RunId, RunQuery};
 use rusqlite::{Connection, OptionalExtension};
 
@@ -65,6 +67,17 @@ impl Search {
         Some(Self { sql, argument })
     }
 
+    /// The runs of a workspace that may hold unapplied work, in a journal of this format.
+    pub(crate) fn unapplied(workspace: &Path, format: i32) -> Self {
+        let sql = if format == 1 {
+            "SELECT id FROM runs WHERE workspace = ?1 AND settled_at IS NULL ORDER BY key DESC LIMIT ?2"
+        } else {
+            "SELECT id FROM runs INDEXED BY unapplied_runs
+             WHERE workspace = ?1 AND may_have_worktrees AND settled_at IS NULL ORDER BY key DESC LIMIT ?2"
+        };
+        Self { sql, argument: workspace_key(workspace) }
+    }
+
     pub(crate) fn run(&self, db: &Connection, limit: usize) -> Result<Vec<RunId>, Fault> {
         let mut select = db.prepare_cached(self.sql)?;
         let ids = select.query_and_then((&self.argument, i64::try_from(limit).unwrap_or(i64::MAX)), |row| {
@@ -78,20 +91,21 @@ impl Search {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::database::{SCHEMA, UPGRADE_TO_2};
 
     #[test]
     fn no_search_scans_a_table() {
         let db = Connection::open_in_memory().unwrap();
-        db.execute_batch(include_str!("schema.sql")).unwrap();
+        db.execute_batch(&[SCHEMA, UPGRADE_TO_2].concat()).unwrap();
         let folder = "/w".as_ref();
-        for query in
-            [RunQuery::Run("a"), RunQuery::Agent("a"), RunQuery::Workspace(folder), RunQuery::Unfinished(folder)]
-        {
-            let search = Search::new(query).unwrap();
+        let queries =
+            [RunQuery::Run("a"), RunQuery::Agent("a"), RunQuery::Workspace(folder), RunQuery::Unfinished(folder)];
+        let searches = queries.map(|query| Search::new(query).unwrap());
+        for search in searches.into_iter().chain([1, 2].map(|format| Search::unapplied(folder, format))) {
             let mut explain = db.prepare(&format!("EXPLAIN QUERY PLAN {}", search.sql)).unwrap();
             let steps = explain.query_map((&search.argument, 1), |row| row.get::<_, String>("detail")).unwrap();
             let plan = steps.map(Result::unwrap).collect::<Vec<_>>().join("; ");
-            assert!(plan.contains("INDEX") && !plan.contains("SCAN"), "{query:?}: {plan}");
+            assert!(plan.contains("INDEX") && !plan.contains("SCAN"), "{}: {plan}", search.sql);
         }
     }
 }

@@ -1,4 +1,5 @@
--- Format 1. Only `chunks` holds facts: `runs` and `agents` are derived from it, so that runs can be found.
+-- Format 1, from which format-2.sql leads to today's.
+-- Only `chunks` holds facts: `runs` and `agents` are derived from it, so that runs can be found.
 
 CREATE TABLE runs (
     key        INTEGER PRIMARY KEY,  -- grows in the order in which runs began

@@ -80,7 +80,7 @@ impl Scribe {
     fn commit(&mut self, appends: &[Append]) -> Result<Vec<Outcome>, Fault> {
         let db = match self.db.take() {
             Some(db) => db,
-            None => database::create(&self.files).and_then(|()| database::open(&self.files.database))?,
+            None => database::open_for_writing(&self.files)?,
         };
         // `FULL` syncs the whole log at the commit, and so every earlier append as well.
         let needs_sync = appends.iter().any(Append::needs_sync);

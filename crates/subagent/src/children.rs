@@ -15,7 +15,6 @@ use crate::{
     AgentError, AgentHandle, Record, SpawnRequest, Start,
     control::Control,
     error::only,
-    folders::Fate,
     life::Life,
     state::{AgentState, Served},
     tree::Tree,
@@ -101,7 +100,11 @@ impl Caller<'_> {
                 Sending::Resumed(handle) => when_done(handle),
             },
             (ChildAction::Diff, _) => self.saying(id, self.tree.changes(id).await?.diff, offset),
-            (ChildAction::Apply, _) => self.apply(key, id).await?,
+            (ChildAction::Apply, _) => match self.apply(id).await {
+                // A parent whose call was interrupted cannot know that it took effect, so to ask again is no mistake.
+                Err(AgentError::AlreadyApplied(_)) => self.saying(id, "Its changes are already applied.".into(), 0),
+                other => other?,
+            },
         })
     }
 
@@ -144,7 +147,7 @@ impl Caller<'_> {
         }
     }
 
-    async fn apply(self, key: Option<&str>, id: AgentId) -> Result<Pending, AgentError> {
+    async fn apply(self, id: AgentId) -> Result<Pending, AgentError> {
         // Checked before anyone is asked, so that the diff that is approved is the one that is merged.
         self.tree.check_vacant(id)?;
         let ceiling = self.tree.options.resolver.ceiling();
@@ -165,7 +168,7 @@ impl Caller<'_> {
         if !is_allowed {
             return Ok(Pending::Ready(Answer::Error("Refused: `apply` needs the right to write files.".into())));
         }
-        let applied = self.tree.end_worktree(id, key, Fate::Apply).await?;
+        let applied = self.tree.apply(id).await?;
         Ok(if applied.conflicts.is_empty() {
             self.saying(id, format!("Applied to: {}", applied.files.join(", ")), 0)
         } else {

@@ -5,7 +5,7 @@ use std::path::Path;
 use depute_llm::Message;
 use depute_turn_runner::AgentId;
 
-use crate::{Entry, Journal, JournalError, Record, Role, RunHeader, RunId, RunQuery, Spawn, Start};
+use crate::{Entry, Journal, JournalError, Record, Role, RunHeader, RunId, RunQuery, Spawn, Start, Worktree};
 
 /// Checks an empty journal against the trait's contract. An error is one that the journal gave where it should not.
 ///
@@ -14,7 +14,8 @@ use crate::{Entry, Journal, JournalError, Record, Role, RunHeader, RunId, RunQue
 pub async fn check(journal: &dyn Journal) -> Result<(), JournalError> {
     entries_come_back_whole_and_in_order(journal).await?;
     only_one_of_two_owners_continues_a_run(journal).await?;
-    runs_are_found_latest_first(journal).await
+    runs_are_found_latest_first(journal).await?;
+    runs_with_unapplied_work_are_found(journal).await
 }
 
 async fn entries_come_back_whole_and_in_order(journal: &dyn Journal) -> Result<(), JournalError> {
@@ -66,6 +67,23 @@ async fn runs_are_found_latest_first(journal: &dyn Journal) -> Result<(), Journa
     assert_eq!(journal.find(RunQuery::Unfinished(folder), 9).await?, [old]);
     journal.append(new, 2, vec![entry(new.root(), Record::Reopened)]).await?;
     assert_eq!(journal.find(RunQuery::Unfinished(folder), 9).await?, [new, old], "a reopened run is unfinished");
+    Ok(())
+}
+
+async fn runs_with_unapplied_work_are_found(journal: &dyn Journal) -> Result<(), JournalError> {
+    let closed = |unapplied| Record::Closed { unfinished: false, unapplied };
+    let mut expected = Vec::new();
+    for ending in [vec![closed(true)], Vec::new(), vec![closed(false), Record::Reopened]] {
+        let run = RunId::random();
+        let made = Record::WorktreeMade(Worktree { path: "/worktree".into(), state: serde_json::Value::Null }.into());
+        journal.append(run, 0, vec![opened(run, "/unapplied")]).await?;
+        for (record, seq) in [made].into_iter().chain(ending).zip(1..) {
+            journal.append(run, seq, vec![entry(run.root(), record)]).await?;
+        }
+        expected.insert(0, run);
+    }
+    assert_eq!(journal.find_unapplied(Path::new("/unapplied")).await?, expected, "open runs may hold work too");
+    assert_eq!(journal.find_unapplied(Path::new("/elsewhere")).await?, []);
     Ok(())
 }
 

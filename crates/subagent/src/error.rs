@@ -1,9 +1,11 @@
 //! Why the manager could not do what it was asked.
 
+use std::time::Duration;
+
 use depute_control_plane::ModelError;
 use depute_turn_runner::{AgentId, Refusal};
 
-use crate::{IsolationError, JournalError};
+use crate::{Applied, IsolationError, JournalError};
 
 /// Why an agent could not be found, started or steered.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -30,6 +32,29 @@ pub enum AgentError {
     /// It has no changes waiting.
     #[error("{0} has no worktree: it worked in its parent's folder, changed nothing, or was applied or discarded")]
     NoWorktree(AgentId),
+    /// Its worktree is gone, because all of its changes were merged.
+    #[error("the changes of {0} are already applied, and its worktree is gone")]
+    AlreadyApplied(AgentId),
+    /// A merge went through, but the journal could not be told. The isolation's receipt tells the run's next owner.
+    #[error("the changes of {id} were applied{}, but that could not be recorded: {cause}", conflicts_of(applied))]
+    AppliedButNotRecorded {
+        /// The agent whose worktree was merged.
+        id: AgentId,
+        /// What the merge did.
+        applied: Applied,
+        /// Why it is not in the journal.
+        cause: JournalError,
+    },
+    /// Another process was asked to cancel the agent, and has not done so. The request stands.
+    #[error(
+        "the process that runs {id} has not stopped it after {waited:?}; it may be suspended, so continue or end it"
+    )]
+    OwnerUnresponsive {
+        /// The agent.
+        id: AgentId,
+        /// How long its end was waited for.
+        waited: Duration,
+    },
     /// A lead must be the first thing that a run starts.
     #[error("this run has begun without that lead")]
     CannotLead,
@@ -48,6 +73,14 @@ pub enum AgentError {
     /// A worktree could not be inspected or ended.
     #[error(transparent)]
     Isolation(#[from] IsolationError),
+}
+
+fn conflicts_of(applied: &Applied) -> String {
+    if applied.conflicts.is_empty() {
+        String::new()
+    } else {
+        format!(" with conflicts in {}", applied.conflicts.join(", "))
+    }
 }
 
 /// The one item that `prefix` matched.

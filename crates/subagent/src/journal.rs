@@ -5,7 +5,7 @@ use std::{fmt, path::Path, sync::Arc};
 use async_trait::async_trait;
 use depute_turn_runner::AgentId;
 
-use crate::{Entry, RunId};
+use crate::{Entry, Record, RunId};
 
 /// Stores each run as a list of entries that only grows. [`conformance::check`](crate::conformance::check) tests an
 /// implementation.
@@ -25,6 +25,25 @@ pub trait Journal: Send + Sync {
 
     /// At most `limit` of the runs that match, the one that began last first.
     async fn find(&self, query: RunQuery<'_>, limit: usize) -> Result<Vec<RunId>, JournalError>;
+
+    /// The runs of this workspace that may hold unapplied work, the one that began last first.
+    ///
+    /// It must give every run that has a [`WorktreeMade`](Record::WorktreeMade), unless the run's last entry is a
+    /// [`Closed`](Record::Closed) that is not `unapplied`. It may give more, since the caller reads each one.
+    ///
+    /// The provided method loads every run of the workspace. A journal that keeps many should answer from an index.
+    async fn find_unapplied(&self, workspace: &Path) -> Result<Vec<RunId>, JournalError> {
+        let mut found = Vec::new();
+        for run in self.find(RunQuery::Workspace(workspace), usize::MAX).await? {
+            let entries = self.load(run).await?;
+            let had_worktree = entries.iter().any(|entry| matches!(entry.record, Record::WorktreeMade(_)));
+            let last = entries.last().map(|entry| &entry.record);
+            if had_worktree && !matches!(last, Some(Record::Closed { unapplied: false, .. })) {
+                found.push(run);
+            }
+        }
+        Ok(found)
+    }
 }
 
 /// Which runs to find.

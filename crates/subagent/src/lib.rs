@@ -47,6 +47,7 @@
 //! # Ok(()) }
 //! ```
 
+mod apply;
 mod children;
 pub mod conformance;
 mod control;
@@ -67,6 +68,7 @@ mod options;
 mod own_loop;
 mod profile;
 mod record;
+mod recovery;
 mod report;
 mod reservation;
 mod run;
@@ -74,6 +76,7 @@ mod slots;
 mod state;
 mod tree;
 mod worker;
+mod worktree_locks;
 mod writer;
 
 pub use control::AgentHandle;
@@ -85,7 +88,7 @@ pub use journal::{Journal, JournalError, Lease, Owners, RunQuery, Storage};
 pub use manager::SubAgentManager;
 pub use memory::MemoryJournal;
 pub use options::{Lead, RunOptions, SpawnRequest};
-pub use record::{Activity, Charge, Entry, Outcome, Record, Role, RunHeader, RunId, Spawn, Start};
+pub use record::{Activity, ApplyOutcome, Charge, Entry, Outcome, Record, Role, RunHeader, RunId, Spawn, Start};
 pub use report::{RunReport, StoredRun};
 pub use reservation::Reservation;
 pub use run::Run;

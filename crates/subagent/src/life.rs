@@ -300,8 +300,8 @@ impl Life {
             output: tree.core.lock().state.agents[&id].record.result.clone(),
             error: Some(message),
         });
-        let stock = unless_panicked(tree.take_stock(id, outcome.status)).await;
-        if let Err(Stop { message, .. }) = stock.and_then(|stock| stock.map_err(Stop::failed)) {
+        let left = unless_panicked(tree.leave_folder(id, outcome.status)).await;
+        if let Err(Stop { message, .. }) = left.and_then(|left| left.map_err(Stop::failed)) {
             outcome.error.get_or_insert_with(|| format!("its worktree is left in place: {message}"));
         }
         if outcome.status != Status::Completed {

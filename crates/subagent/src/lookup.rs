@@ -6,7 +6,7 @@ use depute_turn_runner::{AgentId, DelegateRecord};
 
 use crate::{
     AgentError, Changes, Entry, JournalError, Record, Run, RunId, RunQuery, Storage, StoredRun, SubAgentManager,
-    error::only,
+    error::only, recovery, state::RunState,
 };
 
 impl SubAgentManager {
@@ -28,8 +28,8 @@ impl SubAgentManager {
             live => return live?.0.diff(id).await,
         }
         let (stored, record) = self.stored_agent(id).await?;
-        let worktree = stored.worktrees.get(&record.id).ok_or(AgentError::NoWorktree(record.id))?;
-        Ok(self.defaults.isolation()?.changes(worktree).await?)
+        let worktree = stored.worktrees.get(&record.id).cloned().unwrap_or(Err(AgentError::NoWorktree(record.id)))?;
+        Ok(self.defaults.isolation()?.changes(&worktree).await?)
     }
 
     /// The sub-agents of the runs that are live in this manager.
@@ -67,11 +67,36 @@ impl SubAgentManager {
         }
     }
 
-    /// Reads a run from the journal, without taking it over.
+    /// Reads a run from the journal, without taking it over. If nobody owns it, the isolation is asked what became of
+    /// its worktrees, since their last owner may have died before it could record that.
     pub async fn inspect(&self, id: RunId) -> Result<StoredRun, AgentError> {
         // Ownership is read first: an owner that lets go in between has closed the run by then.
         let is_owned = self.is_owned(id).await?;
-        Ok(StoredRun::from_entries(id, self.entries(id).await?, is_owned)?)
+        let entries = self.entries(id).await?;
+        let mut state = RunState::as_read(id, &entries, is_owned)?;
+        if !is_owned && let Some(isolation) = &self.defaults.isolation {
+            recovery::catch_up_copy(&mut state, &**isolation).await;
+        }
+        Ok(StoredRun::of(state, entries, is_owned))
+    }
+
+    /// The sub-agents whose changes wait in a worktree, from all the recorded runs of `workspace` but those in
+    /// `except`, latest run first. A damaged run is passed over with a warning. Dropping the future changes nothing.
+    pub async fn unapplied(&self, workspace: &Path, except: &[RunId]) -> Result<Vec<DelegateRecord>, AgentError> {
+        let runs = self.storage()?.journal.find_unapplied(workspace).await?;
+        let mut agents = Vec::new();
+        for run in runs.into_iter().filter(|run| !except.contains(run)) {
+            match self.inspect(run).await {
+                Ok(stored) => agents.extend(stored.report.unapplied().cloned()),
+                // It is out of reach, or was settled and pruned a moment ago.
+                Err(AgentError::NotFound(_)) => {}
+                Err(AgentError::Journal(error @ JournalError::Damaged(_))) => {
+                    tracing::warn!(%error, "run {run} may hold unapplied work");
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(agents)
     }
 
     /// The recorded run of the one sub-agent whose id starts with `prefix`, and that agent.

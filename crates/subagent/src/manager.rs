@@ -11,6 +11,7 @@ use std::{
 use depute_config::{SpawnOrigin, SubAgentConfig};
 use depute_turn_runner::{AgentId, DelegateRecord, Status};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -20,6 +21,8 @@ use crate::{
 
 /// How often another process's answer to a cancellation is looked for.
 const CANCEL_POLL: Duration = Duration::from_millis(100);
+/// How long that answer is waited for. A stopping agent's worktree is inspected first, which may take seconds.
+const CANCEL_PATIENCE: Duration = Duration::from_secs(30);
 
 /// Decides whether sub-agents may start, and runs, records and resumes them. Clones share everything.
 ///
@@ -139,6 +142,8 @@ impl SubAgentManager {
     /// Cancels a sub-agent and its descendants, whichever process runs them, and returns once they have stopped. An
     /// interrupted agent is marked as cancelled, so that no resume continues it. Dropping the future does not take
     /// the cancellation back.
+    ///
+    /// Another process is waited for 30 seconds, after which this fails with [`AgentError::OwnerUnresponsive`].
     pub async fn cancel(&self, id: impl ToString) -> Result<DelegateRecord, AgentError> {
         let id = &id.to_string();
         match self.live_agent(id) {
@@ -146,12 +151,16 @@ impl SubAgentManager {
             live => return Ok(live?.0.cancel(id)?.wait().await),
         }
         let mut is_asked = false;
+        let deadline = Instant::now() + CANCEL_PATIENCE;
         loop {
             let (stored, record) = self.stored_agent(id).await?;
             let run = stored.report.run;
             match &self.storage()?.owners {
                 Some(owners) if record.status.is_live() && !is_asked => owners.request_cancel(run, record.id).await?,
-                _ if record.status.is_live() => {}
+                _ if record.status.is_live() && Instant::now() < deadline => {}
+                _ if record.status.is_live() => {
+                    return Err(AgentError::OwnerUnresponsive { id: record.id, waited: CANCEL_PATIENCE });
+                }
                 _ if record.status == Status::Interrupted => return self.abandon(run, record.id).await,
                 _ => return Ok(record),
             }
@@ -194,7 +203,9 @@ impl SubAgentManager {
     async fn reopen(&self, id: RunId, top: AgentId, options: RunOptions) -> Result<Run, AgentError> {
         let lease = self.claim(id).await?;
         let entries = self.entries(id).await?;
-        Ok(self.open(options, RunState::replay(id, &entries)?, top, lease)?)
+        let run = self.open(options, RunState::replay(id, &entries)?, top, lease)?;
+        run.tree.catch_up().await;
+        Ok(run)
     }
 
     fn open(

@@ -8,7 +8,7 @@ use depute_llm::{Message, Usage};
 use depute_turn_runner::{AgentId, InvalidId, Refusal, ResultSchema, Status};
 use serde::{Deserialize, Serialize};
 
-use crate::Worktree;
+use crate::{Applied, Worktree};
 
 /// One user prompt or command, and the tree under it. It is written like an [`AgentId`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -75,7 +75,7 @@ pub enum Record {
     Closed {
         /// Whether there is work left to resume.
         unfinished: bool,
-        /// Whether a worktree is neither applied nor discarded.
+        /// Whether a worktree has changes that are neither applied nor discarded.
         unapplied: bool,
     },
     /// The host said how the run ended, as it does for a plan.
@@ -127,9 +127,10 @@ pub enum Record {
     },
     /// This was pushed to the agent's history.
     Message(Message),
-    /// Side effects are about to begin: those of the call with this id, or else of an external agent or a command.
+    /// Side effects are about to begin: those of the call with this id, or else of an external agent. Unless a
+    /// [`FilesChanged`](Self::FilesChanged) answers it, nobody knows which files they changed.
     Acting(Option<String>),
-    /// The agent changed these files.
+    /// One [`Acting`](Self::Acting) of the agent changed exactly these files, which may be none.
     FilesChanged(Vec<String>),
     /// A message waits for the running agent.
     Sent {
@@ -149,17 +150,52 @@ pub enum Record {
     WorktreeMade(Box<Worktree>),
     /// Exactly these files differ in the agent's worktree.
     WorktreeChanged(Vec<String>),
-    /// The agent's worktree was applied, discarded or found unchanged, and is gone.
+    /// The agent's worktree is unchanged and about to be removed, so no agent may work in it again.
+    WorktreeRemoving,
+    /// The agent's worktree was discarded or found unchanged, and is gone. Format 1 also says this after an apply.
     WorktreeEnded,
+    /// The agent's worktree is about to be merged into the folder above it.
+    ApplyBegan,
+    /// What came of that.
+    ApplyEnded(Box<ApplyOutcome>),
     /// The agent stopped.
     Finished(Box<Outcome>),
 }
 
 impl Record {
-    /// Whether something outside the journal is about to change, so that this and all before it must survive a
-    /// power cut. Other records need only survive the death of the process.
+    /// Whether this and all before it must survive a power cut: something outside the journal is about to change, or a
+    /// worktree's [receipt](crate::Isolation::receipt) is about to be dropped. Other records need only survive the
+    /// death of the process.
     pub fn needs_sync(&self) -> bool {
-        matches!(self, Self::Acting(_) | Self::WorktreeMade(_))
+        matches!(
+            self,
+            Self::Acting(_) | Self::WorktreeMade(_) | Self::WorktreeEnded | Self::ApplyBegan | Self::ApplyEnded(_)
+        )
+    }
+}
+
+/// How an attempt to apply a worktree ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ApplyOutcome {
+    /// The merge went through. The worktree is gone, unless there are conflicts.
+    Merged(Applied),
+    /// This error stopped it, and no file was changed.
+    Failed(String),
+    /// Its process died and left no receipt of a merge, or the isolation panicked.
+    Interrupted,
+}
+
+impl ApplyOutcome {
+    /// Why the work still waits in its worktree, if it does.
+    pub fn error(&self) -> Option<String> {
+        match self {
+            Self::Merged(applied) if applied.conflicts.is_empty() => None,
+            Self::Merged(applied) => Some(format!("the merge has conflicts in: {}", applied.conflicts.join(", "))),
+            Self::Failed(error) => Some(error.clone()),
+            Self::Interrupted => Some("the merge was interrupted".into()),
+        }
     }
 }
 

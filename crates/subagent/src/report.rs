@@ -7,7 +7,7 @@ use depute_llm::Usage;
 use depute_turn_runner::{AgentId, DelegateRecord, Refusal, Status};
 use serde::Serialize;
 
-use crate::{Charge, Entry, JournalError, Outcome, Record, RunHeader, RunId, Worktree, state::RunState};
+use crate::{AgentError, Charge, Entry, JournalError, Outcome, Record, RunHeader, RunId, Worktree, state::RunState};
 
 /// A run, as the runtime saw it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -33,9 +33,12 @@ pub struct RunReport {
 }
 
 impl RunReport {
-    /// Whether the run completed, nothing was refused, and every delegation completed too.
+    /// Whether the run completed, nothing was refused, every delegation completed too, and no apply has failed.
     pub fn is_flawless(&self) -> bool {
-        self.status == Status::Completed && self.refusals.is_empty() && self.unfinished().next().is_none()
+        self.status == Status::Completed
+            && self.refusals.is_empty()
+            && self.unfinished().next().is_none()
+            && self.failed_applies().next().is_none()
     }
 
     /// The delegations that did not complete.
@@ -46,6 +49,11 @@ impl RunReport {
     /// The delegations whose changes wait in a worktree.
     pub fn unapplied(&self) -> impl Iterator<Item = &DelegateRecord> {
         self.delegations.iter().filter(|record| record.worktree.is_some())
+    }
+
+    /// The delegations whose changes still wait because an attempt to apply them met an error or a conflict.
+    pub fn failed_applies(&self) -> impl Iterator<Item = &DelegateRecord> {
+        self.delegations.iter().filter(|record| record.apply_error.is_some())
     }
 
     /// The report on the subtree of `top`, with the refusals from the `since`th on.
@@ -102,25 +110,29 @@ pub struct StoredRun {
     pub is_owned: bool,
     /// Everything that happened.
     pub entries: Vec<Entry>,
-    pub(crate) worktrees: HashMap<AgentId, Worktree>,
+    /// Each sub-agent's worktree, or why it has none.
+    pub(crate) worktrees: HashMap<AgentId, Result<Worktree, AgentError>>,
 }
 
 impl StoredRun {
     /// Reads a run from its entries, or says which entry cannot follow those before it.
+    ///
+    /// It knows only what they say. [`SubAgentManager::inspect`](crate::SubAgentManager::inspect) also finds out what
+    /// became of the worktrees of a run whose owner died.
     pub fn from_entries(run: RunId, entries: Vec<Entry>, is_owned: bool) -> Result<Self, JournalError> {
-        let mut state = RunState::replay(run, &entries)?;
-        if !is_owned {
-            // What the next owner would record first.
-            let _ = state.apply(&Entry::now(run.root(), Record::Reopened));
-        }
+        let state = RunState::as_read(run, &entries, is_owned)?;
+        Ok(Self::of(state, entries, is_owned))
+    }
+
+    pub(crate) fn of(state: RunState, entries: Vec<Entry>, is_owned: bool) -> Self {
         let mut outcome = state.outcome();
         if is_owned && !matches!(entries.last(), Some(Entry { record: Record::Closed { .. }, .. })) {
             outcome.status = Status::Running;
         }
         let lead = state.root().role.as_ref().map(|_| state.root().record.clone());
-        let report = RunReport::of(&state, run.root(), 0, outcome);
-        let worktrees = state.agents.into_iter().filter_map(|(id, agent)| Some((id, *agent.worktree?))).collect();
-        Ok(Self { header: state.header, report, lead, is_owned, entries, worktrees })
+        let report = RunReport::of(&state, state.id.root(), 0, outcome);
+        let worktrees = state.agents.iter().map(|(id, agent)| (*id, agent.worktree().cloned())).collect();
+        Self { header: state.header, report, lead, is_owned, entries, worktrees }
     }
 
     /// The records of its lead and sub-agents.

@@ -16,7 +16,6 @@ use crate::{
     Start,
     children::{Caller, Delivery, Sending},
     error::only,
-    folders::Fate,
     gate::unavailable,
     life::{Life, Mind},
     state::Served,
@@ -215,13 +214,16 @@ impl Run {
 
     /// Merges a stopped sub-agent's worktree into its parent's folder, on the host's own authority. The merge goes on
     /// if the future is dropped.
+    ///
+    /// After an error or a conflict, the agent's record has an [`apply_error`](DelegateRecord::apply_error) until its
+    /// worktree is applied or discarded.
     pub async fn apply(&self, id: impl ToString) -> Result<Applied, AgentError> {
-        self.tree.end_worktree(self.find(id)?, None, Fate::Apply).await
+        self.tree.apply(self.find(id)?).await
     }
 
     /// Drops a stopped sub-agent's worktree, with its changes. That goes on if the future is dropped.
     pub async fn discard(&self, id: impl ToString) -> Result<(), AgentError> {
-        self.tree.end_worktree(self.find(id)?, None, Fate::Discard).await.map(drop)
+        self.tree.discard(self.find(id)?).await
     }
 
     /// Says how a run that the host drives has ended. It goes into the report, and into the journal.
@@ -236,6 +238,8 @@ impl Run {
     pub async fn finish(&self) -> RunReport {
         let tree = &self.tree;
         tree.tasks.close();
+        tree.tasks.wait().await;
+        tree.review_worktrees_before_closing();
         while !tree.close_if_idle() {
             tree.tasks.wait().await;
         }
@@ -300,7 +304,7 @@ impl Tree {
     fn close_if_idle(&self) -> bool {
         let core = &mut *self.core.lock();
         if self.tasks.is_empty() {
-            let unapplied = core.state.agents.values().any(|agent| agent.worktree.is_some());
+            let unapplied = core.state.agents.values().any(|agent| agent.record.worktree.is_some());
             self.commit(core, self.id.root(), Record::Closed { unfinished: core.state.is_unfinished(), unapplied });
             core.tenure.is_over = true;
         }

@@ -32,6 +32,7 @@ use crate::{
     record::now_ms,
     slots::SlotQueue,
     state::RunState,
+    worktree_locks::WorktreeLocks,
     writer::Writer,
 };
 
@@ -52,8 +53,7 @@ pub(crate) struct Tree {
     pub(crate) halt: OnceLock<Stop>,
     /// Held by the agent whose turn it is at the approver.
     pub(crate) approvals: tokio::sync::Mutex<()>,
-    /// Held while a worktree is ended, so that no agent moves into it.
-    pub(crate) worktrees: tokio::sync::Mutex<()>,
+    pub(crate) worktrees: WorktreeLocks,
     pub(crate) span: tracing::Span,
     /// The task that holds the run's lease, and passes on what other processes ask through it.
     pub(crate) lease: Mutex<Option<AbortOnDropHandle<()>>>,
@@ -122,7 +122,7 @@ impl Tree {
             cancel: manager.shutdown.child_token(),
             halt: OnceLock::new(),
             approvals: tokio::sync::Mutex::new(()),
-            worktrees: tokio::sync::Mutex::new(()),
+            worktrees: WorktreeLocks::default(),
             span: tracing::info_span!("run", gen_ai.conversation.id = %id),
             time: budget.time.and_then(|time| Some((Instant::now().checked_add(time.saturating_sub(elapsed))?, time))),
             lease: Mutex::default(),

@@ -57,10 +57,10 @@ impl Answer {
                 tool_calls: record.tool_calls,
                 truncated: truncated.then_some(true),
                 next_offset: truncated.then_some(start + result.len()),
-                files_changed: record.files_changed.iter().take(MAX_FILES).collect(),
-                more_files_changed: record.files_changed.len().checked_sub(MAX_FILES).filter(|&more| more > 0),
+                files: ShownFiles::of(record),
                 worktree: record.worktree.as_ref().map(|_| "its changes are in a worktree, and not applied"),
-                error: record.error.as_deref().map(|error| &error[..error.floor_char_boundary(MAX_ERROR_BYTES)]),
+                apply_error: record.apply_error.as_deref().map(shortened),
+                error: record.error.as_deref().map(shortened),
             },
             Self::Refused(it) => Shown::Refused { status: Status::Refused, reason: it.reason, error: &it.message },
             Self::Error(error) => Shown::Error { status: Status::Failed, error },
@@ -82,12 +82,12 @@ enum Shown<'a> {
         truncated: Option<bool>,
         #[serde(skip_serializing_if = "Option::is_none")]
         next_offset: Option<usize>,
-        #[serde(skip_serializing_if = "Vec::is_empty")]
-        files_changed: Vec<&'a String>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        more_files_changed: Option<usize>,
+        #[serde(flatten)]
+        files: ShownFiles<'a>,
         #[serde(skip_serializing_if = "Option::is_none")]
         worktree: Option<&'a str>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        apply_error: Option<&'a str>,
         #[serde(skip_serializing_if = "Option::is_none")]
         error: Option<&'a str>,
     },
@@ -100,6 +100,40 @@ enum Shown<'a> {
         status: Status,
         error: &'a str,
     },
+}
+
+/// What a parent is told of the files that a child changed. Of a child that surely changed none, it is told nothing.
+#[derive(Serialize)]
+struct ShownFiles<'a> {
+    /// `null` if they are not all known.
+    #[serde(skip_serializing_if = "is_surely_empty")]
+    files_changed: Option<Vec<&'a String>>,
+    /// In that case, those that are.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    known_files_changed: Vec<&'a String>,
+    /// How many were left out of either list.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    more_files_changed: Option<usize>,
+}
+
+impl<'a> ShownFiles<'a> {
+    fn of(record: &'a DelegateRecord) -> Self {
+        let first = record.files_changed.iter().take(MAX_FILES).collect();
+        let more_files_changed = record.files_changed.len().checked_sub(MAX_FILES).filter(|&more| more > 0);
+        if record.has_unlisted_changes {
+            Self { files_changed: None, known_files_changed: first, more_files_changed }
+        } else {
+            Self { files_changed: Some(first), known_files_changed: Vec::new(), more_files_changed }
+        }
+    }
+}
+
+fn is_surely_empty(files: &Option<Vec<&String>>) -> bool {
+    files.as_ref().is_some_and(Vec::is_empty)
+}
+
+fn shortened(error: &str) -> &str {
+    &error[..error.floor_char_boundary(MAX_ERROR_BYTES)]
 }
 
 /// The text of each answer. Their results take at most `allowance` bytes together: short ones stay whole, and the

@@ -58,7 +58,8 @@ async fn work(target: DelegateDescriptor, prompt: String, services: TurnServices
     let turn = run_turn_with(&target.provider, &mut history, (&target).into(), services);
     let outcome = AssertUnwindSafe(turn).catch_unwind().await.unwrap_or_else(|panic| {
         let Stop { status, message } = Stop::panicked(&*panic);
-        TurnOutcome { status, error: Some(message), ..TurnOutcome::running(0) }
+        // What the turn had done is lost with it.
+        TurnOutcome { status, error: Some(message), has_unlisted_changes: true, ..TurnOutcome::running(0) }
     });
     if outcome.status != Status::Completed {
         spans::record_error(&Span::current(), outcome.status);
@@ -73,6 +74,7 @@ async fn work(target: DelegateDescriptor, prompt: String, services: TurnServices
         steps: outcome.steps,
         tool_calls: outcome.tool_calls,
         files_changed: outcome.files_changed.into_iter().collect(),
+        has_unlisted_changes: outcome.has_unlisted_changes,
         usage: outcome.usage,
         cost_usd: None,
         result: outcome.text.into(),

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt, path::PathBuf, sync::Arc};
 
 use depute_config::{SpawnOrigin, Usd};
 use depute_llm::{ModelRef, Usage};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{AgentId, FindError};
 
@@ -51,7 +51,9 @@ impl fmt::Display for Status {
 }
 
 /// One delegation, as it stands or as it ended.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+///
+/// In its JSON, `files_changed` is [the exact list](Self::exact_files_changed) or `null`.
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DelegateRecord {
     /// This delegation.
@@ -74,10 +76,16 @@ pub struct DelegateRecord {
     pub steps: usize,
     /// How many of its tool calls were answered.
     pub tool_calls: usize,
-    /// The files that it changed.
+    /// The files that it is known to have changed, which may not be all: see
+    /// [`exact_files_changed`](Self::exact_files_changed). For an agent with a worktree of its own, they are those that
+    /// differ in its latest one.
     pub files_changed: BTreeSet<String>,
-    /// Its worktree, until that is applied, discarded or found unchanged.
+    /// Whether it may have changed other files too, as a command in a shared folder may.
+    pub has_unlisted_changes: bool,
+    /// Its worktree, while that holds or may hold changes that are neither applied nor discarded.
     pub worktree: Option<PathBuf>,
+    /// Why the last attempt to apply that worktree failed: an error, or the files that conflict.
+    pub apply_error: Option<String>,
     /// What it was charged, without its descendants.
     pub usage: Usage,
     /// What that cost. `None` if a model had no price.
@@ -85,11 +93,15 @@ pub struct DelegateRecord {
     /// Its whole answer, or the last thing that it said if it did not complete.
     pub result: Arc<str>,
     /// What went wrong.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }
 
 impl DelegateRecord {
+    /// Every file that it changed, or `None` if nobody knows them all.
+    pub fn exact_files_changed(&self) -> Option<&BTreeSet<String>> {
+        (!self.has_unlisted_changes).then_some(&self.files_changed)
+    }
+
     /// Its resolved provider and model.
     pub fn model(&self) -> ModelRef {
         ModelRef { provider: self.resolved_provider.clone(), model: self.resolved_model.clone() }
@@ -109,12 +121,67 @@ impl DelegateRecord {
             steps: 0,
             tool_calls: 0,
             files_changed: BTreeSet::new(),
+            has_unlisted_changes: false,
             worktree: None,
+            apply_error: None,
             usage: Usage::default(),
             cost_usd: Some(Usd::ZERO),
             result: Arc::default(),
             error: None,
         }
+    }
+}
+
+/// A [`DelegateRecord`] as its JSON has it.
+#[derive(Serialize)]
+struct RecordJson<'a> {
+    id: AgentId,
+    parent: Option<AgentId>,
+    agent_id: &'a str,
+    depth: u32,
+    origin: SpawnOrigin,
+    status: Status,
+    resolved_provider: &'a str,
+    resolved_model: &'a str,
+    steps: usize,
+    tool_calls: usize,
+    files_changed: Option<&'a BTreeSet<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    known_files_changed: Option<&'a BTreeSet<String>>,
+    worktree: Option<&'a PathBuf>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    apply_error: Option<&'a str>,
+    usage: Usage,
+    cost_usd: Option<Usd>,
+    result: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<&'a str>,
+}
+
+impl Serialize for DelegateRecord {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let has_partial_list = self.has_unlisted_changes && !self.files_changed.is_empty();
+        let json = RecordJson {
+            id: self.id,
+            parent: self.parent,
+            agent_id: &self.agent_id,
+            depth: self.depth,
+            origin: self.origin,
+            status: self.status,
+            resolved_provider: &self.resolved_provider,
+            resolved_model: &self.resolved_model,
+            steps: self.steps,
+            tool_calls: self.tool_calls,
+            files_changed: self.exact_files_changed(),
+            known_files_changed: has_partial_list.then_some(&self.files_changed),
+            worktree: self.worktree.as_ref(),
+            apply_error: self.apply_error.as_deref(),
+            usage: self.usage,
+            cost_usd: self.cost_usd,
+            result: &self.result,
+            error: self.error.as_deref(),
+        };
+        json.serialize(serializer)
     }
 }
 

@@ -66,7 +66,8 @@ pub(super) fn ending(record: &DelegateRecord) -> Vec<ToolCallContent> {
         whole => Some(whole.to_owned()),
     };
     let error = record.error.as_deref().map(|error| fenced("", error));
-    let parts = [Some(facts.join(", ")), error, record.worktree.is_some().then_some(unapplied), result];
+    let apply_error = record.apply_error.as_deref().map(|error| fenced("", &format!("Its apply failed: {error}")));
+    let parts = [Some(facts.join(", ")), error, apply_error, record.worktree.is_some().then_some(unapplied), result];
     parts.into_iter().flatten().map(ToolCallContent::from).collect()
 }
 

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, reason = "helpers of tests")]
 
 mod acp;
+mod applying;
 mod approvals;
 mod chat;
 mod desk;

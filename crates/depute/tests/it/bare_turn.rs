@@ -26,7 +26,8 @@ impl ToolExecutor for Clocked {
     async fn execute(&self, call: &ToolCall, _: &ToolContext) -> ToolOutput {
         self.0.lock().unwrap().push((call.name.clone(), Instant::now()));
         tokio::time::sleep(Duration::from_secs(1)).await;
-        ToolOutput::ok(&call.name)
+        let output = ToolOutput::ok(&call.name);
+        if call.name == "act" { output.with_unlisted_changes() } else { output }
     }
 }
 
@@ -89,6 +90,16 @@ async fn depth_is_one_scopes_hold_and_a_panic_spares_the_siblings() {
     assert!(
         bold.tools().is_empty() && bold.results(0)[0].contains("depth_limit") && tools.0.lock().unwrap().is_empty()
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_nested_workers_list_of_files_is_unknown_after_a_call_that_cannot_list_its_changes() {
+    let models = Models::default();
+    let worker = |tool| descriptor(&models, tool, &[tool], turns([calls([call(tool, json!({}))]), say("ok")]));
+    let step = vec![delegate("act", "go"), delegate("look", "go")];
+    lead(&models, step, vec![worker("act"), worker("look")], Arc::default()).await;
+    let told = models.last("lead").delegations(0);
+    assert_eq!((told[0].get("files_changed"), told[1].get("files_changed")), (Some(&json!(null)), None));
 }
 
 #[test]

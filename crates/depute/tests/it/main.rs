@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "this is test code, and a panic is how it fails")]
 
 mod bare_turn;
+mod changed_files;
 mod children;
 mod forest;
 mod limits;
@@ -10,8 +11,10 @@ mod models;
 mod paths;
 mod plans;
 mod promises;
+mod receipts;
 mod resume;
 mod scopes;
 mod session;
 mod storm;
+mod workshop;
 mod worktrees;

@@ -61,6 +61,7 @@ async fn three_fixers_fix_three_tests_at_once_and_a_conflict_keeps_both_sides() 
     assert!(["<<<<<<<", "two", "three"].iter().all(|part| world.content("NOTES").unwrap().contains(part)));
     assert!(world.models.last("lead").results(1)[2].contains("conflicts"));
     assert_eq!(report.unapplied().map(|it| it.id).collect::<Vec<_>>(), [report.delegations[2].id]);
+    assert!(!report.is_flawless() && report.delegations[2].apply_error.as_ref().unwrap().contains("NOTES"));
 }
 
 #[tokio::test]
@@ -151,5 +152,5 @@ async fn an_agent_ends_even_if_the_hosts_isolation_panics() {
     options.isolation = Some(Arc::new(Panics));
     let run = host.manager().start_run(options).await.unwrap();
     let record = run.spawn(SpawnRequest::new("apart", "go")).unwrap().wait().await;
-    assert!(record.worktree.is_some() && record.error.unwrap().contains("panicked"));
+    assert!(record.worktree.is_some() && record.has_unlisted_changes && record.error.unwrap().contains("panicked"));
 }

@@ -25,8 +25,8 @@ async fn assert_refused(home: &Home, words: &str) {
 async fn a_newer_journal_is_left_untouched() {
     let home = Home::new();
     begin(&home.journal()).await;
-    home.sql().execute_batch("PRAGMA user_version = 2").unwrap();
-    assert_refused(&home, "has format 2, and this version of Depute knows only format 1; upgrade").await;
+    home.sql().execute_batch("PRAGMA user_version = 3").unwrap();
+    assert_refused(&home, "has format 3, and this version of Depute knows none after 2; upgrade").await;
     assert_eq!(home.files_in(""), ["journal.db", "journal.lock"]);
 }
 

@@ -5,6 +5,7 @@ mod faults;
 mod format;
 mod owners;
 mod pruning;
+mod stopped;
 mod storing;
 
 use std::{fs, path::PathBuf, time::Duration};

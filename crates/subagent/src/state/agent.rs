@@ -6,8 +6,8 @@ use depute_config::Budget;
 use depute_llm::{History, Message};
 use depute_turn_runner::{AgentId, DelegateRecord, ResultSchema, Status};
 
-use super::Illegal;
-use crate::{Activity, Charge, Outcome, Record, Role, Start, Worktree};
+use super::{Files, Illegal};
+use crate::{Activity, AgentError, Charge, Outcome, Record, Role, Start, Worktree};
 
 #[derive(Debug)]
 pub(crate) struct AgentState {
@@ -30,7 +30,7 @@ pub(crate) struct AgentState {
     pub(crate) is_owed: bool,
     /// The nearest agent, itself included, that needs a worktree.
     pub(crate) rooted_in: Option<AgentId>,
-    pub(crate) worktree: Option<Box<Worktree>>,
+    pub(crate) files: Files,
     pub(crate) worked: Duration,
     working_since: Option<u64>,
 }
@@ -59,7 +59,7 @@ impl AgentState {
             served: HashMap::new(),
             mailbox: Vec::new(),
             rooted_in: None,
-            worktree: None,
+            files: Files::default(),
             worked: Duration::ZERO,
             working_since: None,
         }
@@ -67,6 +67,15 @@ impl AgentState {
 
     pub(crate) fn profile(&self) -> Option<usize> {
         if let Some(Role::Profile(index)) = self.role { Some(index) } else { None }
+    }
+
+    /// Its own worktree, or why it has none.
+    pub(crate) fn worktree(&self) -> Result<&Worktree, AgentError> {
+        match self.files.worktree() {
+            Some(worktree) => Ok(worktree),
+            None if self.files.was_applied() => Err(AgentError::AlreadyApplied(self.record.id)),
+            None => Err(AgentError::NoWorktree(self.record.id)),
+        }
     }
 
     pub(crate) fn charged(&self) -> Charge {
@@ -92,21 +101,41 @@ impl AgentState {
                 self.record.status = Status::Running;
             }
             Record::Message(message) => self.hear(message)?,
-            Record::FilesChanged(files) => self.record.files_changed.extend(files.iter().cloned()),
-            Record::WorktreeMade(worktree) => {
-                (self.record.worktree, self.worktree) = (Some(worktree.path.clone()), Some(worktree.clone()));
-                self.rooted_in = Some(self.record.id);
+            Record::FilesChanged(files) => {
+                self.record.files_changed.extend(files.iter().cloned());
+                self.update_files(Files::answer_side_effect);
             }
-            Record::WorktreeChanged(files) => self.record.files_changed = files.iter().cloned().collect(),
-            Record::WorktreeEnded => (self.record.worktree, self.worktree) = (None, None),
+            Record::WorktreeMade(worktree) => {
+                self.rooted_in = Some(self.record.id);
+                self.record.files_changed.clear();
+                self.update_files(|files| files.enter((**worktree).clone()));
+            }
+            Record::WorktreeChanged(files) => {
+                self.record.files_changed = files.iter().cloned().collect();
+                self.update_files(Files::note_inspection);
+            }
+            Record::WorktreeRemoving => self.update_files(Files::begin_removal),
             Record::Finished(outcome) => {
                 self.stop_clock(at);
                 let Outcome { status, output, error } = Outcome::clone(outcome);
-                (self.record.status, self.record.result, self.record.error) = (status, output, error);
+                (self.record.result, self.record.error) = (output, error);
+                self.set_status(status);
             }
             _ => {}
         }
         Ok(())
+    }
+
+    /// Changes what is known of its files, and keeps its record in step.
+    pub(super) fn update_files<T>(&mut self, change: impl FnOnce(&mut Files) -> T) -> T {
+        let output = change(&mut self.files);
+        self.files.show_in(&mut self.record);
+        output
+    }
+
+    pub(super) fn set_status(&mut self, status: Status) {
+        self.record.status = status;
+        self.files.show_in(&mut self.record);
     }
 
     fn hear(&mut self, message: &Message) -> Result<(), Illegal> {
@@ -138,7 +167,8 @@ impl AgentState {
             self.mailbox.push(prompt.clone());
             (self.steps_this_turn, self.record.result) = (0, Arc::default());
         }
-        (self.record.status, self.record.origin, self.record.error) = (Status::Queued, start.origin, None);
+        (self.record.origin, self.record.error) = (start.origin, None);
+        self.set_status(Status::Queued);
         self.start = Start { key: None, ..start.clone() };
         Ok(())
     }

@@ -2,6 +2,7 @@
 //! [`RunState::apply`], so they cannot disagree.
 
 mod agent;
+mod files;
 
 use std::{collections::HashMap, mem, sync::Arc, time::Duration};
 
@@ -10,8 +11,13 @@ use depute_llm::History;
 use depute_turn_runner::{AgentId, DelegateRecord, Refusal, Status};
 use indexmap::IndexMap;
 
-pub(crate) use self::agent::{AgentState, Served};
-use crate::{Charge, Entry, JournalError, Outcome, Record, Role, RunHeader, RunId, Spawn, Start};
+pub(crate) use self::{
+    agent::{AgentState, Served},
+    files::{Files, OwnWorktree, Stage},
+};
+use crate::{
+    ApplyOutcome, Charge, Entry, JournalError, Outcome, Record, Role, RunHeader, RunId, Spawn, Start, Worktree,
+};
 
 #[derive(Debug)]
 pub(crate) struct RunState {
@@ -27,6 +33,9 @@ pub(crate) struct RunState {
     pub(crate) seq: u64,
     /// How long the run's earlier owners had it.
     pub(crate) elapsed: Duration,
+    /// The worktrees that have ended since the run was last closed. Their owner may have died before it could say
+    /// that their receipts are no longer needed.
+    pub(crate) ended_worktrees: HashMap<AgentId, Worktree>,
     reservations: HashMap<u64, (AgentId, Charge)>,
     opened_at: u64,
     last_at: u64,
@@ -52,6 +61,7 @@ impl RunState {
             spawns: 0,
             seq: 0,
             elapsed: Duration::ZERO,
+            ended_worktrees: HashMap::new(),
             reservations: HashMap::new(),
             opened_at: 0,
             last_at: 0,
@@ -68,6 +78,16 @@ impl RunState {
         Ok(state)
     }
 
+    /// The state as someone sees it who does not take the run over.
+    pub(crate) fn as_read(id: RunId, entries: &[Entry], is_owned: bool) -> Result<Self, JournalError> {
+        let mut state = Self::replay(id, entries)?;
+        if !is_owned {
+            // What the next owner would record first.
+            let _ = state.apply(&Entry::now(id.root(), Record::Reopened));
+        }
+        Ok(state)
+    }
+
     pub(crate) fn apply(&mut self, entry: &Entry) -> Result<(), Illegal> {
         let &Entry { at, agent: id, ref record } = entry;
         if (self.seq == 0) != matches!(record, Record::Opened(_)) {
@@ -76,7 +96,7 @@ impl RunState {
         match record {
             Record::Opened(header) => (self.header, self.opened_at) = (RunHeader::clone(header), at),
             Record::Reopened => self.reopen(at),
-            Record::Closed { .. } => {}
+            Record::Closed { .. } => self.ended_worktrees.clear(),
             Record::Concluded(outcome) => self.conclusion = Some(Outcome::clone(outcome)),
             Record::Profile(profile) => self.profiles.push(profile.clone()),
             Record::Led { profile, history, result_schema } => {
@@ -117,6 +137,10 @@ impl RunState {
                 self.reservations.remove(reservation).ok_or(Illegal("settles no reservation"))?;
                 self.agent_mut(id)?.charge(*charge);
             }
+            Record::Acting(_) => self.begin_side_effect(id)?,
+            Record::ApplyBegan => self.begin_apply(id)?,
+            Record::ApplyEnded(outcome) => self.end_apply(id, outcome)?,
+            Record::WorktreeEnded => self.end_worktree(id, false)?,
             _ => self.agent_mut(id)?.apply(record, at)?,
         }
         (self.seq, self.last_at) = (self.seq + 1, at);
@@ -172,6 +196,58 @@ impl RunState {
             || (self.header.program.is_some() && !is_concluded)
     }
 
+    /// The agents whose worktrees have not ended, each parent before its children.
+    pub(crate) fn worktree_owners(&self) -> Vec<AgentId> {
+        let owners = self.agents.values().filter(|agent| agent.files.worktree().is_some());
+        owners.map(|agent| agent.record.id).collect()
+    }
+
+    fn begin_side_effect(&mut self, id: AgentId) -> Result<(), Illegal> {
+        self.agent_mut(id)?.update_files(Files::begin_side_effect);
+        let nearest = self.lineage(id).find(|agent| agent.files.worktree().is_some());
+        if let Some(owner) = nearest.map(|agent| agent.record.id).filter(|&owner| owner != id) {
+            self.agents[&owner].update_files(Files::note_descendants_side_effect);
+        }
+        Ok(())
+    }
+
+    /// An apply counts as a side effect of the parent, whoever asked for it, since it changes the parent's folder.
+    fn begin_apply(&mut self, id: AgentId) -> Result<(), Illegal> {
+        self.agent_mut(id)?.update_files(Files::begin_apply);
+        self.begin_side_effect(self.parent_of(id))
+    }
+
+    fn end_apply(&mut self, id: AgentId, outcome: &ApplyOutcome) -> Result<(), Illegal> {
+        let agent = self.agent_mut(id)?;
+        agent.record.apply_error = outcome.error();
+        let is_applied = agent.record.apply_error.is_none();
+        let had_begun = agent.update_files(Files::end_apply);
+        if is_applied {
+            self.end_worktree(id, true)?;
+        }
+        let changed: &[String] = match outcome {
+            ApplyOutcome::Merged(applied) => &applied.files,
+            ApplyOutcome::Failed(_) => &[],
+            // An isolation that keeps no receipts may have merged any part of the work.
+            ApplyOutcome::Interrupted => return Ok(()),
+        };
+        let parent = self.agent_mut(self.parent_of(id))?;
+        parent.record.files_changed.extend(changed.iter().cloned());
+        parent.update_files(|files| {
+            if had_begun {
+                files.answer_side_effect();
+            }
+        });
+        Ok(())
+    }
+
+    fn end_worktree(&mut self, id: AgentId, was_applied: bool) -> Result<(), Illegal> {
+        if let Some(worktree) = self.agent_mut(id)?.update_files(|files| files.end_worktree(was_applied)) {
+            self.ended_worktrees.insert(id, worktree);
+        }
+        Ok(())
+    }
+
     fn agent_mut(&mut self, id: AgentId) -> Result<&mut AgentState, Illegal> {
         self.agents.get_mut(&id).ok_or(Illegal("is about an unknown agent"))
     }
@@ -186,7 +262,7 @@ impl RunState {
         }
         for agent in self.agents.values_mut().filter(|agent| agent.record.status.is_live()) {
             agent.stop_clock(self.last_at);
-            agent.record.status = Status::Interrupted;
+            agent.set_status(Status::Interrupted);
         }
         self.elapsed += Duration::from_millis(self.last_at.saturating_sub(mem::replace(&mut self.opened_at, at)));
     }
