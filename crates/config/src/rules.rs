@@ -1,10 +1,10 @@
 //! Rules that name tools, and the `[permissions]` table made of them.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, path::Path, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CommandPattern, InvalidValue, PermissionMode, keyword::keywords};
+use crate::{CommandPattern, FileUse, InvalidValue, PathPattern, PermissionMode, keyword::keywords};
 
 keywords! {
     /// What a rule says about a call. Ordered strictest first.
@@ -19,19 +19,31 @@ keywords! {
     }
 }
 
-/// Names tools: one (`grep`), a group (`read`, `mcp__docs`), a prefix (`mcp__docs__get_*`), all (`*`), or some
-/// shell commands (`shell(cargo test *)`). Letter case does not count in a name.
+/// Names tools: one (`grep`), a group (`read`, `mcp__docs`), a prefix (`mcp__docs__get_*`), all (`*`), some
+/// shell commands (`shell(cargo test *)`), or a group for some paths (`read(.env)`, `write(docs/**)`). Letter case does not count in a name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct ToolRule {
     name: String,
-    pattern: Option<CommandPattern>,
+    limit: Option<Limit>,
+}
+
+/// What stands in a rule's parentheses.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Limit {
+    Commands(CommandPattern),
+    Paths(FileUse, PathPattern),
 }
 
 impl ToolRule {
     /// Every call of the tool or group with this name.
     pub fn named(name: impl Into<String>) -> Self {
-        Self { name: name.into(), pattern: None }
+        Self { name: name.into(), limit: None }
+    }
+
+    /// `read(PATTERN)` or `write(PATTERN)`.
+    pub fn for_paths(file_use: FileUse, pattern: PathPattern) -> Self {
+        Self { name: file_use.group().into(), limit: Some(Limit::Paths(file_use, pattern)) }
     }
 
     /// Every tool.
@@ -46,7 +58,30 @@ impl ToolRule {
 
     /// The commands that the rule is limited to.
     pub fn pattern(&self) -> Option<&CommandPattern> {
-        self.pattern.as_ref()
+        match &self.limit {
+            Some(Limit::Commands(pattern)) => Some(pattern),
+            _ => None,
+        }
+    }
+
+    /// The paths that the rule is limited to, and the use of them that it speaks of.
+    pub fn paths(&self) -> Option<(FileUse, &PathPattern)> {
+        match &self.limit {
+            Some(Limit::Paths(file_use, pattern)) => Some((*file_use, pattern)),
+            _ => None,
+        }
+    }
+
+    /// Whether it is a name alone, limited neither to commands nor to paths.
+    pub fn is_bare(&self) -> bool {
+        self.limit.is_none()
+    }
+
+    /// What the rule means in a file that lies in `folder`: see [`PathPattern::starting_from`].
+    pub fn starting_from(&self, folder: &Path, user_home: Option<&Path>) -> Result<Vec<Self>, InvalidValue> {
+        let Some((file_use, pattern)) = self.paths() else { return Ok(vec![self.clone()]) };
+        let patterns = pattern.starting_from(folder, user_home)?;
+        Ok(patterns.into_iter().map(|pattern| Self::for_paths(file_use, pattern)).collect())
     }
 
     /// Whether the rule speaks of the tool or group with this name.
@@ -80,11 +115,17 @@ impl FromStr for ToolRule {
             }
             return Ok(Self::named(name));
         };
-        let pattern: CommandPattern = rest.strip_suffix(')').ok_or_else(|| invalid("lacks its `)`"))?.parse()?;
-        if !name.trim().eq_ignore_ascii_case("shell") {
-            return Err(invalid("has a pattern, which only `shell` takes"));
+        let pattern = rest.strip_suffix(')').ok_or_else(|| invalid("lacks its `)`"))?;
+        match name.trim().to_ascii_lowercase().as_str() {
+            "read" => Ok(Self::for_paths(FileUse::Read, pattern.parse()?)),
+            "write" => Ok(Self::for_paths(FileUse::Write, pattern.parse()?)),
+            "shell" => {
+                let pattern: CommandPattern = pattern.parse()?;
+                let limit = (!pattern.matches_everything()).then_some(Limit::Commands(pattern));
+                Ok(Self { name: "shell".into(), limit })
+            }
+            _ => Err(invalid("has a pattern, which only `read`, `write` and `shell` take")),
         }
-        Ok(Self { name: "shell".into(), pattern: (!pattern.matches_everything()).then_some(pattern) })
     }
 }
 
@@ -104,8 +145,9 @@ impl From<ToolRule> for String {
 
 impl fmt::Display for ToolRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.pattern {
-            Some(pattern) => write!(f, "{}({pattern})", self.name),
+        match &self.limit {
+            Some(Limit::Commands(pattern)) => write!(f, "{}({pattern})", self.name),
+            Some(Limit::Paths(_, pattern)) => write!(f, "{}({pattern})", self.name),
             None => f.write_str(&self.name),
         }
     }
@@ -138,6 +180,58 @@ impl ToolRules {
     /// The rules, in order.
     pub fn iter(&self) -> impl Iterator<Item = (&ToolRule, Access)> {
         self.0.iter().map(|(rule, access)| (rule, *access))
+    }
+
+    /// Whether any rule is limited to paths.
+    pub fn has_path_rules(&self) -> bool {
+        self.iter().any(|(rule, _)| rule.paths().is_some())
+    }
+
+    /// The path rules of one use that can take effect, in order. `is_covered` picks the bare rules that speak of the
+    /// tool in question. One that allows or asks hides all that follows it. One that denies hides only what would
+    /// allow, because a denial by path binds commands and a bare one does not.
+    pub fn path_rules(&self, file_use: FileUse, is_covered: impl Fn(&ToolRule) -> bool) -> Vec<(ToolRule, Access)> {
+        let mut found = Vec::new();
+        let mut is_denied = false;
+        for (rule, access) in self.iter() {
+            if rule.is_bare() && is_covered(rule) {
+                if access != Access::Deny && !is_denied {
+                    break;
+                }
+                is_denied = true;
+            }
+            let is_of_use = rule.paths().is_some_and(|(own, _)| own == file_use);
+            if is_of_use && (access == Access::Deny || !is_denied) {
+                found.push((rule.clone(), access));
+            }
+        }
+        found
+    }
+
+    /// The denials by path of one use, with the exceptions that stand before them as `Allow`.
+    pub fn path_denials(&self, file_use: FileUse) -> Vec<(ToolRule, Access)> {
+        let mut rules = self.path_rules(file_use, |rule| rule.covers(file_use.group()));
+        while rules.pop_if(|(_, access)| *access != Access::Deny).is_some() {}
+        for (_, access) in rules.iter_mut().filter(|(_, access)| *access == Access::Ask) {
+            *access = Access::Allow;
+        }
+        rules
+    }
+
+    /// The rules that allow everything but the paths that these deny.
+    #[must_use]
+    pub fn only_path_denials(&self) -> Self {
+        let denials: Self = FileUse::ALL.into_iter().flat_map(|file_use| self.path_denials(file_use)).collect();
+        denials.then(Access::Allow, [ToolRule::any()])
+    }
+
+    /// What the rules mean in a file that lies in `folder`: see [`PathPattern::starting_from`].
+    pub fn starting_from(&self, folder: &Path, user_home: Option<&Path>) -> Result<Self, InvalidValue> {
+        let mut rebased = Self::default();
+        for (rule, access) in self.iter() {
+            rebased = rebased.then(access, rule.starting_from(folder, user_home)?);
+        }
+        Ok(rebased)
     }
 
     /// Whether some tool of a connector's group could be let through, so that the connector is worth starting.
@@ -200,9 +294,15 @@ mod tests {
 
     #[test]
     fn a_rule_that_could_not_be_enforced_is_refused() {
-        for text in ["", "write(src/*)", "shell(ls", "read, write", "read write", "a*b"] {
+        for text in ["", "grep(src/*)", "read()", "read(!a)", "shell(ls", "read, write", "read write", "a*b"] {
             assert!(text.parse::<ToolRule>().is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn a_path_rule_reads_back_as_it_prints() {
+        assert_eq!(rule(" Read( app/(auth)/** )").to_string(), "read(app/(auth)/**)");
+        assert_eq!(rule("write(docs/)").paths(), Some((FileUse::Write, &"docs/".parse().unwrap())));
     }
 
     #[test]

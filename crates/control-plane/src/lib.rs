@@ -20,6 +20,7 @@
 //! ```
 
 mod agent;
+mod descent;
 mod model;
 mod note;
 mod resolver;

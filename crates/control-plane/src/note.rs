@@ -15,8 +15,10 @@ pub enum Note {
         /// Why not.
         reason: DropReason,
     },
-    /// It got a tool, but only for some of the commands that it asked for.
+    /// It got a tool, but only for some of the commands or paths that it asked for.
     ToolNarrowed(ToolRule),
+    /// These rules, its own or from above, keep its file tools and its commands from some paths.
+    PathsDenied(Vec<ToolRule>),
     /// It asked for a looser mode than its parent's.
     ModeNarrowed {
         /// What it asked for.
@@ -59,7 +61,14 @@ impl fmt::Display for Note {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::ToolDropped { tool, reason } => write!(f, "`{tool}` is dropped: {reason}"),
-            Self::ToolNarrowed(tool) => write!(f, "`{tool}` is narrowed to the commands that are granted from above"),
+            Self::ToolNarrowed(tool) => {
+                let calls = if tool.covers("shell") { "commands" } else { "paths" };
+                write!(f, "`{tool}` is narrowed to the {calls} that are granted from above")
+            }
+            Self::PathsDenied(rules) => {
+                let rules: Vec<_> = rules.iter().map(ToolRule::to_string).collect();
+                write!(f, "these paths are denied: `{}`", rules.join("`, `"))
+            }
             Self::ModeNarrowed { asked, given } => write!(f, "the mode is its parent's `{given}`, not `{asked}`"),
             Self::ModelPassedOver(model) => write!(f, "`{model}` is passed over: its provider is not registered"),
             Self::UnknownAlias(name) => write!(f, "the model `{name}` is neither `provider/model` nor an alias"),

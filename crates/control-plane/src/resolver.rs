@@ -9,7 +9,7 @@ use depute_turn_runner::{FindError, find_by_name};
 
 use crate::{
     Authority, ModelChoice, ModelError, NATIVE_SEARCH_GROUNDING, Note, ResolvedAgent, SavedAgent, SavedCeiling,
-    model::Expansion, scope::Descent,
+    descent::Descent, model::Expansion,
 };
 
 /// The definitions, providers and ceiling of a run.

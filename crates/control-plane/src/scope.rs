@@ -1,12 +1,12 @@
 //! What an agent may use and grant. Every function here can only narrow.
 
+use std::{collections::HashSet, fmt::Display};
+
 use depute_config::{Access, PermissionMode, ToolRule, ToolRules};
 use depute_definitions::AgentDefinition;
 use depute_llm::{ToolPolicy, ToolSpec, group};
 use depute_turn_runner::{ToolKey, is_reserved_name, narrow_tools};
 use serde::{Deserialize, Serialize};
-
-use crate::{DropReason, Note};
 
 /// The built-in that stands for the provider's own web search. No model ever sees it as a tool.
 pub const NATIVE_SEARCH_GROUNDING: &str = "web_search";
@@ -40,15 +40,27 @@ impl From<&Authority> for SavedCeiling {
 impl Authority {
     /// The ceiling: what the built-in lead may use and grant.
     pub(crate) fn ceiling(catalog: &[ToolSpec], rules: &ToolRules, mode: PermissionMode, can_ask: bool) -> Self {
-        let mut ceiling = Self { tools: Vec::new(), grant: narrow(catalog, rules), mode, can_ask };
+        let grant = with_policies(catalog, |tool| ToolPolicy::of(tool, rules).limited_by(&tool.policy));
+        Self::granting(grant, mode, can_ask)
+    }
+
+    fn granting(grant: Vec<ToolSpec>, mode: PermissionMode, can_ask: bool) -> Self {
+        let mut ceiling = Self { tools: Vec::new(), grant, mode, can_ask };
         ceiling.tools = ceiling.usable(ceiling.grant.clone());
         ceiling
     }
 
     /// What `definition` gets as a child of this.
     pub(crate) fn child(&self, definition: &AgentDefinition) -> Self {
-        let own = narrow(&self.grant, &definition.tools);
-        let grant = definition.can_grant.as_ref().map_or_else(|| own.clone(), |rules| narrow(&self.grant, rules));
+        let own = narrow(&self.grant, &definition.tools, &definition.limits);
+        let grant = match &definition.can_grant {
+            None => own.clone(),
+            // An agent could otherwise reach a path that it is denied by asking a child.
+            Some(rules) => {
+                let grant = narrow(&self.grant, rules, &definition.limits);
+                narrow(&grant, &definition.tools.only_path_denials(), &[])
+            }
+        };
         let mode = definition.permission_mode.map_or(self.mode, |mode| mode.min(self.mode));
         let mut child = Self { tools: Vec::new(), grant, mode, can_ask: self.can_ask };
         child.tools = child.usable(own);
@@ -63,7 +75,7 @@ impl Authority {
     /// This ceiling, less whatever an earlier one did not hold.
     pub(crate) fn under(&self, earlier: &SavedCeiling) -> Self {
         let grant = narrow_tools(&self.grant, &earlier.grant);
-        Self::ceiling(&grant, &ToolRules::everything(), self.mode.min(earlier.mode), self.can_ask)
+        Self::granting(grant, self.mode.min(earlier.mode), self.can_ask)
     }
 
     /// The tools that it may use, [`NATIVE_SEARCH_GROUNDING`] among them if it has that.
@@ -76,6 +88,13 @@ impl Authority {
         &self.grant
     }
 
+    /// The rules that deny paths to any of its tools, each once.
+    pub fn denied_paths(&self) -> Vec<ToolRule> {
+        let mut seen = HashSet::new();
+        let denials = self.tools.iter().flat_map(|tool| tool.policy.denied_paths());
+        denials.filter(|rule| seen.insert(*rule)).cloned().collect()
+    }
+
     /// Its mode.
     pub fn mode(&self) -> PermissionMode {
         self.mode
@@ -83,9 +102,13 @@ impl Authority {
 
     /// Its tools as `name`, or as `name(pattern)` for each pattern that one is limited to.
     pub fn tool_names(&self) -> Vec<String> {
-        let names = |tool: &ToolSpec| match tool.policy.limited_to() {
-            Some(patterns) => patterns.iter().map(|pattern| format!("{}({pattern})", tool.name())).collect(),
-            None => vec![tool.name().to_owned()],
+        let names = |tool: &ToolSpec| {
+            let limited = |pattern: &dyn Display| format!("{}({pattern})", tool.name());
+            match (tool.policy.limited_to(), tool.policy.limited_to_paths()) {
+                (Some(commands), _) => commands.iter().map(|pattern| limited(pattern)).collect(),
+                (_, Some(rules)) => rules.iter().filter_map(|rule| Some(limited(rule.paths()?.1))).collect(),
+                (None, None) => vec![tool.name().to_owned()],
+            }
         };
         self.tools.iter().flat_map(names).collect()
     }
@@ -97,7 +120,13 @@ impl Authority {
 
     /// The best verdict on writing files that it, or a child, could get. Merging a worktree needs this right.
     pub fn right_to_write(&self) -> Access {
-        self.best_of(|tool| tool.is_in(group::WRITE))
+        let is_writer = |tool: &ToolSpec| tool.is_in(group::WRITE);
+        if self.best_of(|tool| tool.name() == "shell") == Access::Deny {
+            return self.best_of(is_writer);
+        }
+        // A command may have changed any file of the worktree, so the right to write some paths is not enough.
+        let writers = self.tools.iter().chain(&self.grant).filter(|tool| is_writer(tool));
+        writers.map(|tool| self.under_mode(tool).verdict(Vec::new)).max().unwrap_or(Access::Deny)
     }
 
     /// Whether it, or a child, could change its folder with a file tool or the shell.
@@ -133,68 +162,29 @@ impl Authority {
     }
 }
 
-/// The steps by which a tool gets from the host to an agent.
-pub(crate) struct Descent<'a> {
-    pub(crate) catalog: &'a [ToolSpec],
-    pub(crate) ceiling: &'a Authority,
-    pub(crate) parent: &'a Authority,
-    pub(crate) own: &'a Authority,
+/// Those of `tools` that a definition's `rules` and `limits` leave something of.
+pub(crate) fn narrow(tools: &[ToolSpec], rules: &ToolRules, limits: &[ToolRules]) -> Vec<ToolSpec> {
+    with_policies(tools, |tool| {
+        let policy = tool.policy.narrowed(tool, rules);
+        limits.iter().fold(policy, |policy, limit| policy.narrowed(tool, limit))
+    })
 }
 
-impl Descent<'_> {
-    /// Says at which step each thing that `definition` asks for was lost.
-    pub(crate) fn explain(&self, definition: &AgentDefinition) -> Vec<Note> {
-        let mut notes = Vec::new();
-        if let Some(asked) = definition.permission_mode.filter(|&asked| asked != self.own.mode) {
-            notes.push(Note::ModeNarrowed { asked, given: self.own.mode });
-        }
-        let asked = narrow(self.catalog, &definition.tools);
-        for (rule, _) in definition.tools.iter().filter(|&(_, access)| access != Access::Deny) {
-            if !self.catalog.iter().any(|tool| tool.is_covered_by(rule)) {
-                notes.push(Note::ToolDropped { tool: rule.clone(), reason: DropReason::NoSuchTool });
-            }
-            // `*` asks for whatever the parent may grant, and nothing beyond.
-            let offered = |tool: &&ToolSpec| rule.name() != "*" || find(&self.parent.grant, tool).is_some();
-            for tool in asked.iter().filter(|tool| tool.is_covered_by(rule)).filter(offered) {
-                notes.extend(self.loss(tool, rule).filter(|note| !notes.contains(note)));
-            }
-        }
-        notes
-    }
-
-    fn loss(&self, tool: &ToolSpec, rule: &ToolRule) -> Option<Note> {
-        let asked = if rule.pattern().is_some() { rule.clone() } else { ToolRule::named(tool.name()) };
-        let wish = ToolPolicy::of(tool, &ToolRules::allowing([asked.clone()]));
-        let passes = |tools: &[ToolSpec]| find(tools, tool).map(|it| it.policy.and(&wish)).filter(allows_something);
-        let reason = match passes(&self.own.tools) {
-            Some(given) if given.limited_to() == wish.limited_to() => return None,
-            Some(_) => return Some(Note::ToolNarrowed(asked)),
-            None if passes(&self.ceiling.grant).is_none() => DropReason::AboveCeiling,
-            None if passes(&self.parent.grant).is_none() => DropReason::NotGranted,
-            None if self.own.mode == PermissionMode::Plan && !tool.is_read_only() => DropReason::PlanMode,
-            None => DropReason::CannotAsk,
-        };
-        Some(Note::ToolDropped { tool: asked, reason })
-    }
-}
-
-fn find<'a>(tools: &'a [ToolSpec], tool: &ToolSpec) -> Option<&'a ToolSpec> {
-    tools.iter().find(|own| own.name() == tool.name())
-}
-
-fn narrow(tools: &[ToolSpec], rules: &ToolRules) -> Vec<ToolSpec> {
-    let narrowed = tools.iter().map(|tool| {
+fn with_policies(tools: &[ToolSpec], policy_of: impl Fn(&ToolSpec) -> ToolPolicy) -> Vec<ToolSpec> {
+    let changed = tools.iter().map(|tool| {
         let mut tool = tool.clone();
-        tool.policy = tool.policy.and(&ToolPolicy::of(&tool, rules));
+        tool.policy = policy_of(&tool);
         tool
     });
-    narrowed.filter(is_offered).collect()
+    changed.filter(is_offered).collect()
 }
 
 fn is_offered(tool: &ToolSpec) -> bool {
     allows_something(&tool.policy) && !is_reserved_name(tool.name())
 }
 
-fn allows_something(policy: &ToolPolicy) -> bool {
-    policy.best() != Access::Deny && policy.limited_to().is_none_or(|patterns| !patterns.is_empty())
+pub(crate) fn allows_something(policy: &ToolPolicy) -> bool {
+    policy.best() != Access::Deny
+        && policy.limited_to().is_none_or(|patterns| !patterns.is_empty())
+        && policy.limited_to_paths().is_none_or(|rules| !rules.is_empty())
 }

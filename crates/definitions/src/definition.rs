@@ -36,6 +36,10 @@ pub struct AgentDefinition {
     pub temperature: Option<f64>,
     /// The tools that it asks for.
     pub tools: ToolRules,
+    /// More lists of rules, all of which a call must pass too. They bind whatever it grants as well. Two lists with
+    /// path rules cannot be merged into one, so another product's lists are kept here side by side.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub limits: Vec<ToolRules>,
     /// The tools that it may hand to its children. Unset, they are its own.
     pub can_grant: Option<ToolRules>,
     /// Whom it may delegate to.
@@ -81,6 +85,7 @@ impl AgentDefinition {
             effort: None,
             temperature: None,
             tools: ToolRules::allowing([ToolRule::named("read")]),
+            limits: Vec::new(),
             can_grant: None,
             can_delegate_to: Targets::Named(Vec::new()),
             can_handoff_to: Vec::new(),

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, fmt, sync::Arc};
 
+use depute_config::{Match, ToolRule};
 use depute_control_plane::{DropReason, ModelError, Note, ResolvedAgent, Resolver, SavedCeiling};
 use depute_definitions::{AgentDefinition, Severity};
 
@@ -70,12 +71,7 @@ impl Host {
                     Note::ToolNarrowed(tool) => (tool, DropReason::AboveCeiling),
                     _ => continue,
                 };
-                let spec = self.parts.tools.specs.iter().find(|spec| spec.name() == tool.name());
-                let mut denials = self.settings().permissions.deny.iter();
-                let is_denied = denials.any(|rule| {
-                    let covers = spec.map_or(rule.covers(tool.name()), |spec| spec.is_covered_by(rule));
-                    covers && rule.pattern().is_none_or(|all| tool.pattern().is_some_and(|it| all.contains(it)))
-                });
+                let is_denied = self.is_denied(&tool);
                 match reason {
                     DropReason::AboveCeiling | DropReason::CannotAsk if !is_denied => {
                         not_allowed.insert(tool.to_string())
@@ -96,6 +92,20 @@ impl Host {
         Ok(notices.into_iter().flatten().collect())
     }
 
+    /// Whether `permissions.deny` holds all of what is `asked`, so that no `--allow` would grant it.
+    fn is_denied(&self, asked: &ToolRule) -> bool {
+        let spec = self.parts.tools.specs.iter().find(|spec| spec.name() == asked.name());
+        self.settings().permissions.deny.iter().any(|rule| {
+            let covers_tool = spec.map_or(rule.covers(asked.name()), |spec| spec.is_covered_by(rule));
+            let covers_calls = match (rule.pattern(), rule.paths()) {
+                (Some(denied), _) => asked.pattern().is_some_and(|commands| denied.contains(commands)),
+                (_, Some((_, denied))) => asked.paths().is_some_and(|(_, paths)| denied.covers(paths) == Match::Yes),
+                (None, None) => true,
+            };
+            covers_tool && covers_calls
+        })
+    }
+
     fn check_prices(&self, agent: &ResolvedAgent) -> Result<(), Error> {
         let routes = self.settings().budget.usd.map(|_| agent.models.routes()).unwrap_or_default();
         routes.into_iter().find(|route| route.info.price.is_none()).map_or(Ok(()), |it| Err(Error::Unpriced(it.model)))
@@ -108,8 +118,8 @@ fn by_group(mut tools: BTreeSet<String>) -> Vec<String> {
         tools.remove("write_file");
         tools.insert("write".into());
     }
-    let has_whole_shell = tools.contains("shell");
-    let mut tools: Vec<_> = tools.into_iter().filter(|tool| !(has_whole_shell && tool.starts_with("shell("))).collect();
+    let is_part_of_another = |tool: &&String| tool.split_once('(').is_some_and(|(whole, _)| tools.contains(whole));
+    let mut tools: Vec<_> = tools.iter().filter(|tool| !is_part_of_another(tool)).cloned().collect();
     tools.sort_by_key(|tool| tool.contains('('));
     tools
 }

@@ -2,7 +2,8 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use depute_llm::{SimpleCommand, ToolCall, ToolContext, ToolExecutor, ToolOutput, ToolSpec, async_trait};
+use depute_config::Access;
+use depute_llm::{SimpleCommand, ToolCall, ToolContext, ToolExecutor, ToolOutput, ToolPolicy, ToolSpec, async_trait};
 
 use crate::Tool;
 
@@ -35,6 +36,13 @@ impl ToolExecutor for Toolbox {
 
     fn commands(&self, call: &ToolCall) -> Vec<SimpleCommand> {
         self.executors.get(&call.name).map_or_else(|| vec![SimpleCommand::unknown()], |it| it.commands(call))
+    }
+
+    fn verdict(&self, call: &ToolCall, context: &ToolContext, policy: &ToolPolicy) -> Access {
+        match self.executors.get(&call.name) {
+            Some(executor) => executor.verdict(call, context, policy),
+            None => policy.verdict(|| self.commands(call)),
+        }
     }
 
     async fn preview(&self, call: &ToolCall, context: &ToolContext) -> Option<String> {

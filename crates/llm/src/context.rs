@@ -4,16 +4,19 @@ use std::{any::Any, path::Path, sync::Arc, time::SystemTime};
 
 use parking_lot::Mutex;
 
-use crate::{History, Message, ToolCall, ToolResult};
+use crate::{History, Message, ToolCall, ToolPolicy, ToolResult, ToolSpec};
 
-/// The calling agent: its name, its folder, and whatever tools keep for it between calls.
-#[derive(Debug)]
+/// The calling agent: its name, its folder, its policies, and whatever tools keep for it between calls.
+///
+/// A clone is the same agent's, and shares its [`state`](Self::state).
+#[derive(Clone, Debug)]
 pub struct ToolContext {
     agent: Arc<str>,
     folder: Arc<Path>,
     began: SystemTime,
-    past: Vec<Message>,
-    state: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
+    past: Arc<[Message]>,
+    tools: Arc<[ToolSpec]>,
+    state: Arc<Mutex<Vec<Arc<dyn Any + Send + Sync>>>>,
 }
 
 impl ToolContext {
@@ -23,8 +26,9 @@ impl ToolContext {
             agent: agent.into(),
             folder: folder.into(),
             began: SystemTime::now(),
-            past: Vec::new(),
-            state: Mutex::default(),
+            past: Arc::default(),
+            tools: Arc::default(),
+            state: Arc::default(),
         }
     }
 
@@ -37,7 +41,18 @@ impl ToolContext {
     /// Adds what the agent did in earlier turns, of which [`state`](Self::state) knows nothing.
     #[must_use]
     pub fn after(self, history: &History) -> Self {
-        Self { past: history.messages().to_vec(), ..self }
+        Self { past: history.messages().into(), ..self }
+    }
+
+    /// Sets the agent's tools, whose policies [`policy`](Self::policy) gives. A turn does this by itself.
+    #[must_use]
+    pub fn with_tools(self, tools: impl Into<Arc<[ToolSpec]>>) -> Self {
+        Self { tools: tools.into(), ..self }
+    }
+
+    /// The agent's policy of this tool. For a tool that it does not have, that is the default, which limits nothing.
+    pub fn policy(&self, tool: &str) -> ToolPolicy {
+        self.tools.iter().find(|spec| spec.name() == tool).map(|spec| spec.policy.clone()).unwrap_or_default()
     }
 
     /// The calls of its earlier turns with their results, the latest first.

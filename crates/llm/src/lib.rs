@@ -16,6 +16,7 @@ mod usage;
 
 pub use async_trait::async_trait;
 pub use context::ToolContext;
+pub use depute_config::{FilePath, FileUse, PathPattern};
 pub use endpoint::{DynProvider, Endpoint, Route};
 pub use error::{LlmError, LlmErrorKind};
 pub use history::{History, OutOfOrder};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use depute_config::ToolRule;
+use depute_config::{Access, ToolRule};
 use serde_json::{Value, value::RawValue};
 
 use crate::{SimpleCommand, ToolCall, ToolContext, ToolPolicy};
@@ -154,6 +154,13 @@ pub trait ToolExecutor: Send + Sync {
     /// the tool's policy has patterns. The default says that they cannot be known, which no pattern allows.
     fn commands(&self, _call: &ToolCall) -> Vec<SimpleCommand> {
         vec![SimpleCommand::unknown()]
+    }
+
+    /// Whether a call may run under its tool's `policy`. The default goes by the tool and its
+    /// [`commands`](Self::commands), so no path rule allows anything. A tool that works on files overrides it with
+    /// [`ToolPolicy::on_file`].
+    fn verdict(&self, call: &ToolCall, _context: &ToolContext, policy: &ToolPolicy) -> Access {
+        policy.verdict(|| self.commands(call))
     }
 
     /// What a call would do, for whoever is asked to approve it: a diff, say. Without one they see the arguments.

@@ -100,7 +100,7 @@ impl<'t> Turn<'t> {
         if let Err(why) = call.parse::<serde::de::IgnoredAny>() {
             return refuse(&why);
         }
-        match spec.policy.verdict(|| self.services.tools.commands(call)) {
+        match self.services.tools.verdict(call, &self.context, &spec.policy) {
             Access::Deny => refuse(&format!("Refused: this call is not permitted. {}", spec.policy)),
             Access::Allow if spec.is_read_only() => Move::Read,
             access => Move::Act { spec, ask: access == Access::Ask },
@@ -163,7 +163,7 @@ impl<'t> Turn<'t> {
             return true;
         }
         let Some(approver) = &self.services.approver else { return false };
-        let context = &self.services.context;
+        let context = &self.context;
         let mut request = ApprovalRequest::new(call.clone(), self.services.tools.preview(call, context).await);
         request.lineage.push(context.agent().to_owned());
         let decision = approver.approve(request).await;
@@ -175,7 +175,7 @@ impl<'t> Turn<'t> {
 
     async fn execute(&self, call: &ToolCall) -> ToolOutput {
         let span = spans::tool(call);
-        let output = self.services.tools.execute(call, &self.services.context).instrument(span.clone()).await;
+        let output = self.services.tools.execute(call, &self.context).instrument(span.clone()).await;
         if output.is_error {
             spans::record_error(&span, "tool_error");
         }

@@ -3,7 +3,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use depute_llm::{DynProvider, Finish, History, Message, Preamble, Reply, Route};
+use depute_llm::{DynProvider, Finish, History, Message, Preamble, Reply, Route, ToolContext, ToolSpec};
 use tokio::time::Instant;
 
 use crate::{
@@ -36,6 +36,8 @@ pub struct PreparedTurn {
     pub(crate) options: RunTurnOptions,
     pub(crate) routes: Vec<Route>,
     pub(crate) preamble: Preamble,
+    /// The tools of `options`, in the form that every turn's context shares.
+    tools: Arc<[ToolSpec]>,
 }
 
 impl PreparedTurn {
@@ -45,7 +47,8 @@ impl PreparedTurn {
         let tools = options.tool_specs.iter().cloned().chain(options.delegation_specs()).collect();
         let instructions = options.instructions.as_deref().map(Arc::from);
         let preamble = Preamble::new(instructions, tools, options.native_search_allowed, options.tuning);
-        Self { routes: provider.routes(&options.model), options, preamble }
+        let tools = options.tool_specs.as_slice().into();
+        Self { routes: provider.routes(&options.model), options, preamble, tools }
     }
 
     /// Runs one turn, as [`run_turn_with`] does.
@@ -68,6 +71,8 @@ pub(crate) struct Turn<'a> {
     pub(crate) agent: &'a PreparedTurn,
     pub(crate) history: &'a mut History,
     pub(crate) services: &'a TurnServices,
+    /// The context of `services`, with this agent's tools.
+    pub(crate) context: ToolContext,
     pub(crate) delegator: &'a dyn Delegator,
     pub(crate) outcome: TurnOutcome,
     /// The route that answered last, and is asked first.
@@ -91,6 +96,7 @@ impl<'a> Turn<'a> {
             agent,
             history,
             services,
+            context: ToolContext::clone(&services.context).with_tools(agent.tools.clone()),
             delegator,
             outcome: TurnOutcome::running(services.steps_taken),
             route: 0,

@@ -7,6 +7,7 @@ mod children;
 mod forest;
 mod limits;
 mod models;
+mod path_rules;
 mod paths;
 mod plans;
 mod promises;

@@ -1,0 +1,173 @@
+//! What one list of rules says about one tool.
+
+use depute_config::{Access, CommandPattern, FilePath, FileUse, Match, PathPattern, ToolRule, ToolRules};
+use serde::{Deserialize, Serialize};
+
+use crate::{SimpleCommand, ToolSpec};
+
+/// Rules that are limited to paths, in order.
+type PathRules = Vec<(ToolRule, Access)>;
+
+/// Patterns in order, then the verdict on whatever they leave. The journal stores it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Layer {
+    pub(super) patterns: Vec<(CommandPattern, Access)>,
+    pub(super) otherwise: Access,
+    /// The path rules of the tool's own group, which decide its calls.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    paths: PathRules,
+    /// The path rules of another group. A denial binds this tool too; the others are only exceptions to those.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    denials: PathRules,
+    /// A ceiling's rules that name files. A layer that has these has nothing else.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    openings: PathRules,
+}
+
+impl Layer {
+    fn uniform(otherwise: Access) -> Self {
+        Self { patterns: Vec::new(), otherwise, paths: Vec::new(), denials: Vec::new(), openings: Vec::new() }
+    }
+
+    pub(super) fn of(tool: &ToolSpec, rules: &ToolRules) -> Self {
+        let mut layer = Self::uniform(Access::Deny);
+        for (rule, access) in rules.iter().filter(|(rule, _)| tool.is_covered_by(rule)) {
+            if rule.is_bare() {
+                layer.otherwise = access;
+                break;
+            }
+            layer.patterns.extend(rule.pattern().map(|pattern| (pattern.clone(), access)));
+        }
+        for &file_use in uses_of(tool) {
+            if tool.is_in(file_use.group()) {
+                layer.paths.extend(rules.path_rules(file_use, |rule| tool.is_covered_by(rule)));
+            } else {
+                layer.denials.extend(rules.path_denials(file_use));
+            }
+        }
+        layer
+    }
+
+    /// The layer that holds the files which a ceiling's `rules` name.
+    pub(super) fn of_openings(tool: &ToolSpec, rules: &ToolRules) -> Self {
+        let can_open = |(file_use, pattern): (_, &PathPattern)| uses_of(tool).contains(&file_use) && pattern.can_name();
+        let naming =
+            rules.iter().filter(|(rule, access)| *access != Access::Deny && rule.paths().is_some_and(can_open));
+        let openings = naming.map(|(rule, access)| (rule.clone(), access)).collect();
+        Self { openings, ..Self::uniform(Access::Allow) }
+    }
+
+    pub(super) fn answering_asks(&self, answer: Access) -> Self {
+        let mut layer = self.clone();
+        let of_commands = layer.patterns.iter_mut().map(|(_, access)| access);
+        let of_paths = layer.paths.iter_mut().chain(&mut layer.openings).map(|(_, access)| access);
+        for access in of_commands.chain(of_paths).chain([&mut layer.otherwise]) {
+            if *access == Access::Ask {
+                *access = answer;
+            }
+        }
+        layer
+    }
+
+    pub(super) fn on_command(&self, command: &SimpleCommand) -> Access {
+        let (words, best, otherwise) = match command {
+            SimpleCommand::Plain(words) => (words, Match::Yes, self.otherwise),
+            SimpleCommand::Loaded(words) => (words, Match::Maybe, self.otherwise),
+            SimpleCommand::Implied(words) => (words, Match::Yes, Access::Allow),
+        };
+        // A pattern that only may match can tighten the verdict, but cannot settle it.
+        let mut verdict = Access::Allow;
+        for (pattern, access) in &self.patterns {
+            match pattern.matches(words).min(best) {
+                Match::Yes => return verdict.min(*access),
+                Match::Maybe => verdict = verdict.min(*access),
+                Match::No => {}
+            }
+        }
+        verdict.min(otherwise)
+    }
+
+    pub(super) fn on_file(&self, file_use: FileUse, file: FilePath<'_>) -> Access {
+        if self.denial(file_use, file).is_some() {
+            return Access::Deny;
+        }
+        first_match(&self.paths, file_use, file).map_or(self.otherwise, |(_, access)| *access)
+    }
+
+    pub(super) fn denial(&self, file_use: FileUse, file: FilePath<'_>) -> Option<&ToolRule> {
+        let denial_of = |file_use| {
+            let first = first_match(&self.paths, file_use, file).or_else(|| first_match(&self.denials, file_use, file));
+            first.filter(|(_, access)| *access == Access::Deny).map(|(rule, _)| rule)
+        };
+        match file_use {
+            FileUse::Read => denial_of(FileUse::Read),
+            // An edit shows what it replaces, and a file that may not be seen should not be overwritten unseen.
+            FileUse::Write => denial_of(FileUse::Write).or_else(|| denial_of(FileUse::Read)),
+        }
+    }
+
+    pub(super) fn opens(&self, file_use: FileUse, file: FilePath<'_>) -> Access {
+        let names = |rule: &ToolRule| rule.paths().is_some_and(|(own, pattern)| own == file_use && pattern.names(file));
+        self.openings.iter().find(|(rule, _)| names(rule)).map_or(Access::Deny, |(_, access)| *access)
+    }
+
+    /// Whether the layer leaves all of these paths to the tool, or none of them. Denials of only some do not count.
+    pub(super) fn admits(&self, wanted: &PathPattern) -> Match {
+        let mut admitted = Match::No;
+        for (rule, access) in &self.paths {
+            match (rule.paths().map(|(_, pattern)| pattern.covers(wanted)), access) {
+                (Some(Match::Yes), Access::Deny) => return admitted,
+                (Some(covered), Access::Ask | Access::Allow) => admitted = admitted.max(covered),
+                _ => {}
+            }
+        }
+        if self.otherwise == Access::Deny { admitted } else { Match::Yes }
+    }
+
+    pub(super) fn has_openings(&self) -> bool {
+        !self.openings.is_empty()
+    }
+
+    pub(super) fn has_path_rules(&self) -> bool {
+        !self.paths.is_empty() || !self.denials.is_empty() || self.has_openings()
+    }
+
+    pub(super) fn changes_nothing(&self) -> bool {
+        self.denials.is_empty() && !self.has_openings() && self.verdicts().all(|access| access == Access::Allow)
+    }
+
+    pub(super) fn verdicts(&self) -> impl Iterator<Item = Access> {
+        let of_commands = self.patterns.iter().map(|(_, access)| *access);
+        let of_paths = self.paths.iter().map(|(_, access)| *access);
+        of_commands.chain(of_paths).chain([self.otherwise])
+    }
+
+    pub(super) fn patterns_with(&self, wanted: impl Fn(Access) -> bool) -> impl Iterator<Item = &CommandPattern> {
+        self.patterns.iter().filter(move |(_, access)| wanted(*access)).map(|(pattern, _)| pattern)
+    }
+
+    /// The path rules outside which nothing runs. There are none unless the layer limits the tool to paths.
+    pub(super) fn allowed_paths(&self) -> Vec<&ToolRule> {
+        let allowing = self.paths.iter().filter(|(_, access)| *access != Access::Deny);
+        allowing.filter(|_| self.otherwise == Access::Deny).map(|(rule, _)| rule).collect()
+    }
+
+    pub(super) fn denied_paths(&self) -> impl Iterator<Item = &ToolRule> {
+        self.paths.iter().chain(&self.denials).filter(|(_, access)| *access == Access::Deny).map(|(rule, _)| rule)
+    }
+}
+
+/// The uses whose path rules concern a tool.
+fn uses_of(tool: &ToolSpec) -> &'static [FileUse] {
+    if tool.is_in(FileUse::Write.group()) || tool.name() == "shell" {
+        &FileUse::ALL
+    } else if tool.is_in(FileUse::Read.group()) {
+        &[FileUse::Read]
+    } else {
+        &[]
+    }
+}
+
+fn first_match<'a>(rules: &'a PathRules, file_use: FileUse, file: FilePath<'_>) -> Option<&'a (ToolRule, Access)> {
+    rules.iter().find(|(rule, _)| rule.paths().is_some_and(|(own, pattern)| own == file_use && pattern.matches(file)))
+}
