@@ -21,6 +21,7 @@
 
 mod agent;
 mod descent;
+mod merging;
 mod model;
 mod note;
 mod resolver;
@@ -28,6 +29,7 @@ mod scope;
 
 pub use agent::{ResolvedAgent, SavedAgent};
 pub use depute_definitions as definitions;
+pub use merging::WriteRights;
 pub use model::{ModelChoice, ModelError};
 pub use note::{DropReason, Note};
 pub use resolver::{ResolvedTargets, Resolver, find_definition};

@@ -147,7 +147,7 @@ impl Authority {
         tools
     }
 
-    fn under_mode(&self, tool: &ToolSpec) -> ToolPolicy {
+    pub(crate) fn under_mode(&self, tool: &ToolSpec) -> ToolPolicy {
         let answer = match self.mode {
             PermissionMode::Plan if !tool.is_read_only() => return ToolPolicy::of(tool, &ToolRules::default()),
             PermissionMode::BypassPermissions => Access::Allow,

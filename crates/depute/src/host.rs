@@ -173,6 +173,7 @@ impl Parts {
             .with_ceiling(tools.specs.clone(), &self.ceiling(can_ask), settings.permissions.mode, can_ask);
         let mut options = RunOptions::new(resolver, Arc::new(tools), self.paths.workspace.as_path());
         (options.budget, options.approver) = (settings.budget, approver);
+        options.user_home = self.paths.user_home.as_deref().map(Arc::from);
         (options.isolation, options.workers) = (self.isolation.clone(), self.workers.clone());
         options
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use depute_config::{Access, SpawnOrigin};
-use depute_control_plane::ResolvedAgent;
+use depute_control_plane::{ResolvedAgent, WriteRights};
 use depute_llm::ToolCall;
 use depute_turn_runner::{
     AgentId, Answer, ApprovalRequest, Approver, ChildAction, ChildCall, Pending, Refusal, SUBAGENT_TOOL_NAME,
@@ -12,7 +12,7 @@ use depute_turn_runner::{
 use futures_util::FutureExt;
 
 use crate::{
-    AgentError, AgentHandle, Record, SpawnRequest, Start,
+    AgentError, AgentHandle, Record, SpawnRequest, Start, apply_rights,
     control::Control,
     error::only,
     life::Life,
@@ -150,23 +150,8 @@ impl Caller<'_> {
     async fn apply(self, id: AgentId) -> Result<Pending, AgentError> {
         // Checked before anyone is asked, so that the diff that is approved is the one that is merged.
         self.tree.check_vacant(id)?;
-        let ceiling = self.tree.options.resolver.ceiling();
-        let authority = self.life.and_then(Life::profile).map_or(ceiling, |profile| &profile.agent.authority);
-        let is_allowed = match authority.right_to_write() {
-            Access::Allow => true,
-            Access::Deny => false,
-            Access::Ask => {
-                let call = ToolCall::new(SUBAGENT_TOOL_NAME, serde_json::json!({"action": "apply", "id": id}));
-                let request = ApprovalRequest::new(call, Some(self.tree.changes(id).await?.diff));
-                let decision = match self.life {
-                    Some(life) => life.approve(request).await,
-                    None => self.tree.ask(self.id(), request).await,
-                };
-                decision.is_granted()
-            }
-        };
-        if !is_allowed {
-            return Ok(Pending::Ready(Answer::Error("Refused: `apply` needs the right to write files.".into())));
+        if let Some(why) = self.refusal_to_apply(id).await? {
+            return Ok(Pending::Ready(Answer::Error(format!("Refused: {why}."))));
         }
         let applied = self.tree.apply(id).await?;
         Ok(if applied.conflicts.is_empty() {
@@ -175,6 +160,34 @@ impl Caller<'_> {
             let files = applied.conflicts.join(", ");
             Pending::Ready(Answer::Error(format!("The merge has conflicts, with both sides kept, in: {files}")))
         })
+    }
+
+    /// Why the caller may not apply the worktree of `id`, if it may not. Where a rule says so, the user is asked.
+    async fn refusal_to_apply(self, id: AgentId) -> Result<Option<String>, AgentError> {
+        let ceiling = self.tree.options.resolver.ceiling();
+        let authority = self.life.and_then(Life::profile).map_or(ceiling, |profile| &profile.agent.authority);
+        let rights = WriteRights::of(authority);
+        // An inspection is slow, so it is made only if the verdict or the user needs it.
+        match rights.on_every_file() {
+            Some(Access::Allow) => return Ok(None),
+            Some(Access::Deny) => return Ok(Some("`apply` needs the right to write files".into())),
+            Some(Access::Ask) | None => {}
+        }
+        let changes = self.tree.changes(id).await?;
+        match apply_rights::strictest(&rights, &self.tree.options, &changes.files) {
+            None | Some((Access::Allow, _)) => return Ok(None),
+            Some((Access::Deny, file)) => {
+                return Ok(Some(format!("`apply` needs the right to write `{file}`, so nothing is applied")));
+            }
+            Some((Access::Ask, _)) => {}
+        }
+        let call = ToolCall::new(SUBAGENT_TOOL_NAME, serde_json::json!({"action": "apply", "id": id}));
+        let request = ApprovalRequest::new(call, Some(changes.diff));
+        let decision = match self.life {
+            Some(life) => life.approve(request).await,
+            None => self.tree.ask(self.id(), request).await,
+        };
+        Ok((!decision.is_granted()).then(|| "the user did not approve this call".into()))
     }
 
     /// The results that the caller is still owed by background children that have stopped.

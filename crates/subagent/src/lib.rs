@@ -48,6 +48,7 @@
 //! ```
 
 mod apply;
+mod apply_rights;
 mod children;
 pub mod conformance;
 mod control;

@@ -19,6 +19,8 @@ pub struct RunOptions {
     pub tools: Arc<dyn ToolExecutor>,
     /// The folder that it works in.
     pub workspace: Arc<Path>,
+    /// Where `~/` starts in the rules on paths that an agent's `apply` must obey.
+    pub user_home: Option<Arc<Path>>,
     /// What it may spend.
     pub budget: Budget,
     /// Who may start its sub-agents. Like the limits in its resolver's settings, it can only tighten the manager's.
@@ -49,6 +51,7 @@ impl RunOptions {
             resolver,
             tools,
             workspace: workspace.into(),
+            user_home: std::env::home_dir().map(Arc::from),
             budget: Budget::default(),
             approver: None,
             isolation: None,

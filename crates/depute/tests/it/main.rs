@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "this is test code, and a panic is how it fails")]
 
+mod apply_rights;
 mod bare_turn;
 mod changed_files;
 mod children;

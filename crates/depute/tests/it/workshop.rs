@@ -8,7 +8,7 @@ use std::{
 };
 
 use depute::{
-    AgentId, DelegateRecord, Run, RunId, RunReport, SpawnRequest, Tool, async_trait,
+    AgentId, Approver, DelegateRecord, Run, RunId, RunReport, SpawnRequest, Tool, async_trait,
     llm::{ToolCall, ToolContext, ToolExecutor, ToolOutput, ToolSpec},
     subagent::{
         Applied, CancellationToken, Changes, Ending, Entry, Isolation, IsolationError, Journal, JournalError,
@@ -39,6 +39,7 @@ pub(crate) fn field(record: &DelegateRecord, name: &str) -> Value {
 pub(crate) struct Workshop {
     pub(crate) world: World,
     pub(crate) folders: Arc<Folders>,
+    pub(crate) approver: Option<Arc<dyn Approver>>,
 }
 
 impl Workshop {
@@ -54,7 +55,7 @@ impl Workshop {
     fn with(folders: Folders) -> Self {
         let world = World::new("agents.max_spawn_depth = 2\npermissions.allow = ['write']");
         let folders = Folders { root: world.paths.home.clone(), ..folders }.into();
-        Self { world, folders }
+        Self { world, folders, approver: None }
     }
 
     /// A manager, as a new process would have.
@@ -70,7 +71,11 @@ impl Workshop {
 
     pub(crate) fn manager_on(&self, journal: Option<Arc<dyn Journal>>) -> SubAgentManager {
         let tool = |name| Tool::from_executor(ToolSpec::new(name, "", &json!({"type": "object"})), Arc::new(MakeFile));
-        let host = self.world.builder().tool(tool("touch")).tool(tool("command")).build().unwrap();
+        let mut builder = self.world.builder().tool(tool("touch")).tool(tool("command"));
+        if let Some(approver) = &self.approver {
+            builder = builder.approver(approver.clone());
+        }
+        let host = builder.build().unwrap();
         let mut options = host.manager().defaults().clone();
         options.isolation = Some(self.folders.clone());
         SubAgentManager::new(options, journal.map(|journal| depute::subagent::Storage { journal, owners: None }))
