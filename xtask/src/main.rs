@@ -8,6 +8,8 @@ mod project;
 mod real_model;
 mod scratch;
 mod tidy;
+#[cfg(target_os = "linux")]
+mod trials;
 
 use clap::Parser;
 
@@ -29,6 +31,9 @@ enum Task {
     Bench(bench::Args),
     /// Installs `depute` from git and from its packaged crates, and uses it outside the checkout
     InstallCheck,
+    #[cfg(target_os = "linux")]
+    #[command(flatten)]
+    Trial(trials::Trial),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -41,5 +46,7 @@ fn main() -> anyhow::Result<()> {
         Task::RealModel(args) => real_model::run(&project, args),
         Task::Bench(args) => bench::run(&project, &args),
         Task::InstallCheck => install_check::run(&project),
+        #[cfg(target_os = "linux")]
+        Task::Trial(trial) => trials::run(&project, trial),
     }
 }

@@ -1,7 +1,9 @@
 //! A workspace and a home outside the checkout, in which a `depute` binary is tried as a user would.
 
 use std::{
-    env, fs,
+    env,
+    ffi::{OsStr, OsString},
+    fs,
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
 };
@@ -14,7 +16,11 @@ use crate::project::Run;
 
 pub(crate) struct Scratch {
     root: TempDir,
+    /// Holds `$DEPUTE_HOME`, if that is on another disk than the rest.
+    home_root: Option<TempDir>,
     binary: PathBuf,
+    /// The user's environment, besides the home folders.
+    variables: Vec<(&'static str, OsString)>,
 }
 
 /// The parts of what `--json` prints that the tasks look at.
@@ -26,15 +32,33 @@ pub(crate) struct Report {
 }
 
 #[derive(Debug, Deserialize)]
+#[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "most fields are for the trials of the sandbox"))]
 pub(crate) struct Delegation {
+    pub(crate) id: String,
+    pub(crate) agent_id: String,
     pub(crate) tool_calls: usize,
+    pub(crate) files_changed: Option<Vec<String>>,
+    pub(crate) worktree: Option<PathBuf>,
+    pub(crate) result: String,
 }
 
 impl Scratch {
     pub(crate) fn new(binary: &Path) -> Result<Self> {
-        let scratch = Self { root: TempDir::with_prefix("depute-")?, binary: binary.to_owned() };
+        Self::on_disks(binary, &env::temp_dir(), &env::temp_dir())
+    }
+
+    /// A scratch whose workspace lies below one folder, and whose `$DEPUTE_HOME` below another.
+    pub(crate) fn on_disks(binary: &Path, for_workspace: &Path, for_home: &Path) -> Result<Self> {
+        let folder_in = |disk| TempDir::with_prefix_in("depute-", disk);
+        let scratch = Self {
+            root: folder_in(for_workspace)?,
+            home_root: (for_home != for_workspace).then(|| folder_in(for_home)).transpose()?,
+            binary: binary.to_owned(),
+            variables: Vec::from_iter(env::var_os("PATH").map(|path| ("PATH", path))),
+        };
         fs::create_dir_all(scratch.workspace().join(".depute/agents"))?;
         fs::create_dir(scratch.home())?;
+        fs::create_dir(scratch.user_home())?;
         Ok(scratch)
     }
 
@@ -42,8 +66,19 @@ impl Scratch {
         self.root.path().join("workspace")
     }
 
+    /// `$DEPUTE_HOME`.
     pub(crate) fn home(&self) -> PathBuf {
-        self.root.path().join("home")
+        self.home_root.as_ref().unwrap_or(&self.root).path().join("home")
+    }
+
+    fn user_home(&self) -> PathBuf {
+        self.root.path().join("user")
+    }
+
+    /// Sets a variable of the user's environment.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn export(&mut self, name: &'static str, value: impl Into<OsString>) {
+        self.variables.push((name, value.into()));
     }
 
     /// Writes the user's settings.
@@ -59,10 +94,17 @@ impl Scratch {
 
     /// The binary, with none of the developer's settings or keys. It succeeds only if every delegation completes.
     pub(crate) fn depute(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(&self.binary);
-        command.args(args).args(["--json", "--strict"]).current_dir(self.workspace()).stdin(Stdio::null());
-        command.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path)));
-        command.env("HOME", self.home()).env("DEPUTE_HOME", self.home());
+        let mut command = self.command(&self.binary);
+        command.args(args).args(["--json", "--strict"]);
+        command
+    }
+
+    /// A program as the user starts it in the workspace.
+    pub(crate) fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.workspace()).stdin(Stdio::null());
+        command.env_clear().envs(self.variables.iter().cloned());
+        command.env("HOME", self.user_home()).env("DEPUTE_HOME", self.home());
         command
     }
 
