@@ -20,10 +20,13 @@ use crate::{
 };
 
 /// What the worker does. It edits only the first lines of files.
+///
+/// It adds more than it deletes, so that no order of writing gets by on a full disk.
 const WORKERS_CHANGES: &str = r#"
     sed -i "1s/^/the worker's /" edited/* large.txt private.ini
+    { seq 25000; cat large.txt; } > grown && mv grown large.txt
     rm -r deleted kept/deleted.txt
-    for n in {1..40}; do mkdir -p new/$((n % 4))/deep && echo "new $n" > new/$((n % 4))/deep/$n.txt; done
+    for n in {1..60}; do mkdir -p new/$((n % 4))/deep && echo "new $n" > new/$((n % 4))/deep/$n.txt; done
     printf '\0\1\2' > new/binary
     echo true > new/tool.sh && chmod +x new/tool.sh
     rm becomes-folder && mkdir becomes-folder && echo inside > becomes-folder/file.txt
@@ -65,7 +68,7 @@ fn write_start(scratch: &Scratch) -> Result<()> {
     let workspace = scratch.workspace();
     let lines = |name: &str, count: usize| (0..count).map(|line| format!("{name} {line}\n")).collect::<String>();
     let edited = (0..120).map(|n| format!("edited/{n}.txt"));
-    let deleted = (0..60).map(|n| format!("deleted/{}/{n}.txt", n % 3));
+    let deleted = (0..30).map(|n| format!("deleted/{}/{n}.txt", n % 3));
     let folders = ["kept/deleted.txt", "kept/untouched.txt", "becomes-file/inside.txt"];
     let others = ["becomes-folder", "private.ini", "gains-x.sh", "loses-x.sh"];
     for name in edited.chain(deleted).chain(folders.map(String::from)).chain(others.map(String::from)) {
