@@ -28,14 +28,16 @@ pub(crate) fn host(global: &Global) -> Result<Host, Failure> {
 /// A builder with no approver.
 pub(crate) fn builder(global: &Global, paths: Paths) -> Result<HostBuilder, Failure> {
     let loader = Loader::new(&paths).file(global.config.as_deref());
-    let settings = match loader.load() {
-        Err(ConfigError::Untrusted { path, content }) if confirm_trust(&path, &content)? => {
-            paths.trust(&content)?;
-            loader.load()
+    // Each of the project's files is asked about in turn.
+    let settings = loop {
+        match loader.load() {
+            Err(ConfigError::Untrusted { path, content }) if confirm_trust(&path, &content)? => {
+                paths.trust(&content)?
+            }
+            other => break other?,
         }
-        other => other,
     };
-    Ok(builder_with(settings?, global, paths))
+    Ok(builder_with(settings, global, paths))
 }
 
 /// The same, from settings that are loaded already.
@@ -69,9 +71,18 @@ fn confirm_trust(path: &Path, content: &str) -> io::Result<bool> {
 
 pub(crate) fn trust() -> Result<Exit, Failure> {
     let paths = Paths::from_env()?;
-    let file = paths.workspace.join(WORKSPACE_SETTINGS);
-    paths.trust(&read_text(&file)?)?;
-    tell(format_args!("{} is trusted as it now stands", file.display()));
+    let mut files = paths.settings_files();
+    files.retain(|file| file.exists());
+    if files.is_empty() {
+        let place = paths.workspace.display();
+        return Err(Failure::usage(format_args!(
+            "there is no {WORKSPACE_SETTINGS} in {place}, or above it in its repository"
+        )));
+    }
+    for file in files {
+        paths.trust(&read_text(&file)?)?;
+        tell(format_args!("{} is trusted as it now stands", file.display()));
+    }
     Ok(Exit::Completed)
 }
 

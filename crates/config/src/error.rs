@@ -22,7 +22,7 @@ pub enum ConfigError {
         /// What is wrong, with the nearest valid spelling if there is one.
         message: String,
     },
-    /// The workspace's settings file has content that the user has not accepted.
+    /// One of the project's settings files has content that the user has not accepted.
     #[error("{} is not trusted as it now stands: read it, then run `depute trust`", path.display())]
     Untrusted {
         /// The file.

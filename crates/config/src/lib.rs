@@ -25,6 +25,7 @@ mod model;
 mod path_pattern;
 mod pattern;
 mod project;
+mod rebase;
 mod rules;
 mod settings;
 mod trust;

@@ -8,7 +8,7 @@ use std::{
 use etcetera::BaseStrategy;
 use toml::{Table, Value};
 
-use crate::{ConfigError, Settings, file::explain, parse_toml, read_text};
+use crate::{ConfigError, Settings, file::explain, parse_toml, read_text, rebase::rebase};
 
 /// The name of a workspace's own settings file.
 pub const WORKSPACE_SETTINGS: &str = "depute.toml";
@@ -57,7 +57,7 @@ impl Paths {
 }
 
 /// Merges the layers of settings. Later wins, but `deny` lists add up: defaults, `$DEPUTE_HOME/config.toml`,
-/// the workspace's `depute.toml` once trusted, a named file, the environment.
+/// each of the project's [`settings_files`](Paths::settings_files) once trusted, a named file, the environment.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Loader<'a> {
@@ -73,7 +73,7 @@ impl<'a> Loader<'a> {
         Self { paths, file: None, variables: Vec::new() }.variables(text)
     }
 
-    /// Adds a file above the usual ones. Naming the workspace's own file counts as trusting it.
+    /// Adds a file above the usual ones. Naming one of the project's own counts as trusting it.
     pub fn file(mut self, file: Option<&'a Path>) -> Self {
         self.file = file;
         self
@@ -93,21 +93,37 @@ impl<'a> Loader<'a> {
         if let Some(text) = read_if_present(&user)? {
             merge(&mut merged, file_layer(&text, &user)?);
         }
-        let local = self.paths.workspace.join(WORKSPACE_SETTINGS);
-        if let Some(content) = read_if_present(&local)?.filter(|_| !self.names(&local)) {
-            if !self.paths.trusts(&content) {
-                return Err(ConfigError::Untrusted { path: local, content });
+        let mut named_project_file = None;
+        for file in self.paths.settings_files() {
+            if self.names(&file) {
+                named_project_file = Some(file);
+            } else if let Some(content) = read_if_present(&file)? {
+                if !self.paths.trusts(&file, &content) {
+                    return Err(ConfigError::Untrusted { path: file, content });
+                }
+                merge(&mut merged, self.project_layer(&content, &file)?);
             }
-            merge(&mut merged, file_layer(&content, &local)?);
         }
-        if let Some(file) = self.file {
-            merge(&mut merged, file_layer(&read_text(file)?, file)?);
+        match (named_project_file, self.file) {
+            (Some(file), _) => merge(&mut merged, self.project_layer(&read_text(&file)?, &file)?),
+            (None, Some(file)) => merge(&mut merged, file_layer(&read_text(file)?, file)?),
+            (None, None) => {}
         }
         for (key, value) in &self.variables {
             merge(&mut merged, variable_layer(key, value)?);
         }
         let settings: Settings = merged.try_into().map_err(|e| ConfigError::invalid("settings", explain(&e)))?;
         Settings { named_file: self.file.and_then(|file| path::absolute(file).ok()), ..settings }.validated()
+    }
+
+    /// Reads one of the project's files, whose relative paths start from its own folder.
+    fn project_layer(&self, text: &str, file: &Path) -> Result<Table, ConfigError> {
+        let mut layer = file_layer(text, file)?;
+        if let Some(folder) = file.parent().filter(|folder| *folder != self.paths.workspace) {
+            let invalid = |why| ConfigError::invalid(file.display().to_string(), why);
+            rebase(&mut layer, folder, self.paths).map_err(invalid)?;
+        }
+        Ok(layer)
     }
 
     fn names(&self, path: &Path) -> bool {
@@ -143,6 +159,10 @@ fn variable_layer(key: &str, text: &str) -> Result<Table, ConfigError> {
 }
 
 fn merge(base: &mut Table, layer: Table) {
+    // A connector's folder belongs to the command that it was set for.
+    if layer.get("command").is_some_and(Value::is_str) {
+        base.remove("cwd");
+    }
     for (key, value) in layer {
         match (base.get_mut(&key), value) {
             (Some(Value::Table(old)), Value::Table(new)) => merge(old, new),
@@ -200,6 +220,69 @@ mod tests {
         fs::write(&file, "agents.max_spawns = 2").unwrap();
         assert!(matches!(load(&paths, None, &[]), Err(ConfigError::Untrusted { .. })));
         assert_eq!(load(&paths, Some(&file), &[]).unwrap().agents.max_spawns, 2);
+    }
+
+    /// A repository with these settings at its top, and the workspace `apps/web` inside it.
+    fn repository(top: &str) -> (tempfile::TempDir, PathBuf, Paths) {
+        let (root, paths) = folders();
+        let folder = paths.workspace.canonicalize().unwrap().join("top");
+        let paths = Paths { workspace: folder.join("apps/web"), ..paths };
+        fs::create_dir_all(&paths.workspace).unwrap();
+        fs::write(folder.join(".git"), "gitdir: elsewhere").unwrap();
+        fs::write(folder.join(WORKSPACE_SETTINGS), top).unwrap();
+        (root, folder, paths)
+    }
+
+    #[test]
+    fn each_file_from_the_top_down_needs_its_own_trust_and_the_nearest_wins() {
+        let upper = "agents = { max_spawns = 1, max_steps = 1 }\npermissions.deny = ['a']\nconnectors.c.command = 'a'";
+        let lower = "agents.max_steps = 2\npermissions.deny = ['b']\nconnectors.c.command = 'b'";
+        let (_root, top, paths) = repository(upper);
+        fs::write(paths.workspace.join(WORKSPACE_SETTINGS), lower).unwrap();
+        for folder in [&top, &paths.workspace] {
+            let Err(ConfigError::Untrusted { path, content }) = load(&paths, None, &[]) else { panic!("it loaded") };
+            assert_eq!(path, folder.join(WORKSPACE_SETTINGS));
+            paths.trust(&content).unwrap();
+        }
+
+        let settings = load(&paths, None, &[]).unwrap();
+
+        assert_eq!((settings.agents.max_spawns, settings.agents.max_steps), (1, 2));
+        assert_eq!(settings.permissions.deny, ["a", "b"].map(ToolRule::named));
+        assert_eq!(settings.connectors["c"].cwd, None);
+        assert!(load(&Paths { workspace: top, ..paths }, None, &[]).is_ok());
+    }
+
+    #[test]
+    fn trust_that_version_0_1_stored_at_the_top_counts_below_it() {
+        use sha2::{Digest, Sha256};
+
+        let (_root, top, paths) = repository("agents.max_spawns = 1");
+        let digest = |text: &str| hex::encode(Sha256::digest(text));
+        fs::create_dir(paths.home.join("trusted")).unwrap();
+        fs::write(paths.home.join("trusted").join(digest(top.to_str().unwrap())), digest("agents.max_spawns = 1"))
+            .unwrap();
+        assert_eq!(load(&paths, None, &[]).unwrap().agents.max_spawns, 1);
+    }
+
+    #[test]
+    fn relative_paths_in_an_upper_file_start_from_its_folder() {
+        let settings = |start: &str, rule: &str, copy: &str, cwd: &str| {
+            format!(
+                "agents.dirs = ['{start}team', '/abs']\nsandbox = {{ readable = ['{start}r'], writable = ['{start}w'] }}
+                providers.s.script = '{start}script.toml'\npermissions.deny = ['shell', 'read({rule}.env)']
+                worktree.copy = ['{copy}.env']\nexternal.e.command = '{start}bin/e'
+                connectors.a = {{ command = '{start}bin/a'{cwd} }}\nconnectors.b = {{ command = 'node'{cwd} }}"
+            )
+        };
+        let (_root, top, paths) = repository(&settings("", "", "apps/web/", ""));
+        let named = top.join(WORKSPACE_SETTINGS);
+        let top = top.display();
+        let expected = settings(&format!("{top}/"), &format!("/{top}/**/"), "/", &format!(", cwd = '{top}'"));
+
+        let loaded = load(&paths, Some(&named), &[]).unwrap();
+
+        assert_eq!(loaded, Settings { named_file: Some(named), ..expected.parse().unwrap() });
     }
 
     #[test]

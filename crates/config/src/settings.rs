@@ -138,6 +138,8 @@ pub struct ConnectorSettings {
     pub args: Vec<String>,
     /// Variables to set for it.
     pub env: BTreeMap<String, String>,
+    /// The folder that it starts in. Unset, the workspace.
+    pub cwd: Option<PathBuf>,
     /// The address of a server on streamable HTTP.
     pub url: Option<String>,
     /// The environment variable that holds a bearer token for `url`.

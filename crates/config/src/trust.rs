@@ -1,27 +1,47 @@
-//! Which content of a workspace's settings file the user has accepted.
+//! Which content of a project's settings files the user has accepted.
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use sha2::{Digest, Sha256};
 
-use crate::{ConfigError, Paths};
+use crate::{ConfigError, Paths, WORKSPACE_SETTINGS, read_text};
 
 impl Paths {
-    /// Accepts `content` as the workspace's settings file, in place of whatever was accepted before.
+    /// Where the project's settings files would be, the outermost first. None need exist.
+    pub fn settings_files(&self) -> Vec<PathBuf> {
+        self.settings_folders().iter().map(|folder| folder.join(WORKSPACE_SETTINGS)).collect()
+    }
+
+    /// Accepts `content` for each of the project's settings files that holds it, or else for the workspace's own, in
+    /// place of whatever was accepted there before.
     ///
     /// It takes the text that the user saw, so that a file changed in the meantime stays untrusted.
     pub fn trust(&self, content: &str) -> Result<(), ConfigError> {
         let folder = self.create_home()?.join("trusted");
         fs::create_dir_all(&folder).map_err(ConfigError::io(folder))?;
-        fs::write(self.trust_file(), digest(content)).map_err(ConfigError::io(self.trust_file()))
+        let mut files = self.settings_files();
+        files.retain(|file| read_text(file).is_ok_and(|text| text == content));
+        if files.is_empty() {
+            files.push(self.workspace.join(WORKSPACE_SETTINGS));
+        }
+        for record in files.iter().map(|file| self.trust_record(file)) {
+            fs::write(&record, digest(content)).map_err(ConfigError::io(record))?;
+        }
+        Ok(())
     }
 
-    pub(crate) fn trusts(&self, content: &str) -> bool {
-        fs::read_to_string(self.trust_file()).is_ok_and(|accepted| accepted == digest(content))
+    pub(crate) fn trusts(&self, file: &Path, content: &str) -> bool {
+        fs::read_to_string(self.trust_record(file)).is_ok_and(|accepted| accepted == digest(content))
     }
 
-    fn trust_file(&self) -> PathBuf {
-        self.home.join("trusted").join(digest(self.workspace.as_os_str().as_encoded_bytes()))
+    /// It is named after the settings file's folder, so that trust given in one workspace holds in all below it.
+    fn trust_record(&self, file: &Path) -> PathBuf {
+        let folder = if file == self.workspace.join(WORKSPACE_SETTINGS) { None } else { file.parent() };
+        let folder = folder.unwrap_or(&self.workspace);
+        self.home.join("trusted").join(digest(folder.as_os_str().as_encoded_bytes()))
     }
 }
 

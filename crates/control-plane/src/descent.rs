@@ -1,7 +1,9 @@
 //! Finds the step at which an agent lost each thing that it asked for.
 
+use std::slice;
+
 use depute_config::{Access, Match, PermissionMode, ToolRule, ToolRules};
-use depute_definitions::AgentDefinition;
+use depute_definitions::{AgentDefinition, Restriction};
 use depute_llm::{ToolPolicy, ToolSpec};
 
 use crate::{
@@ -14,6 +16,7 @@ pub(crate) struct Descent<'a> {
     pub(crate) catalog: &'a [ToolSpec],
     pub(crate) ceiling: &'a Authority,
     pub(crate) parent: &'a Authority,
+    pub(crate) restrictions: &'a [&'a Restriction],
     pub(crate) own: &'a Authority,
 }
 
@@ -24,7 +27,7 @@ impl Descent<'_> {
         if let Some(asked) = definition.permission_mode.filter(|&asked| asked != self.own.mode()) {
             notes.push(Note::ModeNarrowed { asked, given: self.own.mode() });
         }
-        let asked = narrow(self.catalog, &definition.tools, &definition.limits);
+        let asked = narrow(self.catalog, definition.limits.iter().chain([&definition.tools]));
         for (rule, _) in definition.tools.iter().filter(|&(_, access)| access != Access::Deny) {
             if !self.catalog.iter().any(|tool| tool.is_covered_by(rule)) {
                 notes.push(Note::ToolDropped { tool: rule.clone(), reason: DropReason::NoSuchTool });
@@ -66,11 +69,27 @@ impl Descent<'_> {
             Some((_, pattern)) => given.admits(pattern) == Match::Yes,
             None => given.limited_to() == wish.limited_to() && given.limited_to_paths().is_none(),
         };
-        let reason = match passes(self.own.tools()) {
-            Some(given) if is_whole(&given) => return None,
+        let given = passes(self.own.tools());
+        if given.as_ref().is_some_and(is_whole) {
+            return None;
+        }
+        // No flag lifts these, so they are named before the ceiling is.
+        let granted = passes(self.parent.grant());
+        for restriction in self.restrictions {
+            let is_cause = match (passes(&narrow(slice::from_ref(tool), restriction.limits().iter())), &granted) {
+                (None, _) => true,
+                (Some(left), Some(granted)) if given.is_some() => is_whole(granted) && !is_whole(&left),
+                (Some(left), Some(granted)) => granted.best() == Access::Allow && left.best() == Access::Ask,
+                (Some(_), None) => false,
+            };
+            if is_cause {
+                return Some(Note::ToolRestricted { tool: asked, file: restriction.path().to_owned() });
+            }
+        }
+        let reason = match given {
             Some(_) => return Some(Note::ToolNarrowed(asked)),
             None if passes(self.ceiling.grant()).is_none() => DropReason::AboveCeiling,
-            None if passes(self.parent.grant()).is_none() => DropReason::NotGranted,
+            None if granted.is_none() => DropReason::NotGranted,
             None if self.own.mode() == PermissionMode::Plan && !tool.is_read_only() => DropReason::PlanMode,
             None => DropReason::CannotAsk,
         };

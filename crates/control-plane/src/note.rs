@@ -1,6 +1,6 @@
 //! The reasons why an agent did not get what it asked for.
 
-use std::fmt;
+use std::{fmt, path::PathBuf};
 
 use depute_config::{PermissionMode, ToolRule};
 
@@ -17,6 +17,13 @@ pub enum Note {
     },
     /// It got a tool, but only for some of the commands or paths that it asked for.
     ToolNarrowed(ToolRule),
+    /// It did not get all of a tool because of the repository's settings for another product, which no flag lifts.
+    ToolRestricted {
+        /// The tool, with the pattern that it was asked for under.
+        tool: ToolRule,
+        /// The settings file.
+        file: PathBuf,
+    },
     /// These rules, its own or from above, keep its file tools and its commands from some paths.
     PathsDenied(Vec<ToolRule>),
     /// It asked for a looser mode than its parent's.
@@ -65,6 +72,7 @@ impl fmt::Display for Note {
                 let calls = if tool.covers("shell") { "commands" } else { "paths" };
                 write!(f, "`{tool}` is narrowed to the {calls} that are granted from above")
             }
+            Self::ToolRestricted { tool, file } => write!(f, "`{tool}` is withheld or limited by {}", file.display()),
             Self::PathsDenied(rules) => {
                 let rules: Vec<_> = rules.iter().map(ToolRule::to_string).collect();
                 write!(f, "these paths are denied: `{}`", rules.join("`, `"))

@@ -95,14 +95,21 @@ impl Resolver {
 
     /// The tools of `definition` as a child of `parent`. This needs no provider.
     pub fn authority(&self, definition: &AgentDefinition, parent: Option<&ResolvedAgent>) -> Authority {
-        self.authority_of(parent).child(definition)
+        let restrictions: Vec<_> = self.definitions.restrictions_on(definition).collect();
+        self.authority_of(parent).child(definition, &restrictions)
     }
 
     /// Resolves each of `targets` as a child of `parent`.
     pub fn targets(&self, targets: &Targets, parent: Option<&ResolvedAgent>) -> ResolvedTargets {
         let mut resolved = ResolvedTargets::default();
         for (name, found) in self.named(targets) {
-            let resolve = |definition| self.resolve(definition, parent).map_err(|error| error.to_string());
+            let resolve = |definition: &Arc<AgentDefinition>| {
+                let mut restrictions = parent.iter().flat_map(|it| self.definitions.restrictions_on(&it.definition));
+                match restrictions.find(|restriction| !restriction.allows_target(&definition.name)) {
+                    Some(restriction) => Err(format!("{} withholds it", restriction.path().display())),
+                    None => self.resolve(definition, parent).map_err(|error| error.to_string()),
+                }
+            };
             match found.map_err(|error| error.to_string()).and_then(resolve) {
                 Ok(agent) => resolved.offered.push(agent),
                 Err(reason) => resolved.notes.push(Note::TargetUnavailable { target: name.to_owned(), reason }),
@@ -114,8 +121,14 @@ impl Resolver {
     /// Every way in which `definition`, as a child of `parent`, gets other tools or models than it names.
     pub fn explain(&self, definition: &AgentDefinition, parent: Option<&ResolvedAgent>) -> Vec<Note> {
         let own = &self.authority(definition, parent);
-        let descent =
-            Descent { catalog: &self.catalog, ceiling: &self.ceiling, parent: self.authority_of(parent), own };
+        let restrictions = &self.definitions.restrictions_on(definition).collect::<Vec<_>>();
+        let descent = Descent {
+            catalog: &self.catalog,
+            ceiling: &self.ceiling,
+            parent: self.authority_of(parent),
+            restrictions,
+            own,
+        };
         let mut notes = self.models(definition, parent).1;
         notes.extend(descent.explain(definition));
         notes

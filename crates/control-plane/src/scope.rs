@@ -3,7 +3,7 @@
 use std::{collections::HashSet, fmt::Display};
 
 use depute_config::{Access, PermissionMode, ToolRule, ToolRules};
-use depute_definitions::AgentDefinition;
+use depute_definitions::{AgentDefinition, Restriction};
 use depute_llm::{ToolPolicy, ToolSpec, group};
 use depute_turn_runner::{ToolKey, is_reserved_name, narrow_tools};
 use serde::{Deserialize, Serialize};
@@ -50,15 +50,17 @@ impl Authority {
         ceiling
     }
 
-    /// What `definition` gets as a child of this.
-    pub(crate) fn child(&self, definition: &AgentDefinition) -> Self {
-        let own = narrow(&self.grant, &definition.tools, &definition.limits);
+    /// What `definition` gets as a child of this, under the repository's `restrictions` on it.
+    pub(crate) fn child(&self, definition: &AgentDefinition, restrictions: &[&Restriction]) -> Self {
+        let of_repository = restrictions.iter().flat_map(|restriction| restriction.limits());
+        let limits = definition.limits.iter().chain(of_repository);
+        let own = narrow(&self.grant, limits.clone().chain([&definition.tools]));
         let grant = match &definition.can_grant {
             None => own.clone(),
             // An agent could otherwise reach a path that it is denied by asking a child.
             Some(rules) => {
-                let grant = narrow(&self.grant, rules, &definition.limits);
-                narrow(&grant, &definition.tools.only_path_denials(), &[])
+                let denials = definition.tools.only_path_denials();
+                narrow(&self.grant, limits.chain([rules, &denials]))
             }
         };
         let mode = definition.permission_mode.map_or(self.mode, |mode| mode.min(self.mode));
@@ -162,12 +164,9 @@ impl Authority {
     }
 }
 
-/// Those of `tools` that a definition's `rules` and `limits` leave something of.
-pub(crate) fn narrow(tools: &[ToolSpec], rules: &ToolRules, limits: &[ToolRules]) -> Vec<ToolSpec> {
-    with_policies(tools, |tool| {
-        let policy = tool.policy.narrowed(tool, rules);
-        limits.iter().fold(policy, |policy, limit| policy.narrowed(tool, limit))
-    })
+/// Those of `tools` that all of these lists leave something of. The lists open no file, since they are no ceiling.
+pub(crate) fn narrow<'a>(tools: &[ToolSpec], lists: impl Iterator<Item = &'a ToolRules> + Clone) -> Vec<ToolSpec> {
+    with_policies(tools, |tool| lists.clone().fold(tool.policy.clone(), |policy, rules| policy.narrowed(tool, rules)))
 }
 
 fn with_policies(tools: &[ToolSpec], policy_of: impl Fn(&ToolSpec) -> ToolPolicy) -> Vec<ToolSpec> {

@@ -1,9 +1,15 @@
 //! What an agent asks for. What it gets is decided later, by the control plane.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
-use depute_config::{Budget, Effort, IsolationMode, ModelSelector, PermissionMode, ToolRule, ToolRules};
+use depute_config::{Budget, Effort, IsolationMode, ModelSelector, Paths, PermissionMode, ToolRule, ToolRules};
 use serde::{Deserialize, Serialize};
+
+use crate::{Format, diagnostic::Finding};
 
 /// One agent, whichever format it came from. The journal stores it, so its serialized form is kept readable.
 ///
@@ -28,6 +34,10 @@ pub struct AgentDefinition {
     /// The file that it came from.
     #[serde(skip)]
     pub path: Option<PathBuf>,
+    /// The product that it was written for, whose settings in the repository bind it. Unset only where a journal did not
+    /// record it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub format: Option<Format>,
     /// Its model. Unset, it takes its parent's.
     pub model: Option<ModelSelector>,
     /// How hard its model should think.
@@ -81,6 +91,7 @@ impl AgentDefinition {
             description: description.into(),
             instructions: Arc::default(),
             path: None,
+            format: Some(Format::Native),
             model: None,
             effort: None,
             temperature: None,
@@ -134,6 +145,15 @@ impl AgentDefinition {
     #[must_use]
     pub fn with_targets(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { can_delegate_to: Targets::Named(names.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// Makes its relative path rules start from `folder`, and not from the workspace.
+    pub(crate) fn start_paths_from(&mut self, folder: &Path, paths: &Paths) -> Result<(), Finding> {
+        for rules in [&mut self.tools].into_iter().chain(&mut self.can_grant).chain(&mut self.limits) {
+            let rebased = rules.starting_from(folder, paths.user_home.as_deref());
+            *rules = rebased.map_err(|error| Finding::new(None, error.to_string(), "shorten the pattern"))?;
+        }
+        Ok(())
     }
 }
 

@@ -9,10 +9,11 @@ use std::{
 use depute_config::Paths;
 
 use crate::{
-    Definitions, Diagnostic, Format, Severity, diagnostic::Finding, folder::Folder, load::Loaded, targets::Directory,
+    Definitions, Diagnostic, Format, Severity, diagnostic::Finding, folder::Folder, load::Loaded, restrictions,
+    targets::Directory,
 };
 
-/// Each product's folders in the workspace, first choice first.
+/// Each product's folders in a folder of the project, first choice first.
 const IN_WORKSPACE: &[(&str, Format)] = &[
     (".depute/agents", Format::Native),
     (".claude/agents", Format::ClaudeCode),
@@ -42,30 +43,63 @@ pub struct Discovery {
     pub diagnostics: Vec<Diagnostic>,
 }
 
-/// Loads the workspace's folders, then `dirs` (the `agents.dirs` setting), `$DEPUTE_HOME/agents` and the folders in
-/// the user's home. It only reads, and one bad file never hides another.
+/// Loads the agents of the project's folders from the workspace up, then `$DEPUTE_HOME/agents` and the folders in the
+/// user's home. Each of `dirs` (the `agents.dirs` setting) comes after the project folder that holds it, or else after
+/// them all. It also loads what [`discover_restrictions`] does. It only reads, and one bad file never hides another.
 ///
 /// The first file to claim a name keeps it even if it does not load, since a namesake may have wider permissions.
 pub fn discover(paths: &Paths, dirs: &[PathBuf]) -> Discovery {
+    let (mut seen, mut claims) = (HashSet::new(), Claims::default());
+    for (project_folder, folder) in folders(paths, dirs).into_iter().filter(|(_, folder)| folder.is_expected()) {
+        // The workspace may be the home folder, and one product's folder a link to another's.
+        if fs::canonicalize(&folder.path).map_or(true, |real| seen.insert(real)) {
+            let mut files = folder.load();
+            if let Some(above) = project_folder.filter(|folder| *folder != paths.workspace) {
+                files.iter_mut().for_each(|file| file.start_paths_from(&above, paths));
+            }
+            claims.add(files);
+        }
+    }
+    let mut discovery = Discovery::of(claims.files);
+    let Discovery { definitions, diagnostics } = discover_restrictions(paths);
+    discovery.definitions.restrictions = definitions.restrictions;
+    discovery.diagnostics.extend(diagnostics);
+    discovery
+}
+
+/// Loads no agent, but only the [`Restriction`](crate::Restriction)s in the project's settings for Claude Code, opencode
+/// and Gemini CLI. They bind the definitions that are inserted later.
+pub fn discover_restrictions(paths: &Paths) -> Discovery {
+    let (restrictions, diagnostics) = restrictions::load(paths, &paths.settings_folders());
+    let mut definitions = Definitions::default();
+    definitions.restrictions = restrictions;
+    Discovery { definitions, diagnostics }
+}
+
+/// The folders of agents, first choice first, each with the project folder that it belongs to.
+fn folders(paths: &Paths, dirs: &[PathBuf]) -> Vec<(Option<PathBuf>, Folder)> {
     let under = |root: &Path, &(path, format): &(&str, Format)| Folder::of_product(root.join(path), format);
     let named = |dir: &PathBuf| {
         let path = paths.resolve(dir);
         let known = IN_WORKSPACE.iter().chain(IN_USER_HOME).find(|(tail, _)| path.ends_with(tail));
         Folder::named(path, known.map(|&(_, format)| format))
     };
-    let folders = (IN_WORKSPACE.iter().map(|folder| under(&paths.workspace, folder)))
-        .chain(dirs.iter().map(named))
-        .chain([under(&paths.home, &("agents", Format::Native))])
-        .chain(paths.user_home.iter().flat_map(|home| IN_USER_HOME.iter().map(|folder| under(home, folder))));
-
-    let (mut seen, mut claims) = (HashSet::new(), Claims::default());
-    for folder in folders.filter(Folder::is_expected) {
-        // The workspace may be the home folder, and one product's folder a link to another's.
-        if fs::canonicalize(&folder.path).map_or(true, |real| seen.insert(real)) {
-            claims.add(folder.load());
-        }
+    let mut unplaced: Vec<_> = dirs.iter().map(named).collect();
+    let mut folders = Vec::new();
+    let roots = paths.settings_folders();
+    for root in roots.iter().rev() {
+        let of_products = IN_WORKSPACE.iter().map(|folder| under(root, folder));
+        // The setting's own order holds, so all that stands before a folder of this root comes with it.
+        let count = unplaced.iter().rposition(|folder| folder.path.starts_with(root)).map_or(0, |last| last + 1);
+        folders.extend(of_products.chain(unplaced.drain(..count)));
     }
-    Discovery::of(claims.files)
+    folders.extend(unplaced);
+    // The user's own agents are for every project, so their paths start from the workspace.
+    let holder = |folder: &Folder| roots.iter().rev().find(|root| folder.path.starts_with(root)).cloned();
+    let of_project = folders.into_iter().map(|folder| (holder(&folder), folder));
+    let in_user_home = paths.user_home.iter().flat_map(|home| IN_USER_HOME.iter().map(|folder| under(home, folder)));
+    let of_user = [under(&paths.home, &("agents", Format::Native))].into_iter().chain(in_user_home);
+    of_project.chain(of_user.map(|folder| (None, folder))).collect()
 }
 
 impl Discovery {

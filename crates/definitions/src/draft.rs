@@ -80,7 +80,11 @@ impl<'a> Draft<'a> {
     /// Takes away whatever `rules` do not allow. Foreign files change their tools in no other way, so no key of theirs
     /// can undo another.
     pub(crate) fn limit(&mut self, rules: &ToolRules) {
-        self.agent.tools = narrow::intersect(&self.agent.tools, rules);
+        if rules.has_path_rules() {
+            self.agent.limits.push(rules.clone());
+        } else {
+            self.agent.tools = narrow::intersect(&self.agent.tools, rules);
+        }
     }
 
     pub(crate) fn deny(&mut self, rules: impl IntoIterator<Item = ToolRule>) {

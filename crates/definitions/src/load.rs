@@ -5,6 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use depute_config::Paths;
+
 use crate::{
     Diagnostic, Discovery, Format, Severity,
     diagnostic::{Finding, Place},
@@ -51,6 +53,15 @@ impl Loaded {
     pub(crate) fn nameless(path: &Path, finding: Finding) -> Self {
         let diagnostics = vec![finding.about(Severity::Error, path.to_owned(), None, &[])];
         Self { path: path.to_owned(), path_name: String::new(), name: None, agent: None, diagnostics }
+    }
+
+    /// Makes its agent's relative path rules start from `folder`. If they cannot, the file does not load.
+    pub(crate) fn start_paths_from(&mut self, folder: &Path, paths: &Paths) {
+        let rebased = self.agent.as_mut().map(|agent| agent.definition.start_paths_from(folder, paths));
+        if let Some(Err(finding)) = rebased {
+            self.agent = None;
+            self.diagnostics = vec![finding.about(Severity::Error, self.path.clone(), self.name.as_deref(), &[])];
+        }
     }
 
     pub(crate) fn has_usable_path_name(&self) -> bool {

@@ -2,24 +2,23 @@
 
 use std::collections::HashSet;
 
-use depute_config::{Access, ToolRule, ToolRules};
+use depute_config::{Access, FileUse, ToolRule, ToolRules};
+
+use crate::paths;
 
 pub(crate) const WRITING: &[&str] = &["write", "shell"];
 
-/// Whether `outer` covers every call that `inner` does. Two rules either nest or have no call in common.
+/// Whether `outer` covers every call that `inner` does. Two rules either nest or have no call in common,
+/// unless one is limited to paths; neither may be.
 pub(crate) fn contains(outer: &ToolRule, inner: &ToolRule) -> bool {
     let name = inner.name();
-    let group = match name {
-        "read_file" | "glob" | "grep" => Some("read"),
-        "write_file" | "edit_file" => Some("write"),
-        _ => None,
-    };
+    let group = paths::use_of(name).map(FileUse::group);
     let in_connector = || name.match_indices("__").any(|(end, _)| end > 3 && outer.covers(&name[..end]));
     let covers = outer.covers(name) || group.is_some_and(|group| outer.covers(group)) || in_connector();
     covers && outer.pattern().is_none_or(|outer| inner.pattern().is_some_and(|inner| outer.contains(inner)))
 }
 
-/// The rules that give each call the stricter of two verdicts.
+/// The rules that give each call the stricter of two verdicts. Neither list may have path rules.
 pub(crate) fn intersect(a: &ToolRules, b: &ToolRules) -> ToolRules {
     let (mut rules, mut seen) = (Vec::new(), HashSet::new());
     for (left, left_access) in a.iter() {

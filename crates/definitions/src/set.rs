@@ -5,13 +5,14 @@ use std::{
     sync::Arc,
 };
 
-use crate::AgentDefinition;
+use crate::{AgentDefinition, Restriction};
 
 /// Definitions by name, in the order of their names. When collected, a later one replaces an earlier namesake.
 #[derive(Clone, Debug, Default)]
 pub struct Definitions {
     loaded: BTreeMap<String, Arc<AgentDefinition>>,
     withheld: BTreeSet<String>,
+    pub(crate) restrictions: Vec<Restriction>,
 }
 
 impl Definitions {
@@ -33,6 +34,18 @@ impl Definitions {
 
     pub(crate) fn withhold(&mut self, name: &str) {
         self.withheld.insert(name.to_lowercase());
+    }
+
+    /// What the repository's settings for other products take away, from any agent.
+    pub fn restrictions(&self) -> &[Restriction] {
+        &self.restrictions
+    }
+
+    /// Those that bind `agent`, which need not be in this set. They are kept apart from the definitions so that an
+    /// agent that comes back from a journal is bound by today's.
+    pub fn restrictions_on<'a>(&'a self, agent: &'a AgentDefinition) -> impl Iterator<Item = &'a Restriction> {
+        let format = agent.format.or_else(|| self.get(&agent.name)?.format);
+        self.restrictions.iter().filter(move |restriction| restriction.binds(format, &agent.name))
     }
 
     /// All of them.

@@ -2,7 +2,7 @@
 
 #![allow(unused, reason = "what is used depends on the features")]
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use depute_config::{Paths, Settings};
 use depute_llm::ProviderRegistry;
@@ -61,21 +61,31 @@ pub(crate) fn storage(settings: &Settings, paths: &Paths) -> Option<Storage> {
 }
 
 /// The MCP servers of the settings. Each starts when a run first needs it.
-pub(crate) struct Connectors(#[cfg(feature = "connectors")] Arc<depute_tools::Connectors>);
+pub(crate) struct Connectors(#[cfg(feature = "connectors")] BTreeMap<String, Arc<depute_tools::Connectors>>);
 
 impl Connectors {
     pub(crate) fn new(settings: &Settings, paths: &Paths) -> Self {
-        Self(
-            #[cfg(feature = "connectors")]
-            Arc::new(depute_tools::Connectors::new(settings, paths, secret_variables(settings))),
-        )
+        cfg_select! {
+            feature = "connectors" => {
+                // A set of connectors starts its servers in the workspace, so each server gets a set with its own.
+                let in_its_folder = |cwd: Option<&Path>| {
+                    let workspace = cwd.map_or_else(|| paths.workspace.clone(), |cwd| paths.resolve(cwd));
+                    let paths = Paths { workspace, ..paths.clone() };
+                    Arc::new(depute_tools::Connectors::new(settings, &paths, secret_variables(settings)))
+                };
+                let connectors = settings.connectors.iter();
+                Self(connectors.map(|(name, it)| (name.clone(), in_its_folder(it.cwd.as_deref()))).collect())
+            }
+            _ => { Self() }
+        }
     }
 
     pub(crate) async fn tools(&self, name: &str) -> Result<Vec<Tool>, String> {
         cfg_select! {
             feature = "connectors" => {
-                let specs = self.0.specs(name).await.map_err(|error| error.to_string())?;
-                Ok(specs.iter().map(|spec| Tool::from_executor(spec.clone(), self.0.clone())).collect())
+                let connector = self.0.get(name).ok_or("the settings have no such connector")?;
+                let specs = connector.specs(name).await.map_err(|error| error.to_string())?;
+                Ok(specs.iter().map(|spec| Tool::from_executor(spec.clone(), connector.clone())).collect())
             }
             _ => { Err("this host was built without the `connectors` feature".into()) }
         }
@@ -83,6 +93,6 @@ impl Connectors {
 
     pub(crate) async fn shutdown(&self) {
         #[cfg(feature = "connectors")]
-        self.0.shutdown().await;
+        futures_util::future::join_all(self.0.values().map(|connector| connector.shutdown())).await;
     }
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use depute_config::{Paths, Settings, ToolRule};
-use depute_definitions::{AgentDefinition, Definitions, Discovery};
+use depute_definitions::{AgentDefinition, Discovery};
 use depute_llm::{Endpoint, ToolSpec, group};
 use depute_subagent::{Storage, SubAgentManager, Worker};
 use depute_turn_runner::{Approver, is_reserved_name};
@@ -11,7 +11,7 @@ use depute_turn_runner::{Approver, is_reserved_name};
 use crate::{
     Error, Host, Tool,
     adapters::{self, Connectors},
-    host::Parts,
+    host::{Parts, READING_CONNECTOR_TOOLS},
     toolbox::Toolbox,
 };
 
@@ -69,7 +69,8 @@ impl HostBuilder {
         self
     }
 
-    /// Reads no agent files, so that only those given to [`agent`](Self::agent) exist.
+    /// Reads no agent files, so that only those given to [`agent`](Self::agent) exist. The reads that
+    /// the repository's settings for other products deny stay denied.
     pub fn without_agent_files(self) -> Self {
         Self { reads_agent_files: false, ..self }
     }
@@ -86,7 +87,8 @@ impl HostBuilder {
         self
     }
 
-    /// Sets who answers asks. With one, `permissions.ask` defaults to `write` and `shell`.
+    /// Sets who answers asks. With one, `permissions.ask` defaults to `write`, `shell`, and the connectors' tools
+    /// that do not declare that they only read.
     pub fn approver(self, approver: Arc<dyn Approver>) -> Self {
         Self { approver: Some(approver), ..self }
     }
@@ -108,8 +110,7 @@ impl HostBuilder {
         let providers =
             self.endpoints.into_iter().fold(adapters::providers(&settings, &paths)?, |all, it| all.with(it));
 
-        let mut baseline = vec![ToolRule::named(group::READ)];
-        baseline.extend(settings.connectors.keys().map(|name| ToolRule::named(format!("mcp__{name}"))));
+        let mut baseline = vec![ToolRule::named(group::READ), ToolRule::named(READING_CONNECTOR_TOOLS)];
         baseline.extend(self.tools.iter().map(|tool| ToolRule::named(tool.spec.name())));
         let mut tools = Toolbox::default();
         for tool in adapters::built_in_tools(&settings, &paths).into_iter().chain(self.tools) {
@@ -123,7 +124,7 @@ impl HostBuilder {
 
         let Discovery { mut definitions, diagnostics } = match self.reads_agent_files {
             true => depute_definitions::discover(&paths, &settings.agents.dirs),
-            false => Discovery { definitions: Definitions::default(), diagnostics: Vec::new() },
+            false => depute_definitions::discover_restrictions(&paths),
         };
         self.agents.into_iter().for_each(|agent| definitions.insert(agent));
         if definitions.is_empty() {

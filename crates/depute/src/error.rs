@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use depute_config::ConfigError;
 use depute_control_plane::ModelError;
+use depute_definitions::Diagnostic;
 use depute_llm::ModelRef;
 use depute_subagent::{AgentError, JournalError, RunId};
 
@@ -19,6 +20,9 @@ pub enum Error {
     #[cfg(feature = "providers")]
     #[error(transparent)]
     Provider(#[from] depute_providers::SetupError),
+    /// One of the repository's settings files for another product cannot be read, so nobody knows what it denies.
+    #[error("{}{}: {}; {}", .0.path.display(), line_of(.0), .0.message, .0.fix)]
+    UnreadableRestrictions(Box<Diagnostic>),
     /// The agent has no model.
     #[error(transparent)]
     Model(#[from] ModelError),
@@ -61,6 +65,10 @@ pub enum Error {
     /// The manager could not find, read or take over a run or an agent.
     #[error(transparent)]
     Agent(#[from] AgentError),
+}
+
+fn line_of(diagnostic: &Diagnostic) -> String {
+    diagnostic.location.as_ref().map(|at| format!(":{}:{}", at.line, at.column)).unwrap_or_default()
 }
 
 impl From<JournalError> for Error {

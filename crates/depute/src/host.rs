@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
-use depute_config::{Loader, Paths, Settings, ToolRule, ToolRules};
+use depute_config::{Access, Loader, Paths, Settings, ToolRule, ToolRules};
 use depute_control_plane::{Resolver, find_definition};
 use depute_definitions::{AgentDefinition, Definitions, Diagnostic, Severity};
 use depute_llm::ProviderRegistry;
@@ -13,6 +13,10 @@ use depute_turn_runner::Approver;
 use futures_util::future::join_all;
 
 use crate::{Error, HostBuilder, Job, Notice, adapters::Connectors, toolbox::Toolbox};
+
+/// The group of the connectors' tools that declare that they only read, which the ceiling holds without being asked to.
+/// No tool's name and no typed rule can have its parentheses.
+pub(crate) const READING_CONNECTOR_TOOLS: &str = "mcp__(read-only)";
 
 /// Everything that delegation needs, wired from settings. Clones share it all.
 #[derive(Clone)]
@@ -146,23 +150,37 @@ impl Host {
     /// one that is broken gives a notice and no tools.
     pub(crate) async fn options_for(&self, agents: &[Arc<AgentDefinition>]) -> (RunOptions, Vec<Notice>) {
         let (parts, plain) = (&self.parts, self.plain_options());
-        let ceiling = parts.ceiling(plain.approver.is_some());
+        let can_ask = plain.approver.is_some();
         let is_needed = |name: &&String| {
-            let group = format!("mcp__{name}");
-            ceiling.may_reach(&group) && agents.iter().any(|agent| agent.tools.may_reach(&group))
+            // Which of its tools only read is not known until it runs.
+            let group = connector_group(name);
+            let ceiling = parts.settings.permissions.ceiling([group.clone()], can_ask);
+            ceiling.may_reach(group.name()) && agents.iter().any(|agent| parts.may_reach(agent, group.name()))
         };
         let mut needed = parts.settings.connectors.keys().filter(is_needed).peekable();
         if needed.peek().is_none() {
             return (plain.clone(), Vec::new());
         }
         let (mut tools, mut notices) = (parts.tools.clone(), Vec::new());
+        let mut acting = Vec::new();
         for (name, listing) in join_all(needed.map(async |name| (name, parts.connectors.tools(name).await))).await {
             match listing {
-                Ok(listed) => listed.into_iter().for_each(|tool| _ = tools.add(tool)),
+                Ok(listed) => {
+                    for mut tool in listed {
+                        if tool.spec.is_read_only() {
+                            tool.spec = tool.spec.in_group(READING_CONNECTOR_TOOLS);
+                        } else {
+                            acting.push((name.as_str(), tool.spec.clone()));
+                        }
+                        tools.add(tool);
+                    }
+                }
                 Err(why) => notices.push(Notice::ConnectorDown { name: name.clone(), why }),
             }
         }
-        (parts.options(tools, plain.approver.clone()), notices)
+        let options = parts.options(tools, plain.approver.clone());
+        notices.extend(self.ungranted_connectors(&acting, &options.resolver, agents));
+        (options, notices)
     }
 }
 
@@ -178,8 +196,23 @@ impl Parts {
     }
 
     fn ceiling(&self, can_ask: bool) -> ToolRules {
-        self.settings.permissions.ceiling(self.baseline.iter().cloned(), can_ask)
+        let permissions = &self.settings.permissions;
+        // They follow the baseline, so that only the tools that act are asked about.
+        let asks_by_default = can_ask && permissions.ask.is_none();
+        let connectors = self.settings.connectors.keys().filter(|_| asks_by_default).map(|name| connector_group(name));
+        permissions.ceiling(self.baseline.iter().cloned(), can_ask).then(Access::Ask, connectors)
     }
+
+    /// Whether `agent` could use some tool of a connector's group.
+    fn may_reach(&self, agent: &AgentDefinition, group: &str) -> bool {
+        let mut limits = self.definitions.restrictions_on(agent).flat_map(|restriction| restriction.limits());
+        agent.tools.may_reach(group) && limits.all(|rules| rules.may_reach(group))
+    }
+}
+
+/// The rule that names all the tools of a connector.
+pub(crate) fn connector_group(name: &str) -> ToolRule {
+    ToolRule::named(format!("mcp__{name}"))
 }
 
 impl fmt::Debug for Host {

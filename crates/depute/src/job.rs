@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use depute_config::SpawnOrigin;
 use depute_control_plane::{ModelError, ResolvedAgent};
-use depute_definitions::AgentDefinition;
+use depute_definitions::{AgentDefinition, Restriction};
 use depute_subagent::{AgentError, Lead, Record, RunOptions, RunQuery, SpawnRequest, StoredRun};
 use depute_turn_runner::ResultSchema;
 
@@ -81,6 +81,9 @@ impl Host {
     /// Checks a job, starts the connectors that it could need, and opens its run. No model is asked yet, and
     /// dropping the future opens nothing.
     pub async fn prepare(&self, job: impl Into<Job>) -> Result<Launch, Error> {
+        if let Some(failure) = self.definitions().restrictions().iter().find_map(Restriction::failure) {
+            return Err(Error::UnreadableRestrictions(failure.clone().into()));
+        }
         match job.into() {
             Job::Prompt(Prompt { text, agent, result_schema }) => {
                 let named = agent.map(|name| self.find(&name).cloned()).transpose()?;

@@ -1,12 +1,18 @@
 //! What a user should hear before a run spends anything.
 
-use std::{collections::BTreeSet, fmt, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    path::PathBuf,
+    sync::Arc,
+};
 
-use depute_config::{Match, ToolRule};
+use depute_config::{Access, Match, PermissionMode, ToolRule, ToolRules};
 use depute_control_plane::{DropReason, ModelError, Note, ResolvedAgent, Resolver, SavedCeiling};
 use depute_definitions::{AgentDefinition, Severity};
+use depute_llm::{ToolPolicy, ToolSpec};
 
-use crate::{Error, Host};
+use crate::{Error, Host, host::connector_group};
 
 /// How many items of a list are shown.
 const SHOWN: usize = 6;
@@ -19,6 +25,20 @@ pub enum Notice {
     NotAllowed(Vec<String>),
     /// Agents ask for these tools, and `permissions.deny` or the mode withholds them.
     Denied(Vec<String>),
+    /// These tools of a connector do not declare that they only read, and `permissions.allow` would grant them.
+    ConnectorActs {
+        /// The connector.
+        name: String,
+        /// The tools.
+        tools: Vec<String>,
+    },
+    /// Agents ask for these tools, and one of the repository's settings files for another product restricts them.
+    Restricted {
+        /// The file.
+        file: PathBuf,
+        /// The tools.
+        tools: Vec<String>,
+    },
     /// These agents have no model to run on, so they are not offered.
     NotOffered {
         /// The agents.
@@ -60,6 +80,7 @@ impl Host {
         lead: Option<&ResolvedAgent>,
     ) -> Result<Vec<Notice>, Error> {
         let (mut not_allowed, mut denied, mut stranded) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
+        let mut restricted = BTreeMap::<_, BTreeSet<_>>::new();
         for definition in agents {
             match resolver.resolve(definition, lead) {
                 Ok(agent) => self.check_prices(&agent)?,
@@ -69,10 +90,16 @@ impl Host {
                 let (tool, reason) = match note {
                     Note::ToolDropped { tool, reason } => (tool, reason),
                     Note::ToolNarrowed(tool) => (tool, DropReason::AboveCeiling),
+                    Note::ToolRestricted { tool, file } => {
+                        restricted.entry(file).or_default().insert(tool.to_string());
+                        continue;
+                    }
                     _ => continue,
                 };
                 let is_denied = self.is_denied(&tool);
                 match reason {
+                    // These have a notice of their own.
+                    DropReason::AboveCeiling if !is_denied && tool.name().starts_with("mcp__") => false,
                     DropReason::AboveCeiling | DropReason::CannotAsk if !is_denied => {
                         not_allowed.insert(tool.to_string())
                     }
@@ -89,14 +116,45 @@ impl Host {
             (!agents.is_empty()).then(|| Notice::NotOffered { agents, why: reasons.swap_remove(0) }),
             (broken > 0).then_some(Notice::BrokenFiles(broken)),
         ];
-        Ok(notices.into_iter().flatten().collect())
+        let restricted =
+            restricted.into_iter().map(|(file, tools)| Notice::Restricted { file, tools: by_group(tools) });
+        Ok(notices.into_iter().flatten().chain(restricted).collect())
+    }
+
+    /// Tells of the `acting` tools, each with its connector, that `agents` would get if only a rule granted them.
+    pub(crate) fn ungranted_connectors(
+        &self,
+        acting: &[(&str, ToolSpec)],
+        resolver: &Resolver,
+        agents: &[Arc<AgentDefinition>],
+    ) -> Vec<Notice> {
+        let mut by_connector = BTreeMap::<_, Vec<_>>::new();
+        for (connector, tool) in acting {
+            let is_granted = resolver.ceiling().grant().iter().any(|granted| granted.name() == tool.name());
+            let is_denied = self.settings().permissions.deny.iter().any(|rule| tool.is_covered_by(rule));
+            let passes = |rules: &ToolRules| ToolPolicy::of(tool, rules).best() != Access::Deny;
+            let wants = |agent: &Arc<AgentDefinition>| {
+                let mut limits = self.definitions().restrictions_on(agent).flat_map(|it| it.limits());
+                let may_act = agent.permission_mode != Some(PermissionMode::Plan);
+                may_act && passes(&agent.tools) && limits.all(passes)
+            };
+            if !is_granted && !is_denied && agents.iter().any(wants) {
+                by_connector.entry(*connector).or_default().push(tool.name().to_owned());
+            }
+        }
+        by_connector.into_iter().map(|(name, tools)| Notice::ConnectorActs { name: name.to_owned(), tools }).collect()
     }
 
     /// Whether `permissions.deny` holds all of what is `asked`, so that no `--allow` would grant it.
     fn is_denied(&self, asked: &ToolRule) -> bool {
         let spec = self.parts.tools.specs.iter().find(|spec| spec.name() == asked.name());
         self.settings().permissions.deny.iter().any(|rule| {
-            let covers_tool = spec.map_or(rule.covers(asked.name()), |spec| spec.is_covered_by(rule));
+            let is_its_connector =
+                || asked.name().match_indices("__").any(|(end, _)| rule.covers(&asked.name()[..end]));
+            let covers_tool = match spec {
+                Some(spec) => spec.is_covered_by(rule),
+                None => rule.covers(asked.name()) || is_its_connector(),
+            };
             let covers_calls = match (rule.pattern(), rule.paths()) {
                 (Some(denied), _) => asked.pattern().is_some_and(|commands| denied.contains(commands)),
                 (_, Some((_, denied))) => asked.paths().is_some_and(|(_, paths)| denied.covers(paths) == Match::Yes),
@@ -133,6 +191,15 @@ impl fmt::Display for Notice {
                     .iter()
                     .take(SHOWN)
                     .try_for_each(|tool| write!(f, " --allow {}", shlex::try_quote(tool).unwrap_or_default()))
+            }
+            Self::ConnectorActs { name, tools } => {
+                write!(f, "the connector `{name}` has tools that do not declare that they only read, ")?;
+                let rule = connector_group(name).to_string();
+                let rule = shlex::try_quote(&rule).unwrap_or_default();
+                write!(f, "so they are withheld: {}. To grant them: --allow {rule}", list(tools))
+            }
+            Self::Restricted { file, tools } => {
+                write!(f, "agents ask for tools that {} withholds or limits: {}", file.display(), list(tools))
             }
             Self::NoLongerAllowed(tools) => {
                 write!(f, "the run goes on without tools that it had (`--allow` keeps them): {}", list(tools))

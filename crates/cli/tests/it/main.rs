@@ -10,3 +10,4 @@ mod progress;
 mod records;
 mod terminal;
 mod traces;
+mod trust;

@@ -1,10 +1,10 @@
-//! Claude Code's `.claude/agents`. Its lists of tools and its hooks are read by the shared modules.
+//! Claude Code's `.claude/agents` and `.claude/settings.json`. Its lists of tools and its hooks are read by the shared modules.
 
 use std::fmt::Display;
 
-use depute_config::{IsolationMode, PermissionMode};
+use depute_config::{Access, IsolationMode, PermissionMode};
 
-use super::Keys;
+use super::{Format, Keys, lists};
 use crate::{
     diagnostic::Finding,
     draft::{Draft, steps},
@@ -23,6 +23,27 @@ pub(super) fn read(draft: &mut Draft<'_>) -> Result<(), Finding> {
     draft.agent.max_steps = draft.strict("maxTurns", steps)?;
     draft.agent.background = draft.lenient("background", Node::flag).unwrap_or_default();
     draft.agent.effort = draft.lenient("effort", |node| node.parsed(str::parse));
+    Ok(())
+}
+
+/// Reads a settings file's denials and asks.
+pub(crate) fn read_settings(draft: &mut Draft<'_>) -> Result<(), Finding> {
+    for permissions in draft.all(&["permissions"]) {
+        for field in permissions.fields()? {
+            let Some(access) = [Access::Deny, Access::Ask].into_iter().find(|it| same_word(it.as_str(), &field.key))
+            else {
+                continue;
+            };
+            let rule = |item: &Node| match item.text()? {
+                text if text.contains('(') && !text.ends_with(')') => {
+                    Err(item.expected("a rule that ends with its `)`"))
+                }
+                text => Ok((item.at, text.to_owned())),
+            };
+            let rules = field.node.items()?.iter().filter(|item| !item.is_blank()).map(rule);
+            lists::hold(Some(Format::ClaudeCode), access, rules.collect::<Result<_, _>>()?, draft);
+        }
+    }
     Ok(())
 }
 

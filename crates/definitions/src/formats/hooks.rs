@@ -12,7 +12,7 @@ use crate::{
 /// The events at which a hook can stop a call.
 const GUARDING: &[&str] = &["pretooluse", "permissionrequest", "beforetool"];
 
-pub(super) fn read(draft: &mut Draft<'_>) {
+pub(crate) fn read(draft: &mut Draft<'_>) {
     for hooks in draft.all(&["hooks"]) {
         let mut matchers = Vec::new();
         find_guards(hooks, &mut matchers);
@@ -32,7 +32,7 @@ pub(super) fn read(draft: &mut Draft<'_>) {
         let withheld: Vec<_> = guarded.into_iter().filter(|tool| tool != NOTHING).collect();
         if !withheld.is_empty() {
             let message = format!("hooks are not run, so what they guard is withheld: `{}`", withheld.join("`, `"));
-            draft.warn(hooks.at, message, "put the hook's rule in the tools, as in `Bash(git diff *)`, and remove it");
+            draft.warn(hooks.at, message, "say it with a rule instead, such as `Bash(git diff *)` or `Edit(docs/**)`");
         }
         draft.deny(withheld.into_iter().filter(|tool| tool != DELEGATION).map(ToolRule::named));
     }

@@ -1,13 +1,14 @@
 //! Lists of tools to allow or deny, as Claude Code, Gemini CLI and Copilot write them.
 
-use depute_config::{ToolRule, ToolRules};
+use depute_config::{Access, FileUse, PathPattern, ToolRule, ToolRules};
 
 use crate::{
     Format,
     diagnostic::{Finding, Place},
     draft::Draft,
     names::{self, COPILOT_SETS, DELEGATION, NOTHING},
-    narrow::ShellGlob,
+    narrow::{self, ShellGlob, contains},
+    paths::{self, ignore_list},
     syntax::{Node, Value},
     targets::TargetRules,
 };
@@ -42,7 +43,7 @@ pub(super) fn read(format: Format, draft: &mut Draft<'_>) -> Result<(), Finding>
         }
     }
     for node in draft.all(DENYING) {
-        deny(column, node.names()?, draft);
+        hold(column, Access::Deny, node.names()?, draft);
     }
     Ok(())
 }
@@ -100,6 +101,7 @@ impl<'a> Item<'a> {
 
 fn allow(format: Option<Format>, start: Place, list: Vec<(Place, String)>, draft: &mut Draft<'_>) {
     let (mut rules, mut targets, mut unused) = (Vec::new(), TargetRules::new(), Vec::new());
+    let mut by_path = Vec::new();
     for (at, item) in list.iter().flat_map(|(at, text)| Item::split(format, text).into_iter().map(|item| (*at, item))) {
         if item.argument.is_none() && item.name == "*" {
             rules.push(ToolRule::any());
@@ -118,6 +120,10 @@ fn allow(format: Option<Format>, start: Place, list: Vec<(Place, String)>, draft
             ([], Some(_)) => unused.push(item.name),
             (_, None) => rules.extend(ours.into_iter().map(ToolRule::named)),
             (["shell", ..], Some(glob)) => rules.extend(allowed_commands(at, glob, item.commands(format, glob), draft)),
+            ([first, ..], Some(glob)) if paths::use_of(first).is_some() => match glob.parse::<PathPattern>() {
+                Ok(pattern) => by_path.extend(ours.iter().map(|&tool| (tool, pattern.clone()))),
+                Err(error) => draft.warn(at, format!("{error}, so it allows nothing"), "correct the pattern"),
+            },
             (_, Some(condition)) => {
                 let message = format!("`{name}` cannot be limited to `{condition}`, so this does not allow it");
                 draft.warn(at, message, "allow the whole tool, or do without it");
@@ -128,8 +134,27 @@ fn allow(format: Option<Format>, start: Place, list: Vec<(Place, String)>, draft
         let message = format!("no tool here stands for `{}`", unused.join("`, `"));
         draft.note(start, message, "check the spelling; a connector's tools are named with their server");
     }
+    allow_paths(&by_path, &mut rules, draft);
     draft.limit(&ToolRules::allowing(rules));
     draft.limit_targets(targets);
+}
+
+/// Adds to `allowed` each tool that a list names only with paths, and limits it to those.
+fn allow_paths(by_path: &[(&str, PathPattern)], allowed: &mut Vec<ToolRule>, draft: &mut Draft<'_>) {
+    for file_use in FileUse::ALL {
+        for &tool in paths::tools_of(file_use) {
+            let whole = ToolRule::named(tool);
+            let patterns = by_path.iter().filter(|(name, _)| *name == tool);
+            let rules: Vec<_> = patterns.map(|(_, pattern)| ToolRule::for_paths(file_use, pattern.clone())).collect();
+            if rules.is_empty() || allowed.iter().any(|rule| contains(rule, &whole)) {
+                continue;
+            }
+            // Each tool has a limit of its own, since the list may give the others of its group other paths.
+            let limit = ToolRules::allowing(rules).then(Access::Deny, [whole.clone()]);
+            draft.limit(&limit.then(Access::Allow, [ToolRule::any()]));
+            allowed.push(whole);
+        }
+    }
 }
 
 /// The rule for a glob that allows, with a word on what it loses.
@@ -153,52 +178,55 @@ pub(super) fn held_commands(at: Place, written: &str, glob: ShellGlob, draft: &m
 
 const WHOLE_WORDS: &str = "write whole words and at most a final ` *`, as in `git push *`";
 
-fn deny(format: Option<Format>, list: Vec<(Place, String)>, draft: &mut Draft<'_>) {
+/// Limits what a list names to `access`, which denies or asks.
+pub(super) fn hold(format: Option<Format>, access: Access, list: Vec<(Place, String)>, draft: &mut Draft<'_>) {
     let (mut rules, mut targets) = (Vec::new(), TargetRules::new());
+    let (mut reads, mut writes) = (Vec::new(), Vec::new());
     for (at, item) in list.iter().flat_map(|(at, text)| Item::split(format, text).into_iter().map(|item| (*at, item))) {
         let is_known = !names::ours(format, item.name).is_empty();
         if !is_known && let Some(found) = connector(format, item.name) {
             rules.extend(found);
-        } else if !is_known && item.name.contains('*') {
-            rules.extend(by_wildcard(format, item.name, &mut targets));
-        } else if let (["shell", ..], Some(glob)) = (names::resembling(format, item.name).as_slice(), item.condition())
-        {
-            rules.push(held_commands(at, glob, item.commands(format, glob), draft));
-        } else {
-            let ours = names::resembling(format, item.name);
-            targets.extend(item.targets(false).filter(|_| ours.contains(&DELEGATION)));
-            let tools = ours.into_iter().filter(|ours| ![DELEGATION, NOTHING].contains(ours));
-            let tools: Vec<_> = tools.map(|tool| if item.condition().is_some() { reach(tool) } else { tool }).collect();
-            let (name, denied) = (item.name, tools.join("`, `"));
-            match item.condition() {
-                _ if tools.is_empty() && is_known => {}
-                _ if tools.is_empty() => {
-                    draft.note(at, format!("no tool here stands for `{name}`"), "check the spelling")
-                }
-                Some(condition) => {
-                    let message = format!("`{name}` cannot be denied for `{condition}` alone, so `{denied}` is denied");
-                    draft.warn(at, message, "deny the whole tool, or remove the rule");
-                }
-                None if !is_known => {
-                    draft.warn(at, format!("`{name}` is taken to deny `{denied}`"), "check the spelling");
-                }
-                None => {}
-            }
-            // An unknown name may be a tool of the host's.
-            rules.extend(tools.into_iter().chain((!is_known).then_some(name)).map(ToolRule::named));
+            continue;
         }
+        if !is_known && item.name.contains('*') {
+            rules.extend(by_wildcard(format, item.name, &mut targets));
+            continue;
+        }
+        let ours = names::resembling(format, item.name);
+        if let (["shell", ..], Some(glob)) = (ours.as_slice(), item.condition()) {
+            rules.push(held_commands(at, glob, item.commands(format, glob), draft));
+            continue;
+        }
+        // A delegation cannot wait for approval, so an ask denies it.
+        targets.extend(item.targets(false).filter(|_| ours.contains(&DELEGATION)));
+        let tools: Vec<_> = ours.into_iter().filter(|ours| ![DELEGATION, NOTHING].contains(ours)).collect();
+        let name = item.name;
+        if !is_known && tools.is_empty() {
+            draft.note(at, format!("no tool here stands for `{name}`"), "check the spelling");
+        } else if !is_known {
+            draft.warn(at, format!("`{name}` is taken to {access} `{}`", tools.join("`, `")), "check the spelling");
+        }
+        for tool in tools {
+            // A path holds for the tool's whole group: `grep` shows what `read_file` would.
+            match (item.condition(), paths::use_of(tool)) {
+                (Some(glob), Some(FileUse::Read)) => reads.push((at, paths::claude_denial(glob))),
+                (Some(glob), Some(FileUse::Write)) => writes.push((at, paths::claude_denial(glob))),
+                (Some(condition), None) => {
+                    let message =
+                        format!("`{name}` cannot be limited by `{condition}`, so this holds for all of `{tool}`");
+                    draft.warn(at, message, "name the whole tool, or remove the rule");
+                    rules.push(ToolRule::named(tool));
+                }
+                (None, _) => rules.push(ToolRule::named(tool)),
+            }
+        }
+        // An unknown name may be a tool of the host's.
+        rules.extend((!is_known).then(|| ToolRule::named(name)));
     }
-    draft.deny(rules);
+    ignore_list::limit(FileUse::Read, access, reads, draft);
+    ignore_list::limit(FileUse::Write, access, writes, draft);
+    draft.limit(&narrow::except(access, rules));
     draft.limit_targets(targets.into_iter().chain([("*".into(), true)]));
-}
-
-/// All that must go to keep an agent from some files: `grep` shows what `read_file` would.
-pub(super) fn reach(tool: &str) -> &str {
-    match tool {
-        "read_file" => "read",
-        "write_file" | "edit_file" => "write",
-        _ => tool,
-    }
 }
 
 /// What a denial such as `Web*` covers.

@@ -1,14 +1,14 @@
 //! What each product's keys mean: one module for each product, and four for what they share.
 
-mod claude;
+pub(crate) mod claude;
 mod codex;
 mod copilot;
 mod gemini;
-mod hooks;
+pub(crate) mod hooks;
 mod keys;
 mod lists;
 mod native;
-mod opencode;
+pub(crate) mod opencode;
 mod strays;
 
 use depute_config::ToolRules;
@@ -22,7 +22,8 @@ use crate::{
 };
 
 /// The product that a file was written for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Format {
     /// Depute's own. With no `tools`, the agent only reads.
@@ -123,6 +124,7 @@ pub(crate) fn distrust_guess(format: Format, draft: &mut Draft<'_>) {
 
 /// Fills a draft from its header.
 pub(crate) fn read(format: Format, parts: &Parts<'_>, draft: &mut Draft<'_>) -> Result<(), Finding> {
+    draft.agent.format = Some(format);
     draft.describe();
     let read = match format {
         Format::Native => return native::read(draft).and_then(|()| strays::check(format, parts, draft)),

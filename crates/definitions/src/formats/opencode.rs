@@ -1,6 +1,6 @@
-//! opencode's `.opencode/agents`: ordered rules, of which the last that matches wins.
+//! opencode's `.opencode/agents` and `opencode.json`: ordered rules, of which the last that matches wins.
 
-use depute_config::{Access, ToolRule};
+use depute_config::{Access, FileUse, ToolRule, ToolRules};
 use wildmatch::WildMatch;
 
 use super::{Keys, lists};
@@ -10,6 +10,7 @@ use crate::{
     draft::{Draft, steps, temperature},
     names::{self, DELEGATION, NOTHING},
     narrow::{self, ShellGlob, contains},
+    paths::{self, wildcard},
     syntax::{Field, Node, Value},
     targets::TargetRules,
 };
@@ -34,8 +35,48 @@ pub(super) fn read(draft: &mut Draft<'_>) -> Result<(), Finding> {
     draft.agent.listed = !draft.lenient("mode", Node::text).is_some_and(|mode| mode.eq_ignore_ascii_case("primary"));
     draft.agent.temperature = draft.lenient("temperature", temperature);
     draft.agent.effort = draft.lenient("reasoningEffort", |node| node.parsed(str::parse));
+    read_rules(draft)
+}
 
-    let mut rules = Rules { tools: vec![(ToolRule::any(), Access::Allow)], targets: vec![("*".into(), true)] };
+/// Reads what a settings file, or one agent's table in it, takes away.
+pub(crate) fn read_settings(draft: &mut Draft<'_>) -> Result<(), Finding> {
+    for key in ["disable", "disabled"] {
+        if let Some(node) = draft.one(key)?
+            && node.flag()?
+        {
+            draft.limit(&ToolRules::default());
+            draft.limit_targets([]);
+            draft.warn(node.at, "the agent is disabled, so it has no tools", format!("remove `{key}` to use it"));
+        }
+    }
+    draft.one("tools")?.map(Node::fields).transpose()?;
+    for policies in draft.all(&["policies"]) {
+        for policy in policies.items()? {
+            read_policy(policy, draft)?;
+        }
+    }
+    read_rules(draft)
+}
+
+/// A policy stands apart from all other rules, so none of them can lift it.
+fn read_policy(policy: &Node, draft: &mut Draft<'_>) -> Result<(), Finding> {
+    let mut rules = Rules::new();
+    let text = |key| policy.get(key).and_then(|node| node.text().ok());
+    if let Some(list) = policy.get("permissions") {
+        rules.add_permission(list, draft)?;
+    }
+    if let (Some("tool.use" | "*"), Some(resource), Some(effect)) =
+        (text("action"), text("resource"), policy.get("effect"))
+    {
+        let (action, resource) = resource.split_once(':').unwrap_or((resource, "*"));
+        rules.add_rule(action, &Field { key: resource.into(), at: policy.at, node: effect.clone() }, draft);
+    }
+    rules.apply(draft);
+    Ok(())
+}
+
+fn read_rules(draft: &mut Draft<'_>) -> Result<(), Finding> {
+    let mut rules = Rules::new();
     if let Some(Node { value: Value::Map(switches), .. }) = draft.one("tools")? {
         for switch in switches {
             rules.add_switch(switch, draft)?;
@@ -48,18 +89,47 @@ pub(super) fn read(draft: &mut Draft<'_>) -> Result<(), Finding> {
         (Some(node), _) | (_, Some(node)) => rules.add_permission(node, draft)?,
         (None, None) => {}
     }
-    draft.limit(&rules.tools.into_iter().rev().collect());
-    draft.limit_targets(rules.targets.into_iter().rev());
+    rules.apply(draft);
     Ok(())
 }
 
 /// In opencode's order: later ones win.
 struct Rules {
     tools: Vec<(ToolRule, Access)>,
+    /// The rules on reading and writing, by path or for the whole group.
+    files: Vec<(ToolRule, Access)>,
+    /// The rules that cover more than was written, which no path rule lifts.
+    held: Vec<(ToolRule, Access)>,
     targets: TargetRules,
 }
 
 impl Rules {
+    fn new() -> Self {
+        let tools = vec![(ToolRule::any(), Access::Allow)];
+        Self { tools, files: Vec::new(), held: Vec::new(), targets: vec![("*".into(), true)] }
+    }
+
+    fn apply(mut self, draft: &mut Draft<'_>) {
+        for file_use in FileUse::ALL {
+            let of_use = self.files.iter().rev().filter(|(rule, _)| rule.name() == file_use.group());
+            let limit = ToolRules::from_iter(of_use.cloned()).then(Access::Allow, [ToolRule::any()]);
+            let by_path = limit.path_rules(file_use, |_| true);
+            if by_path.is_empty() {
+                continue;
+            }
+            draft.limit(&limit);
+            // The limit now decides for each path, so the tool must get as far as that.
+            if by_path.iter().any(|(_, access)| *access != Access::Deny) {
+                let tool = file_tool(file_use);
+                let held = self.held.iter().filter(|(rule, _)| contains(rule, &tool) || contains(&tool, rule));
+                let access = held.map(|(_, access)| *access).min().unwrap_or(Access::Allow);
+                self.tools.push((tool, access));
+            }
+        }
+        draft.limit(&self.tools.into_iter().rev().collect());
+        draft.limit_targets(self.targets.into_iter().rev());
+    }
+
     /// One line of the older `tools` table. A tool that it switches off by name stays off, whatever follows.
     fn add_switch(&mut self, Field { key, at, node }: &Field, draft: &mut Draft<'_>) -> Result<(), Finding> {
         let access = if node.flag()? { Access::Allow } else { Access::Deny };
@@ -72,37 +142,67 @@ impl Rules {
     }
 
     fn add_permission(&mut self, node: &Node, draft: &mut Draft<'_>) -> Result<(), Finding> {
-        let Value::Map(fields) = &node.value else {
-            let access = verdict(node).map_err(|_| node.expected("a table such as `edit: deny`, or one verdict"))?;
-            self.add(&Subject::of("*", access), access);
-            return Ok(());
-        };
-        for Field { key, at, node } in fields {
-            let whole = [Field { key: "*".into(), at: *at, node: node.clone() }];
-            let conditions = if let Value::Map(conditions) = &node.value { conditions.as_slice() } else { &whole };
-            for condition in conditions {
-                let access = verdict(&condition.node).unwrap_or_else(|finding| {
-                    // Nothing is known of what the rule meant, so no other may lift this.
-                    let subject = Subject::of(key, Access::Deny);
-                    draft.deny(subject.tools);
-                    draft.limit_targets([("*".into(), !subject.delegates)]);
-                    draft.warn_of(finding, &format!("`{key}` is denied"));
-                    Access::Deny
-                });
-                if !is_edit_alias(key) {
-                    self.add_condition(&Subject::of(key, access).reported(key, *at, draft), condition, access, draft);
-                } else if access != Access::Allow {
-                    // opencode ignores these keys in favour of `edit`, so they grant nothing; but their intent is plain.
-                    draft.limit(&narrow::except(access, alias_rules(key)));
+        const WANTED: &str =
+            "a table such as `edit: deny`, one verdict, or rules with `action`, `resource` and `effect`";
+        match &node.value {
+            Value::Map(fields) => {
+                for Field { key, at, node } in fields {
+                    let whole = [Field { key: "*".into(), at: *at, node: node.clone() }];
+                    let conditions = if let Value::Map(conditions) = &node.value { &conditions[..] } else { &whole };
+                    conditions.iter().for_each(|condition| self.add_rule(key, condition, draft));
                 }
+            }
+            Value::List(items) => {
+                for item in items {
+                    let part = |key| item.get(key).ok_or_else(|| item.expected(WANTED));
+                    let resource = part("resource")?.text()?.to_owned();
+                    let condition = Field { key: resource, at: item.at, node: part("effect")?.clone() };
+                    self.add_rule(part("action")?.text()?, &condition, draft);
+                }
+            }
+            _ => {
+                let access = verdict(node).map_err(|_| node.expected(WANTED))?;
+                self.add(&Subject::of("*", access), access);
             }
         }
         Ok(())
     }
 
+    /// One verdict on the calls of `key` that match the condition's key.
+    fn add_rule(&mut self, key: &str, condition: &Field, draft: &mut Draft<'_>) {
+        // These are the names of opencode 2.
+        let key = match key {
+            "shell" => "bash",
+            "subagent" => "task",
+            other => other,
+        };
+        let access = verdict(&condition.node).unwrap_or_else(|finding| {
+            // Nothing is known of what the rule meant, so no other may lift this.
+            let subject = Subject::of(key, Access::Deny);
+            draft.deny(subject.tools);
+            draft.limit_targets([("*".into(), !subject.delegates)]);
+            draft.warn_of(finding, &format!("`{key}` is denied"));
+            Access::Deny
+        });
+        if !is_edit_alias(key) {
+            let subject = Subject::of(key, access).reported(key, condition.at, draft);
+            self.add_condition(&subject, condition, access, draft);
+        } else if access != Access::Allow {
+            // opencode ignores these keys in favour of `edit`, so they grant nothing; but their intent is plain.
+            let by_path = path_rules(FileUse::Write, &condition.key, access).filter(|_| !is_everything(&condition.key));
+            draft.limit(&narrow::except(access, by_path.unwrap_or_else(|| alias_rules(key))));
+        }
+    }
+
     fn add(&mut self, subject: &Subject, access: Access) {
         for rule in &subject.tools {
-            if subject.is_guess { self.hold(rule.clone(), access) } else { self.tools.push((rule.clone(), access)) }
+            if subject.is_guess {
+                self.hold(rule.clone(), access);
+                continue;
+            }
+            self.tools.push((rule.clone(), access));
+            let uses = FileUse::ALL.into_iter().filter(|&file_use| contains(rule, &file_tool(file_use)));
+            self.files.extend(uses.map(|file_use| (ToolRule::named(file_use.group()), access)));
         }
         self.targets.extend(subject.delegates.then(|| ("*".into(), access == Access::Allow)));
     }
@@ -113,7 +213,7 @@ impl Rules {
         if subject.delegates && subject.is_built_in && access == Access::Ask {
             draft.warn(*at, "a delegation cannot ask for approval, so it is denied", "write `allow` or `deny`");
         }
-        if ["*", "**", "**/*"].contains(&glob.as_str()) {
+        if is_everything(glob) {
             return self.add(subject, access);
         }
         self.targets.extend(subject.delegates.then(|| (glob.clone(), access == Access::Allow)));
@@ -125,12 +225,16 @@ impl Rules {
                 Access::Ask | Access::Deny => self.hold(lists::held_commands(*at, glob, commands, draft), access),
             }
             self.tools.extend(within.map(|rule| (rule, access)));
+        } else if let Some(rules) = subject.file_use().and_then(|file_use| path_rules(file_use, glob, access)) {
+            self.files.extend(rules.into_iter().map(|rule| (rule, access)));
         } else if !subject.tools.is_empty() {
             let outcome = if access == Access::Allow { "allows nothing" } else { "holds for the whole tool" };
-            let message = format!("only `bash` and `task` take patterns here, so `{glob}` {outcome}");
+            let message = format!("`{glob}` cannot be matched for this tool, so it {outcome}");
             draft.warn(*at, message, "give the whole tool one verdict");
             for rule in subject.tools.iter().filter(|_| access != Access::Allow) {
-                self.hold(ToolRule::named(lists::reach(rule.name())), access);
+                // `grep` shows what `read_file` would, and `write_file` replaces what `edit_file` may not touch.
+                let group = paths::use_of(rule.name()).filter(|_| !["glob", "grep"].contains(&rule.name()));
+                self.hold(group.map_or_else(|| rule.clone(), |it| ToolRule::named(it.group())), access);
             }
         }
     }
@@ -146,6 +250,7 @@ impl Rules {
                 break;
             }
         }
+        self.held.push((rule.clone(), access));
         self.tools.push((rule, access));
     }
 }
@@ -189,12 +294,34 @@ impl Subject {
         Self { tools, delegates, is_built_in, is_guess, resembled }
     }
 
+    /// The use of files that the key's patterns are paths for. Those of `glob` and `grep` are what is searched for.
+    fn file_use(&self) -> Option<FileUse> {
+        FileUse::ALL.into_iter().find(|&file_use| self.is_built_in && self.tools == [file_tool(file_use)])
+    }
+
     fn reported(self, key: &str, at: Place, draft: &mut Draft<'_>) -> Self {
         if !self.resembled.is_empty() {
             draft.warn(at, format!("`{key}` is taken to mean `{}`", self.resembled.join("`, `")), "check the spelling");
         }
         self
     }
+}
+
+/// What the keys `read` and `edit` stand for.
+fn file_tool(file_use: FileUse) -> ToolRule {
+    ToolRule::named(match file_use {
+        FileUse::Read => "read_file",
+        FileUse::Write => "write",
+    })
+}
+
+fn is_everything(glob: &str) -> bool {
+    ["*", "**", "**/*"].contains(&glob)
+}
+
+fn path_rules(file_use: FileUse, glob: &str, access: Access) -> Option<Vec<ToolRule>> {
+    let patterns = wildcard::patterns(glob, access)?;
+    Some(patterns.into_iter().map(|pattern| ToolRule::for_paths(file_use, pattern)).collect())
 }
 
 /// The rule for a tool that a host may add. It allows nothing, as the name could be one of ours by chance.

@@ -1,5 +1,6 @@
 //! Text in, a tree of keys and values out. Nothing here knows what a key means.
 
+pub(crate) mod json;
 pub(crate) mod markdown;
 pub(crate) mod toml;
 mod yaml;
@@ -73,6 +74,15 @@ impl Node {
         }
     }
 
+    /// The items of a list. A missing value is an empty one.
+    pub(crate) fn items(&self) -> Result<&[Self], Finding> {
+        match &self.value {
+            Value::List(items) => Ok(items),
+            _ if self.is_blank() => Ok(&[]),
+            _ => Err(self.expected("a list")),
+        }
+    }
+
     /// The value of a key in this table.
     pub(crate) fn get(&self, key: &str) -> Option<&Self> {
         self.fields().ok()?.iter().find(|field| same_word(&field.key, key)).map(|field| &field.node)
@@ -132,6 +142,26 @@ impl Node {
             }
             None => Ok(names),
         }
+    }
+}
+
+/// Finds the line and column of an offset in a text.
+struct Lines<'a> {
+    text: &'a str,
+    starts: Vec<usize>,
+}
+
+impl<'a> Lines<'a> {
+    fn of(text: &'a str) -> Self {
+        Self { text, starts: [0].into_iter().chain(text.match_indices('\n').map(|(end, _)| end + 1)).collect() }
+    }
+
+    fn place(&self, offset: usize) -> Place {
+        /// Counting further on a very long line, for each of its values, would take quadratic time.
+        const MAX_COLUMN: usize = 4096;
+        let line = self.starts.partition_point(|&start| start <= offset);
+        let before = self.text.get(self.starts[line - 1]..offset).unwrap_or_default();
+        Place { line, column: before.chars().take(MAX_COLUMN).count() + 1 }
     }
 }
 

@@ -194,3 +194,24 @@ fn links_are_followed_once_and_bring_in_no_file_without_a_header() {
     assert_eq!(names(&found), ["a", "b"]);
     check_messages(&found, &[]);
 }
+
+#[test]
+fn from_a_subfolder_the_nearest_agent_wins_and_paths_start_from_each_files_own_project_folder() {
+    let disk = Disk::with(&[
+        (".depute/agents/both.md", ""),
+        (".depute/agents/upper.md", "tools: ['write(docs/**)']"),
+        ("team/named.md", "tools: ['write(docs/**)']"),
+        ("work/.claude/agents/both.md", ""),
+        ("work/.depute/agents/lower.md", "tools: ['write(docs/**)']"),
+    ]);
+    assert_eq!(names(&disk.discover(&[])), ["both", "lower"]);
+    disk.write(".git/HEAD", "");
+    let top = disk.0.path().canonicalize().unwrap();
+
+    let found = disk.discover(&[top.join("team").to_str().unwrap()]);
+
+    let rule = |name| found.definitions.get(name).unwrap().tools.iter().next().unwrap().0.to_string();
+    let from_top = format!("write(/{}/docs/**)", top.display());
+    assert_eq!(["both", "lower", "named", "upper"].map(rule), ["*", "write(docs/**)", &from_top, &from_top]);
+    check_messages(&found, &["`both` is shadowed"]);
+}

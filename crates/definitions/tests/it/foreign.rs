@@ -41,9 +41,9 @@ fn what_cannot_be_enforced_narrows() {
     check(
         ClaudeCode,
         &[
-            ("tools: Read, Write(docs/**), Bash(git * main)", "read!"),
-            ("tools: Read, Write, Edit\ndisallowedTools: Edit(.env)", "read!"),
-            ("tools: Read, Grep, Edit\ndisallowedTools: Read(.env)", "edit!"),
+            ("tools: Read, Write(!docs), Bash(git * main)", "read!"),
+            ("tools: Read, Write, Edit\ndisallowedTools: Edit(a/../b)", "read!"),
+            ("tools: Read, Grep, Edit\ndisallowedTools: Read(a/../b)", "edit!"),
             ("tools: Bash\ndisallowedTools: Bash(git push --force*)", "log rm!"),
             ("tools: Read, Bash\ndisallowedTools: Bash(*sudo*)", "read!"),
             ("tools: Read, Write, Bash\ndisallowedTools: Wirte, shell", "read!"),
@@ -157,8 +157,13 @@ fn in_opencode_the_last_match_wins() {
             ("permission: {'*': deny, bash: {'git push*': ask}}", "push?!"),
             ("permission: {'*': deny, bash: {'*': allow, 'git push --force*': deny}}", "log rm!"),
             ("permission: {'*': deny, bash: {'*': allow, 'git log:*': deny}}", "rm!"),
-            ("permission: {'*': deny, edit: {'docs/*': allow}}", "!"),
-            ("permission: {'*': deny, edit: {'*': allow, '*.env': ask}}", "write? edit?!"),
+            ("permission: {'*': deny, edit: {'a/../b': allow}}", "!"),
+            ("permission: {'*': deny, edit: {'*': allow, 'a/../b': ask}}", "write? edit?!"),
+            ("permission: {'*': deny, grep: {'*': allow, 'key*': deny}}", "!"),
+            (
+                "permissions: [{action: '*', resource: '*', effect: deny}, {action: shell, resource: git *, effect: ask}]",
+                "log? push?",
+            ),
             ("permission: {bash: deny, edit: deny, write: allow}", "read glob grep web docs db"),
             ("permissions: {bsh: deny, write: deny, my_db_*: deny}", "read glob grep edit web docs!"),
             ("permission: {edit: dney, bash: {deny: [rm], '*': allow}}", "read glob grep web docs db!"),

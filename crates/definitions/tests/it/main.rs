@@ -6,6 +6,7 @@ mod damage;
 mod folders;
 mod foreign;
 mod native;
+mod paths;
 
 use std::{path::Path, sync::Arc};
 

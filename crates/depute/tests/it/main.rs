@@ -4,6 +4,7 @@
 
 mod bare_turn;
 mod children;
+mod connectors;
 mod forest;
 mod limits;
 mod models;
@@ -11,6 +12,7 @@ mod path_rules;
 mod paths;
 mod plans;
 mod promises;
+mod restrictions;
 mod resume;
 mod scopes;
 mod session;

@@ -1,0 +1,39 @@
+//! Other products' path patterns in our terms. Whatever cannot be said exactly is rounded towards less access.
+
+pub(crate) mod ignore_list;
+pub(crate) mod wildcard;
+
+use depute_config::{FileUse, PathPattern};
+
+/// The use that one of our file tools makes of a path.
+pub(crate) fn use_of(tool: &str) -> Option<FileUse> {
+    FileUse::ALL.into_iter().find(|&file_use| file_use.group() == tool || tools_of(file_use).contains(&tool))
+}
+
+/// Our file tools of one use.
+pub(crate) fn tools_of(file_use: FileUse) -> &'static [&'static str] {
+    match file_use {
+        FileUse::Read => &["read_file", "glob", "grep"],
+        FileUse::Write => &["write_file", "edit_file"],
+    }
+}
+
+/// A pattern from one of Claude Code's denials or asks, as a line of an ignore list. There `./` anchors nothing, and
+/// one folder before `/**` may lie at any depth.
+pub(crate) fn claude_denial(written: &str) -> String {
+    let (negation, pattern) = written.strip_prefix('!').map_or(("", written), |pattern| ("!", pattern));
+    let pattern = match pattern.strip_prefix("./") {
+        Some(rest) if !rest.is_empty() && !rest.starts_with(['!', '~', '/']) => rest,
+        _ => pattern,
+    };
+    let is_one_folder = |folder: &str| !folder.contains('/') && !["", ".", "..", "~", "**"].contains(&folder);
+    let depth = if pattern.strip_suffix("/**").is_some_and(is_one_folder) { "**/" } else { "" };
+    format!("{negation}{depth}{pattern}")
+}
+
+/// The pattern for exactly this path, with no character taken as a wildcard.
+fn literal(path: &str) -> Option<PathPattern> {
+    let (start, rest) = path.strip_prefix("~/").map_or(("", path), |rest| ("~/", rest));
+    let names: Vec<_> = rest.split('/').map(PathPattern::escape).collect();
+    format!("{start}{}", names.join("/")).parse().ok()
+}
