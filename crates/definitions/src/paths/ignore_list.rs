@@ -60,6 +60,8 @@ pub(crate) fn limit(file_use: FileUse, access: Access, lines: Vec<(Place, String
 /// Gives an exception to each of the `denials` for which it is safe, and says whether there was one.
 fn add_exception(denials: &mut [Line], text: &str) -> bool {
     let Ok(exception) = text.parse::<PathPattern>() else { return false };
+    // Parsing has dropped the blanks at its end.
+    let text = &exception.to_string();
     let mut is_used = false;
     for denial in denials.iter_mut().filter(|denial| denial.exceptions.len() < MAX_EXCEPTIONS) {
         if !is_relative(&denial.text) || !is_relative(text) || !takes_in(last_name(&denial.text), last_name(text)) {

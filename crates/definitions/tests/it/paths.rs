@@ -104,7 +104,7 @@ fn hidden<'a>(folder: &Path, lines: &str, files: &[&'a str]) -> Vec<&'a str> {
 fn the_usual_exceptions_of_an_ignore_file_are_kept() {
     let folder = tempfile::tempdir().unwrap();
     let check = |lines, files: &[&str], count| assert_eq!(hidden(folder.path(), lines, files), files[..count]);
-    check("\u{feff}# notes\r\n\r\n*.md\r\n!README.md\r\n", &["a.md", "README.md", "a/README.md", "# notes"], 1);
+    check("\u{feff}# notes\r\n\r\n*.md\r\n!README.md  \r\n", &["a.md", "README.md", "a/README.md", "# notes"], 1);
     check("/*\n!/src\n", &["a", "lib/a", "src/a/b"], 2);
     check("data/*\n!data/public/\n", &["data/a", "data/public/a"], 1);
     check("logs/**\n!.keep\n", &["logs/a", "logs/a/.keep", "logs/.keep"], 2);
