@@ -11,3 +11,4 @@ mod progress;
 mod records;
 mod terminal;
 mod traces;
+mod trust;
