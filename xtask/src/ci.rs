@@ -17,7 +17,7 @@ pub(crate) fn run(project: &Project) -> Result<()> {
     cargo("deny --locked check licenses bans sources").run()?;
     cargo("clippy --locked --workspace --all-targets --all-features -- --deny warnings").run()?;
     cargo("test --workspace").run()?;
-    cargo("test --workspace --tests -- --ignored npm_test").run()?;
+    cargo("test --workspace --tests -- --ignored npm_test git_lfs").run()?;
     run_examples(project, facade)?;
     cargo("test --workspace --features depute-cli/otlp --test it -- traces::").run()?;
     cargo("doc --locked --workspace --all-features --no-deps").env("RUSTDOCFLAGS", "--deny warnings").run()?;

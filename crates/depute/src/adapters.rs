@@ -2,7 +2,7 @@
 
 #![allow(unused, reason = "what is used depends on the features")]
 
-use std::{collections::BTreeMap, path::Path, sync::Arc};
+use std::sync::Arc;
 
 use depute_config::{Paths, Settings};
 use depute_llm::ProviderRegistry;
@@ -31,7 +31,10 @@ pub(crate) fn secret_variables(settings: &Settings) -> Vec<String> {
     }
 }
 
+/// The built-in tools. First it clears away what those of a killed process have left.
 pub(crate) fn built_in_tools(settings: &Settings, paths: &Paths) -> Vec<Tool> {
+    #[cfg(feature = "shell")]
+    depute_tools::clear_leftovers(settings, paths);
     cfg_select! {
         feature = "tools" => {
             let tools = Arc::new(depute_tools::BuiltinTools::new(settings, paths, secret_variables(settings)));
@@ -61,31 +64,21 @@ pub(crate) fn storage(settings: &Settings, paths: &Paths) -> Option<Storage> {
 }
 
 /// The MCP servers of the settings. Each starts when a run first needs it.
-pub(crate) struct Connectors(#[cfg(feature = "connectors")] BTreeMap<String, Arc<depute_tools::Connectors>>);
+pub(crate) struct Connectors(#[cfg(feature = "connectors")] Arc<depute_tools::Connectors>);
 
 impl Connectors {
     pub(crate) fn new(settings: &Settings, paths: &Paths) -> Self {
-        cfg_select! {
-            feature = "connectors" => {
-                // A set of connectors starts its servers in the workspace, so each server gets a set with its own.
-                let in_its_folder = |cwd: Option<&Path>| {
-                    let workspace = cwd.map_or_else(|| paths.workspace.clone(), |cwd| paths.resolve(cwd));
-                    let paths = Paths { workspace, ..paths.clone() };
-                    Arc::new(depute_tools::Connectors::new(settings, &paths, secret_variables(settings)))
-                };
-                let connectors = settings.connectors.iter();
-                Self(connectors.map(|(name, it)| (name.clone(), in_its_folder(it.cwd.as_deref()))).collect())
-            }
-            _ => { Self() }
-        }
+        Self(
+            #[cfg(feature = "connectors")]
+            Arc::new(depute_tools::Connectors::new(settings, paths, secret_variables(settings))),
+        )
     }
 
     pub(crate) async fn tools(&self, name: &str) -> Result<Vec<Tool>, String> {
         cfg_select! {
             feature = "connectors" => {
-                let connector = self.0.get(name).ok_or("the settings have no such connector")?;
-                let specs = connector.specs(name).await.map_err(|error| error.to_string())?;
-                Ok(specs.iter().map(|spec| Tool::from_executor(spec.clone(), connector.clone())).collect())
+                let specs = self.0.specs(name).await.map_err(|error| error.to_string())?;
+                Ok(specs.iter().map(|spec| Tool::from_executor(spec.clone(), self.0.clone())).collect())
             }
             _ => { Err("this host was built without the `connectors` feature".into()) }
         }
@@ -93,6 +86,6 @@ impl Connectors {
 
     pub(crate) async fn shutdown(&self) {
         #[cfg(feature = "connectors")]
-        futures_util::future::join_all(self.0.values().map(|connector| connector.shutdown())).await;
+        self.0.shutdown().await;
     }
 }

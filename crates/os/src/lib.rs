@@ -11,6 +11,9 @@
 
 #[cfg(target_os = "linux")]
 mod child;
+#[cfg(not(target_os = "linux"))]
+mod elsewhere;
+mod layers;
 #[cfg(target_os = "linux")]
 mod sandbox;
 mod steps;
@@ -19,9 +22,12 @@ mod sys;
 #[cfg(target_os = "linux")]
 mod view;
 
+#[cfg(not(target_os = "linux"))]
+pub use elsewhere::{View, lock_names};
+pub use layers::Layers;
 pub use steps::{Step, run_to_end};
 #[cfg(target_os = "linux")]
 pub use {
-    sandbox::{Confined, Ending, Entry, EntryKind, Guard, Limits, Mount, Program, Reading, Sandbox},
-    view::{Layers, View},
+    sandbox::{Confined, Ending, Entry, EntryKind, Guard, Limits, Mount, Program, Reading, Sandbox, lock_names},
+    view::View,
 };

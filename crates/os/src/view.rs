@@ -19,24 +19,10 @@ use rustix::{
 };
 
 use crate::{
+    Layers,
     child::{self, Failure, Identity, Stack, c_string},
     sys,
 };
-
-/// What a [`View`] shows.
-#[derive(Clone, Debug, Default)]
-pub struct Layers {
-    /// Where it is shown.
-    pub at: PathBuf,
-    /// The folder that is shown. All changes go here.
-    pub upper: PathBuf,
-    /// Folders that show through where `upper` has nothing, copy-on-write, the uppermost first. There may be none.
-    pub lower: Vec<PathBuf>,
-    /// An empty folder on the file system of `upper`, which the kernel needs if there are lower folders.
-    pub work: PathBuf,
-    /// Folders below `at` that stay what they are outside the view, read-only. `upper` must have them too.
-    pub kept: Vec<PathBuf>,
-}
 
 /// The host's file system, but with [`Layers`] at one path. It lasts until this and every process in it are gone,
 /// and no other process ever sees it.
@@ -96,13 +82,20 @@ struct Recipe {
     at: CString,
     upper: CString,
     overlay_options: Option<CString>,
-    /// Each with a place for its mount, which is taken before the view covers it.
-    kept: Vec<(CString, Option<OwnedFd>)>,
+    kept: Vec<Kept>,
+}
+
+struct Kept {
+    from: CString,
+    to: CString,
+    /// Taken before the view covers it.
+    mounts: Option<OwnedFd>,
 }
 
 impl Recipe {
     fn new(layers: &Layers) -> io::Result<Self> {
-        let kept = layers.kept.iter().map(|path| Ok((c_string(path)?, None)));
+        let kept =
+            layers.kept.iter().map(|(from, to)| Ok(Kept { from: c_string(from)?, to: c_string(to)?, mounts: None }));
         Ok(Self {
             at: c_string(&layers.at)?,
             upper: c_string(&layers.upper)?,
@@ -113,16 +106,16 @@ impl Recipe {
 
     fn follow(&mut self) -> Result<View, Failure<'static>> {
         let keeping = Failure::to("keep", c"a folder in view");
-        for (path, tree) in &mut self.kept {
-            *tree = Some(copy_of_mounts(path, false).map_err(&keeping)?);
+        for kept in &mut self.kept {
+            kept.mounts = Some(copy_of_mounts(&kept.from, true).map_err(&keeping)?);
         }
         match &self.overlay_options {
             Some(options) => mount(c"overlay", &*self.at, c"overlay", MountFlags::empty(), &**options)
                 .map_err(Failure::to("mount", c"an overlay"))?,
             None => mount_bind_recursive(&*self.upper, &*self.at).map_err(Failure::to("mount", c"the folder"))?,
         }
-        for (path, tree) in &mut self.kept {
-            tree.take().map_or(Ok(()), |tree| attach(tree, path)).map_err(&keeping)?;
+        for kept in &mut self.kept {
+            kept.mounts.take().map_or(Ok(()), |mounts| attach(mounts, &kept.to)).map_err(&keeping)?;
         }
 
         let open = |path: &CStr| rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());

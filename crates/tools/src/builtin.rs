@@ -2,38 +2,43 @@
 
 use std::sync::Arc;
 
-use depute_config::{Paths, Settings};
-use depute_llm::{ToolCall, ToolContext, ToolExecutor, ToolOutput, ToolSpec, async_trait};
+use depute_config::{Access, FileUse, Paths, Settings};
+use depute_llm::{ToolCall, ToolContext, ToolExecutor, ToolOutput, ToolPolicy, ToolSpec, async_trait};
+use serde::Deserialize;
 
 #[cfg(feature = "shell")]
 use crate::shell::{self, Shell};
 use crate::{
+    access::FileAccess,
     blocking::blocking,
     files::{
-        read, search,
+        permit, read, search,
         write::{self, Change},
     },
-    protected::Protection,
+    folder::Folders,
+    setup::Setup,
 };
 
 /// Runs `read_file`, `glob`, `grep`, `write_file`, `edit_file` and, with the `shell` feature, `shell`.
 ///
-/// One value serves any number of agents, and holds nothing open between calls.
+/// One value serves any number of agents. Each call is held to the path rules of [`ToolContext::policy`].
 #[derive(Debug)]
 pub struct BuiltinTools {
-    protection: Arc<Protection>,
+    setup: Arc<Setup>,
+    folders: Folders,
     #[cfg(feature = "shell")]
     shell: Shell,
 }
 
 impl BuiltinTools {
     /// Prepares the tools, without I/O. No command sees the `secret_variables`, whatever the settings say.
-    #[cfg_attr(not(feature = "shell"), expect(unused_variables))]
     pub fn new(settings: &Settings, paths: &Paths, secret_variables: Vec<String>) -> Self {
+        let setup = Arc::new(Setup::new(settings, paths, secret_variables));
         Self {
-            protection: Arc::new(Protection::new(settings, paths)),
             #[cfg(feature = "shell")]
-            shell: Shell::new(settings, paths, secret_variables),
+            shell: Shell::new(setup.clone()),
+            folders: Folders::default(),
+            setup,
         }
     }
 
@@ -46,22 +51,47 @@ impl BuiltinTools {
     }
 
     async fn run(&self, call: &ToolCall, context: &ToolContext) -> Result<ToolOutput, String> {
+        let access = || self.access(call, context);
         match call.name.as_str() {
-            read::NAME => read::run(&self.protection.home, call.parse()?, context).await.map(ToolOutput::ok),
+            read::NAME => read::run(&access()?, call.parse()?, context).await.map(ToolOutput::ok),
             name @ (search::GLOB | search::GREP) => {
                 let search = if name == search::GLOB { search::glob } else { search::grep };
-                let (protection, folder, call) = (self.protection.clone(), context.folder().clone(), call.parse()?);
-                blocking(move |cancel| search(&protection.home, &folder, &call, cancel)).await.map(ToolOutput::ok)
+                let (access, arguments) = (access()?, call.parse()?);
+                blocking(move |cancel| search(&access, &arguments, cancel)).await.map(ToolOutput::ok)
             }
             write::WRITE | write::EDIT => {
-                let (protection, change) = (self.protection.clone(), Change::new(call, context)?);
-                Ok(blocking(move |_| change.make(&protection)).await)
+                let change = Change::new(access()?, call, context)?;
+                Ok(blocking(move |_| change.make()).await)
             }
             // Boxed, or its large future would be part of every read's.
             #[cfg(feature = "shell")]
-            shell::NAME => Box::pin(self.shell.execute(call.parse()?, context)).await,
+            shell::NAME => Box::pin(self.shell.execute(call.parse()?, access()?, context)).await,
             name => Err(format!("There is no built-in tool `{name}`.")),
         }
+    }
+
+    /// The access of a call that has whatever approval its [`verdict`](Self::verdict) asked for.
+    fn access(&self, call: &ToolCall, context: &ToolContext) -> Result<FileAccess, String> {
+        let folder =
+            self.folders.of(&self.setup, context).map_err(|error| format!("Cannot open your folder: {error}"))?;
+        let mut access = FileAccess::new(self.setup.clone(), folder, context, &call.name);
+        access.enough = match call.name.as_str() {
+            read::NAME | write::WRITE | write::EDIT => Access::Ask,
+            // An approval is for the call, so it opens no file that would need one of its own.
+            search::GLOB | search::GREP => access.policy.best().max(Access::Ask),
+            _ => Access::Allow,
+        };
+        Ok(access)
+    }
+
+    /// The verdict on a call that uses one file.
+    fn verdict_on_file(&self, call: &ToolCall, context: &ToolContext, file_use: FileUse) -> Option<Access> {
+        #[derive(Deserialize)]
+        struct Arguments {
+            path: String,
+        }
+        let Arguments { path } = call.parse().ok()?;
+        Some(permit::verdict(&mut self.access(call, context).ok()?, file_use, &path))
     }
 }
 
@@ -76,11 +106,22 @@ impl ToolExecutor for BuiltinTools {
         shell::commands(call)
     }
 
+    fn verdict(&self, call: &ToolCall, context: &ToolContext, policy: &ToolPolicy) -> Access {
+        let on_file = match call.name.as_str() {
+            _ if !policy.has_path_rules() => None,
+            read::NAME => self.verdict_on_file(call, context, FileUse::Read),
+            write::WRITE | write::EDIT => self.verdict_on_file(call, context, FileUse::Write),
+            search::GLOB | search::GREP => Some(policy.best()),
+            _ => None,
+        };
+        on_file.unwrap_or_else(|| policy.verdict(|| self.commands(call)))
+    }
+
     async fn preview(&self, call: &ToolCall, context: &ToolContext) -> Option<String> {
         if ![write::WRITE, write::EDIT].contains(&call.name.as_str()) {
             return None;
         }
-        let (protection, change) = (self.protection.clone(), Change::new(call, context).ok()?);
-        blocking(move |_| change.diff(&protection)).await
+        let change = Change::new(self.access(call, context).ok()?, call, context).ok()?;
+        blocking(move |_| change.diff()).await
     }
 }

@@ -1,14 +1,12 @@
 //! The environment variables that other programs are given.
 
-use std::{env, ffi::OsStr};
-
-use tokio::process::Command;
+use std::{env, ffi::OsString};
 
 /// What programs need to find their tools, caches and locale. None of these holds a credential.
 const USUAL: &str = "PATH HOME USER LOGNAME SHELL LANG LANGUAGE TZ TMPDIR NO_COLOR \
     XDG_CACHE_HOME XDG_CONFIG_HOME XDG_DATA_HOME SSL_CERT_DIR SSL_CERT_FILE NODE_EXTRA_CA_CERTS \
     CARGO_HOME RUSTUP_HOME RUSTUP_TOOLCHAIN GOPATH GOROOT JAVA_HOME NVM_DIR VOLTA_HOME PYENV_ROOT VIRTUAL_ENV \
-    CONDA_PREFIX GIT_CEILING_DIRECTORIES \
+    CONDA_PREFIX GIT_CEILING_DIRECTORIES GIT_CONFIG_GLOBAL GIT_CONFIG_SYSTEM GIT_CONFIG_NOSYSTEM \
     APPDATA COMSPEC LOCALAPPDATA PATHEXT PROGRAMFILES SYSTEMDRIVE SYSTEMROOT TEMP TMP USERNAME USERPROFILE";
 
 /// An allow-list of this process's environment variables.
@@ -32,10 +30,15 @@ impl Environment {
     }
 
     /// A command that inherits only the allowed variables.
-    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut command = Command::new(program);
-        command.env_clear().envs(env::vars_os().filter(|(name, _)| name.to_str().is_some_and(|it| self.allows(it))));
+    #[cfg(feature = "process")]
+    pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> tokio::process::Command {
+        let mut command = tokio::process::Command::new(program);
+        command.env_clear().envs(self.variables());
         command
+    }
+
+    pub(crate) fn variables(&self) -> impl Iterator<Item = (OsString, OsString)> {
+        env::vars_os().filter(|(name, _)| name.to_str().is_some_and(|name| self.allows(name)))
     }
 
     fn allows(&self, name: &str) -> bool {

@@ -1,28 +1,34 @@
 //! Depute's built-in tools, sandbox, worktrees and MCP connectors.
 //!
-//! [`BuiltinTools`] runs the file tools and `shell`. It confines each call to the calling agent's folder; whether
-//! the agent may make the call at all is decided before it gets here.
+//! [`BuiltinTools`] runs the file tools and `shell`. It confines each call to the files that the calling agent may have;
+//! whether the agent may make the call at all is decided before it gets here.
 //!
 //! | feature | adds |
 //! | --- | --- |
 //! | `shell` | the `shell` tool and its sandbox |
 //! | `worktree` | `Worktrees`, which gives agents folders of their own; it implies `shell` |
 //! | `connectors` | `Connectors`, the tools of MCP servers |
-//! | `process` | `ProcessTree` and `Environment`, with which all three start other programs |
+//! | `process` | `ProcessTree`, with which all three start other programs |
 
+mod access;
 mod blocking;
 mod builtin;
-mod confine;
+#[cfg(feature = "shell")]
+mod claim;
 #[cfg(feature = "connectors")]
 mod connectors;
-#[cfg(feature = "process")]
 mod environment;
 mod files;
+mod folder;
+mod git;
+#[cfg(feature = "shell")]
+mod leftovers;
+mod paths;
 #[cfg(feature = "process")]
 mod process;
-mod protected;
 #[cfg(feature = "shell")]
 mod sandbox;
+mod setup;
 #[cfg(feature = "shell")]
 mod shell;
 #[cfg(feature = "worktree")]
@@ -31,10 +37,13 @@ mod worktree;
 pub use builtin::BuiltinTools;
 #[cfg(feature = "connectors")]
 pub use connectors::{ConnectorError, Connectors};
+pub use environment::Environment;
+#[cfg(feature = "shell")]
+pub use leftovers::clear_leftovers;
+#[cfg(feature = "process")]
+pub use process::ProcessTree;
 #[cfg(feature = "worktree")]
 pub use worktree::Worktrees;
-#[cfg(feature = "process")]
-pub use {environment::Environment, process::ProcessTree};
 
 /// The most text that one call gives a model, apart from a note on how to get the rest.
 const MAX_OUTPUT_BYTES: usize = 64 << 10;

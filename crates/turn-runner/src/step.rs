@@ -149,10 +149,10 @@ impl<'t> Turn<'t> {
         let hooks = &self.services.hooks;
         hooks.record(if spec.is_read_only() { TurnEvent::Reading(call) } else { TurnEvent::Acting(call) }).await?;
         let mut output = self.execute(call).await;
-        if output.has_unlisted_changes {
-            self.outcome.has_unlisted_changes = true;
-        } else if !spec.is_read_only() {
-            hooks.record(TurnEvent::FilesChanged(&output.files_changed)).await?;
+        match (spec.is_read_only(), output.has_unlisted_changes) {
+            (true, _) => {}
+            (false, true) => self.outcome.has_unlisted_changes = true,
+            (false, false) => hooks.record(TurnEvent::FilesChanged(&output.files_changed)).await?,
         }
         self.outcome.files_changed.append(&mut output.files_changed);
         self.push_results(vec![result_of(call, output)]).await

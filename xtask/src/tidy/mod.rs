@@ -20,7 +20,7 @@ pub(crate) fn run(project: &Project) -> Result<()> {
         let text = || fs::read_to_string(&path).with_context(|| name.display().to_string());
         let found = match path.extension().and_then(|extension| extension.to_str()) {
             // The benchmark is a workspace of its own.
-            Some("rs") if !name.starts_with("xtask/bench") => sources::check(&text()?),
+            Some("rs") if !name.starts_with("xtask/bench") => sources::check(&text()?, name.starts_with("crates/os")),
             Some("md") => links::check(&path, &text()?),
             _ => continue,
         };

@@ -7,7 +7,7 @@ mod tests;
 use std::{
     borrow::Cow,
     fmt,
-    path::{Component, Path},
+    path::{Component, Path, PathBuf},
     str::FromStr,
     sync::Arc,
 };
@@ -113,15 +113,22 @@ impl PathPattern {
         self.hit(file) != Hit::Nothing
     }
 
-    /// Whether the pattern matches the file itself, by a name with a literal character. `.env` and `*.pem` name files;
-    /// `*`, `src/` and `src/**` only take them in.
+    /// Whether the pattern picks out this very file or folder, by a name with a literal character. `.env` and `*.pem`
+    /// name files. `src/` and `src/**` name the folder, and only take in its files. `*` names nothing.
     pub fn names(&self, file: FilePath<'_>) -> bool {
-        self.can_name() && self.hit(file) == Hit::Itself
+        let Some(last) = self.last_literal_part() else { return false };
+        let only_folders = self.only_folders || last + 1 < self.parts.len();
+        let named = Self { parts: self.parts[..=last].into(), only_folders, ..self.clone() };
+        named.hit(file) == Hit::Itself
     }
 
-    /// Whether the pattern [`names`](Self::names) any file at all.
+    /// Whether the pattern [`names`](Self::names) anything at all.
     pub fn can_name(&self) -> bool {
-        !self.only_folders && matches!(self.parts.last(), Some(Part::Name(name)) if name.has_literal())
+        self.last_literal_part().is_some()
+    }
+
+    fn last_literal_part(&self) -> Option<usize> {
+        self.parts.iter().rposition(|part| matches!(part, Part::Name(name) if name.has_literal()))
     }
 
     /// Whether this matches all that `other` does (`Yes`) or none of it (`No`). It is `Maybe` wherever a comparison
@@ -172,6 +179,22 @@ impl PathPattern {
             patterns.push(format!("/{}", self.text).parse()?);
         }
         Ok(patterns)
+    }
+
+    /// The path that the pattern spells out before its first wildcard, if any. One that matches at any depth is taken
+    /// at the top of the workspace.
+    pub fn literal_start(&self, workspace: &Path, user_home: Option<&Path>) -> Option<PathBuf> {
+        let folder = match self.start {
+            Start::Workspace { levels_up } => above(workspace, levels_up),
+            Start::WorkspaceOrRoot if !self.is_absolute_too(workspace, user_home) => workspace,
+            Start::WorkspaceOrRoot | Start::Root => workspace.ancestors().last()?,
+            Start::Home => user_home?,
+        };
+        let parts = self.parts.iter().filter(|part| **part != Part::AnyDepth);
+        let names =
+            parts.map_while(|part| if let Part::Name(NamePattern::Exact(name)) = part { Some(name) } else { None });
+        let names: PathBuf = names.map(|name| Path::new(&**name)).collect();
+        (!names.as_os_str().is_empty()).then(|| folder.join(names))
     }
 
     /// The text that matches exactly this name in a pattern.

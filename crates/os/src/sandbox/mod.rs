@@ -38,6 +38,7 @@ use rustix::{
 
 use self::{broker::Broker, launch::Launched};
 pub use self::{
+    broker::lock_names,
     guard::{Entry, EntryKind, Guard, Reading},
     limits::Limits,
     mounts::Mount,

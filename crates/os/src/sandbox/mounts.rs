@@ -30,19 +30,28 @@ pub enum Mount {
     Writable,
     /// It is an empty folder.
     Hidden,
+    /// It is an empty folder that can be written. What is put there is gone when the program ends.
+    Throwaway,
+}
+
+impl Mount {
+    fn is_empty_folder(self) -> bool {
+        matches!(self, Self::Hidden | Self::Throwaway)
+    }
 }
 
 /// The mounts in the form that a child can use.
 pub(super) struct MountPlan {
     /// A folder comes before its content, so the deepest mount ends up on top.
     points: Vec<Point>,
-    shared_memory_options: CString,
+    /// For the folders that live in memory. No process is charged for them, so each has a limit of its own.
+    memory_options: CString,
 }
 
 struct Point {
     path: CString,
     mount: Mount,
-    /// If it lies in a hidden folder, the folders that must be made there on the way to it.
+    /// If it lies in an empty folder, the folders that must be made there on the way to it.
     way: Option<Vec<CString>>,
 }
 
@@ -55,12 +64,12 @@ impl MountPlan {
                 continue;
             }
             let way = match above {
-                Some((hidden, Mount::Hidden)) => Some(folders_between(hidden, path)?),
+                Some((folder, above)) if above.is_empty_folder() => Some(folders_between(folder, path)?),
                 _ => None,
             };
             points.push(Point { path: c_string(path)?, mount, way });
         }
-        Ok(Self { points, shared_memory_options: c_string(format!("size={}", limits.memory_bytes))? })
+        Ok(Self { points, memory_options: c_string(format!("mode=755,size={}", limits.memory_bytes / 4))? })
     }
 
     /// Room for the descriptors that [`build`](Self::build) holds, since it cannot allocate.
@@ -73,7 +82,7 @@ impl MountPlan {
         // A disk that is plugged in later would otherwise arrive writable.
         let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
         mount_change(c"/", private).map_err(Failure::to("detach", c"the mounts"))?;
-        for (point, tree) in self.points.iter().zip(&mut *trees).filter(|(point, _)| point.mount != Mount::Hidden) {
+        for (point, tree) in self.points.iter().zip(&mut *trees).filter(|(point, _)| !point.mount.is_empty_folder()) {
             let copy = copy_of_mounts(&point.path, point.mount == Mount::Writable);
             *tree = unless_missing(copy).map_err(Failure::to("reach", &point.path))?;
         }
@@ -81,7 +90,7 @@ impl MountPlan {
         sys::make_read_only(CWD, c"/", true).map_err(Failure::to("protect", c"the file system"))?;
         self.replace_shared_folders()?;
         for (point, tree) in self.points.iter().zip(trees) {
-            point.mount(tree.take()).map_err(Failure::to("mount", &point.path))?;
+            point.mount(tree.take(), &self.memory_options).map_err(Failure::to("mount", &point.path))?;
         }
         // Only now, since the ways to the mounts inside them had to be made first.
         for point in self.points.iter().filter(|point| point.mount == Mount::Hidden) {
@@ -97,7 +106,7 @@ impl MountPlan {
             // Read-only, since root can write the kernel's settings there without any capability.
             (c"proc", c"/proc", plain | MountFlags::NOEXEC | MountFlags::RDONLY, c""),
             (c"devpts", c"/dev/pts", MountFlags::NOSUID, c"newinstance,ptmxmode=666"),
-            (c"tmpfs", c"/dev/shm", plain, &self.shared_memory_options),
+            (c"tmpfs", c"/dev/shm", plain, &self.memory_options),
         ];
         for (kind, path, flags, options) in folders {
             unless_missing(mount(kind, path, kind, flags, options)).map_err(Failure::to("mount", path))?;
@@ -107,21 +116,26 @@ impl MountPlan {
 }
 
 impl Point {
-    fn mount(&self, tree: Option<OwnedFd>) -> Result<(), Errno> {
-        if self.mount == Mount::Hidden {
+    fn mount(&self, tree: Option<OwnedFd>, memory_options: &CStr) -> Result<(), Errno> {
+        if self.mount.is_empty_folder() {
+            self.make_place(FileType::Directory)?;
             let flags = MountFlags::NOSUID | MountFlags::NODEV;
-            return unless_missing(mount(c"tmpfs", &*self.path, c"tmpfs", flags, c"mode=755")).map(drop);
+            return unless_missing(mount(c"tmpfs", &*self.path, c"tmpfs", flags, memory_options)).map(drop);
         }
         let Some(tree) = tree else { return Ok(()) };
-        if let Some(way) = &self.way {
-            let mode = Mode::from_raw_mode(0o755);
-            way.iter().try_for_each(|folder| unless_present(mkdir(&**folder, mode)))?;
-            unless_present(match FileType::from_raw_mode(fstat(&tree)?.st_mode) {
-                FileType::Directory => mkdir(&*self.path, mode),
-                _ => mknodat(CWD, &*self.path, FileType::RegularFile, mode, 0),
-            })?;
-        }
+        self.make_place(FileType::from_raw_mode(fstat(&tree)?.st_mode))?;
         attach(tree, &self.path)
+    }
+
+    /// Inside an empty folder there is nothing to mount on yet.
+    fn make_place(&self, file_type: FileType) -> Result<(), Errno> {
+        let Some(way) = &self.way else { return Ok(()) };
+        let mode = Mode::from_raw_mode(0o755);
+        way.iter().try_for_each(|folder| unless_present(mkdir(&**folder, mode)))?;
+        unless_present(match file_type {
+            FileType::Directory => mkdir(&*self.path, mode),
+            _ => mknodat(CWD, &*self.path, FileType::RegularFile, mode, 0),
+        })
     }
 }
 

@@ -7,6 +7,7 @@ mod session;
 
 use std::{
     collections::BTreeMap,
+    io,
     path::PathBuf,
     sync::{Arc, OnceLock},
     time::Duration,
@@ -20,13 +21,18 @@ use rmcp::{
     model::{CallToolRequestParams, JsonObject},
 };
 use tokio::{
+    process::Command,
     sync::Mutex,
     time::{Instant, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
 use self::{catalog::Catalog, session::Session};
-use crate::Environment;
+use crate::{
+    Environment,
+    folder::{Folder, Folders},
+    setup::Setup,
+};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long a failed start is remembered, so that the agents queued behind it do not each wait for another.
@@ -45,7 +51,8 @@ pub struct ConnectorError {
     pub stderr: Option<String>,
 }
 
-/// The `[connectors]` of the settings. Each server starts on first need and is shared by all agents.
+/// The `[connectors]` of the settings. Each server starts on first need and is shared by all agents, except that an
+/// agent in a worktree gets a stdio server of its own, which sees the worktree in the workspace's place.
 ///
 /// A server that has died is started again for the next call; no call is ever repeated. Servers end with
 /// [`shutdown`](Self::shutdown), when this is dropped, and when this process is killed.
@@ -53,7 +60,7 @@ pub struct ConnectorError {
 pub struct Connectors {
     servers: BTreeMap<String, Server>,
     environment: Environment,
-    workspace: PathBuf,
+    setup: Arc<Setup>,
     closing: CancellationToken,
 }
 
@@ -74,6 +81,10 @@ enum State {
     Failed(ConnectorError, Instant),
 }
 
+/// The servers of an agent in a worktree, by name. They end when the agent stops.
+#[derive(Default)]
+struct OwnServers(Mutex<BTreeMap<String, State>>);
+
 impl Connectors {
     /// Prepares the connectors, without I/O. No server inherits the `secret_variables`.
     pub fn new(settings: &Settings, paths: &Paths, secret_variables: Vec<String>) -> Self {
@@ -83,8 +94,8 @@ impl Connectors {
         };
         Self {
             servers: settings.connectors.iter().map(server).collect(),
-            environment: Environment::new(secret_variables),
-            workspace: paths.workspace.clone(),
+            environment: Environment::new(secret_variables.clone()),
+            setup: Arc::new(Setup::new(settings, paths, secret_variables)),
             closing: CancellationToken::new(),
         }
     }
@@ -96,7 +107,7 @@ impl Connectors {
             if let Some(catalog) = server.catalog.get() {
                 return Ok(catalog.specs.clone());
             }
-            self.peer(server).await?;
+            self.shared_peer(server).await?;
         }
     }
 
@@ -111,15 +122,46 @@ impl Connectors {
         .await;
     }
 
-    /// The way to a running server. After a success the server has its catalog.
-    async fn peer(&self, server: &Server) -> Result<Peer<RoleClient>, ConnectorError> {
-        let mut state = server.state.lock().await;
+    /// The way to the instance of a server that this agent is to use.
+    async fn peer_for(&self, server: &Server, context: &ToolContext) -> Result<Peer<RoleClient>, ConnectorError> {
+        if server.settings.command.is_none() || !Folder::is_worktree(&self.setup, context.folder()) {
+            return self.shared_peer(server).await;
+        }
+        let folder = Folders::default().of(&self.setup, context);
+        let folder = folder.map_err(|error| ConnectorError::new(&server.name, format!("has no folder: {error}")))?;
+        let own = context.state::<OwnServers>();
+        let mut own = own.0.lock().await;
+        let state = own.entry(server.name.clone()).or_default();
+        let start_in = self.start_folder(server);
+        self.peer(server, state, |command| folder.enter_view(command.as_std_mut(), &start_in)).await
+    }
+
+    async fn shared_peer(&self, server: &Server) -> Result<Peer<RoleClient>, ConnectorError> {
+        let place = |command: &mut Command| {
+            command.current_dir(self.start_folder(server));
+            Ok(())
+        };
+        self.peer(server, &mut *server.state.lock().await, place).await
+    }
+
+    fn start_folder(&self, server: &Server) -> PathBuf {
+        let paths = &self.setup.paths;
+        server.settings.cwd.as_ref().map_or_else(|| paths.workspace.clone(), |folder| paths.resolve(folder))
+    }
+
+    /// The way to a running instance. After a success the server has its catalog.
+    async fn peer(
+        &self,
+        server: &Server,
+        state: &mut State,
+        place: impl FnOnce(&mut Command) -> io::Result<()>,
+    ) -> Result<Peer<RoleClient>, ConnectorError> {
         match &*state {
             State::Running(session) if !session.peer().is_transport_closed() => return Ok(session.peer().clone()),
             State::Failed(error, at) if at.elapsed() < RETRY_AFTER => return Err(error.clone()),
             _ => *state = State::Idle,
         }
-        let start = Session::start(&server.name, &server.settings, &self.environment, &self.workspace);
+        let start = Session::start(&server.name, &server.settings, &self.environment, place);
         let started = self.closing.run_until_cancelled(start).await;
         let started = started.ok_or_else(|| ConnectorError::new(&server.name, "has been shut down"))?;
         let (session, tools) = started.inspect_err(|error| *state = State::Failed(error.clone(), Instant::now()))?;
@@ -129,12 +171,12 @@ impl Connectors {
         Ok(peer)
     }
 
-    async fn call(&self, call: &ToolCall) -> Result<ToolOutput, String> {
+    async fn call(&self, call: &ToolCall, context: &ToolContext) -> Result<ToolOutput, String> {
         let found = self.servers.values().find_map(|it| Some((it, it.catalog.get()?.real_name(&call.name)?)));
         let (server, tool) = found.ok_or_else(|| format!("No connector has a tool `{}`.", call.name))?;
         let request = CallToolRequestParams::new(tool.to_owned()).with_arguments(call.parse::<JsonObject>()?);
         let failed = |reason: &str| format!("The connector `{}` {reason:.2000}", server.name);
-        let peer = self.peer(server).await.map_err(|error| failed(&error.reason))?;
+        let peer = self.peer_for(server, context).await.map_err(|error| failed(&error.reason))?;
         let limit = server.settings.timeout.unwrap_or(CALL_TIMEOUT);
         // Dropping the request, here or by cancelling the call, tells the server to stop.
         match timeout(limit, peer.call_tool(request)).await {
@@ -149,8 +191,10 @@ impl Connectors {
 
 #[async_trait]
 impl ToolExecutor for Connectors {
-    async fn execute(&self, call: &ToolCall, _context: &ToolContext) -> ToolOutput {
-        self.call(call).await.unwrap_or_else(ToolOutput::error)
+    async fn execute(&self, call: &ToolCall, context: &ToolContext) -> ToolOutput {
+        let output = self.call(call, context).await.unwrap_or_else(ToolOutput::error);
+        // A server does not say which files it has changed.
+        output.with_unlisted_changes()
     }
 }
 

@@ -1,8 +1,6 @@
 //! One connection to an MCP server, over stdio or streamable HTTP.
 
-use std::{
-    collections::HashSet, env, error::Error, iter, net::IpAddr, path::Path, process::Stdio, sync::Arc, time::Duration,
-};
+use std::{collections::HashSet, env, error::Error, io, iter, net::IpAddr, process::Stdio, sync::Arc, time::Duration};
 
 use depute_config::{ConnectorSettings, duration};
 use rmcp::{
@@ -14,7 +12,7 @@ use rmcp::{
     },
 };
 use rustls_platform_verifier::BuilderVerifierExt;
-use tokio::time::timeout;
+use tokio::{process::Command, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 use url::{Position, Url};
 
@@ -46,19 +44,19 @@ struct Process {
 }
 
 impl Session {
-    /// Starts or reaches the server, and lists its tools.
+    /// Starts or reaches the server, and lists its tools. `place` says where its program starts.
     pub(super) async fn start(
         name: &str,
         settings: &ConnectorSettings,
         environment: &Environment,
-        workspace: &Path,
+        place: impl FnOnce(&mut Command) -> io::Result<()>,
     ) -> Result<(Self, Vec<Tool>), ConnectorError> {
         let mut process = None;
         let start = async {
             let client = match (&settings.command, &settings.url) {
                 (Some(program), _) => {
                     let mut command = environment.command(program);
-                    command.args(&settings.args).envs(&settings.env).current_dir(workspace);
+                    place(command.args(&settings.args).envs(&settings.env))?;
                     let spawned = Process::spawn(command).map_err(|error| format!("`{program}`: {error}"))?;
                     let child = process.insert(spawned).tree.child();
                     connect(child.stdout.take().zip(child.stdin.take()).ok_or("it has no pipes")?).await?
@@ -95,7 +93,7 @@ impl Session {
 }
 
 impl Process {
-    fn spawn(mut command: tokio::process::Command) -> std::io::Result<Self> {
+    fn spawn(mut command: Command) -> io::Result<Self> {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut tree = ProcessTree::spawn(command)?;
         let stderr = tree.stderr_tail(KEPT_OF_STDERR);

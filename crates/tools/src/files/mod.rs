@@ -1,6 +1,7 @@
 //! The file tools.
 
 mod pattern;
+pub(crate) mod permit;
 pub(crate) mod read;
 mod recent;
 pub(crate) mod search;

@@ -9,7 +9,7 @@ use globset::{GlobBuilder, GlobMatcher};
 use ignore::WalkBuilder;
 
 use super::{cannot, walk::walker};
-use crate::confine::{Home, Place};
+use crate::access::FileAccess;
 
 const LONGEST_GLOB: usize = 4096;
 
@@ -17,42 +17,42 @@ const LONGEST_GLOB: usize = 4096;
 #[derive(Debug)]
 pub(super) struct Pattern {
     /// A walk that starts here sees it even if it is ignored.
-    named: Place,
+    named: PathBuf,
     rest: PathBuf,
     matcher: GlobMatcher,
 }
 
 impl Pattern {
     /// A glob for whole paths, which is absolute or relative to `start`.
-    pub(super) fn anchored(home: &Home, folder: &Path, start: &Place, glob: &str) -> Result<Self, String> {
+    pub(super) fn anchored(access: &FileAccess, start: &Path, glob: &str) -> Result<Self, String> {
         let given = Path::new(glob);
-        let (mut path, relative) = match [folder, &start.root].iter().find_map(|it| given.strip_prefix(it).ok()) {
-            Some(relative) => (start.root.clone(), relative),
-            None => (start.path.clone(), given.strip_prefix(".").unwrap_or(given)),
+        let spelled = access.folder.spelled(glob);
+        let (mut path, relative) = match spelled.strip_prefix(&access.folder.path) {
+            Ok(relative) if given.is_absolute() => (access.folder.path.clone(), relative),
+            _ => (start.to_owned(), given.strip_prefix(".").unwrap_or(given)),
         };
         if !relative.components().all(|part| matches!(part, Component::Normal(_))) {
             return Err(cannot("search", glob)("it is outside your folder"));
         }
         let mut parts = relative.iter().peekable();
-        while let Some(part) = parts.next_if(|part| is_named(home, &path.join(part), part)) {
+        while let Some(part) = parts.next_if(|part| is_named(access, &path.join(part), part)) {
             path.push(part);
         }
         let rest = if parts.peek().is_some() { parts.collect() } else { PathBuf::from("**") };
-        Self::new(Place { root: start.root.clone(), path }, rest)
+        Self::new(path, rest)
     }
 
     /// A glob that matches at any depth, unless it is absolute or begins with a folder in `start`.
-    fn floating(home: &Home, folder: &Path, start: &Place, glob: &str) -> Result<Self, String> {
-        let anchored = Self::anchored(home, folder, start, glob)?;
-        if Path::new(glob).is_absolute() || glob.contains('/') && anchored.named.path != start.path {
+    fn floating(access: &FileAccess, start: &Path, glob: &str) -> Result<Self, String> {
+        let anchored = Self::anchored(access, start, glob)?;
+        if Path::new(glob).is_absolute() || glob.contains('/') && anchored.named != start {
             return Ok(anchored);
         }
         let below = if glob.ends_with('/') { "**" } else { "" };
-        let top = Place { root: start.root.clone(), path: start.root.clone() };
-        Self::new(top, format!("**/{}{below}", glob.trim_start_matches("./")).into())
+        Self::new(access.folder.path.clone(), format!("**/{}{below}", glob.trim_start_matches("./")).into())
     }
 
-    fn new(named: Place, rest: PathBuf) -> Result<Self, String> {
+    fn new(named: PathBuf, rest: PathBuf) -> Result<Self, String> {
         let text = rest.to_string_lossy();
         // globset panics on a pattern that is too large or too deep for its regular expressions.
         if text.len() > LONGEST_GLOB || text.matches('{').count() > 32 {
@@ -64,14 +64,14 @@ impl Pattern {
     }
 
     pub(super) fn matches(&self, path: &Path) -> bool {
-        path.strip_prefix(&self.named.path).is_ok_and(|path| self.matcher.is_match(path))
+        path.strip_prefix(&self.named).is_ok_and(|path| self.matcher.is_match(path))
     }
 
     /// A walk of only those folders that can hold a match.
-    pub(super) fn walker(&self, home: &Home) -> WalkBuilder {
+    pub(super) fn walker(&self, access: &FileAccess) -> WalkBuilder {
         let is_literal = |part: &&OsStr| !part.to_string_lossy().contains(['*', '?', '[', '{', '\\']);
-        let stem = self.named.path.join(self.rest.iter().take_while(is_literal).collect::<PathBuf>());
-        let mut walk = walker(home, &self.named, move |path| path.starts_with(&stem) || stem.starts_with(path));
+        let stem = self.named.join(self.rest.iter().take_while(is_literal).collect::<PathBuf>());
+        let mut walk = walker(access, &self.named, move |path| path.starts_with(&stem) || stem.starts_with(path));
         walk.max_depth((!self.rest.to_string_lossy().contains("**")).then(|| self.rest.iter().count()));
         walk
     }
@@ -79,10 +79,10 @@ impl Pattern {
 
 /// Whether a `part` of a glob is just the name of `path`, and a walk may start there. Brackets count as part of a
 /// name that exists, such as `app/[id]`.
-fn is_named(home: &Home, path: &Path, part: &OsStr) -> bool {
-    let is_closed = part.eq_ignore_ascii_case(".git") || path == home.real();
-    // Only a real path is safe to start from: it has no symlink, and no other spelling of a closed name.
-    !is_closed && !part.to_string_lossy().contains(['*', '?']) && path.canonicalize().is_ok_and(|real| real == path)
+fn is_named(access: &FileAccess, path: &Path, part: &OsStr) -> bool {
+    let is_closed = part.eq_ignore_ascii_case(".git") || path == access.setup.places().home;
+    let is_real = || access.folder.on_disk(path).symlink_metadata().is_ok_and(|metadata| !metadata.is_symlink());
+    !is_closed && !part.to_string_lossy().contains(['*', '?']) && is_real()
 }
 
 /// The files that `grep` searches.
@@ -95,19 +95,19 @@ pub(super) enum Filter {
 }
 
 impl Filter {
-    pub(super) fn new(home: &Home, folder: &Path, start: &Place, glob: &str) -> Result<Self, String> {
+    pub(super) fn new(access: &FileAccess, start: &Path, glob: &str) -> Result<Self, String> {
         match glob.strip_prefix('!') {
             _ if glob.is_empty() => Ok(Self::All),
-            Some(glob) => Pattern::floating(home, folder, start, glob).map(Self::Except),
-            None => Pattern::floating(home, folder, start, glob).map(Self::Only),
+            Some(glob) => Pattern::floating(access, start, glob).map(Self::Except),
+            None => Pattern::floating(access, start, glob).map(Self::Only),
         }
     }
 
     /// A walk of `start`, or of the part of it that the glob names.
-    pub(super) fn walker(&self, home: &Home, start: &Place) -> WalkBuilder {
+    pub(super) fn walker(&self, access: &FileAccess, start: &Path) -> WalkBuilder {
         match self {
-            Self::Only(pattern) if pattern.named.path.starts_with(&start.path) => pattern.walker(home),
-            _ => walker(home, start, |_| true),
+            Self::Only(pattern) if pattern.named.starts_with(start) => pattern.walker(access),
+            _ => walker(access, start, |_| true),
         }
     }
 

@@ -10,12 +10,13 @@ use depute_llm::{ToolContext, ToolSpec, group};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{cannot, regular, seen::Seen, text::BOM};
-use crate::{
-    MAX_OUTPUT_BYTES,
-    blocking::blocking,
-    confine::{self, Home, Place},
+use super::{
+    cannot,
+    permit::{self, Opened},
+    seen::Seen,
+    text::BOM,
 };
+use crate::{MAX_OUTPUT_BYTES, access::FileAccess, blocking::blocking};
 
 pub(crate) const NAME: &str = "read_file";
 
@@ -46,15 +47,13 @@ struct Window {
     skip: u64,
 }
 
-pub(crate) async fn run(home: &Home, arguments: Arguments, context: &ToolContext) -> Result<String, String> {
+pub(crate) async fn run(access: &FileAccess, arguments: Arguments, context: &ToolContext) -> Result<String, String> {
     let Arguments { path, offset, limit, skip } = arguments;
     let lines = limit.filter(|&limit| limit > 0);
     let window = Window { first_line: offset.unwrap_or(1).max(1), lines, skip: skip.unwrap_or(0) };
     let seen = context.state::<Seen>();
     let read = async {
-        let (file, real) = confine::open(home, context.folder(), &path)?;
-        let metadata = regular(&file)?;
-        let length = metadata.len();
+        let Opened { path: real, metadata, length, content: file } = permit::open(access, &path)?;
         // Handing a small read to another thread would cost several times the read.
         let text = if length <= MAX_OUTPUT_BYTES as u64 {
             window.read(file, length, &|| false)
@@ -66,9 +65,9 @@ pub(crate) async fn run(home: &Home, arguments: Arguments, context: &ToolContext
     };
     let result = read.await;
     if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound)
-        && let Ok(missing) = Place::find(home, context.folder(), &path)
+        && let Ok(missing) = access.folder.resolve(&path)
     {
-        seen.forget(&missing.path);
+        seen.forget(&missing.real);
     }
     result.map_err(cannot("read", &path))
 }

@@ -1,13 +1,12 @@
 //! `glob` and `grep`.
 
-use std::{io, path::Path};
+use std::{io, path::PathBuf};
 
 use bstr::ByteSlice;
 use depute_llm::{ToolSpec, group};
 use grep_matcher::Matcher;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, sinks};
-use ignore::DirEntry;
 use serde::Deserialize;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
@@ -15,9 +14,10 @@ use tokio_util::sync::CancellationToken;
 use super::{
     cannot,
     pattern::{Filter, Pattern},
-    walk::{Page, list},
+    permit,
+    walk::{Met, Page, list},
 };
-use crate::confine::{Home, Place, open_real};
+use crate::access::FileAccess;
 
 pub(crate) const GLOB: &str = "glob";
 pub(crate) const GREP: &str = "grep";
@@ -56,9 +56,12 @@ pub(crate) struct Arguments {
 }
 
 impl Arguments {
-    fn start(&self, home: &Home, folder: &Path) -> Result<Place, String> {
+    fn start(&self, access: &FileAccess) -> Result<PathBuf, String> {
         let path = self.path.as_deref().unwrap_or(".");
-        let find = || Place::find(home, folder, path).and_then(|start| start.path.metadata().map(|_| start));
+        let find = || {
+            let (start, _) = permit::resolve_to_read(access, path)?;
+            access.folder.on_disk(&start).metadata().map(|_| start.clone())
+        };
         find().map_err(cannot("search", path))
     }
 
@@ -67,34 +70,35 @@ impl Arguments {
     }
 }
 
-pub(crate) fn glob(home: &Home, folder: &Path, call: &Arguments, cancel: &CancellationToken) -> Result<String, String> {
-    let start = call.start(home, folder)?;
-    let pattern = Pattern::anchored(home, folder, &start, &call.pattern)?;
-    let visit = |entry: &DirEntry, name: &str| Vec::from_iter(pattern.matches(entry.path()).then(|| name.to_owned()));
-    Ok(list(&pattern.walker(home), &start.root, call.page(PATHS_ON_A_PAGE), cancel, || visit))
+pub(crate) fn glob(access: &FileAccess, call: &Arguments, cancel: &CancellationToken) -> Result<String, String> {
+    let start = call.start(access)?;
+    let pattern = Pattern::anchored(access, &start, &call.pattern)?;
+    let visit = |file: Met<'_>| {
+        let is_listed = pattern.matches(file.path) && permit::may_list(access, file.path);
+        if is_listed { vec![file.name.to_owned()] } else { Vec::new() }
+    };
+    Ok(list(&pattern.walker(access), &access.folder, call.page(PATHS_ON_A_PAGE), cancel, || visit))
 }
 
-pub(crate) fn grep(home: &Home, folder: &Path, call: &Arguments, cancel: &CancellationToken) -> Result<String, String> {
-    let start = call.start(home, folder)?;
+pub(crate) fn grep(access: &FileAccess, call: &Arguments, cancel: &CancellationToken) -> Result<String, String> {
+    let start = call.start(access)?;
     let mut builder = RegexMatcherBuilder::new();
     let matcher = builder.multi_line(true).crlf(true).line_terminator(Some(b'\n')).build(&call.pattern);
     let matcher = matcher.map_err(|error| format!("Invalid regular expression: {:.2000}", error.to_string()))?;
-    let filter = &Filter::new(home, folder, &start, call.glob.as_deref().unwrap_or_default())?;
+    let filter = &Filter::new(access, &start, call.glob.as_deref().unwrap_or_default())?;
     let page = call.page(MATCHES_ON_A_PAGE);
     let visitor = || {
         let mut builder = SearcherBuilder::new();
         let searcher = builder.binary_detection(BinaryDetection::quit(0)).heap_limit(Some(LONGEST_LINE)).build();
-        let mut search = Search { matcher: matcher.clone(), searcher, most: page.needed(), cancel };
-        move |entry: &DirEntry, name: &str| {
-            let wanted = entry.file_type().is_some_and(|kind| kind.is_file()) && filter.admits(entry.path());
-            if wanted { search.file(entry.path(), name) } else { Vec::new() }
-        }
+        let mut search = Search { access, matcher: matcher.clone(), searcher, most: page.needed(), cancel };
+        move |file: Met<'_>| if file.is_regular && filter.admits(file.path) { search.file(file) } else { Vec::new() }
     };
-    Ok(list(&filter.walker(home, &start), &start.root, page, cancel, visitor))
+    Ok(list(&filter.walker(access, &start), &access.folder, page, cancel, visitor))
 }
 
 /// One thread's share of a `grep`.
 struct Search<'a> {
+    access: &'a FileAccess,
     matcher: RegexMatcher,
     searcher: Searcher,
     most: usize,
@@ -102,13 +106,17 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn file(&mut self, path: &Path, name: &str) -> Vec<String> {
+    fn file(&mut self, Met { path, name, .. }: Met<'_>) -> Vec<String> {
         let mut lines = Vec::new();
+        let opened = permit::open_real(self.access, path);
+        if opened.as_ref().is_err_and(permit::is_refusal) {
+            return lines;
+        }
         let sink = sinks::Bytes(|number, line| {
             lines.push(format!("{name}:{number}:{}", excerpt(&self.matcher, line)));
             Ok(lines.len() < self.most)
         });
-        let reader = open_real(path).map(|file| Cancellable(file, self.cancel));
+        let reader = opened.map(|file| Cancellable(file.content, self.cancel));
         if let Err(error) = reader.and_then(|reader| self.searcher.search_reader(&self.matcher, reader, sink)) {
             lines.push(format!("[{}]", cannot("search", name)(error)));
         }

@@ -5,7 +5,6 @@ use std::{
     fs::Metadata,
     path::{Path, PathBuf},
     sync::Arc,
-    time::SystemTime,
 };
 
 use depute_llm::ToolContext;
@@ -13,19 +12,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 
 use super::{read, text, write};
-
-/// Tells one version of a file from another without reading it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Version {
-    length: u64,
-    modified: Option<SystemTime>,
-}
-
-impl From<&Metadata> for Version {
-    fn from(metadata: &Metadata) -> Self {
-        Self { length: metadata.len(), modified: metadata.modified().ok() }
-    }
-}
+use crate::{folder::Folder, paths::Version};
 
 /// The files that one agent has read or written, by real path.
 #[derive(Debug, Default)]
@@ -64,15 +51,15 @@ pub(super) enum Recollection {
 }
 
 impl Recollection {
-    pub(super) fn of(path: &str, context: &ToolContext) -> Self {
+    pub(super) fn of(path: &str, folder: &Folder, context: &ToolContext) -> Self {
         #[derive(Deserialize)]
         struct Arguments {
-            path: PathBuf,
+            path: String,
             content: Option<Arc<str>>,
         }
-        let wanted = context.folder().join(path);
+        let wanted = folder.spelled(path);
         let recalled = context.past_calls().filter(|(_, result)| !result.is_error).find_map(|(call, result)| {
-            let content = || call.parse::<Arguments>().ok().filter(|it| context.folder().join(&it.path) == wanted);
+            let content = || call.parse::<Arguments>().ok().filter(|it| folder.spelled(&it.path) == wanted);
             match call.name.as_str() {
                 read::NAME => content().map(|_| Self::Text(result.content.clone())),
                 write::WRITE | write::EDIT => content().map(|it| it.content.map_or(Self::Part, Self::Text)),

@@ -2,14 +2,11 @@
 
 use std::{collections::BTreeMap, fmt::Write, path::Path};
 
-use ignore::{DirEntry, WalkBuilder, WalkState};
+use ignore::{WalkBuilder, WalkState};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    MAX_OUTPUT_BYTES,
-    confine::{Home, Place, relative_name},
-};
+use crate::{MAX_OUTPUT_BYTES, access::FileAccess, folder::Folder};
 
 /// Which lines of a listing a call shows.
 #[derive(Clone, Copy, Debug)]
@@ -27,32 +24,44 @@ impl Page {
 
 /// A walk from `start` that leaves out `.git`, `$DEPUTE_HOME`, what is ignored, and what `wanted` rejects.
 pub(super) fn walker(
-    home: &Home,
-    start: &Place,
+    access: &FileAccess,
+    start: &Path,
     wanted: impl Fn(&Path) -> bool + Send + Sync + 'static,
 ) -> WalkBuilder {
-    let mut walk = WalkBuilder::new(&start.path);
-    // Ignore files above the folder count only as far up as its repository.
-    let in_repository = start.root.ancestors().any(|folder| folder.join(".git").exists());
-    walk.hidden(false).require_git(in_repository).parents(in_repository);
-    if !in_repository {
-        let above: Vec<_> = start.path.ancestors().skip(1).take_while(|it| it.starts_with(&start.root)).collect();
-        for name in [".gitignore", ".ignore"] {
-            for folder in above.iter().rev() {
-                walk.current_dir(folder).add_ignore(folder.join(name));
+    let folder = access.folder.clone();
+    let mut walk = WalkBuilder::new(folder.on_disk(start));
+    let in_repository = folder.on_disk(&folder.top).join(".git").exists();
+    // The walker looks for the ignore files above its start by real path, which in a worktree leads to the user's.
+    let finds_those_above = in_repository && folder.on_disk(start) == start;
+    walk.hidden(false).require_git(in_repository).parents(finds_those_above);
+    if !finds_those_above {
+        let above: Vec<_> = start.ancestors().skip(1).take_while(|it| it.starts_with(&folder.top)).collect();
+        for name in [".git/info/exclude", ".gitignore", ".ignore"] {
+            for on_disk in above.iter().rev().map(|above| folder.on_disk(above)) {
+                walk.current_dir(&*on_disk).add_ignore(on_disk.join(name));
             }
         }
     }
-    let home = home.real().to_owned();
-    walk.current_dir(&start.root)
-        .filter_entry(move |entry| entry.file_name() != ".git" && entry.path() != home && wanted(entry.path()));
+    let home = access.setup.places().home.clone();
+    walk.current_dir(folder.on_disk(&folder.path)).filter_entry(move |entry| {
+        let path = folder.as_known(entry.path());
+        entry.file_name() != ".git" && *path != *home && wanted(&path)
+    });
     walk
 }
 
-/// Lists the lines that a visitor gives for each file. Each thread makes its own visitor, which gets the file's name.
-pub(super) fn list<V: FnMut(&DirEntry, &str) -> Vec<String> + Send>(
+/// A file that a walk has met.
+pub(super) struct Met<'a> {
+    pub(super) path: &'a Path,
+    /// The path as a listing shows it.
+    pub(super) name: &'a str,
+    pub(super) is_regular: bool,
+}
+
+/// Lists the lines that a visitor gives for each file. Each thread makes its own visitor.
+pub(super) fn list<V: FnMut(Met<'_>) -> Vec<String> + Send>(
     walk: &WalkBuilder,
-    root: &Path,
+    folder: &Folder,
     page: Page,
     cancel: &CancellationToken,
     visitor: impl Fn() -> V,
@@ -65,12 +74,13 @@ pub(super) fn list<V: FnMut(&DirEntry, &str) -> Vec<String> + Send>(
                 return WalkState::Quit;
             }
             let Ok(entry) = entry else { return WalkState::Continue };
-            let name = relative_name(root, entry.path());
+            let path = folder.as_known(entry.path());
+            let name = folder.name(&path);
             if found.lock().is_past_the_page(&name) {
                 return WalkState::Skip;
             }
-            if entry.file_type().is_some_and(|kind| !kind.is_dir()) {
-                let lines = visit(&entry, &name);
+            if let Some(kind) = entry.file_type().filter(|kind| !kind.is_dir()) {
+                let lines = visit(Met { path: &path, name: &name, is_regular: kind.is_file() });
                 found.lock().add(name, lines);
             }
             WalkState::Continue

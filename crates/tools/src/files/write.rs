@@ -4,7 +4,7 @@ use std::{
     fs::Metadata,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     io::{self, ErrorKind, Read, Write},
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -18,16 +18,13 @@ use serde_json::json;
 use similar::TextDiff;
 
 use super::{
-    cannot,
+    cannot, permit,
     recent::WRITES,
     regular,
     seen::{Recollection, Seen},
     text,
 };
-use crate::{
-    confine::{Place, open_parent, open_real},
-    protected::{Protection, has_protected_name},
-};
+use crate::{access::FileAccess, folder::Folder};
 
 pub(crate) const WRITE: &str = "write_file";
 pub(crate) const EDIT: &str = "edit_file";
@@ -73,7 +70,7 @@ enum Action {
 /// One call of either tool, ready to move to another thread.
 pub(crate) struct Change {
     action: Action,
-    folder: Arc<Path>,
+    access: FileAccess,
     began: SystemTime,
     seen: Arc<Seen>,
     recalled: Recollection,
@@ -87,22 +84,22 @@ struct Plan {
 }
 
 impl Change {
-    pub(crate) fn new(call: &ToolCall, context: &ToolContext) -> Result<Self, String> {
+    pub(crate) fn new(access: FileAccess, call: &ToolCall, context: &ToolContext) -> Result<Self, String> {
         let action = if call.name == WRITE { Action::Write(call.parse()?) } else { Action::Edit(call.parse()?) };
         let (Action::Write(WriteArguments { path, .. }) | Action::Edit(EditArguments { path, .. })) = &action;
-        let recalled = Recollection::of(path, context);
-        Ok(Self { action, folder: context.folder().clone(), began: context.began(), seen: context.state(), recalled })
+        let recalled = Recollection::of(path, &access.folder, context);
+        Ok(Self { action, access, began: context.began(), seen: context.state(), recalled })
     }
 
-    pub(crate) fn make(&self, protection: &Protection) -> ToolOutput {
-        self.try_make(protection).map_err(cannot("write", self.path())).unwrap_or_else(ToolOutput::error)
+    pub(crate) fn make(&self) -> ToolOutput {
+        self.try_make().map_err(cannot("write", self.path())).unwrap_or_else(ToolOutput::error)
     }
 
     /// The change as a unified diff, unless the call would fail.
-    pub(crate) fn diff(&self, protection: &Protection) -> Option<String> {
-        let place = self.place(protection).ok()?;
-        let Plan { before, metadata, after } = self.plan(&place).ok()?;
-        let (before, after, name) = (before.to_str_lossy(), after.to_str_lossy(), place.name());
+    pub(crate) fn diff(&self) -> Option<String> {
+        let path = self.resolve().ok()?;
+        let Plan { before, metadata, after } = self.plan(&path).ok()?;
+        let (before, after, name) = (before.to_str_lossy(), after.to_str_lossy(), self.access.folder.name(&path));
         let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&*before, &*after);
         let old_name = metadata.map_or_else(|| "/dev/null".into(), |_| format!("a/{name}"));
         Some(format!("--- {old_name}\n+++ b/{name}\n{}", diff.unified_diff()))
@@ -113,38 +110,38 @@ impl Change {
         path
     }
 
-    fn try_make(&self, protection: &Protection) -> io::Result<ToolOutput> {
-        let place = self.place(protection)?;
-        let _writing = lock(&place.path);
-        let Plan { before, metadata, after } = self.plan(&place)?;
-        let name = place.name();
+    fn try_make(&self) -> io::Result<ToolOutput> {
+        let path = self.resolve()?;
+        let _writing = lock(&self.access.folder.stored_at(&path));
+        let Plan { before, metadata, after } = self.plan(&path)?;
+        let name = self.access.folder.name(&path);
         if let Some(metadata) = metadata.as_ref().filter(|_| before == after) {
             if matches!(self.action, Action::Write(_)) {
-                self.seen.record(place.path, metadata);
+                self.seen.record(path, metadata);
             }
             return Ok(ToolOutput::ok(format!("`{name}` already has this content.")));
         }
         // An edit does not show the agent what others changed, so it leaves a stale view stale.
-        let was_stale = self.check_seen(&place, metadata.as_ref(), &before).is_err();
-        #[cfg(feature = "worktree")]
-        if let Some(worktree) = crate::worktree::Layout::around(&protection.home, &place.root) {
-            worktree.note_written(&place.path)?;
-        }
-        let written = replace(&place.path, &after, metadata.as_ref())?;
-        WRITES.lock().record(place.path.clone(), SystemTime::now());
+        let was_stale = self.check_seen(&path, metadata.as_ref(), &before).is_err();
+        let folder = &self.access.folder;
+        folder.note_deliberate(&path)?;
+        let written = replace(folder, &path, &after, metadata.as_ref())?;
+        folder.sync(&path)?;
+        self.access.made(&path);
+        WRITES.lock().record(folder.stored_at(&path).into(), SystemTime::now());
         if !was_stale {
-            self.seen.record(place.path, &written);
+            self.seen.record(path, &written);
         }
         Ok(ToolOutput::ok(format!("Wrote `{name}`.")).changed([name]))
     }
 
     /// Fails if replacing the file could lose work that the agent has not seen.
-    fn check_seen(&self, place: &Place, metadata: Option<&Metadata>, content: &[u8]) -> Result<(), String> {
+    fn check_seen(&self, path: &Path, metadata: Option<&Metadata>, content: &[u8]) -> Result<(), String> {
         let is_stale = match (metadata, &self.recalled) {
-            _ if self.seen.knows(&place.path) => self.seen.is_stale(&place.path, metadata),
+            _ if self.seen.knows(path) => self.seen.is_stale(path, metadata),
             (None, _) => false,
             (Some(file), Recollection::None)
-                if WRITES.lock().any_since(self.began, &place.path, file.modified().ok()) =>
+                if WRITES.lock().any_since(self.began, &self.access.folder.stored_at(path), file.modified().ok()) =>
             {
                 return Err("another agent has written it since you began; read it first".into());
             }
@@ -153,21 +150,15 @@ impl Change {
         if is_stale { Err("it has changed since you read it; read it again first".into()) } else { Ok(()) }
     }
 
-    fn place(&self, protection: &Protection) -> io::Result<Place> {
-        let place = Place::find(&protection.home, &self.folder, self.path())?;
-        let given = Path::new(self.path());
-        let given = given.strip_prefix(&self.folder).or_else(|_| given.strip_prefix(&place.root)).unwrap_or(given);
-        if has_protected_name(given) || protection.survey(&place.root).covers(&place.path) {
-            return Err(io::Error::other("agents may not change git's files, Depute's settings or agent definitions"));
-        }
+    fn resolve(&self) -> io::Result<PathBuf> {
         if self.path().ends_with('/') {
             return Err(io::Error::other("the path names a folder"));
         }
-        Ok(place)
+        permit::resolve_to_write(&self.access, self.path())
     }
 
-    fn plan(&self, place: &Place) -> io::Result<Plan> {
-        let (before, metadata) = match load(&place.path) {
+    fn plan(&self, path: &Path) -> io::Result<Plan> {
+        let (before, metadata) = match load(&self.access.folder, path) {
             Err(error) if error.kind() == ErrorKind::NotFound && matches!(self.action, Action::Write(_)) => {
                 (Vec::new(), None)
             }
@@ -181,8 +172,8 @@ impl Change {
         let after = match &self.action {
             Action::Write(write) => match text::rewritten(&before, &write.content) {
                 // After a stale read even the same content can lose an update, as when two agents add one to a count.
-                same if same == before && !self.seen.knows(&place.path) => Ok(same),
-                after => self.check_seen(place, metadata.as_ref(), &before).map(|()| after),
+                same if same == before && !self.seen.knows(path) => Ok(same),
+                after => self.check_seen(path, metadata.as_ref(), &before).map(|()| after),
             },
             Action::Edit(edit) => text::edited(&before, &edit.old, &edit.new, edit.all.unwrap_or(false)),
         };
@@ -203,8 +194,8 @@ pub(crate) fn lock_all() -> Vec<MutexGuard<'static, ()>> {
     LOCKS.iter().map(Mutex::lock).collect()
 }
 
-fn load(path: &Path) -> io::Result<(Vec<u8>, Metadata)> {
-    let mut file = open_real(path)?;
+fn load(folder: &Folder, path: &Path) -> io::Result<(Vec<u8>, Metadata)> {
+    let mut file = folder.open_file(path)?;
     let metadata = regular(&file)?;
     if metadata.len() > MAX_FILE_BYTES {
         return Err(io::Error::other("it is larger than 64 MiB"));
@@ -215,8 +206,8 @@ fn load(path: &Path) -> io::Result<(Vec<u8>, Metadata)> {
 }
 
 /// Writes beside the file and renames, so that a reader or a crash sees all of the old content or all of the new.
-fn replace(path: &Path, content: &[u8], old: Option<&Metadata>) -> io::Result<Metadata> {
-    let (folder, name) = open_parent(path, true)?;
+fn replace(top: &Folder, path: &Path, content: &[u8], old: Option<&Metadata>) -> io::Result<Metadata> {
+    let (folder, name) = top.open_parent(path)?;
     let draft = format!(".depute-{:016x}.tmp", fastrand::u64(..));
     let mut file = folder.open_with(&draft, OpenOptions::new().write(true).create_new(true))?.into_std();
     let mut finish = || {

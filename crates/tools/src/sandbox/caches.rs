@@ -3,10 +3,13 @@
 //! `XDG_CACHE_HOME` itself stays: browsers, package managers and models lie there, and cannot be fetched again
 //! without a network.
 
-use std::{env, path::PathBuf};
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
 
-use super::{Sandbox, plan::Plan};
-use crate::confine::real_path;
+use super::mounts::Mounts;
+use crate::setup::Setup;
 
 /// Each cache's variable, and its usual folder in the user's cache folder.
 const CACHES: [(&str, &str); 5] = [
@@ -18,11 +21,11 @@ const CACHES: [(&str, &str); 5] = [
 ];
 
 /// The variables to set, less those of the caches that the user has passed on or made writable.
-pub(super) fn redirected(sandbox: &Sandbox, plan: &Plan) -> Vec<(&'static str, PathBuf)> {
+pub(super) fn redirected(setup: &Setup, mounts: &Mounts, temp: &Path) -> impl Iterator<Item = (&'static str, PathBuf)> {
     let usual = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
-    let usual = usual.or_else(|| Some(sandbox.paths.user_home.as_ref()?.join(".cache")));
-    let is_writable = |name| usual.iter().flat_map(|it| real_path(&it.join(name))).any(|it| plan.can_write(&it));
-    let is_passed = |variable| sandbox.settings.env.iter().any(|it| it == variable);
-    let moved = CACHES.into_iter().filter(|&(variable, name)| !is_passed(variable) && !is_writable(name));
-    moved.map(|(variable, name)| (variable, plan.temp.join("cache").join(name))).collect()
+    let usual = usual.or_else(|| Some(setup.places().user_home.as_ref()?.join(".cache")));
+    let is_writable = move |name| usual.as_ref().is_some_and(|usual| mounts.can_write(&usual.join(name)));
+    let is_passed = |variable| setup.settings.sandbox.env.iter().any(|it| it == variable);
+    let moved = CACHES.into_iter().filter(move |&(variable, name)| !is_passed(variable) && !is_writable(name));
+    moved.map(|(variable, name)| (variable, temp.join("cache").join(name)))
 }

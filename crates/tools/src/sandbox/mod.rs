@@ -1,136 +1,163 @@
-//! Starts a shell command confined to an agent's folder.
+//! Starts a shell command in an agent's folder: confined, unless the user has turned that off.
 //!
-//! The command gets namespaces of its own, in which the file system is as a [`Plan`] says. bubblewrap sets them up
-//! where it is installed, and util-linux where it is not. A system call filter closes what namespaces leave open.
+//! `depute-os` does the confining. Here it is told which folders the command sees (`mounts`), and which files in them
+//! it may have (`guard`).
 
+#[cfg(target_os = "linux")]
 mod caches;
-mod filter;
-mod launcher;
-mod plan;
-mod scratch;
-mod tripwire;
+#[cfg(target_os = "linux")]
+mod confined;
+#[cfg(target_os = "linux")]
+mod guard;
+#[cfg(target_os = "linux")]
+mod mounts;
+#[cfg(target_os = "linux")]
+mod toolchains;
 
 use std::{
-    env, fs, io,
-    path::{Path, PathBuf},
-    process::Stdio,
-    sync::{Arc, Once, OnceLock},
+    io::{self, PipeReader, PipeWriter},
+    process::{ExitStatus, Stdio},
+    sync::Arc,
 };
 
-use depute_config::{Paths, SandboxSettings, Settings};
-use tokio::process::Command;
+use parking_lot::Mutex;
 
-pub(crate) use self::scratch::Scratch;
-use self::{filter::Filtered, launcher::Launcher, plan::Plan, tripwire::Tripwire};
-use crate::{Environment, ProcessTree, confine::real_path, protected::Protection};
+use crate::{ProcessTree, access::FileAccess, claim::Claim, setup::Setup};
 
-/// The `[sandbox]` settings, and what has been found out about this system.
+/// Starts commands for all the agents of a host.
 #[derive(Debug)]
 pub(crate) struct Sandbox {
-    pub(crate) settings: SandboxSettings,
-    pub(crate) paths: Paths,
-    pub(crate) protection: Protection,
-    pub(crate) environment: Environment,
-    launcher: OnceLock<Launcher>,
-    swept: Once,
+    pub(crate) setup: Arc<Setup>,
+    #[cfg(target_os = "linux")]
+    launcher: confined::Launcher,
 }
 
-/// A started command. The fields drop in order: the processes end before what they leave is looked at.
-#[derive(Debug)]
-pub(crate) struct Running {
-    pub(crate) tree: ProcessTree,
-    confinement: Option<(Filtered, Tripwire, Arc<Scratch>)>,
+/// An agent's private temp folder. It is made for the first command and removed when the agent stops.
+#[derive(Debug, Default)]
+pub(crate) struct Scratch(Mutex<Option<Arc<Claim>>>);
+
+/// A started command. Dropping it kills its processes.
+pub(crate) enum Running {
+    #[cfg(target_os = "linux")]
+    Confined(confined::Running),
+    Unconfined(Box<ProcessTree>),
 }
 
-impl Running {
-    /// Kills whatever is left, and returns notes on the protected paths that the command made.
-    pub(crate) fn finish(self) -> Vec<String> {
-        drop(self.tree);
-        self.confinement.map(|(_, mut tripwire, _)| tripwire.set_aside()).unwrap_or_default()
-    }
+/// What a command has done, as far as that is known.
+pub(crate) struct Finished {
+    /// Why it ended, in a sentence, unless it succeeded.
+    pub(crate) failure: Option<String>,
+    /// What it was refused, in sentences.
+    pub(crate) notes: Vec<String>,
+    pub(crate) may_have_changed_files: bool,
 }
 
 impl Sandbox {
-    pub(crate) fn new(settings: &Settings, paths: &Paths, secret_variables: Vec<String>) -> Self {
+    pub(crate) fn new(setup: Arc<Setup>) -> Self {
         Self {
-            settings: settings.sandbox.clone(),
-            paths: paths.clone(),
-            protection: Protection::new(settings, paths),
-            environment: Environment::new(secret_variables).allowing(settings.sandbox.env.clone()),
-            launcher: OnceLock::new(),
-            swept: Once::new(),
+            setup,
+            #[cfg(target_os = "linux")]
+            launcher: confined::Launcher::default(),
         }
     }
 
-    /// Starts `script` in `folder`, with both outputs on its standard output. It blocks briefly.
-    pub(crate) fn start(&self, script: &str, folder: &Path, scratch: Arc<Scratch>) -> io::Result<Running> {
-        let root = fs::canonicalize(folder)?;
-        // The standard error that is left carries only the complaints of the sandbox and of bash's parser.
-        let script = format!("exec 2>&1; {script}");
-        let (bash, arguments) = (self.program("bash")?, ["--norc", "-c", &script]);
-        let finished = |mut command: Command| {
-            command.args(arguments).current_dir(&root);
-            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-            command
+    /// Starts `script`, and returns the pipe that has both its outputs. It blocks briefly.
+    pub(crate) fn start(
+        &self,
+        script: &str,
+        access: FileAccess,
+        scratch: &Scratch,
+    ) -> io::Result<(Running, PipeReader)> {
+        let (reader, output) = io::pipe()?;
+        #[cfg(feature = "worktree")]
+        if let Some(worktree) = &access.folder.worktree {
+            worktree.outdate_foreign_builds()?;
+        }
+        if !self.setup.settings.sandbox.enabled {
+            return Ok((Running::Unconfined(self.start_unconfined(script, &access, output)?.into()), reader));
+        }
+        let temp = scratch.claim(&self.setup)?;
+        let confined: io::Result<Running> = cfg_select! {
+            target_os = "linux" => { self.launcher.start(script, access, temp, output).map(Running::Confined) }
+            _ => { Err(io::Error::other("this is not Linux")) }
         };
-        if !self.settings.enabled {
-            let tree = ProcessTree::spawn(finished(self.environment.command(bash)))?;
-            return Ok(Running { tree, confinement: None });
-        }
-        let plan = Plan::new(self, &root, &scratch.path(self)?)?;
-        let mut command = self.launcher(&plan)?.command(self, &plan)?;
-        command.arg(bash).envs(caches::redirected(self, &plan));
-        let tripwire = Tripwire::new(&self.protection, &root);
-        let (tree, filtered) = filter::spawn(finished(command), self.settings.unix_sockets)?;
-        Ok(Running { tree, confinement: Some((filtered, tripwire, scratch)) })
+        let running = confined.map_err(|cause| {
+            io::Error::other(format!(
+                "the sandbox did not start ({cause}). It takes Linux 5.19 or later with user namespaces. To run \
+                 commands unconfined, the user can set `enabled = false` under `[sandbox]`."
+            ))
+        })?;
+        Ok((running, reader))
     }
 
-    /// What to add to the `output` of a failed command if the filter may be the cause, which its error does not name.
+    /// What to add to the `output` of a failed command if the sandbox may be the cause, which its error does not name.
     pub(crate) fn hint(&self, output: &str) -> Option<&'static str> {
+        let settings = &self.setup.settings.sandbox;
         let was_refused = ["EPERM", "peration not permitted"].iter().any(|words| output.contains(words));
-        (was_refused && self.settings.enabled && !self.settings.unix_sockets)
-            .then_some("If it needs a Unix socket, the user can set `unix_sockets = true` under `[sandbox]`.")
-    }
-
-    /// Finds a program that runs unconfined, passing over the folders of `PATH` in which an agent could plant one.
-    pub(crate) fn program(&self, name: &str) -> io::Result<PathBuf> {
-        which::which_in(name, Some(self.trusted_path()?), "/")
-            .map_err(|_| io::Error::new(io::ErrorKind::NotFound, format!("`{name}` is not installed")))
-    }
-
-    pub(crate) fn trusted_path(&self) -> io::Result<std::ffi::OsString> {
-        let mut open = self.writable();
-        open.extend([real_path(&self.paths.workspace)?, self.protection.home.real().into()]);
-        // The system's own programs stay usable even if the workspace is `/`.
-        let is_system = |folder: &Path| ["/usr/bin", "/bin"].iter().any(|system| folder == Path::new(system));
-        let is_closed = |folder: &PathBuf| is_system(folder) || !open.iter().any(|open| folder.starts_with(open));
-        let path = env::var_os("PATH").unwrap_or_default();
-        let folders = env::split_paths(&path).filter(|folder| folder.is_absolute());
-        let folders = folders.filter_map(|folder| fs::canonicalize(folder).ok()).filter(is_closed);
-        env::join_paths(folders).map_err(io::Error::other)
-    }
-
-    /// The real paths of those `sandbox.writable` that exist.
-    fn writable(&self) -> Vec<PathBuf> {
-        self.settings.writable.iter().filter_map(|path| fs::canonicalize(self.paths.resolve(path)).ok()).collect()
-    }
-
-    /// The first launcher that can run a command here.
-    fn launcher(&self, plan: &Plan) -> io::Result<Launcher> {
-        if let Some(&launcher) = self.launcher.get() {
-            return Ok(launcher);
+        let home = self.setup.paths.user_home.as_deref().and_then(|home| home.to_str());
+        let misses_home = |line: &str| home.is_some_and(|home| line.contains(home)) && line.contains("No such file");
+        match settings.enabled {
+            true if was_refused && !settings.unix_sockets => Some(
+                "If it needs a Unix socket of the host's, or one for datagrams, the user can set `unix_sockets = true` \
+                 under `[sandbox]`.",
+            ),
+            true if output.lines().any(misses_home) => Some(
+                "Commands see only toolchains in the home folder. The user can list more as `readable` under `[sandbox]`.",
+            ),
+            _ => None,
         }
-        let mut reasons = Vec::new();
-        for launcher in Launcher::ALL {
-            match launcher.probe(self, plan) {
-                Ok(()) => return Ok(*self.launcher.get_or_init(|| launcher)),
-                Err(error) => reasons.push(error.to_string()),
+    }
+
+    fn start_unconfined(&self, script: &str, access: &FileAccess, output: PipeWriter) -> io::Result<ProcessTree> {
+        let mut command = self.setup.environment.command(self.setup.program("bash")?);
+        command.args(["--norc", "-c", script]).stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
+        let folder = &access.folder;
+        #[cfg(feature = "worktree")]
+        if let Some(worktree) = folder.worktree.as_ref().filter(|worktree| worktree.view().is_err()) {
+            worktree.check_runs_at_own_path(&self.setup)?;
+            command.current_dir(folder.stored_at(&folder.path));
+            return ProcessTree::spawn(command);
+        }
+        folder.enter_view(command.as_std_mut(), &folder.path)?;
+        ProcessTree::spawn(command)
+    }
+}
+
+impl Scratch {
+    fn claim(&self, setup: &Setup) -> io::Result<Arc<Claim>> {
+        let mut made = self.0.lock();
+        match &*made {
+            Some(claim) => Ok(claim.clone()),
+            None => Ok(made.insert(Arc::new(Claim::new(setup, "agent")?)).clone()),
+        }
+    }
+}
+
+impl Running {
+    /// Waits until the command ends, or `time_is_up` does, and then until all its processes are gone. Also says whether
+    /// it ended in time.
+    pub(crate) async fn finish(self, time_is_up: impl Future<Output = ()>) -> (Finished, bool) {
+        match self {
+            #[cfg(target_os = "linux")]
+            Self::Confined(running) => running.finish(time_is_up).await,
+            Self::Unconfined(mut tree) => {
+                let status = tokio::select! {
+                    status = tree.child().wait() => Some(status),
+                    () = time_is_up => None,
+                };
+                tree.end().await;
+                let was_in_time = status.is_some();
+                let failure = status.and_then(failure_of);
+                (Finished { failure, notes: Vec::new(), may_have_changed_files: true }, was_in_time)
             }
         }
-        Err(io::Error::other(format!(
-            "no sandbox works on this system ({}). It takes Linux with user namespaces, and bubblewrap or util-linux. \
-             To run commands unconfined, the user can set `enabled = false` under `[sandbox]`.",
-            reasons.join("; ")
-        )))
+    }
+}
+
+fn failure_of(status: io::Result<ExitStatus>) -> Option<String> {
+    match status {
+        Ok(status) if status.success() => None,
+        Ok(status) => Some(format!("The command failed with {status}.")),
+        Err(error) => Some(format!("The command was lost: {error}.")),
     }
 }

@@ -4,18 +4,23 @@ mod output;
 mod parse;
 mod wrappers;
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use depute_config::{Paths, Settings, duration};
+use depute_config::duration;
 use depute_llm::{SimpleCommand, ToolCall, ToolContext, ToolOutput, ToolSpec};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::{io::AsyncRead, time::timeout};
+use tokio::{
+    net::unix::pipe,
+    time::{sleep, timeout},
+};
 
 use self::output::Output;
 use crate::{
+    access::FileAccess,
     blocking::blocking,
-    sandbox::{Sandbox, Scratch},
+    sandbox::{Finished, Sandbox},
+    setup::Setup,
 };
 
 pub(crate) const NAME: &str = "shell";
@@ -52,16 +57,16 @@ pub(crate) fn commands(call: &ToolCall) -> Vec<SimpleCommand> {
 /// Runs commands in the sandbox.
 #[derive(Debug)]
 pub(crate) struct Shell {
-    pub(crate) sandbox: Arc<Sandbox>,
+    sandbox: Arc<Sandbox>,
 }
 
 impl Shell {
-    pub(crate) fn new(settings: &Settings, paths: &Paths, secret_variables: Vec<String>) -> Self {
-        Self { sandbox: Arc::new(Sandbox::new(settings, paths, secret_variables)) }
+    pub(crate) fn new(setup: Arc<Setup>) -> Self {
+        Self { sandbox: Arc::new(Sandbox::new(setup)) }
     }
 
     pub(crate) fn spec(&self) -> ToolSpec {
-        let settings = &self.sandbox.settings;
+        let settings = &self.sandbox.setup.settings.sandbox;
         let limits = match (settings.enabled, settings.network) {
             (false, _) => "",
             (true, true) => " It can write only your folder and $TMPDIR, and git can only read.",
@@ -75,66 +80,81 @@ impl Shell {
         ToolSpec::new(NAME, description, &json!({"type": "object", "properties": properties, "required": ["command"]}))
     }
 
-    pub(crate) async fn execute(&self, arguments: Arguments, context: &ToolContext) -> Result<ToolOutput, String> {
-        let limit = arguments.timeout()?;
-        self.run(arguments.command, context.folder().clone(), context.state(), limit).await.map(ToolOutput::ok)
+    /// The tool with the settings' own path rules, for a command that no agent runs.
+    #[cfg(feature = "worktree")]
+    pub(crate) fn spec_under_ceiling(&self) -> ToolSpec {
+        let mut spec = self.spec();
+        spec.policy = depute_llm::ToolPolicy::of(&spec, &self.sandbox.setup.settings.permissions.ceiling([], false));
+        spec
     }
 
-    /// Gives the command's output, as an error unless it succeeded. Dropping the future kills its processes.
+    pub(crate) async fn execute(
+        &self,
+        arguments: Arguments,
+        access: FileAccess,
+        context: &ToolContext,
+    ) -> Result<ToolOutput, String> {
+        let limit = arguments.timeout()?;
+        self.run(arguments.command, access, context, limit).await
+    }
+
+    /// An `Err` means that nothing was run. Dropping the future kills the command's processes.
     pub(crate) async fn run(
         &self,
         script: String,
-        folder: Arc<Path>,
-        scratch: Arc<Scratch>,
+        access: FileAccess,
+        context: &ToolContext,
         limit: Duration,
-    ) -> Result<String, String> {
+    ) -> Result<ToolOutput, String> {
         if script.len() > MAX_COMMAND_BYTES {
             return Err("The command is longer than 120 KiB. Write it to a file and run that.".into());
         }
-        let sandbox = self.sandbox.clone();
-        let started = blocking(move |_| sandbox.start(&script, &folder, scratch)).await;
-        let mut running = started.map_err(|error| format!("Cannot run the command: {error}"))?;
-        let child = running.tree.child();
-        let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
-        let ending = async {
-            let status = timeout(limit, running.tree.child().wait()).await;
-            (status, blocking(move |_| running.finish()).await)
-        };
-        let (mut text, (status, mut notes)) = collect(stdout, stderr, ending).await;
-        match status {
-            Ok(Ok(status)) if status.success() => {}
-            Ok(Ok(status)) => {
-                notes.push(format!("The command failed with {status}."));
-                notes.extend(self.sandbox.hint(&text).map(String::from));
-            }
-            Ok(Err(error)) => notes.push(format!("The command was lost: {error}.")),
-            Err(_) => notes.push(format!("The command timed out after {} and was killed.", duration::format(limit))),
+        if script.contains('\0') {
+            return Err("The command holds a NUL character, which no program can be given.".into());
         }
-        if notes.is_empty() {
-            return Ok(if text.is_empty() { "[The command succeeded with no output.]".into() } else { text });
+        let (sandbox, scratch) = (self.sandbox.clone(), context.state());
+        let started = blocking(move |_| sandbox.start(&script, access, &scratch)).await;
+        let (running, pipe) = started.map_err(|error| format!("Cannot run the command: {error}"))?;
+
+        let pipe = pipe::Receiver::from_owned_fd(pipe.into()).ok();
+        let (text, (mut finished, was_in_time)) = collect(pipe, running.finish(sleep(limit))).await;
+        if !was_in_time {
+            finished.failure = Some(format!("The command timed out after {} and was killed.", duration::format(limit)));
         }
-        text.extend((!text.is_empty() && !text.ends_with('\n')).then_some('\n'));
-        Err(format!("{text}[{}]", notes.join(" ")))
+        Ok(self.report(text, finished))
+    }
+
+    fn report(&self, mut text: String, finished: Finished) -> ToolOutput {
+        let Finished { failure, mut notes, may_have_changed_files } = finished;
+        let has_failed = failure.is_some();
+        if let Some(failure) = failure {
+            notes.insert(0, failure);
+            notes.extend(self.sandbox.hint(&text).map(String::from));
+        } else if text.is_empty() {
+            notes.insert(0, "The command succeeded with no output.".into());
+        }
+        if !notes.is_empty() {
+            let line_end = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
+            text = format!("{text}{line_end}[{}]", notes.join(" "));
+        }
+        let output = if has_failed { ToolOutput::error(text) } else { ToolOutput::ok(text) };
+        if may_have_changed_files { output.with_unlisted_changes() } else { output }
     }
 }
 
-/// Reads both pipes until `ending` is over.
-async fn collect<T>(
-    stdout: Option<impl AsyncRead + Unpin>,
-    stderr: Option<impl AsyncRead + Unpin>,
-    ending: impl Future<Output = T>,
-) -> (String, T) {
-    let (mut output, mut complaints) = (Output::default(), Output::default());
+/// Reads the pipe until `ending` is over.
+async fn collect<T>(pipe: Option<pipe::Receiver>, ending: impl Future<Output = T>) -> (String, T) {
+    let mut output = Output::default();
     let end = {
-        let reading = async { tokio::join!(output.read(stdout), complaints.read(stderr)) };
+        let reading = output.read(pipe);
         tokio::pin!(reading, ending);
         tokio::select! {
-            _ = &mut reading => ending.await,
+            () = &mut reading => ending.await,
             end = &mut ending => {
                 let _ = timeout(LAST_OUTPUT, reading).await;
                 end
             }
         }
     };
-    (complaints.into_text() + &output.into_text(), end)
+    (output.into_text(), end)
 }

@@ -1,130 +1,179 @@
-//! Merges a worktree's changes into a folder that may have changes of its own.
-//!
-//! Both sides become commits on the worktree's start, and git merges them in memory. Only then are files written,
-//! and only if none of them has changed in the meantime.
+//! Applies a worktree, and finishes or undoes an apply that was cut short.
 
-use std::{collections::BTreeSet, fs, io, path::Path};
+use std::{
+    collections::BTreeSet,
+    ffi::OsString,
+    fs::{self, File},
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
 
-use bstr::{BString, ByteSlice};
-use depute_subagent::{Applied, Worktree};
+use depute_os::Step;
+use depute_subagent::Applied;
+use serde::{Deserialize, Serialize};
 
 use super::{
-    git::{Git, failure},
-    layout::{read_records, records},
-    snapshot::{Difference, Snapshot, is_file},
-    store::{Store, base, name_from},
+    delivered::Delivered,
+    layout::Layout,
+    lock::FolderLock,
+    merge::{Merge, Plan},
+    removal,
+    start::{Origin, load, save},
+    swap::{Swap, Target},
+    work::Work,
 };
-use crate::files::write::lock_all;
+use crate::{
+    claim::{Claim, remove_tree},
+    files::write::lock_all,
+    folder::Folder,
+    paths::unless_missing,
+    setup::Setup,
+};
 
-pub(super) fn apply(store: &Store, worktree: &Worktree, folder: &Path) -> io::Result<Applied> {
-    let (folder, layout) = (fs::canonicalize(folder)?, store.layout(&worktree.path)?);
-    let (start, theirs) = store.start_and_present(worktree)?;
-    let target = store.repository_of(&folder)?.with_objects(layout.objects());
-    let changes = theirs.differences(&start, &theirs.tree)?;
-    let changed = names_in(&changes);
-    // An ignored file that only `setup` made is new to the target, not deleted from it.
-    let originals = theirs.differences(base(worktree)?, &start)?.into_iter();
-    let unknown = originals.filter(|it| changed.contains(&it.name) && !is_file(&target.file(&it.name)));
-    let start = theirs.amended(&start, &unknown.map(|it| it.undo).collect::<Vec<_>>())?;
-    let label = format!("worktree/agent-{}", layout.id());
-    let names = |names: BTreeSet<BString>| names.iter().map(|name| name_from(&folder, &target.file(name))).collect();
-    store.exclusively(|| {
-        let _no_file_tool_writes = lock_all();
-        // Git would overwrite an ignored file without a word, so those in the way become part of this side.
-        let ours = store.snapshot(&target)?.including(&changed)?;
-        let mut delivered = Delivered::read(&layout.delivered_file(), &target.top)?;
-        // The worktree's repository holds the labels; the target's attributes say how to merge.
-        let sides = [("worktree/current", &*ours.tree), (&label, &theirs.tree)];
-        let (merged, mut conflicts) = merge(&theirs.git.with_top(&target.top), &delivered.onto(&start, &ours)?, sides)?;
-        let unresolved = if delivered.entries.is_empty() { Vec::new() } else { marked(&ours, &label)? };
-        if !unresolved.is_empty() {
-            conflicts.extend(unresolved);
-            return Ok(Applied { files: Vec::new(), conflicts: names(conflicts) });
+/// The start of the name of an apply's claim. The worktree's id follows.
+pub(super) const CLAIM: &str = "applying-";
+
+/// In the claim: the [`Intent`], written before anything else.
+const INTENT: &str = "intent";
+/// In the claim: the [`Swap`], written before its first step.
+const SWAP: &str = "swap";
+/// In the claim until the commit.
+const RECEIPT: &str = "receipt";
+/// In the claim if there are conflicts: the next state of [`Delivered`].
+const DELIVERED: &str = "delivered";
+
+/// It is a stored format.
+#[derive(Serialize, Deserialize)]
+struct Intent {
+    /// The folder that is merged into, as the host knows it.
+    folder: OsString,
+    /// The top of its repository, as agents know it.
+    top: OsString,
+    /// Whether the worktree goes afterwards, which it does unless there are conflicts.
+    is_final: bool,
+    process: i32,
+}
+
+pub(super) fn apply(setup: &Setup, layout: &Layout, folder: &Path) -> io::Result<Applied> {
+    let origin: Origin = load(&layout.origin_file())?;
+    let target = Folder::open(setup, &folder.into())?.with_top(origin.shown_at());
+    if !target.path.starts_with(&target.top) {
+        return Err(io::Error::other(format!("it was made from {}, not from this folder", target.top.display())));
+    }
+    let top = target.stored_at(&target.top);
+    let _alone = FolderLock::exclusive(&top)?;
+    let delivered = Delivered::load(layout, &top)?;
+    let work = Work::gather(setup, layout, &delivered.names)?;
+    let plan = Merge::plan(setup, &work, &target, &delivered)?;
+    let applied =
+        Applied { files: as_shown(&target, plan.changes.keys()), conflicts: as_shown(&target, &plan.conflicts) };
+
+    let claim = Claim::named(setup, &format!("{CLAIM}{}", layout.id))?;
+    let process = rustix::process::getpid().as_raw_pid();
+    let intent = Intent { folder: folder.into(), top: origin.shown_at, is_final: plan.conflicts.is_empty(), process };
+    save(&claim.path().join(INTENT), &intent)?;
+    let attempt = write_receipt(&claim, layout, &applied)
+        .and_then(|()| note_deliveries(&claim, &work, &plan, &delivered))
+        .and_then(|()| swap_files(&claim, &work, &plan, &target));
+    let is_committed = is_committed(&claim);
+    let concluded = conclude(setup, claim, layout);
+    match (attempt, concluded) {
+        // What is left to tidy up is done by the next process, and the merge stands.
+        _ if is_committed => Ok(applied),
+        (Err(error), Ok(())) => Err(io::Error::other(format!("{error}. No file was changed"))),
+        (attempt, concluded) => {
+            let causes = [attempt, concluded].into_iter().filter_map(Result::err).map(|error| error.to_string());
+            let causes = causes.collect::<Vec<_>>().join("; ");
+            Err(io::Error::other(format!("{causes}. The next `depute` command puts back any file that was changed")))
         }
-        let is_protected = protection(&target, &folder);
-        let (refused, files): (Vec<_>, Vec<_>) =
-            ours.differences(&ours.tree, &merged)?.into_iter().partition(|it| is_protected(&target.file(&it.name)));
-        let files = names_in(&files);
-        conflicts.extend(names_in(&refused));
-        let merged = ours.amended(&merged, &refused.into_iter().map(|it| it.undo).collect::<Vec<_>>())?;
-        // A descendant's ignored files are work too, and stay so in the worktree that takes them.
-        if let Ok(layout) = store.layout(&folder) {
-            files.iter().try_for_each(|name| layout.note_written(&target.file(name)))?;
+    }
+}
+
+fn as_shown<'a>(folder: &Folder, names: impl IntoIterator<Item = &'a PathBuf>) -> Vec<String> {
+    let sorted: BTreeSet<_> = names.into_iter().map(|name| folder.name(&folder.top.join(name))).collect();
+    sorted.into_iter().collect()
+}
+
+fn write_receipt(claim: &Claim, layout: &Layout, applied: &Applied) -> io::Result<()> {
+    layout.receipt.parent().map_or(Ok(()), fs::create_dir_all)?;
+    let mut file = File::create(claim.path().join(RECEIPT))?;
+    file.write_all(&serde_json::to_vec(applied)?)?;
+    file.sync_data()
+}
+
+fn note_deliveries(claim: &Claim, work: &Work, plan: &Plan, delivered: &Delivered) -> io::Result<()> {
+    if plan.conflicts.is_empty() {
+        return Ok(());
+    }
+    // A conflict that leaves the file as it was carries nothing over, and while markers remain nothing is merged at all.
+    let is_carried = |name: &&PathBuf| plan.changes.contains_key(*name) || !plan.conflicts.contains(*name);
+    let carried: BTreeSet<_> =
+        work.changed.iter().filter(|_| !plan.changes.is_empty()).filter(is_carried).cloned().collect();
+    delivered.write_next(&carried, &work.after(), &claim.path().join(DELIVERED))
+}
+
+fn swap_files(claim: &Claim, work: &Work, plan: &Plan, folder: &Folder) -> io::Result<()> {
+    let target = Target::new(&folder.on_disk(&folder.top), &work.layout.id);
+    let mut swap = Swap::stage(&target, plan, &work.after())?;
+    // What the agent wrote on purpose stays so in a worktree that takes it.
+    for name in plan.changes.keys().filter(|name| work.written.contains(*name)) {
+        folder.note_deliberate(&folder.top.join(name))?;
+    }
+    swap.sync_staged(&Target::new(&folder.stored_at(&folder.top), &work.layout.id))?;
+
+    let _no_file_tool_writes = lock_all();
+    let _no_command_changes_names = depute_os::lock_names();
+    swap.prepare(&target)?;
+    save(&claim.path().join(SWAP), &swap)?;
+    let receipt = &work.layout.receipt;
+    let mut steps = vec![Step::SyncFolder(claim.path().into())];
+    steps.extend(swap.steps(&target));
+    steps.push(Step::Rename(claim.path().join(RECEIPT), receipt.clone()));
+    steps.extend(receipt.parent().map(|folder| Step::SyncFolder(folder.into())));
+    depute_os::run_to_end(&steps)
+}
+
+fn is_committed(claim: &Claim) -> bool {
+    claim.path().join(SWAP).exists() && !claim.path().join(RECEIPT).exists()
+}
+
+/// Whether the process that began the apply with this claim has died. Its last steps may still be under way.
+pub(super) fn is_orphan(claim_folder: &Path) -> bool {
+    let process =
+        load(&claim_folder.join(INTENT)).ok().and_then(|it: Intent| rustix::process::Pid::from_raw(it.process));
+    process.is_some_and(|process| rustix::process::test_kill_process(process) == Err(rustix::io::Errno::SRCH))
+}
+
+/// Finishes the apply if it was committed, and else undoes it. If that fails the claim stays, for another try.
+pub(super) fn conclude(setup: &Setup, claim: Claim, layout: &Layout) -> io::Result<()> {
+    let concluded = try_to_conclude(setup, &claim, layout);
+    if concluded.is_err() {
+        claim.keep();
+    }
+    concluded
+}
+
+fn try_to_conclude(setup: &Setup, claim: &Claim, layout: &Layout) -> io::Result<()> {
+    let Some(intent): Option<Intent> = unless_missing(load(&claim.path().join(INTENT)))? else { return Ok(()) };
+    let swap: Swap = unless_missing(load(&claim.path().join(SWAP)))?.unwrap_or_default();
+    if let Some(folder) = unless_missing(Folder::open(setup, &Path::new(&intent.folder).into()))? {
+        let folder = folder.with_top(intent.top.as_ref());
+        let target = Target::new(&folder.on_disk(&folder.top), &layout.id);
+        if is_committed(claim) {
+            swap.remove_emptied_folders(&target, folder.path.strip_prefix(&folder.top).unwrap_or(&folder.path));
+        } else {
+            swap.undo(&target)?;
         }
-        ours.git.run(&["read-tree", "-m", "-u", &ours.tree, &merged], &[])?;
-        // A conflict that left the file as it was has carried nothing over.
-        let carried = changes.into_iter().filter(|it| files.contains(&it.name) || !conflicts.contains(&it.name));
-        delivered.entries.extend(carried.map(|it| it.redo));
-        delivered.write(&layout.delivered_file())?;
-        Ok(Applied { files: names(files), conflicts: names(conflicts) })
-    })
-}
-
-/// The worktree's entries that earlier applies have put into a folder, cleanly or between markers. What the folder's
-/// owner has made of them since is the last word, so they are where the next merge starts.
-struct Delivered {
-    folder: BString,
-    entries: Vec<BString>,
-}
-
-impl Delivered {
-    fn read(file: &Path, top: &Path) -> io::Result<Self> {
-        // A worktree that was made anew at the same path is another folder.
-        let folder = format!("{} {:?}", top.display(), top.metadata()?.created().ok()).into();
-        let entries = read_records(file)?.strip_prefix(std::slice::from_ref(&folder)).unwrap_or_default().into();
-        Ok(Self { folder, entries })
+        target.remove_staging()?;
     }
 
-    fn write(&self, file: &Path) -> io::Result<()> {
-        fs::write(file, bstr::join("\0", [&self.folder].into_iter().chain(&self.entries)))
+    let delivered = claim.path().join(DELIVERED);
+    if is_committed(claim) && intent.is_final {
+        removal::remove(setup, layout)?;
+    } else if is_committed(claim) && delivered.exists() {
+        remove_tree(&layout.delivered())?;
+        fs::rename(delivered, layout.delivered())?;
     }
-
-    /// `start` with the entries, but for the files that were put back as they started, which want the change again.
-    fn onto(&self, start: &str, ours: &Snapshot) -> io::Result<String> {
-        let moved_on = names_in(&ours.differences(start, &ours.tree)?);
-        let stands = |entry: &&BString| entry.split_once_str("\t").is_some_and(|it| moved_on.contains(it.1.as_bstr()));
-        ours.amended(start, &self.entries.iter().filter(stands).cloned().collect::<Vec<_>>())
-    }
-}
-
-fn names_in(differences: &[Difference]) -> BTreeSet<BString> {
-    differences.iter().map(|it| it.name.clone()).collect()
-}
-
-/// The files that still hold the markers of a conflict with `label`.
-fn marked(snapshot: &Snapshot, label: &str) -> io::Result<Vec<BString>> {
-    let marker = format!("^>+ {label}");
-    let output = snapshot.git.attempt(&["grep", "--cached", "--no-color", "-lzE", &marker], &[])?;
-    match output.status.code() {
-        Some(0 | 1) => Ok(records(&output.stdout)),
-        _ => Err(failure("grep", &output)),
-    }
-}
-
-/// Merges two labelled trees, and returns the result, with markers, and the paths in conflict.
-fn merge(git: &Git, start: &str, sides: [(&str, &str); 2]) -> io::Result<(String, BTreeSet<BString>)> {
-    let base = git.commit(&format!("{start}^{{tree}}"), None)?;
-    for (label, tree) in sides {
-        git.run(&["update-ref", &format!("refs/{label}"), &git.commit(tree, Some(&base))?], &[])?;
-    }
-    let arguments = ["merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", sides[0].0, sides[1].0];
-    let output = git.attempt(&arguments, &[])?;
-    // The user's git could not follow these refs, since it lacks their objects.
-    for (label, _) in sides {
-        git.run(&["update-ref", "-d", &format!("refs/{label}")], &[])?;
-    }
-    match (output.status.code(), &records(&output.stdout)[..]) {
-        (Some(0), [tree]) => Ok((tree.to_string(), BTreeSet::new())),
-        (Some(1), [tree, conflicts @ ..]) if !conflicts.is_empty() => {
-            Ok((tree.to_string(), conflicts.iter().cloned().collect()))
-        }
-        _ => Err(failure("merge-tree", &output)),
-    }
-}
-
-/// Tells the paths that are protected, and those above one, where a symlink would redirect it.
-fn protection<'a>(target: &Git<'a>, folder: &'a Path) -> impl Fn(&Path) -> bool + 'a {
-    let protection = &target.sandbox.protection;
-    let (protected, named) = (protection.survey(folder), protection.named(folder));
-    move |path| protected.covers(path) || named.iter().chain(&protected.targets).any(|it| it.starts_with(path))
+    // First, or a claim that has lost only its receipt would look committed.
+    fs::remove_file(claim.path().join(INTENT))
 }

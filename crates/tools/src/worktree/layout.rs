@@ -1,40 +1,38 @@
 //! Where a worktree's files lie in `$DEPUTE_HOME`.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
-    io::{self, ErrorKind, Write},
+    io::{self, Write},
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
-use bstr::{BString, ByteSlice, ByteVec};
+use crate::{
+    git::{path_of, records},
+    paths::unless_missing,
+    setup::Setup,
+};
 
-use super::ignored::keep_if_cached;
-use crate::confine::Home;
-
-/// `worktrees/ID` holds the checkout. What Depute relies on is beside it, out of the agent's reach.
+/// `worktrees/ID` holds the agent's files. What Depute relies on is beside it, out of the agent's reach.
 #[derive(Clone, Debug)]
-pub(crate) struct Layout {
-    pub(crate) top: PathBuf,
+pub(super) struct Layout {
+    pub(super) id: String,
+    pub(super) top: PathBuf,
+    /// What became of the worktree, until the journal has that.
+    pub(super) receipt: PathBuf,
 }
 
 impl Layout {
-    pub(crate) fn parent(home: &Home) -> PathBuf {
-        home.real().join("worktrees")
+    pub(super) fn new(setup: &Setup, id: &str) -> Self {
+        let places = setup.places();
+        Self { id: id.into(), top: places.worktrees().join(id), receipt: places.home.join("receipts").join(id) }
     }
 
-    /// The worktree that holds a real path.
-    pub(crate) fn around(home: &Home, path: &Path) -> Option<Self> {
-        let parent = Self::parent(home);
-        path.ancestors().find(|folder| folder.parent() == Some(&parent)).map(|top| Self { top: top.into() })
-    }
-
-    pub(crate) fn id(&self) -> String {
-        self.top.file_name().unwrap_or_default().to_string_lossy().into()
-    }
-
-    /// A file that holds the path of the repository's common folder.
-    pub(crate) fn repository_file(&self) -> PathBuf {
-        self.top.with_extension("repository")
+    /// The worktree that holds a real path, and the path from its top.
+    pub(super) fn around<'a>(setup: &Setup, path: &'a Path) -> Option<(Self, &'a Path)> {
+        let mut parts = path.strip_prefix(setup.places().worktrees()).ok()?.iter();
+        Some((Self::new(setup, parts.next()?.to_str()?), parts.as_path()))
     }
 
     /// The folder of all else that is kept about the worktree.
@@ -42,51 +40,54 @@ impl Layout {
         self.top.with_extension("notes")
     }
 
-    /// The git objects of inspections and merges. They include ignored files, so the repository does not get them.
-    pub(super) fn objects(&self) -> PathBuf {
-        self.notes().join("objects")
+    /// The [`Origin`](super::start::Origin). It is written last and removed first, so a worktree is whole if it has one.
+    pub(super) fn origin_file(&self) -> PathBuf {
+        self.notes().join("origin")
     }
 
-    /// The ignored files as they were at the start.
-    pub(super) fn originals(&self) -> PathBuf {
+    /// The [`Start`](super::start::Start).
+    pub(super) fn start_file(&self) -> PathBuf {
+        self.notes().join("start")
+    }
+
+    /// Files as they were at the start: those that git could not give back, and those that have changed.
+    pub(super) fn saved(&self) -> PathBuf {
+        self.notes().join("saved")
+    }
+
+    /// Each file as it was just before the agent first wrote it on purpose.
+    pub(super) fn before_writing(&self) -> PathBuf {
         self.notes().join("originals")
     }
 
+    /// The layer that hides all of the user's files but the borrowed ones.
+    pub(super) fn mask(&self) -> PathBuf {
+        self.notes().join("mask")
+    }
+
+    /// Empty folders, on which the view shows the user's git objects.
+    pub(super) fn lent(&self) -> PathBuf {
+        self.notes().join("lent")
+    }
+
     /// What an apply that met a conflict has already carried over.
-    pub(super) fn delivered_file(&self) -> PathBuf {
-        self.notes().join("delivered")
+    pub(super) fn delivered(&self) -> PathBuf {
+        self.notes().join("carried")
+    }
+
+    /// The files that the agent has written on purpose: with a file tool, or under a rule that names them.
+    pub(super) fn written(&self) -> io::Result<BTreeSet<PathBuf>> {
+        let list = unless_missing(fs::read(self.written_file()))?.unwrap_or_default();
+        Ok(records(&list).iter().map(path_of).collect())
+    }
+
+    pub(super) fn add_written(&self, name: &Path) -> io::Result<()> {
+        // The zero in front ends whatever a full disk has left of the name before.
+        let record = [b"\0", name.as_os_str().as_bytes(), b"\0"].concat();
+        File::options().append(true).create(true).open(self.written_file())?.write_all(&record)
     }
 
     fn written_file(&self) -> PathBuf {
         self.notes().join("written")
     }
-
-    /// Notes that a file tool is about to write `path`, which makes it the agent's work even in an ignored cache.
-    pub(crate) fn note_written(&self, path: &Path) -> io::Result<()> {
-        keep_if_cached(self, path)?;
-        let name = git_name(&self.top, path);
-        File::options().append(true).create(true).open(self.written_file())?.write_all(&[&name[..], b"\0"].concat())
-    }
-
-    pub(crate) fn written(&self) -> io::Result<Vec<BString>> {
-        read_records(&self.written_file())
-    }
-}
-
-/// The list in a file, which is empty if there is no file.
-pub(super) fn read_records(file: &Path) -> io::Result<Vec<BString>> {
-    match fs::read(file) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-        list => Ok(records(&list?)),
-    }
-}
-
-/// What git calls the file at `path`.
-pub(crate) fn git_name(top: &Path, path: &Path) -> BString {
-    Vec::from_path_lossy(path.strip_prefix(top).unwrap_or(path)).replace(std::path::MAIN_SEPARATOR_STR, "/").into()
-}
-
-/// Splits a list whose items end with a zero byte.
-pub(crate) fn records(list: &[u8]) -> Vec<BString> {
-    list.split_str("\0").filter(|record| !record.is_empty()).map(BString::from).collect()
 }

@@ -1,69 +1,109 @@
-//! Git worktrees, in which agents change files without meeting one another.
+//! Worktrees, in which agents change files without meeting one another or the user.
+//!
+//! | step | modules |
+//! | --- | --- |
+//! | Making one | `scan` lists the files, `checkout` copies them, `lend` adds a git folder, `start` records them. |
+//! | Using it | `mounted` shows it at the workspace's path; `mask` and `staleness` keep the user's later work out. |
+//! | Finding the work | `work` compares each suspect file with its `original`. |
+//! | Applying it | `merge` plans, `swap` changes the files, and `apply` makes that all or nothing. |
+//! | After a kill | `removal` finishes or undoes whatever was under way. |
 
 mod apply;
-mod git;
-mod ignored;
+mod checkout;
+mod copy;
+mod delivered;
 mod layout;
-mod snapshot;
-mod store;
+mod legacy;
+mod lend;
+mod lock;
+mod mask;
+mod merge;
+mod mounted;
+mod original;
+mod removal;
+mod scan;
+mod staleness;
+mod start;
+mod swap;
+mod trees;
+mod work;
 
-use std::{io, path::Path, sync::Arc};
+use std::{collections::HashMap, fs, io, path::Path, sync::Arc};
 
 use depute_config::{Paths, Settings};
-use depute_llm::async_trait;
+use depute_llm::{ToolContext, async_trait};
 use depute_subagent::{AgentId, Applied, CancellationToken, Changes, Ending, Isolation, IsolationError, Worktree};
+use parking_lot::Mutex;
+use serde_json::json;
 
-pub(crate) use self::layout::Layout;
-use self::store::Store;
+use self::{layout::Layout, trees::Trees, work::Work};
+pub(crate) use self::{mounted::Mounted, removal::recover_all};
 use crate::{
+    access::FileAccess,
     blocking::blocking,
-    shell::{DEFAULT_TIMEOUT, Shell},
+    claim::Claim,
+    folder::Folder,
+    paths::{name_from, unless_missing},
+    setup::Setup,
+    shell::{self, DEFAULT_TIMEOUT, Shell},
 };
 
 /// Keeps worktrees under `$DEPUTE_HOME/worktrees`. It needs git 2.38 or later.
 ///
-/// A worktree starts from a snapshot of its source, uncommitted and untracked files included. The source's index,
-/// `HEAD`, branches and stash are never touched. A step that has begun runs to its end even if its future is dropped.
+/// A worktree starts as a copy of its source, uncommitted and untracked files included, and borrows the ignored ones.
+/// Nothing is written to the source's repository. A step that has begun runs to its end even if its future is dropped.
 #[derive(Debug)]
 pub struct Worktrees {
-    store: Arc<Store>,
+    setup: Arc<Setup>,
     shell: Shell,
-    setup: Option<String>,
+    /// The claims on the worktrees that the journal does not have yet, by id.
+    unrecorded: Mutex<HashMap<String, Claim>>,
 }
 
 impl Worktrees {
     /// Prepares to make worktrees, without I/O. Neither git nor `worktree.setup` sees the `secret_variables`.
     pub fn new(settings: &Settings, paths: &Paths, secret_variables: Vec<String>) -> Self {
-        let shell = Shell::new(settings, paths, secret_variables);
-        let store = Arc::new(Store::new(shell.sandbox.clone(), settings.worktree.copy.clone()));
-        Self { store, shell, setup: settings.worktree.setup.clone() }
+        let setup = Arc::new(Setup::new(settings, paths, secret_variables));
+        Self { shell: Shell::new(setup.clone()), setup, unrecorded: Mutex::default() }
     }
 
-    async fn with_store<T: Send + 'static>(
+    /// Runs `work` on the blocking pool. An error is worded as "cannot `verb` the worktree".
+    async fn run<T: Send + 'static>(
         &self,
         verb: &str,
-        work: impl FnOnce(&Store) -> io::Result<T> + Send + 'static,
+        work: impl FnOnce(&Setup) -> io::Result<T> + Send + 'static,
     ) -> Result<T, IsolationError> {
-        let store = self.store.clone();
-        blocking(move |_| work(&store))
-            .await
-            .map_err(|cause| IsolationError(format!("cannot {verb} the worktree: {cause}")))
+        let setup = self.setup.clone();
+        let outcome = blocking(move |_| work(&setup)).await;
+        outcome.map_err(|cause| IsolationError(format!("cannot {verb} the worktree: {cause}")))
     }
 
-    /// Runs `setup` in the sandbox, because the scripts that it calls may be an agent's work.
+    /// Lets go of the claim that would have a later process remove the worktree.
+    fn release(&self, worktree: &Worktree) -> Option<Layout> {
+        let (layout, _) = Layout::around(&self.setup, &worktree.path)?;
+        self.unrecorded.lock().remove(&layout.id);
+        Some(layout)
+    }
+
+    /// Runs `worktree.setup` in the sandbox, because the scripts that it calls may be an agent's work.
     async fn set_up(
         &self,
         worktree: &Worktree,
-        setup: &str,
+        script: &str,
         cancel: &CancellationToken,
-    ) -> Result<Worktree, IsolationError> {
-        let ran = self.shell.run(setup.into(), worktree.path.as_path().into(), Arc::default(), DEFAULT_TIMEOUT);
+    ) -> Result<(), IsolationError> {
+        let path: Arc<Path> = worktree.path.as_path().into();
+        let context = ToolContext::new("setup", path.clone()).with_tools([self.shell.spec_under_ceiling()]);
+        let folder = self.run("make", move |setup| Folder::open(setup, &path)).await?;
+        let access = FileAccess::new(self.setup.clone(), folder.into(), &context, shell::NAME);
+
+        let ran = self.shell.run(script.into(), access, &context, DEFAULT_TIMEOUT);
         let ran = cancel.run_until_cancelled(ran).await.unwrap_or_else(|| Err("it was cancelled".into()));
-        ran.map_err(|output| {
+        ran.and_then(|output| if output.is_error { Err(output.content) } else { Ok(()) }).map_err(|output| {
             IsolationError(format!("`worktree.setup`, which runs under `[sandbox]`, failed:\n{output}"))
         })?;
         let worktree = worktree.clone();
-        self.with_store("make", move |store| store.restart(worktree)).await
+        self.run("make", move |setup| gather(setup, &worktree)?.make_the_start()).await
     }
 }
 
@@ -75,33 +115,110 @@ impl Isolation for Worktrees {
         source: &Path,
         cancel: &CancellationToken,
     ) -> Result<Worktree, IsolationError> {
-        let source = source.to_owned();
-        let worktree = self.with_store("make", move |store| store.create(agent, &source)).await?;
-        let Some(setup) = &self.setup else { return Ok(worktree) };
-        let ready = self.set_up(&worktree, setup, cancel).await;
-        if ready.is_err() {
-            // The setup's failure is the one worth telling.
-            let _ = self.end(&worktree, Ending::Discard).await;
+        let (id, source): (_, Arc<Path>) = (agent.to_string(), source.into());
+        self.unrecorded.lock().remove(&id);
+        let layout = Layout::new(&self.setup, &id);
+        let claim = {
+            let layout = layout.clone();
+            self.run("make", move |setup| begin(setup, &layout)).await?
+        };
+
+        let made = async {
+            let layout = layout.clone();
+            let path =
+                self.run("make", move |setup| checkout::check_out(setup, &layout, &Folder::open(setup, &source)?));
+            let worktree = Worktree { path: path.await?, state: json!({}) };
+            if let Some(script) = &self.setup.settings.worktree.setup {
+                self.set_up(&worktree, script, cancel).await?;
+            }
+            let ready = claim.path().join(removal::READY);
+            self.run("make", move |_| fs::write(ready, "")).await.map(|()| worktree)
+        };
+        let made = made.await;
+        if made.is_ok() {
+            self.unrecorded.lock().insert(id, claim);
+        } else if self.run("remove", move |setup| removal::remove(setup, &layout)).await.is_err() {
+            claim.keep();
         }
-        ready
+        made
     }
 
     async fn changes(&self, worktree: &Worktree) -> Result<Changes, IsolationError> {
         let worktree = worktree.clone();
-        self.with_store("inspect", move |store| store.changes(&worktree)).await
+        self.run("inspect", move |setup| changes(setup, &worktree)).await
     }
 
     async fn end(&self, worktree: &Worktree, how: Ending<'_>) -> Result<Applied, IsolationError> {
-        let (mut applied, mut verb) = (Applied::default(), "remove");
-        if let Ending::ApplyTo(folder) = how {
-            let (worktree, folder) = (worktree.clone(), folder.to_owned());
-            applied = self.with_store("apply", move |store| apply::apply(store, &worktree, &folder)).await?;
-            verb = "remove, after applying it,";
-        }
-        if applied.conflicts.is_empty() {
-            let path = worktree.path.clone();
-            self.with_store(verb, move |store| store.remove(&store.layout(&path)?)).await?;
-        }
-        Ok(applied)
+        let worktree = worktree.clone();
+        // Whoever ends it knows of it.
+        self.release(&worktree);
+        let Ending::ApplyTo(folder) = how else {
+            let discard = move |setup: &Setup| removal::discard(setup, &layout_of(setup, &worktree)?);
+            return self.run("remove", discard).await.map(|()| Applied::default());
+        };
+        let folder = folder.to_owned();
+        self.run("apply", move |setup| {
+            let layout = upgraded(setup, &worktree)?;
+            removal::clear_for(setup, &layout)?;
+            apply::apply(setup, &layout, &folder)
+        })
+        .await
     }
+
+    async fn receipt(&self, worktree: &Worktree) -> Result<Option<Applied>, IsolationError> {
+        let Some((layout, _)) = Layout::around(&self.setup, &worktree.path) else { return Ok(None) };
+        self.run("inspect", move |setup| removal::receipt(setup, &layout)).await
+    }
+
+    async fn recorded(&self, worktree: &Worktree) {
+        if let Some(layout) = self.release(worktree) {
+            // A receipt that stays only says again what the journal has.
+            let _ = fs::remove_file(layout.receipt);
+        }
+    }
+}
+
+/// Claims the place of a new worktree, and clears it of whatever an earlier attempt has left.
+fn begin(setup: &Setup, layout: &Layout) -> io::Result<Claim> {
+    removal::clear_for(setup, layout)?;
+    let claim = Claim::named(setup, &format!("{}{}", removal::MAKING, layout.id))?;
+    // Should the home lie in a repository, this keeps worktrees out of its status.
+    let ignore_file = setup.places().worktrees().join(".gitignore");
+    if !ignore_file.exists() {
+        copy::with_folders(&ignore_file, || fs::write(&ignore_file, "*\n"))?;
+    }
+    removal::remove(setup, layout)?;
+    unless_missing(fs::remove_file(&layout.receipt))?;
+    Ok(claim)
+}
+
+fn changes(setup: &Setup, worktree: &Worktree) -> io::Result<Changes> {
+    let work = gather(setup, worktree)?;
+    if work.changed.is_empty() {
+        return Ok(Changes::default());
+    }
+    work.sync()?;
+    let top = &work.layout.top;
+    let mut files: Vec<_> = work.changed.iter().map(|name| name_from(&worktree.path, &top.join(name))).collect();
+    files.sort();
+    let is_all_inside =
+        |inside: &&Path| !inside.as_os_str().is_empty() && work.changed.iter().all(|it| it.starts_with(inside));
+    let inside = worktree.path.strip_prefix(top).ok().filter(is_all_inside);
+    Ok(Changes { files, diff: Trees::new(setup, work.scratch.path())?.diff(&work.before(), &work.after(), inside)? })
+}
+
+fn gather(setup: &Setup, worktree: &Worktree) -> io::Result<Work> {
+    Work::gather(setup, &upgraded(setup, worktree)?, &Default::default())
+}
+
+fn upgraded(setup: &Setup, worktree: &Worktree) -> io::Result<Layout> {
+    let layout = layout_of(setup, worktree)?;
+    let base = worktree.state["base"].as_str().filter(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit()));
+    legacy::upgrade(setup, &layout, base).map(|()| layout)
+}
+
+fn layout_of(setup: &Setup, worktree: &Worktree) -> io::Result<Layout> {
+    let (path, worktrees) = (worktree.path.display(), setup.places().worktrees());
+    let elsewhere = || io::Error::other(format!("{path} is not in {}", worktrees.display()));
+    Layout::around(setup, &worktree.path).map(|(layout, _)| layout).ok_or_else(elsewhere)
 }

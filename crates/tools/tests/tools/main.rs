@@ -3,12 +3,24 @@
 #![cfg(test)]
 #![cfg(target_os = "linux")]
 
+#[cfg(feature = "shell")]
+mod access;
+#[cfg(feature = "shell")]
+mod agreement;
+#[cfg(feature = "worktree")]
+mod applying;
 #[cfg(feature = "connectors")]
 mod connectors;
+#[cfg(feature = "worktree")]
+mod first_release;
 mod read;
+#[cfg(feature = "worktree")]
+mod repository;
 mod search;
 #[cfg(feature = "shell")]
 mod shell;
+#[cfg(feature = "worktree")]
+mod views;
 #[cfg(feature = "worktree")]
 mod worktrees;
 mod world;

@@ -34,22 +34,16 @@ async fn nothing_outside_the_folder_is_read() {
 }
 
 #[tokio::test]
-async fn a_home_inside_the_workspace_is_hidden_but_for_the_own_worktree() {
+async fn a_home_inside_the_workspace_is_hidden() {
     let mut world = World::new("");
     world.paths.home = world.path("state");
     world.put("state/worktrees/1/file", "secret");
-    world.sh("mkdir state/worktrees/1.notes");
     world.link("link", "state/worktrees");
     let agent = world.agent();
     assert_fails(agent.read("state/worktrees/1/file").await, "Depute's own folder");
     assert_fails(agent.read("link/1/file").await, "Depute's own folder");
     assert_fails(agent.write("state/config.toml", "").await, "Depute's own folder");
     assert_eq!(agent.call("grep", json!({"pattern": "secret"})).await.unwrap(), "No matches.");
-
-    let owner = world.agent_in(&world.path("state/worktrees/1"));
-    assert_eq!(owner.call("grep", json!({"pattern": "secret"})).await.unwrap(), "file:1:secret\n");
-    owner.write("file", "new").await.unwrap();
-    assert_eq!(owner.read("file").await.unwrap(), "new");
 }
 
 #[tokio::test]

@@ -1,36 +1,18 @@
 //! `shell` and its sandbox.
 
-use std::{
-    env,
-    net::TcpListener,
-    os::unix::net::UnixListener,
-    process::{Command, Stdio},
-};
+use std::{env, net::TcpListener, os::unix::net::UnixListener, process::Stdio};
 
+use depute_llm::{ToolCall, ToolExecutor};
 use serde_json::json;
 use tokio::task::JoinSet;
 
-use crate::world::{World, assert_fails, mark, processes_with, until};
+use crate::world::{World, assert_fails, assert_passes, mark, processes_with, rerun, until, without_namespaces};
 
 const BOTH: [&str; 2] = ["", "sandbox.enabled = false"];
 
 /// Leaves three processes behind: one in the background, one in a session of its own, one with no environment.
 fn forks(mark: &str) -> String {
     format!("sleep {mark} & (setsid sleep {mark} &); (env -i sleep {mark} &)")
-}
-
-/// Runs tests of this binary in a process of their own.
-fn rerun(filter: &str) -> Command {
-    let mut command = Command::new(env::current_exe().unwrap());
-    command.arg(filter);
-    command
-}
-
-/// A `PATH` that has every program of the present one but `missing`.
-fn path_without(world: &World, missing: &[&str]) -> std::path::PathBuf {
-    world.sh(r#"mkdir bin; IFS=:; for folder in $PATH; do ln -s "$folder"/* bin 2>/dev/null || :; done"#);
-    world.sh(&format!("cd bin; rm -f {}", missing.join(" ")));
-    world.path("bin")
 }
 
 #[tokio::test]
@@ -118,17 +100,21 @@ async fn confined_writes_reach_only_the_folder_the_temp_folder_and_what_is_liste
     drop(agent);
     assert!(!world.path(temp).exists());
 
-    for settings in ["sandbox.writable = ['~']", "sandbox.writable = ['../outside']", "sandbox.enabled = false"] {
+    for settings in ["sandbox.writable = ['../outside']", "sandbox.enabled = false"] {
         World::new(settings).agent().shell("touch ../outside/new").await.unwrap();
     }
 }
 
 #[tokio::test]
-async fn old_temp_folders_are_removed() {
+async fn a_dead_hosts_temp_folder_is_cleared_away_and_a_live_ones_is_not() {
     let world = World::new("");
-    world.sh("mkdir -p ../state/tmp/agent-{old,new}; touch -d '8 days ago' ../state/tmp/agent-old");
-    world.agent().shell("true").await.unwrap();
-    assert_eq!(["old", "new"].map(|age| world.path(format!("../state/tmp/agent-{age}")).exists()), [false, true]);
+    world.sh("mkdir -p ../state/tmp/agent-dead/tmp/closed; touch ../state/tmp/agent-dead/tmp/closed/file");
+    world.sh("chmod 500 ../state/tmp/agent-dead/tmp/closed");
+    let agent = world.agent();
+    agent.shell("touch $TMPDIR/mine").await.unwrap();
+    depute_tools::clear_leftovers(&world.settings, &world.paths);
+    assert!(!world.path("../state/tmp/agent-dead").exists());
+    agent.shell("ls $TMPDIR/mine").await.unwrap();
 }
 
 #[tokio::test]
@@ -144,30 +130,6 @@ async fn confined_commands_see_neither_the_home_nor_the_host_and_hold_no_privile
         assert_fails(agent.shell("grep -l CARGO_MANIFEST_DI[R] /proc/[0-9]*/environ").await, "failed");
         assert_eq!(agent.shell("grep CapEff /proc/self/status").await.unwrap(), "CapEff:\t0000000000000000\n");
     }
-}
-
-#[tokio::test]
-async fn confined_commands_cannot_change_protected_paths() {
-    let world = World::new("");
-    world.sh("git init -q; mkdir -p .claude/agents shared; touch depute.toml; ln -s shared .depute");
-    let agent = world.agent();
-    for command in ["touch .git/hooks/x", "echo x > depute.toml", "touch .claude/agents/x", "touch shared/x"] {
-        assert_fails(agent.shell(command).await, "Read-only");
-    }
-    for command in ["mv .git x", "rm depute.toml", "mv .claude x"] {
-        assert_fails(agent.shell(command).await, "busy");
-    }
-    agent.shell("touch .claude/other; git status").await.unwrap();
-}
-
-#[tokio::test]
-async fn confined_commands_have_new_protected_paths_set_aside() {
-    let world = World::new("");
-    world.sh("mkdir src ../outside/agents");
-    let script = "echo x > depute.toml; mkdir -p .github/agents; ln -s src .depute; ln -s ../outside .claude";
-    assert_fails(world.agent().shell(script).await, "may not make `depute.toml`");
-    let left = world.sh("LC_ALL=C; ls -d .[cd]* .github/* * ../outside/* | sed 's/refused-.*/X/' | xargs");
-    assert_eq!(left, "../outside/agents .claude.X .depute.X .github/agents.X depute.toml.X src\n");
 }
 
 #[tokio::test]
@@ -189,17 +151,73 @@ async fn confined_commands_reach_a_port_or_a_unix_socket_only_with_its_own_setti
 }
 
 #[tokio::test]
-async fn confined_commands_that_need_a_socket_of_their_own_are_told_the_setting() {
+async fn a_commands_own_unix_sockets_work() {
     let manager = "python3 -c 'import multiprocessing as m; print(m.Manager().list([1]))'";
-    assert_fails(World::new("").agent().shell(manager).await, "`unix_sockets = true` under `[sandbox]`");
-    assert_eq!(World::new("sandbox.unix_sockets = true").agent().shell(manager).await.unwrap(), "[1]\n");
+    let pair = |name| {
+        let serve = format!("s = socket(AF_UNIX); s.bind({name:?}); s.listen(); socket(AF_UNIX).connect({name:?})");
+        format!("python3 -c 'from socket import *; {serve}'").replace("@", r"\x00")
+    };
+    for settings in ["", "sandbox.network = true"] {
+        let world = World::new(settings);
+        assert_eq!(world.agent().shell(manager).await.unwrap(), "[1]\n");
+        world.agent().shell(&pair("own.sock".into())).await.unwrap();
+        world.agent().shell(&pair(format!("@{}", mark()))).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn the_hosts_sockets_and_fifos_stay_out_of_reach_even_in_the_folder_and_with_the_network() {
+    use std::os::{linux::net::SocketAddrExt, unix::net::SocketAddr};
+    let (world, name) = (World::new("sandbox.network = true"), mark());
+    let _by_path = UnixListener::bind(world.path("host.sock")).unwrap();
+    let _by_name = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
+    for address in ["host.sock".into(), format!(r"\x00{name}")] {
+        let connect = format!(r#"python3 -c 'from socket import *; socket(AF_UNIX).connect("{address}")'"#);
+        assert_fails(world.agent().shell(&connect).await, "`unix_sockets = true` under `[sandbox]`");
+    }
+    world.sh("mkfifo ../outside/fifo");
+    assert_fails(world.agent().shell("echo 1<>../outside/fifo").await, "Permission denied");
+}
+
+#[tokio::test]
+async fn pipes_terminals_modes_and_proc_work_as_they_do_outside() {
+    let script = r#"cat <(echo a); echo b > /dev/stderr; mkfifo p; echo c > p & cat p
+        (umask 077; touch f; mkdir d); ln f g; chmod u+x g; stat -c %a f d; head -1 /proc/self/status
+        python3 -c 'import pty; pty.spawn(["sh", "-c", "printf t > /dev/tty"])'
+        ln -s made link; echo m > link; cat made; mkdir -p d/e/; mv d/ moved; rm -r moved; cp /bin/true t; ./t"#;
+    for settings in BOTH {
+        let output = World::new(settings).agent().shell(script).await.unwrap();
+        assert_eq!(output, "a\nb\nc\n700\n700\nName:\thead\ntm\n", "{settings}");
+    }
+}
+
+#[tokio::test]
+async fn a_command_that_holds_too_much_is_killed_and_told_the_setting() {
+    let hoard = |mib| format!("python3 -c 'import time; b = b\"x\" * ({mib} << 20); time.sleep({mib} - 1)'");
+    let world = World::new("sandbox.max_memory_mib = 64\nsandbox.max_processes = 30");
+    assert_fails(world.agent().shell(&hoard(200)).await, "`sandbox.max_memory_mib`");
+    assert_fails(world.agent().shell("for n in {1..60}; do sleep 200 & done; wait").await, "`sandbox.max_processes`");
+    // Address space that is only reserved, as by the JVM, does not count.
+    let reserve = "python3 -c 'import mmap, time; m = mmap.mmap(-1, 1 << 30); time.sleep(0.6)'";
+    world.agent().shell(&format!("{}; {reserve}", hoard(1))).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_command_says_whether_it_may_have_changed_files() {
+    let cases =
+        [("", "ls; touch $TMPDIR/a", false), ("", "echo > a", true), ("", "mkdir a", true), (BOTH[1], "ls", true)];
+    for (settings, command, expected) in cases {
+        let world = World::new(settings);
+        let agent = world.agent();
+        let output = agent.tools.execute(&ToolCall::new("shell", json!({"command": command})), &agent.context).await;
+        assert_eq!(output.has_unlisted_changes, expected, "{command}");
+    }
 }
 
 #[tokio::test]
 async fn build_caches_move_to_the_temp_folder_unless_the_user_provides_for_them() {
     if env::var_os("XDG_CACHE_HOME").is_some() {
-        let ran = rerun("shell::build_caches_move").env_remove("XDG_CACHE_HOME").output().unwrap();
-        return assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stdout));
+        return assert_passes(rerun("shell::build_caches_move").env_remove("XDG_CACHE_HOME"));
     }
     let script = r#"[[ $GOCACHE = "$TMPDIR"/* && -z $XDG_CACHE_HOME ]] && mkdir -p "$GOCACHE""#;
     for (settings, moved) in [("", true), ("sandbox.writable = ['~']", false), ("sandbox.env = ['GOCACHE']", false)] {
@@ -227,25 +245,25 @@ async fn npm_test_works_in_the_sandbox() {
     assert!(output.contains("pass 1"), "{output}");
 }
 
-#[test]
-fn confinement_holds_without_bubblewrap() {
+#[tokio::test]
+async fn with_no_namespaces_a_command_is_refused_with_the_setting() {
+    if env::var_os("WITHOUT_NAMESPACES").is_none() {
+        return without_namespaces("shell::with_no_namespaces");
+    }
     let world = World::new("");
-    let ran = rerun("shell::confined_").env("PATH", path_without(&world, &["bwrap"])).output().unwrap();
-    assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stdout));
+    assert_fails(world.agent().shell("touch ran").await, "`enabled = false` under `[sandbox]`");
+    assert!(!world.path("ran").exists());
 }
 
 #[tokio::test]
-async fn with_no_sandbox_a_command_is_refused_and_a_planted_launcher_is_not_used() {
-    let mut world = World::new("");
+async fn a_shell_that_is_planted_in_the_workspace_is_not_used() {
+    let mut world = World::new(BOTH[1]);
     if let Some(workspace) = env::var_os("HOST_WORKSPACE") {
         world.paths.workspace = workspace.into();
-        return assert_fails(world.agent().shell("touch ran").await, "`enabled = false` under `[sandbox]`");
+        return assert_eq!(world.agent().shell("echo real").await.unwrap(), "real\n");
     }
-    world.sh("printf '#!/bin/sh\ntouch ran' > bwrap; chmod +x bwrap");
-    let system = World::new("");
-    let path = env::join_paths([world.path(""), ".".into(), path_without(&system, &["bwrap", "unshare"])]).unwrap();
-    let mut host = rerun("shell::with_no_sandbox");
-    let ran =
-        host.current_dir(world.path("")).env("HOST_WORKSPACE", world.path("")).env("PATH", path).output().unwrap();
-    assert!(ran.status.success() && !world.path("ran").exists(), "{}", String::from_utf8_lossy(&ran.stdout));
+    world.sh("printf '#!/bin/sh\necho planted' > bash; chmod +x bash");
+    let path = format!("{}:.:{}", world.path("").display(), env::var("PATH").unwrap());
+    let mut host = rerun("shell::a_shell_that_is_planted");
+    assert_passes(host.current_dir(world.path("")).env("HOST_WORKSPACE", world.path("")).env("PATH", path));
 }

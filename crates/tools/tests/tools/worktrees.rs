@@ -2,65 +2,18 @@
 
 use std::{path::Path, sync::Arc};
 
-use depute_subagent::{AgentId, Applied, Ending, Isolation, Worktree};
+use depute_subagent::{AgentId, Ending, Isolation};
 use depute_tools::Worktrees;
 use serde_json::json;
 use tokio::task::JoinSet;
 
-use crate::world::{World, assert_fails};
+use crate::{
+    repository::{Repository, applied},
+    world::{World, assert_fails},
+};
 
-/// All that a user would notice of the repository.
-const STATE: &str = "sha1sum .git/index; git --no-optional-locks status -s; git for-each-ref refs/heads refs/stash";
-
-struct Repository {
-    world: World,
-    worktrees: Arc<Worktrees>,
-}
-
-impl Repository {
-    /// A repository whose one commit has the files `a` and `b`, after `script` has run in it.
-    fn new(settings: &str, script: &str) -> Self {
-        let world = World::new(settings);
-        world.sh("git init -q; seq 9 > a; echo b > b; echo '*.log' > .gitignore; git add .; git commit -qm Start");
-        world.sh(script);
-        Self::of(world)
-    }
-
-    fn of(world: World) -> Self {
-        Self { worktrees: Arc::new(Worktrees::new(&world.settings, &world.paths, Vec::new())), world }
-    }
-
-    async fn create(&self, script: &str) -> Worktree {
-        let worktree =
-            self.worktrees.create(AgentId::random(), &self.world.paths.workspace, &Default::default()).await.unwrap();
-        self.sh(&worktree, script);
-        worktree
-    }
-
-    fn sh(&self, worktree: &Worktree, script: &str) -> String {
-        self.world.sh(&format!("cd {}; {script}", worktree.path.display()))
-    }
-
-    async fn changed(&self, worktree: &Worktree) -> Vec<String> {
-        self.worktrees.changes(worktree).await.unwrap().files
-    }
-
-    async fn apply(&self, worktree: &Worktree) -> Applied {
-        self.worktrees.end(worktree, Ending::ApplyTo(&self.world.paths.workspace)).await.unwrap()
-    }
-
-    fn assert_no_worktree_is_left(&self) {
-        let home = self.world.paths.home.display();
-        let left =
-            self.world.sh(&format!("git worktree list | sed 1d; git for-each-ref refs/depute; ls {home}/worktrees"));
-        assert_eq!(left, "");
-    }
-}
-
-fn applied(files: &[&str], conflicts: &[&str]) -> Applied {
-    let owned = |names: &[&str]| names.iter().map(ToString::to_string).collect();
-    Applied { files: owned(files), conflicts: owned(conflicts) }
-}
+/// All that git keeps, and all that a user would notice of the files.
+const STATE: &str = "git --no-optional-locks status -s; find .git -type f -printf '%p %T@ %s\n' | sort";
 
 #[tokio::test]
 async fn a_worktree_starts_from_the_present_state_and_leaves_the_source_alone() {
@@ -70,7 +23,6 @@ async fn a_worktree_starts_from_the_present_state_and_leaves_the_source_alone() 
     let before = repository.world.sh(STATE);
     let worktree = repository.create("").await;
     assert_eq!(repository.sh(&worktree, "ls; cat a c .gitignore"), "a\nc\ndirty\nnew\n*.log\nmore\n");
-    repository.world.sh("git gc -q --prune=now");
     assert_eq!(repository.worktrees.changes(&worktree).await.unwrap(), Default::default());
     for _ in 0..2 {
         repository.worktrees.end(&worktree, Ending::Discard).await.unwrap();
@@ -141,7 +93,7 @@ async fn ignored_files_in_the_way_are_not_overwritten() {
     let repository = Repository::new("", "echo ours > x.log; mkdir y.log; echo ours > y.log/kept; echo ours > z.log");
     let worktree = repository.create("rm .gitignore; mkdir z.log; echo theirs | tee x.log y.log z.log/new").await;
     assert_eq!(repository.apply(&worktree).await.conflicts.len(), 3);
-    assert_eq!(repository.world.sh("grep -rx ours . | wc -l; grep -rx theirs . | wc -l"), "3\n3\n");
+    assert_eq!(repository.world.sh("cat x.log y.log/kept z.log; grep -rx theirs . | wc -l"), "ours\nours\nours\n0\n");
 }
 
 #[tokio::test]
@@ -156,19 +108,20 @@ async fn changes_to_protected_paths_are_not_carried() {
 async fn nothing_in_a_worktree_makes_git_run_it() {
     let configure =
         "for key in filter.f.clean filter.f.smudge merge.f.driver diff.f.textconv diff.external core.fsmonitor
-                     do git config $key ./script; done; git config filter.f.required true; git config core.hooksPath .";
+                     do git config $key ./script; done; git config filter.f.required true; git config core.hooksPath hooks";
     let repository = Repository::new("", configure);
     let witness = repository.world.path("../outside/ran");
     let plant = format!(
         "git init -q nested; (cd nested; touch n; git add n; git commit -qm n)
-         git -c core.fsmonitor= add nested; git -C nested config core.fsmonitor $PWD/script
+         git -c filter.f.clean=cat add nested; git -C nested config core.fsmonitor $PWD/script
          printf '#!/bin/sh\ntouch {}' > script; chmod +x script; echo theirs > a
          for hook in reference-transaction post-index-change post-checkout; do cp script $hook; done
-         echo '* filter=f merge=f diff=f' > .gitattributes; echo gitdir: nested/.git > .git",
+         echo '* filter=f merge=f diff=f' > .gitattributes
+         git config core.fsmonitor $PWD/script; git config core.hooksPath .; git config filter.f.clean $PWD/script",
         witness.display()
     );
     let worktree = repository.create(&plant).await;
-    let child = repository.worktrees.create(AgentId::random(), &worktree.path, &Default::default()).await.unwrap();
+    let child = repository.child_of(&worktree).await;
     repository.sh(&child, "sed -i 1i\\child a");
     repository.sh(&worktree, "echo parent >> a");
     assert_eq!(repository.changed(&child).await, ["a"]);
@@ -185,9 +138,9 @@ async fn a_subfolder_of_a_repository_with_no_commit_can_nest_worktrees() {
     world.paths.home = world.path("state");
     let repository = Repository::of(world);
     let parent = repository.create("echo parent > p").await;
-    let child = repository.worktrees.create(AgentId::random(), &parent.path, &Default::default()).await.unwrap();
+    let child = repository.child_of(&parent).await;
     let output = repository.world.agent_in(&child.path).shell("ls; cat ../top; echo child > a; git status -s").await;
-    assert_eq!(output.unwrap(), "a\np\ntop\n M a\n");
+    assert_eq!(output.unwrap(), "a\np\nstate\ntop\n?? ./\n?? ../top\n");
     assert!(repository.worktrees.changes(&child).await.unwrap().diff.starts_with("diff --git a/a b/a\n"));
     assert_eq!(repository.worktrees.end(&child, Ending::ApplyTo(&parent.path)).await.unwrap(), applied(&["a"], &[]));
     assert_eq!(repository.apply(&parent).await, applied(&["a", "p"], &[]));
@@ -220,7 +173,7 @@ async fn what_copy_and_setup_bring_is_no_change() {
     let repository =
         Repository::new(settings, "mkdir -p cache.log/deep; echo x | tee x.log other.log cache.log/deep/y");
     let worktree = repository.create("").await;
-    assert_eq!(repository.sh(&worktree, "cat made; ls -d *.log; git status -s"), "x\nx\ncache.log\nx.log\n");
+    assert_eq!(repository.sh(&worktree, "cat made; ls -d *.log"), "x\nx\ncache.log\nx.log\n");
     assert_eq!(repository.changed(&worktree).await, [""; 0]);
     repository.sh(&worktree, "echo new > b");
     assert_eq!(repository.apply(&worktree).await, applied(&["b"], &[]));
@@ -241,7 +194,7 @@ async fn a_worktree_that_cannot_be_made_leaves_nothing() {
 
 #[tokio::test]
 async fn a_failed_check_is_an_error_and_removes_nothing() {
-    for damage in ["echo broken > $(git rev-parse --git-dir)/index", "rm -r $(git rev-parse --git-dir)"] {
+    for damage in ["echo broken > $PWD.notes/start", "rm -r .git"] {
         let repository = Repository::new("", "");
         let worktree = repository.create(&format!("echo work > a; {damage}")).await;
         assert_fails(repository.worktrees.changes(&worktree).await, "cannot inspect");
@@ -260,7 +213,6 @@ async fn tests_run_in_a_worktree_and_its_siblings_are_hidden() {
     let agent = repository.world.agent_in(&own.path);
     assert!(agent.shell("cargo test --lib && git status && git log").await.unwrap().contains("1 passed"));
     assert_fails(agent.shell(&format!("ls {}", other.path.display())).await, "No such file");
-    assert_fails(agent.shell(&format!("touch {}", repository.world.path("a").display())).await, "Read-only");
 }
 
 #[tokio::test]
@@ -275,32 +227,93 @@ async fn what_a_clean_filter_leaves_out_survives() {
 }
 
 #[tokio::test]
-async fn ignored_files_are_work_unless_a_command_put_them_in_a_cache() {
-    let repository = Repository::new("", "printf '%s\\n' out/ tagged/ node_modules/ >> .gitignore");
-    let caches =
-        "mkdir -p tagged out/__pycache__ node_modules; touch tagged/CACHEDIR.TAG out/__pycache__/x node_modules/x";
-    let worktree = repository.create(caches).await;
+async fn an_ignored_file_is_work_only_if_a_file_tool_wrote_it() {
+    let repository = Repository::new("", "echo out/ >> .gitignore; echo mine > mine.log");
+    let worktree = repository.create("").await;
+    let agent = repository.agent(&worktree);
+    agent.shell("mkdir out; echo litter | tee out/coverage mine.log new.log").await.unwrap();
     assert_eq!(repository.changed(&worktree).await, [""; 0]);
-    for file in ["out/draft.md", "node_modules/patch"] {
-        repository.world.agent_in(&worktree.path).write(file, "work\n").await.unwrap();
-    }
-    repository.sh(&worktree, "mv out/draft.md out/final.md");
+    agent.write("out/draft.md", "work\n").await.unwrap();
 
-    let child = repository.worktrees.create(AgentId::random(), &worktree.path, &Default::default()).await.unwrap();
+    let child = repository.child_of(&worktree).await;
     assert_eq!(repository.changed(&child).await, [""; 0]);
-    repository.sh(&child, "echo more >> out/final.md; echo report > report.log");
+    for (file, text) in [("out/draft.md", "work\nmore\n"), ("report.log", "report\n")] {
+        repository.agent(&child).write(file, text).await.unwrap();
+    }
     repository.worktrees.end(&child, Ending::ApplyTo(&worktree.path)).await.unwrap();
-    assert_eq!(repository.apply(&worktree).await, applied(&["node_modules/patch", "out/final.md", "report.log"], &[]));
-    assert_eq!(repository.world.text("out/final.md"), "work\nmore\n");
+    assert_eq!(agent.shell("cat report.log").await.unwrap(), "report\n");
+    drop(agent);
+    assert_eq!(repository.apply(&worktree).await, applied(&["out/draft.md", "report.log"], &[]));
+    assert_eq!(repository.world.sh("cat out/* mine.log"), "work\nmore\nmine\n");
     repository.assert_no_worktree_is_left();
 }
 
 #[tokio::test]
-async fn an_ignored_file_that_two_agents_made_alike_is_no_conflict() {
+async fn an_ignored_file_that_both_sides_changed_gets_no_markers() {
+    let repository = Repository::new("", "echo start > both.log");
+    let worktree = repository.create("").await;
+    repository.agent(&worktree).write("both.log", "theirs\n").await.unwrap();
+    repository.world.sh("echo ours > both.log");
+    assert_eq!(repository.apply(&worktree).await, applied(&[], &["both.log"]));
+    assert_eq!(repository.world.text("both.log"), "ours\n");
+}
+
+#[tokio::test]
+async fn an_edit_follows_a_rename_on_the_other_side() {
+    let (edit, rename) = ("sed -i s/9/nine/ a", "mkdir d; mv a d/moved");
+    for (theirs, ours) in [(edit, rename), (rename, edit)] {
+        let repository = Repository::new("", "");
+        let worktree = repository.create(theirs).await;
+        repository.world.sh(ours);
+        assert_eq!(repository.apply(&worktree).await.conflicts, [""; 0]);
+        assert_eq!(repository.world.sh("tail -1 d/moved; ls"), "nine\nb\nd\n");
+    }
+}
+
+#[tokio::test]
+async fn a_rename_that_is_held_back_leaves_the_users_edit_where_it_was() {
     let repository = Repository::new("", "");
-    let (first, second) = (repository.create("seq 3 > lock.log").await, repository.create("seq 3 > lock.log").await);
-    assert_eq!(repository.apply(&first).await, applied(&["lock.log"], &[]));
-    assert_eq!(repository.apply(&second).await, applied(&[], &[]));
+    let worktree = repository.create("mv a .envrc").await;
+    repository.world.sh("echo mine >> a");
+    assert_eq!(repository.apply(&worktree).await, applied(&[], &[".envrc", "a"]));
+    assert!(repository.world.text("a").ends_with("mine\n"));
+}
+
+#[tokio::test]
+async fn a_protected_file_that_a_rule_names_is_carried() {
+    let repository = Repository::new("permissions.allow = ['write(.vscode/**)', 'write(.git/**)']", "");
+    let worktree = repository.create("").await;
+    let agent = repository.agent(&worktree);
+    agent.shell("mkdir .vscode; echo {} > .vscode/tasks.json").await.unwrap();
+    assert_fails(agent.write(".git/hooks/pre-commit", "").await, "git can only read");
+    assert_eq!(repository.apply(&worktree).await, applied(&[".vscode/tasks.json"], &[]));
+}
+
+#[tokio::test]
+async fn work_survives_a_rewritten_and_pruned_history() {
+    let repository = Repository::new("", "touch -d 2020-01-01 a b; git status -s");
+    let worktree = repository.create("sed -i s/9/nine/ a").await;
+    assert_eq!(repository.changed(&worktree).await, ["a"]);
+    repository.world.sh("sed -i s/1/one/ a; git commit -qa --amend -m New; git reflog expire --expire=now --all");
+    repository.world.sh("git gc -q --prune=now");
+    assert_eq!(repository.apply(&worktree).await, applied(&["a"], &[]));
+    assert_eq!(repository.world.sh("xargs < a"), "one 2 3 4 5 6 7 8 nine\n");
+}
+
+#[tokio::test]
+async fn a_change_that_keeps_the_time_and_the_size_is_seen_and_a_touch_is_none() {
+    let repository = Repository::new("", "touch -d 2020-01-01 a b; git status -s");
+    let worktree = repository.create("sleep 0.02; echo c > b; touch -d 2020-01-01 b; touch a").await;
+    assert_eq!(repository.changed(&worktree).await, ["b"]);
+}
+
+#[tokio::test]
+async fn a_folder_that_became_a_link_does_not_bring_in_what_it_leads_to() {
+    let repository = Repository::new("", "mkdir d; echo own > d/x; echo SECRET > ../outside/x");
+    let worktree =
+        repository.create(&format!("rm -r d; ln -s {} d", repository.world.path("../outside").display())).await;
+    let changes = repository.worktrees.changes(&worktree).await.unwrap();
+    assert!(changes.files == ["d", "d/x"] && !changes.diff.contains("SECRET"), "{changes:?}");
 }
 
 #[tokio::test]
@@ -309,10 +322,11 @@ async fn edits_to_what_copy_and_setup_brought_merge_and_stay_out_of_the_reposito
     let secrets = "echo node_modules/ >> .gitignore; mkdir node_modules
                    ln -s /nowhere link.log; (echo secret; seq 9) | tee env.log same.log gone.log node_modules/x";
     let repository = Repository::new(settings, secrets);
-    let worktree = repository.create("sed -i s/9/0/ env.log; touch same.log; rm gone.log; echo more >> made.log").await;
+    let worktree = repository.create("touch same.log; rm gone.log").await;
     let agent = repository.world.agent_in(&worktree.path);
-    for (old, new) in [("8", "eight"), ("9", "nine")] {
-        agent.call("edit_file", json!({"path": "node_modules/x", "old": old, "new": new})).await.unwrap();
+    let edits = [("env.log", "9", "0"), ("made.log", "made", "made\nmore"), ("node_modules/x", "8\n9", "eight\nnine")];
+    for (path, old, new) in edits {
+        agent.call("edit_file", json!({"path": path, "old": old, "new": new})).await.unwrap();
     }
     let diff = repository.worktrees.changes(&worktree).await.unwrap().diff;
     assert!(diff.contains("-9\n+0\n") && !diff.contains("+secret"), "{diff}");
@@ -361,12 +375,4 @@ async fn files_that_a_submodule_both_tracks_and_ignores_come_along() {
     assert_eq!(repository.sh(&worktree, "find lib -name '*.log' | sort"), "lib/inner/kept.log\nlib/kept.log\n");
     repository.sh(&worktree, "echo more > lib/kept.log");
     assert_eq!(repository.apply(&worktree).await, applied(&["lib/kept.log"], &[]));
-}
-
-#[tokio::test]
-async fn a_large_untracked_file_is_not_packed_for_each_worktree() {
-    let repository = Repository::new("", "truncate -s 17M data");
-    let worktree = repository.create("cmp -n 17M data /dev/zero").await;
-    assert_eq!(repository.changed(&worktree).await, [""; 0]);
-    assert_eq!(repository.world.sh("ls .git/objects/pack"), "");
 }

@@ -1,13 +1,14 @@
-//! A workspace, a `$DEPUTE_HOME` and a folder outside both, and agents that call tools there.
+//! A workspace, a `$DEPUTE_HOME`, a user's home and a folder outside them all, and agents that call tools there.
 
 use std::{
     fs,
     path::{Path, PathBuf},
+    process::Command,
     sync::Arc,
 };
 
-use depute_config::{Paths, Settings};
-use depute_llm::{ToolCall, ToolContext, ToolExecutor, ToolOutput};
+use depute_config::{Paths, Settings, ToolRule};
+use depute_llm::{ToolCall, ToolContext, ToolExecutor, ToolOutput, ToolPolicy};
 use depute_tools::BuiltinTools;
 use serde_json::{Value, json};
 
@@ -21,9 +22,9 @@ pub(crate) struct World {
 impl World {
     pub(crate) fn new(settings: &str) -> Self {
         let root = tempfile::tempdir().unwrap();
-        let [workspace, home, outside] = ["work", "state", "outside"].map(|name| root.path().join(name));
-        [&workspace, &outside].map(fs::create_dir).into_iter().for_each(Result::unwrap);
-        let paths = Paths { workspace, home, user_home: Some(outside) };
+        let [workspace, home, outside, user] = ["work", "state", "outside", "user"].map(|name| root.path().join(name));
+        [&workspace, &outside, &user].map(fs::create_dir).into_iter().for_each(Result::unwrap);
+        let paths = Paths { workspace, home, user_home: Some(user) };
         Self { _root: root, paths, settings: settings.parse().unwrap(), secrets: Vec::new() }
     }
 
@@ -47,7 +48,7 @@ impl World {
 
     /// Runs a script in the workspace, as the user would.
     pub(crate) fn sh(&self, script: &str) -> String {
-        let mut command = std::process::Command::new("bash");
+        let mut command = Command::new("bash");
         command.args(["-ec", script]).current_dir(&self.paths.workspace).env("GIT_CONFIG_GLOBAL", "/dev/null");
         for role in ["AUTHOR", "COMMITTER"] {
             command.env(format!("GIT_{role}_NAME"), "Test").env(format!("GIT_{role}_EMAIL"), "test@example.invalid");
@@ -63,7 +64,10 @@ impl World {
 
     pub(crate) fn agent_in(&self, folder: &Path) -> Agent {
         let tools = Arc::new(BuiltinTools::new(&self.settings, &self.paths, self.secrets.clone()));
-        Agent { tools, context: ToolContext::new("agent", folder) }
+        let ceiling = self.settings.permissions.ceiling(["read", "write", "shell"].map(ToolRule::named), false);
+        let mut specs = tools.specs();
+        specs.iter_mut().for_each(|spec| spec.policy = ToolPolicy::of(spec, &ceiling));
+        Agent { tools, context: ToolContext::new("agent", folder).with_tools(specs) }
     }
 }
 
@@ -101,6 +105,36 @@ impl Agent {
 pub(crate) fn assert_fails<T: std::fmt::Debug, E: std::fmt::Display>(outcome: Result<T, E>, reason: &str) {
     let error = outcome.map_err(|error| error.to_string()).unwrap_err();
     assert!(error.contains(reason), "`{reason}` is not in: {error}");
+}
+
+/// Runs tests of this binary in a process of their own.
+#[cfg(feature = "shell")]
+pub(crate) fn rerun(filter: &str) -> Command {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.arg(filter);
+    command
+}
+
+#[cfg(feature = "shell")]
+#[track_caller]
+pub(crate) fn assert_passes(tests: &mut Command) {
+    let ran = tests.output().unwrap();
+    let printed = String::from_utf8_lossy(&ran.stdout) + String::from_utf8_lossy(&ran.stderr);
+    assert!(ran.status.success() && !printed.contains(" 0 passed"), "{printed}");
+}
+
+/// Runs tests of this binary as the root of a user namespace, after `script`, with `variable` set.
+#[cfg(feature = "shell")]
+pub(crate) fn rerun_in_namespace(filter: &str, variable: &str, script: &str) {
+    let mut command = Command::new("unshare");
+    command.args(["-Urm", "sh", "-ec", &format!(r#"{script}; exec "$0" "$1""#)]);
+    assert_passes(command.arg(std::env::current_exe().unwrap()).arg(filter).env(variable, "1"));
+}
+
+/// Runs tests of this binary where no user namespace can be made. The limit holds only in the one made for it.
+#[cfg(feature = "shell")]
+pub(crate) fn without_namespaces(filter: &str) {
+    rerun_in_namespace(filter, "WITHOUT_NAMESPACES", "echo 0 > /proc/sys/user/max_user_namespaces");
 }
 
 /// A number of seconds that marks the `sleep`s of one test.

@@ -6,7 +6,7 @@ use std::{
         fd::{AsFd, AsRawFd, OwnedFd},
         unix::ffi::{OsStrExt, OsStringExt},
     },
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
 use rustix::{
@@ -29,6 +29,9 @@ const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 pub(super) struct Found {
     pub(super) handle: OwnedFd,
     pub(super) stat: Stat,
+    /// The path as it stood before each symlink on the way was followed. A file that is closed under one of these
+    /// names is not to be had through it.
+    pub(super) aliases: Vec<PathBuf>,
 }
 
 /// A name in a folder, under which there need be nothing.
@@ -80,7 +83,7 @@ impl<'a> Lookup<'a> {
         let mut here =
             Found::new(if path.bytes.starts_with(b"/") { self.top()? } else { self.caller.place(path.start)? })?;
         let mut ahead = parts_backwards(&path.bytes);
-        let mut links = 0;
+        let (mut links, mut aliases) = (0, Vec::new());
         while let Some(name) = ahead.pop() {
             let next = match openat(&here.handle, &name, HANDLE | OFlags::NOFOLLOW, Mode::empty()) {
                 Err(Errno::NOENT) if ahead.is_empty() => {
@@ -105,14 +108,19 @@ impl<'a> Lookup<'a> {
                 }
                 b"self" if is_in_proc => self.caller.own_proc_folder(false)?.into_bytes(),
                 b"thread-self" if is_in_proc => self.caller.own_proc_folder(true)?.into_bytes(),
-                _ => readlinkat(&next.handle, c"", Vec::new())?.into_bytes(),
+                _ => {
+                    let alias: PathBuf = [&name].into_iter().chain(ahead.iter().rev()).collect();
+                    aliases.push(real_path(&here.handle)?.join(alias));
+                    readlinkat(&next.handle, c"", Vec::new())?.into_bytes()
+                }
             };
             if leads_to.starts_with(b"/") {
                 here = Found::new(self.top()?)?;
             }
             ahead.extend(parts_backwards(&leads_to));
         }
-        Ok(Target::Found(here))
+        aliases.retain(|alias| !alias.components().any(|part| part == Component::ParentDir));
+        Ok(Target::Found(Found { aliases, ..here }))
     }
 
     /// Resolves a path in one call, unless it holds a symlink.
@@ -147,7 +155,7 @@ fn parts_backwards(path: &[u8]) -> Vec<OsString> {
 
 impl Found {
     fn new(handle: OwnedFd) -> Result<Self, Errno> {
-        Ok(Self { stat: fstat(&handle)?, handle })
+        Ok(Self { stat: fstat(&handle)?, handle, aliases: Vec::new() })
     }
 
     pub(super) fn file_type(&self) -> FileType {
@@ -158,6 +166,11 @@ impl Found {
         let path = real_path(&self.handle)?.into_os_string().into_vec();
         // A file that has lost its name is judged by the name that it had.
         Ok(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(&path)).into())
+    }
+
+    /// Its real path, and then its aliases.
+    pub(super) fn paths(&self) -> Result<Vec<PathBuf>, Errno> {
+        Ok([&[self.path()?], &self.aliases[..]].concat())
     }
 
     pub(super) fn entry<'p>(&self, path: &'p Path) -> Entry<'p> {

@@ -24,6 +24,7 @@ use std::{
 
 use rustix::io::Errno;
 
+pub use self::names::lock_names;
 use self::{
     call::Call,
     caller::Caller,

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use rustix::{
     fs::{AtFlags, CWD, FileType, RenameFlags, linkat, mkdirat, mknodat, renameat_with, symlinkat, unlinkat},
     io::Errno,
@@ -19,7 +19,11 @@ use super::{
 use crate::sandbox::{Entry, EntryKind, Guard};
 
 /// Keeps one program from moving a folder while another's name in it is being judged.
-pub(super) fn lock_names() -> MutexGuard<'static, ()> {
+///
+/// The host takes it to change files by path, so that no program can put a symlink in the way meanwhile. Every
+/// program that makes or removes a file waits until it is dropped.
+#[must_use]
+pub fn lock_names() -> impl Sized {
     static NAMES: Mutex<()> = Mutex::new(());
     NAMES.lock()
 }

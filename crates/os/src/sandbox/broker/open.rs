@@ -102,7 +102,7 @@ fn open_existing(lookup: &Lookup<'_>, guard: &mut dyn Guard, found: Found, flags
         check_change(guard, &found)?;
     }
     let reads = !flags.contains(OFlags::WRONLY) || flags.contains(OFlags::RDWR);
-    let reading = if reads { guard.read(found.entry(&found.path()?)) } else { Reading::Allowed };
+    let reading = if reads { ask_to_read(guard, &found)? } else { Reading::Allowed };
 
     let is_plain_read = !writes && found.file_type() == FileType::RegularFile && !flags.contains(OFlags::DIRECTORY);
     let file = match reading {
@@ -151,7 +151,20 @@ pub(super) fn check_change(guard: &mut dyn Guard, found: &Found) -> Result<(), E
     if is_read_only(&found.handle)? {
         return Err(Errno::ROFS);
     }
-    if guard.may_change(found.entry(&found.path()?)) { Ok(()) } else { Err(Errno::ACCESS) }
+    if found.paths()?.iter().all(|path| guard.may_change(found.entry(path))) { Ok(()) } else { Err(Errno::ACCESS) }
+}
+
+/// The strictest answer for any of the file's paths.
+fn ask_to_read(guard: &mut dyn Guard, found: &Found) -> Result<Reading, Errno> {
+    let mut strictest = Reading::Allowed;
+    for path in found.paths()? {
+        match guard.read(found.entry(&path)) {
+            Reading::Allowed => {}
+            filtered @ Reading::Filtered(_) => strictest = filtered,
+            closed => return Ok(closed),
+        }
+    }
+    Ok(strictest)
 }
 
 /// Opens the very file that was judged. A terminal must not become the host's own by that.

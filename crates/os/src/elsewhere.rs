@@ -1,0 +1,35 @@
+//! What there is of this crate on other systems than Linux, which have neither views nor a sandbox.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::Arc,
+};
+
+use crate::Layers;
+
+/// One folder at the path of another. None can be made here.
+#[derive(Debug)]
+pub enum View {}
+
+impl View {
+    /// Fails.
+    pub fn new(_: &Layers) -> io::Result<Self> {
+        Err(io::Error::new(io::ErrorKind::Unsupported, "it takes Linux's mount namespaces"))
+    }
+
+    /// A path by which this process reaches the view's top.
+    pub fn top(&self) -> PathBuf {
+        match *self {}
+    }
+
+    /// Makes a command start inside the view.
+    pub fn admit(self: Arc<Self>, _: &mut Command, _: &Path) -> io::Result<()> {
+        match *self {}
+    }
+}
+
+/// Holds off the confined programs, of which there are none.
+#[must_use]
+pub fn lock_names() -> impl Sized {}

@@ -1,0 +1,233 @@
+//! Which files an agent may read and change. File tools and sandboxed commands both ask here, so they cannot disagree.
+//!
+//! Three things close a file: a rule that denies its path, its being a secret (`secrets`), and, for changes, its being
+//! something that other programs run unasked (`protected`). A rule that names the file lifts the last two.
+
+mod protected;
+mod redact;
+mod refusal;
+mod secrets;
+
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use depute_config::{Access, FileUse, PathPattern};
+use depute_llm::{ToolContext, ToolPolicy};
+use parking_lot::Mutex;
+
+#[cfg(feature = "shell")]
+pub(crate) use self::secrets::is_env_file;
+use self::{protected::Protection, secrets::Secrecy};
+pub(crate) use self::{
+    protected::{Protected, Survey},
+    redact::redact,
+    refusal::Refusal,
+    secrets::is_dependency,
+};
+use crate::{folder::Folder, git::Repository, paths::real_path, setup::Setup};
+
+/// What a path is, or is about to be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    File,
+    Folder,
+    #[cfg_attr(not(feature = "shell"), expect(dead_code))]
+    Link,
+}
+
+/// How much of a file an agent gets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Reading {
+    Whole,
+    /// What [`redact`] leaves of it.
+    Redacted,
+}
+
+/// Why an agent may change a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Grant {
+    /// Nothing closes it.
+    Usual,
+    /// It is protected, and a rule names it.
+    ByName,
+}
+
+/// The files that an agent has made, each with its identity on disk. Whatever they are called, they hold no secret of
+/// the user's.
+#[derive(Debug, Default)]
+struct Made(Mutex<HashMap<PathBuf, u64>>);
+
+/// One agent's access to files for the length of one call. It remembers what it has looked up meanwhile.
+#[derive(Debug)]
+pub(crate) struct FileAccess {
+    pub(crate) setup: Arc<Setup>,
+    pub(crate) folder: Arc<Folder>,
+    pub(crate) policy: ToolPolicy,
+    /// The weakest verdict that counts as a yes: `Ask` for a call that has been approved.
+    pub(crate) enough: Access,
+    made: Arc<Made>,
+    /// Each symlink that a denial names, after the real path that it leads to.
+    denied_links: Vec<(PathBuf, PathBuf)>,
+    survey: Mutex<Survey>,
+}
+
+impl FileAccess {
+    pub(crate) fn new(setup: Arc<Setup>, folder: Arc<Folder>, context: &ToolContext, tool: &str) -> Self {
+        let policy = context.policy(tool);
+        let denied = policy.denied_paths().into_iter().filter_map(|rule| rule.paths());
+        let denied_links = denied.filter_map(|(_, pattern)| link_named_by(pattern, &setup)).collect();
+        let (made, survey) = (context.state(), Mutex::default());
+        Self { setup, folder, policy, enough: Access::Allow, made, denied_links, survey }
+    }
+
+    /// Whether the agent may read the file, or list the folder, at this absolute path.
+    pub(crate) fn read(&self, path: &Path, kind: Kind) -> Result<Reading, Refusal> {
+        self.check_rules(FileUse::Read, path, kind)?;
+        match self.secrecy(path, kind) {
+            None => Ok(Reading::Whole),
+            Some(_) if self.opens_secret(path) => Ok(Reading::Whole),
+            Some(Secrecy::Partial) => Ok(Reading::Redacted),
+            Some(Secrecy::Whole) => Err(Refusal::Secret { rule: self.rule_for(FileUse::Read, path) }),
+        }
+    }
+
+    /// Whether the agent may make, write, move or remove this. A file that it cannot read whole it cannot change
+    /// either, since it could move it into view, or destroy what it has not seen.
+    pub(crate) fn change(&self, path: &Path, kind: Kind) -> Result<Grant, Refusal> {
+        self.check_rules(FileUse::Write, path, kind)?;
+        let protected = Protection::new(&self.setup, &self.folder.top).of(path, kind, &mut self.survey.lock());
+        let grant = match protected {
+            None => Grant::Usual,
+            Some(Protected::Always) => return Err(Refusal::DeputesOwn),
+            Some(_) if self.is_in_lent_git_folder(path) => return Err(Refusal::LentGitFolder),
+            Some(Protected::UnlessNamed { from }) if self.is_named(FileUse::Write, path, kind, &from) => Grant::ByName,
+            Some(_) => return Err(Refusal::RunsUnasked { rule: self.rule_for(FileUse::Write, path) }),
+        };
+        if self.secrecy(path, kind).is_some() && !self.opens_secret(path) {
+            return Err(Refusal::Secret { rule: self.rule_for(FileUse::Read, path) });
+        }
+        Ok(grant)
+    }
+
+    fn is_in_lent_git_folder(&self, path: &Path) -> bool {
+        self.folder.stored_at(path) != path && self.below_top(path).iter().any(|part| part == ".git")
+    }
+
+    /// Notes that the agent has just made the file at `path`.
+    pub(crate) fn made(&self, path: &Path) {
+        if secrets::is_candidate(self.below_top(path))
+            && let Some(identity) = identity(&self.folder.on_disk(path))
+        {
+            self.made.0.lock().insert(path.into(), identity);
+        }
+    }
+
+    /// Whether a rule of the ceiling opens this file for reading by its name.
+    pub(crate) fn opens_secret(&self, path: &Path) -> bool {
+        let from = secrets::secret_folder_around(path).unwrap_or(path);
+        self.is_named(FileUse::Read, path, Kind::File, from) || self.is_copied_by_name(path)
+    }
+
+    /// The rule that would name the file.
+    pub(crate) fn rule_for(&self, file_use: FileUse, path: &Path) -> String {
+        let (start, rest) = path.strip_prefix(&self.setup.places().workspace).map_or(("/", path), |rest| ("", rest));
+        let names = rest.iter().map(|name| PathPattern::escape(name.to_string_lossy().trim_matches('/')));
+        format!("{}({start}{})", file_use.group(), names.collect::<Vec<_>>().join("/"))
+    }
+
+    /// Whether no rule denies the path.
+    pub(crate) fn check_rules(&self, file_use: FileUse, path: &Path, kind: Kind) -> Result<(), Refusal> {
+        let places = self.setup.places();
+        if places.is_deputes(path, &self.folder.top) {
+            return Err(Refusal::DeputesFolder);
+        }
+        let through_links = self.denied_links.iter().filter_map(|(real, link)| {
+            path.strip_prefix(real).ok().map(|rest| link.iter().chain(rest).collect::<PathBuf>())
+        });
+        let denial = |path: &Path| self.policy.denial(file_use, places.for_rules(path, kind == Kind::Folder));
+        match denial(path).or_else(|| through_links.into_iter().find_map(|alias| denial(&alias))) {
+            Some(rule) => Err(Refusal::Denied { rule }),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether a rule names the file, or one of the folders from `from` down that hold it.
+    fn is_named(&self, file_use: FileUse, path: &Path, kind: Kind, from: &Path) -> bool {
+        let places = self.setup.places();
+        let opens = |path, is_folder| self.policy.opens(file_use, places.for_rules(path, is_folder)) >= self.enough;
+        let mut folders = path.ancestors().skip(1).take_while(|folder| folder.starts_with(from));
+        opens(path, kind == Kind::Folder) || folders.any(|folder| opens(folder, true))
+    }
+
+    /// To name a file in `worktree.copy` is to give it to the agents in worktrees.
+    fn is_copied_by_name(&self, path: &Path) -> bool {
+        #[cfg(feature = "worktree")]
+        if let Some(worktree) = &self.folder.worktree {
+            return worktree.copies_by_name(&self.setup, path);
+        }
+        let _ = path;
+        false
+    }
+
+    fn secrecy(&self, path: &Path, kind: Kind) -> Option<Secrecy> {
+        let name = self.below_top(path);
+        if kind == Kind::Folder || !secrets::is_candidate(name) {
+            return None;
+        }
+        let original = self.original(path)?;
+        let secrecy = secrets::secrecy(name, &original)?;
+        let is_own = identity(&self.folder.on_disk(path)).is_some_and(|it| self.made.0.lock().get(path) == Some(&it));
+        (!is_own && !self.is_only_an_alias(path) && !self.is_tracked(path)).then_some(secrecy)
+    }
+
+    /// Whether it is the same name by way of a linked folder. The real path then decides, by what tracks or names that.
+    fn is_only_an_alias(&self, path: &Path) -> bool {
+        let is_link = |folder: &Path| self.folder.on_disk(folder).is_symlink();
+        secrets::secret_folder_around(path).is_none() && path.ancestors().skip(1).any(is_link)
+    }
+
+    /// The user's file that `path` stands for. In a worktree that is the one in the workspace, since what only the
+    /// worktree has was made by an agent or by `setup`.
+    fn original(&self, path: &Path) -> Option<PathBuf> {
+        #[cfg(feature = "worktree")]
+        if let (Some(worktree), Ok(inside)) = (&self.folder.worktree, path.strip_prefix(&self.folder.top))
+            && path.symlink_metadata().is_err()
+        {
+            // The kernel can go on showing a borrowed file that the user has removed.
+            return (!worktree.has_own(inside)).then(|| self.folder.on_disk(path).into());
+        }
+        Some(path.into())
+    }
+
+    /// Whether the nearest repository tracks it, so that everyone with a clone has it anyway.
+    fn is_tracked(&self, path: &Path) -> bool {
+        let mut folders = path.ancestors().skip(1).take_while(|folder| folder.starts_with(&self.folder.top));
+        let Some(repository) = folders.find_map(Repository::at) else { return false };
+        let tracked = self.setup.git_facts.tracked(&self.setup, &repository);
+        path.strip_prefix(&repository.top).is_ok_and(|name| tracked.contains(name))
+    }
+
+    /// What the folders above the repository are called says nothing about its files.
+    fn below_top<'a>(&self, path: &'a Path) -> &'a Path {
+        path.strip_prefix(&self.folder.top).unwrap_or(path)
+    }
+}
+
+/// If the part of a pattern before its first wildcard leads through a symlink: where it leads, and that part.
+fn link_named_by(pattern: &PathPattern, setup: &Setup) -> Option<(PathBuf, PathBuf)> {
+    let places = setup.places();
+    let named = pattern.literal_start(&places.workspace, places.user_home.as_deref())?;
+    real_path(&named).ok().filter(|real| *real != named).map(|real| (real, named))
+}
+
+/// Changes when someone puts another file in this one's place.
+fn identity(on_disk: &Path) -> Option<u64> {
+    let metadata = on_disk.symlink_metadata().ok()?;
+    cfg_select! {
+        unix => { Some(std::os::unix::fs::MetadataExt::ino(&metadata)) }
+        _ => { Some(crate::paths::nanoseconds(metadata.created().ok()?) as u64) }
+    }
+}

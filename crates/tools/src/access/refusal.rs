@@ -1,0 +1,45 @@
+//! Why a file is closed to an agent, in words for its model.
+
+use std::{fmt, io};
+
+use depute_config::ToolRule;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Refusal {
+    /// A rule denies its path.
+    Denied { rule: ToolRule },
+    /// It may hold secrets. `rule` would open it.
+    Secret { rule: String },
+    /// Git, an editor, a shell or another agent host runs it. `rule` would open it.
+    RunsUnasked { rule: String },
+    /// It is among Depute's settings and definitions.
+    DeputesOwn,
+    /// It is in a worktree's `.git`, which is never merged.
+    LentGitFolder,
+    /// It is in `$DEPUTE_HOME`.
+    DeputesFolder,
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let flag = |rule: &str| format!("--allow '{}'", rule.replace('\'', r"'\''"));
+        match self {
+            Self::Denied { rule } => write!(f, "the rule `{rule}` denies it"),
+            Self::Secret { rule } => write!(f, "it may hold secrets; the user can open it with `{}`", flag(rule)),
+            Self::RunsUnasked { rule } => write!(
+                f,
+                "agents may not change what git, editors, shells or agent hosts run; the user can open it with `{}`",
+                flag(rule)
+            ),
+            Self::DeputesOwn => f.write_str("agents may not change Depute's settings or agent definitions"),
+            Self::LentGitFolder => f.write_str("in a worktree, git can only read"),
+            Self::DeputesFolder => f.write_str("it is in Depute's own folder"),
+        }
+    }
+}
+
+impl From<Refusal> for io::Error {
+    fn from(refusal: Refusal) -> Self {
+        Self::new(io::ErrorKind::PermissionDenied, refusal.to_string())
+    }
+}

@@ -1,0 +1,308 @@
+//! Tells the files that may hold the user's secrets, by their names and, where a name says little, by their first bytes.
+
+use std::{
+    ffi::OsStr,
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use bstr::ByteSlice;
+
+use super::redact;
+
+/// Keys are far smaller. Settings that are larger are taken to hold a token.
+const EXAMINED_BYTES: u64 = 256 << 10;
+
+const SECRET_NAMES: &[&str] = &[
+    ".bash_history",
+    ".boto",
+    ".credentials.json",
+    ".dockercfg",
+    ".git-credentials",
+    ".htpasswd",
+    ".my.cnf",
+    ".netrc",
+    ".pgpass",
+    ".psql_history",
+    ".pypirc",
+    ".s3cfg",
+    ".secrets",
+    ".vault-token",
+    ".zsh_history",
+    "_netrc",
+    "auth.json",
+    "kubeconfig",
+    "token.json",
+];
+
+/// As the last word of a name, with any of the [`DATA_ENDINGS`], or none.
+const SECRET_STEMS: &[&str] = &["credentials", "secrets"];
+const DATA_ENDINGS: &[&str] =
+    &["", "cfg", "conf", "csv", "ini", "json", "properties", "toml", "txt", "xml", "yaml", "yml"];
+
+const SECRET_ENDINGS: &[&str] = &[
+    "jks",
+    "kdbx",
+    "key",
+    "keystore",
+    "keytab",
+    "kubeconfig",
+    "p12",
+    "p8",
+    "pfx",
+    "ppk",
+    "secret",
+    "tfstate",
+    "tfvars",
+];
+
+const KEY_PREFIXES: &[&str] = &["client_secret_", "id_dsa", "id_ecdsa", "id_ed25519", "id_rsa"];
+
+/// All that lies in one of these is secret.
+const SECRET_FOLDERS: &[&str] = &[
+    ".aws",
+    ".azure",
+    ".config/gcloud",
+    ".config/gh",
+    ".git/git-crypt",
+    ".gnupg",
+    ".kube",
+    ".password-store",
+    ".secrets",
+    ".ssh",
+    "run/credentials",
+    "run/secrets",
+];
+
+/// Settings that tools need, and that can hold a token among much else.
+const SETTINGS: &[&str] = &[
+    ".cargo/config",
+    ".cargo/config.toml",
+    ".claude/settings.json",
+    ".claude/settings.local.json",
+    ".codex/config.toml",
+    ".condarc",
+    ".docker/config.json",
+    ".gemini/settings.json",
+    ".gitmodules",
+    ".lfsconfig",
+    ".mcp.json",
+    ".npmrc",
+    ".yarnrc",
+    ".yarnrc.yml",
+    "bunfig.toml",
+    "depute.toml",
+    "git/config",
+    "gradle.properties",
+    "local.properties",
+    "mcp.json",
+    "npmrc",
+    "opencode.json",
+    "pip.conf",
+    "uv.toml",
+];
+
+/// What a package manager fetched is public, and is full of test keys and certificates.
+const DEPENDENCY_FOLDERS: &[&str] = &[
+    ".cache/uv",
+    ".cargo/git",
+    ".cargo/registry",
+    ".gradle/caches",
+    ".m2/repository",
+    "Pods",
+    "bower_components",
+    "dist-packages",
+    "node_modules",
+    "pkg/mod",
+    "site-packages",
+    "vendor",
+];
+
+/// A part of a name that marks a file as one to copy and fill in.
+const EXAMPLE_WORDS: &[&str] =
+    &["defaults", "dist", "example", "examples", "sample", "schema", "template", "tmpl", "tpl"];
+
+/// The endings under which people keep a key, or a piece of git's configuration.
+const VAGUE_ENDINGS: &[&str] = &[
+    "",
+    "asc",
+    "bak",
+    "cfg",
+    "conf",
+    "config",
+    "gitconfig",
+    "inc",
+    "ini",
+    "json",
+    "local",
+    "old",
+    "pem",
+    "priv",
+    "private",
+];
+
+/// How much of a file is secret.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Secrecy {
+    Whole,
+    /// Only what [`redact`] takes out.
+    Partial,
+}
+
+/// What a name suggests.
+enum Guess {
+    Secret,
+    Settings,
+    /// Only the content can tell.
+    Vague,
+}
+
+/// Whether a file of this name could be a secret. It does no I/O, and says no for most names.
+pub(super) fn is_candidate(name: &Path) -> bool {
+    guess(name).is_some()
+}
+
+/// `None` if `file`, which goes by `name`, is no secret or does not exist.
+pub(super) fn secrecy(name: &Path, file: &Path) -> Option<Secrecy> {
+    let guess = guess(name)?;
+    let metadata = file.metadata().ok().filter(|metadata| metadata.is_file())?;
+    let is_large = metadata.len() > EXAMINED_BYTES;
+    match guess {
+        Guess::Secret => Some(Secrecy::Whole),
+        Guess::Settings if is_large => Some(Secrecy::Partial),
+        // What a symlink leads to is judged under its own name.
+        Guess::Vague if is_large || file.is_symlink() => None,
+        Guess::Settings | Guess::Vague => {
+            let mut content = Vec::with_capacity(metadata.len() as usize);
+            File::open(file).ok()?.take(metadata.len()).read_to_end(&mut content).ok()?;
+            if holds_private_key(&content) {
+                return Some(Secrecy::Whole);
+            }
+            let is_settings = matches!(guess, Guess::Settings) || looks_like_git_config(&content);
+            (is_settings && redact(&content) != content).then_some(Secrecy::Partial)
+        }
+    }
+}
+
+fn guess(path: &Path) -> Option<Guess> {
+    let name = path.file_name()?.to_string_lossy().to_lowercase();
+    if secret_folder_around(path).is_some() {
+        return Some(Guess::Secret);
+    }
+    if let Some(inside) = inside_git_folder(path) {
+        // Addresses also end up in `FETCH_HEAD` and the logs. What is left out here is large, or is content.
+        let is_content = inside.iter().any(|part| ["objects", "lfs", "hooks"].iter().any(|name| part == *name));
+        return (!is_content && !name.contains("index") && name != "packed-refs").then_some(Guess::Settings);
+    }
+    let (stem, ending) = name.rsplit_once('.').filter(|(stem, _)| !stem.is_empty()).unwrap_or((&name, ""));
+    let guess = if is_secret_name(&name, stem, ending) {
+        Guess::Secret
+    } else if name.starts_with(".gitconfig") || SETTINGS.iter().any(|settings| path.ends_with(settings)) {
+        Guess::Settings
+    } else if VAGUE_ENDINGS.contains(&ending) || (ending == "txt" && stem.contains("key")) {
+        Guess::Vague
+    } else {
+        return None;
+    };
+    let is_example = name.split(['.', '-', '_']).any(|word| EXAMPLE_WORDS.contains(&word));
+    (!is_example && !is_dependency(path)).then_some(guess)
+}
+
+fn is_secret_name(name: &str, stem: &str, ending: &str) -> bool {
+    let last_word = stem.rsplit(['.', '-', '_']).next().unwrap_or(stem);
+    is_env_name(name)
+        || SECRET_NAMES.contains(&name)
+        || SECRET_ENDINGS.contains(&ending)
+        || [".tfstate.backup", ".tfvars.json", ".key.bak"].iter().any(|ending| name.ends_with(ending))
+        || (SECRET_STEMS.contains(&last_word) && DATA_ENDINGS.contains(&ending))
+        || (KEY_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) && !["pub", "rs", "py", "go"].contains(&ending))
+}
+
+fn is_env_name(name: &str) -> bool {
+    let is_variant = [".env.", ".env-", ".env_", ".envrc", ".dev.vars"].iter().any(|prefix| name.starts_with(prefix));
+    is_variant || name.ends_with(".env") || name == ".flaskenv" || name == ".env~"
+}
+
+/// Whether it is a file of environment variables, in which a line that starts with `#` is a comment.
+#[cfg(feature = "shell")]
+pub(crate) fn is_env_file(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| is_env_name(&name.to_string_lossy().to_lowercase()))
+}
+
+/// The folder above `path` that makes it a secret.
+pub(super) fn secret_folder_around(path: &Path) -> Option<&Path> {
+    folder_around(path, SECRET_FOLDERS)
+}
+
+pub(crate) fn is_dependency(path: &Path) -> bool {
+    folder_around(path, DEPENDENCY_FOLDERS).is_some()
+}
+
+/// Every open of a build comes here, so it compares bytes and not components.
+fn folder_around<'a>(path: &'a Path, names: &[&str]) -> Option<&'a Path> {
+    let has_name = |folder: &&Path| {
+        let bytes = folder.as_os_str().as_encoded_bytes();
+        names.iter().any(|name| matches!(bytes.strip_suffix(name.as_bytes()), Some([] | [.., b'/' | b'\\'])))
+    };
+    path.ancestors().skip(1).find(has_name)
+}
+
+fn inside_git_folder(path: &Path) -> Option<PathBuf> {
+    let mut parts = path.parent()?.iter();
+    parts.find(|part| *part == OsStr::new(".git")).map(|_| parts.collect())
+}
+
+/// A key at the start of a line, or in a JSON string, as in a service account's file. Text about keys has neither.
+fn holds_private_key(content: &[u8]) -> bool {
+    const STARTS: [&str; 2] = ["AGE-SECRET-KEY-", "PuTTY-User-Key-File-"];
+    let is_header = |text: &[u8]| text.starts_with(b"-----BEGIN ") && text.contains_str("PRIVATE KEY");
+    let mut lines = content.lines().map(|line| line.trim_start_with(|c| c.is_whitespace() || c == '\u{feff}'));
+    lines.any(|line| {
+        let quoted = line.find("\"-----BEGIN ").map_or(&[][..], |at| &line[at + 1..]);
+        is_header(line) || is_header(quoted) || STARTS.iter().any(|start| line.starts_with_str(start))
+    })
+}
+
+fn looks_like_git_config(content: &[u8]) -> bool {
+    const SECTIONS: [&str; 7] = ["[credential", "[github]", "[gitlab]", "[http]", "[http \"", "[remote \"", "[url \""];
+    content.lines().any(|line| SECTIONS.iter().any(|section| line.trim_ascii_start().starts_with_str(section)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[track_caller]
+    fn check(names: &str, content: &str, expected: Option<Secrecy>) {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, content).unwrap();
+        for name in names.split_whitespace() {
+            assert_eq!(secrecy(name.as_ref(), file.path()), expected, "{name}");
+        }
+    }
+
+    #[test]
+    fn the_usual_names_are_secret_in_any_letter_case() {
+        let names = ".env a/.ENV.local prod.env id_rsa id_ed25519_work config/master.key .aws/config .netrc \
+                     credentials.json gcp-credentials.json secrets.yml terraform.tfstate .git/git-crypt/keys/default";
+        check(names, "text", Some(Secrecy::Whole));
+    }
+
+    #[test]
+    fn examples_dependencies_and_code_are_not() {
+        let names = ".env.example example.env id_rsa.pub node_modules/a/test.key credentials.rs secrets.py env.ts \
+                     .venv/lib/site-packages/a/.env ca.pem README .git/config";
+        check(names, "text", None);
+    }
+
+    #[test]
+    fn a_vague_name_is_judged_by_the_content() {
+        let key = "\u{feff}-----BEGIN OPENSSH PRIVATE KEY-----\r\n";
+        check("deploy server.pem key.txt", key, Some(Secrecy::Whole));
+        check("project-1.json", r#"{"private_key": "-----BEGIN PRIVATE KEY-----\n"}"#, Some(Secrecy::Whole));
+        check("NOTES", "A key starts with -----BEGIN PRIVATE KEY-----.", None);
+        check("work.inc", "[http]\nextraheader = A", Some(Secrecy::Partial));
+        check(".git/config .git/modules/a/config .git/logs/HEAD .npmrc", "url = https://a@b", Some(Secrecy::Partial));
+    }
+}

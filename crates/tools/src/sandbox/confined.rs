@@ -1,0 +1,127 @@
+//! A command in the sandbox, from its start to the report of what it did.
+
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    fs,
+    io::{self, PipeWriter},
+    path::Path,
+    sync::{Arc, OnceLock},
+};
+
+use depute_config::SandboxSettings;
+use depute_os::{Confined, Ending, Limits, Program, Sandbox};
+use tokio::sync::oneshot;
+
+use super::{Finished, caches, failure_of, guard::CommandGuard, mounts::Mounts, toolchains::Toolchains};
+use crate::{access::FileAccess, claim::Claim};
+
+/// Process 1 ignores most signals and must reap orphans, so a small shell takes that part, and not the command.
+const FIRST_PROCESS: [&str; 4] = ["/bin/sh", "-c", r#""$@"; exit"#, "sandbox"];
+
+/// Holds what is looked up once for all commands.
+#[derive(Debug, Default)]
+pub(super) struct Launcher {
+    toolchains: OnceLock<Toolchains>,
+}
+
+pub(crate) struct Running {
+    process: Confined,
+    ended: oneshot::Receiver<Finished>,
+}
+
+impl Launcher {
+    pub(super) fn start(
+        &self,
+        script: &str,
+        access: FileAccess,
+        scratch: Arc<Claim>,
+        output: PipeWriter,
+    ) -> io::Result<Running> {
+        let (setup, folder) = (access.setup.clone(), access.folder.clone());
+        let settings = &setup.settings.sandbox;
+        // The command could unlock or close the claim's own folder, so it gets one inside.
+        let temp = scratch.path().join("tmp");
+        fs::create_dir_all(&temp)?;
+        let mounts = Mounts::new(&setup, self.toolchains.get_or_init(|| Toolchains::find(&setup)), &folder, &temp)?;
+
+        let mut variables: BTreeMap<_, _> = setup.environment.variables().collect();
+        variables.extend(caches::redirected(&setup, &mounts, &temp).map(|(name, path)| (name.into(), path.into())));
+        variables.extend(variables_for_git(&temp).into_iter().map(|(name, value)| (name.into(), value)));
+        variables.insert("TMPDIR".into(), temp.clone().into());
+        let mut words: Vec<_> = FIRST_PROCESS.map(OsString::from).into();
+        words.extend([setup.program("bash")?.into(), "--norc".into(), "-c".into(), script.into()]);
+
+        let sandbox = Sandbox {
+            view: cfg_select! {
+                feature = "worktree" => { folder.worktree.as_ref().map(|worktree| worktree.view()).transpose()? }
+                _ => { None }
+            },
+            mounts: mounts.all().clone(),
+            network: settings.network,
+            host_sockets: settings.unix_sockets,
+            limits: limits(settings),
+        };
+        let program = Program { words, variables, folder: folder.path.clone(), output: output.into() };
+        let (report, ended) = oneshot::channel();
+        let limits = sandbox.limits;
+        let process = sandbox.start(program, CommandGuard::new(access, mounts, temp), move |ending, guard| {
+            // Held until now, so that the folder is not removed under a process that is still dying.
+            drop(scratch);
+            let _ = report.send(guard.finish(failure(ending, limits)));
+        })?;
+        Ok(Running { process, ended })
+    }
+}
+
+impl Running {
+    pub(super) async fn finish(self, time_is_up: impl Future<Output = ()>) -> (Finished, bool) {
+        let Self { process, mut ended } = self;
+        let (finished, was_in_time) = tokio::select! {
+            finished = &mut ended => (finished, true),
+            () = time_is_up => {
+                drop(process);
+                (ended.await, false)
+            }
+        };
+        let lost = |error| Finished {
+            failure: failure_of(Err(io::Error::other(error))),
+            notes: Vec::new(),
+            may_have_changed_files: true,
+        };
+        (finished.unwrap_or_else(lost), was_in_time)
+    }
+}
+
+fn limits(settings: &SandboxSettings) -> Limits {
+    let usual = || Limits::machine_memory_bytes() / 4 * 3;
+    let memory_bytes = settings.max_memory_mib.map_or_else(usual, |mib| mib.get().saturating_mul(1 << 20));
+    Limits { memory_bytes, processes: settings.max_processes.get() }
+}
+
+fn failure(ending: io::Result<Ending>, limits: Limits) -> Option<String> {
+    let killed = |held: String, key| Some(format!("The command was killed for holding over {held} (`sandbox.{key}`)."));
+    match ending {
+        Ok(Ending::TooMuchMemory) => killed(format!("{} MiB", limits.memory_bytes >> 20), "max_memory_mib"),
+        Ok(Ending::TooManyProcesses) => killed(format!("{} processes and threads", limits.processes), "max_processes"),
+        Ok(Ending::Exited(status)) => failure_of(Ok(status)),
+        Err(error) => failure_of(Err(error)),
+    }
+}
+
+/// What git needs to answer questions about a repository whose folder it cannot write.
+fn variables_for_git(temp: &Path) -> Vec<(String, OsString)> {
+    let settings: [(&str, OsString); 2] = [
+        // LFS writes a file into its store just to compare it.
+        ("lfs.storage", temp.join("lfs").into()),
+        // The key is hidden, so the filter fails, which would end `git status`.
+        ("filter.git-crypt.required", "false".into()),
+    ];
+    let mut variables = vec![("GIT_OPTIONAL_LOCKS".into(), "0".into())];
+    variables.push(("GIT_CONFIG_COUNT".into(), settings.len().to_string().into()));
+    for (index, (key, value)) in settings.into_iter().enumerate() {
+        variables
+            .extend([(format!("GIT_CONFIG_KEY_{index}"), key.into()), (format!("GIT_CONFIG_VALUE_{index}"), value)]);
+    }
+    variables
+}

@@ -1,0 +1,117 @@
+//! Puts a command's calls on files to the agent's [`FileAccess`], and keeps what the model should hear of them.
+
+use std::path::{Path, PathBuf};
+
+use depute_config::FileUse;
+use depute_os::{Entry, EntryKind, Guard, Reading};
+
+use super::{Finished, mounts::Mounts};
+use crate::access::{self, FileAccess, Grant, Kind, Refusal, is_env_file, redact};
+
+/// How many refused files a result names.
+const MAX_NOTES: usize = 5;
+
+/// The sandbox has its own of these, or shows them as they are to everyone.
+const SYSTEM_FOLDERS: [&str; 6] = ["/proc", "/dev/pts", "/dev/shm", "/usr/include", "/usr/lib", "/usr/share"];
+
+pub(super) struct CommandGuard {
+    access: FileAccess,
+    mounts: Mounts,
+    temp: PathBuf,
+    refused: Vec<(PathBuf, Refusal)>,
+    has_changed_folder: bool,
+}
+
+impl CommandGuard {
+    pub(super) fn new(access: FileAccess, mounts: Mounts, temp: PathBuf) -> Self {
+        Self { access, mounts, temp, refused: Vec::new(), has_changed_folder: false }
+    }
+
+    pub(super) fn finish(self, failure: Option<String>) -> Finished {
+        // Git tries to update its index even when it only reads, and does without.
+        let matters = |path: &Path| failure.is_some() || !path.iter().any(|part| part == ".git");
+        let refused = self.refused.iter().filter(|(path, _)| matters(path));
+        let notes =
+            refused.map(|(path, why)| format!("`{}` is closed: {why}.", self.access.folder.name(path))).collect();
+        Finished { failure, notes, may_have_changed_files: self.has_changed_folder }
+    }
+
+    /// Whether nothing at this path can be the user's secret, or be run by the user's programs.
+    fn is_open(&self, path: &Path) -> bool {
+        let is_system = || SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder));
+        let is_in_repository = path.starts_with(&self.access.folder.top);
+        path.starts_with(&self.temp) || self.mounts.is_lent(path) || (!is_in_repository && is_system())
+    }
+
+    fn check_read(&self, entry: Entry<'_>) -> Result<access::Reading, Refusal> {
+        if self.is_open(entry.path) {
+            return Ok(access::Reading::Whole);
+        }
+        let reading = self.access.read(entry.path, kind(entry))?;
+        // Elsewhere on the machine, a file that is kept from other users is kept from agents too.
+        let is_private_file = entry.is_private && entry.kind == EntryKind::File;
+        if is_private_file && !self.mounts.is_shown(entry.path) && !self.access.opens_secret(entry.path) {
+            return Err(Refusal::Secret { rule: self.access.rule_for(FileUse::Read, entry.path) });
+        }
+        Ok(reading)
+    }
+
+    fn note(&mut self, path: &Path, refusal: Refusal) {
+        if self.refused.len() < MAX_NOTES && !self.refused.iter().any(|(known, _)| known == path) {
+            self.refused.push((path.into(), refusal));
+        }
+    }
+}
+
+impl Guard for CommandGuard {
+    fn read(&mut self, entry: Entry<'_>) -> Reading {
+        let refusal = match self.check_read(entry) {
+            Ok(access::Reading::Whole) => return Reading::Allowed,
+            Ok(access::Reading::Redacted) => return Reading::Filtered(redact),
+            Err(refusal) => refusal,
+        };
+        // Test runners and bundlers load such a file if it exists, and give up if it cannot be read.
+        let reading = match is_env_file(entry.path) {
+            true => Reading::Replaced(format!("# Hidden: {}.\n", refusal.to_string().replace('\n', " ")).into()),
+            false => Reading::Refused,
+        };
+        self.note(entry.path, refusal);
+        reading
+    }
+
+    fn may_change(&mut self, entry: Entry<'_>) -> bool {
+        if self.is_open(entry.path) {
+            return true;
+        }
+        // Programs keep their state in dot files. Anything else there would be work that vanishes without a word.
+        let is_state = |name: &Path| name.as_os_str().as_encoded_bytes().starts_with(b".");
+        if self.mounts.in_throwaway_home(entry.path).is_some_and(|name| !is_state(name)) {
+            return false;
+        }
+        match self.access.change(entry.path, kind(entry)) {
+            Ok(grant) => {
+                self.has_changed_folder |= entry.path.starts_with(&self.access.folder.path);
+                // A merge takes a protected file only if it is noted.
+                grant == Grant::Usual || self.access.folder.note_deliberate(entry.path).is_ok()
+            }
+            Err(refusal) => {
+                self.note(entry.path, refusal);
+                false
+            }
+        }
+    }
+
+    fn made(&mut self, path: &Path) {
+        if !self.is_open(path) {
+            self.access.made(path);
+        }
+    }
+}
+
+fn kind(entry: Entry<'_>) -> Kind {
+    match entry.kind {
+        EntryKind::File => Kind::File,
+        EntryKind::Folder => Kind::Folder,
+        EntryKind::Link => Kind::Link,
+    }
+}

@@ -1,0 +1,103 @@
+//! Which folders a confined command sees, and which it can write.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    path::{Path, PathBuf},
+};
+
+use depute_os::Mount;
+
+use super::toolchains::Toolchains;
+use crate::{folder::Folder, git::Repository, paths::real_path, setup::Setup};
+
+/// The exceptions to a file system that is all read-only, by real path.
+#[derive(Debug, Default)]
+pub(super) struct Mounts {
+    all: BTreeMap<PathBuf, Mount>,
+    /// Where a worktree's git finds the user's objects.
+    lent: Option<PathBuf>,
+}
+
+impl Mounts {
+    pub(super) fn new(setup: &Setup, toolchains: &Toolchains, folder: &Folder, temp: &Path) -> io::Result<Self> {
+        let places = setup.places();
+        if folder.path == places.home {
+            return Err(io::Error::other("the workspace is Depute's own folder"));
+        }
+        let mut mounts = Self::default();
+        // Some system accounts have the root as their home.
+        let user_home = places.user_home.as_ref().filter(|home| home.parent().is_some());
+        // Test runners and compilers keep state there, and fail if they cannot.
+        mounts.add(user_home.cloned(), Mount::Throwaway);
+        mounts.add(repository_folders(folder, user_home), Mount::ReadOnly);
+
+        let writable: Vec<_> = places.writable.iter().chain([&folder.path]).cloned().collect();
+        let named = setup.settings.sandbox.readable.iter().chain(&setup.settings.sandbox.writable);
+        let named = named.flat_map(|path| both_spellings(&setup.paths.resolve(path)));
+        let readable = named.chain(toolchains.paths().iter().cloned());
+        mounts.add(readable.filter(|path| !writable.iter().any(|open| path.starts_with(open))), Mount::ReadOnly);
+        mounts.add(writable, Mount::Writable);
+
+        mounts.all.retain(|path, _| !places.is_deputes(path, &folder.top));
+        mounts.add([places.home.clone()], Mount::Hidden);
+        mounts.add([temp.into()], Mount::Writable);
+        #[cfg(feature = "worktree")]
+        if let Some(worktree) = &folder.worktree {
+            mounts.lent = Some(worktree.lent_objects());
+            mounts.add(mounts.lent.clone(), Mount::ReadOnly);
+        }
+        Ok(mounts)
+    }
+
+    pub(super) fn all(&self) -> &BTreeMap<PathBuf, Mount> {
+        &self.all
+    }
+
+    pub(super) fn can_write(&self, path: &Path) -> bool {
+        self.mount_of(path) == Some(Mount::Writable)
+    }
+
+    /// Whether a path is there on purpose, and not just as a part of the machine.
+    pub(super) fn is_shown(&self, path: &Path) -> bool {
+        self.mount_of(path).is_some()
+    }
+
+    /// The path from the top of the throwaway home folder, if it lies there and not in something that is shown there.
+    pub(super) fn in_throwaway_home<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        let (top, mount) = path.ancestors().find_map(|folder| self.all.get_key_value(folder))?;
+        path.strip_prefix(top).ok().filter(|_| *mount == Mount::Throwaway)
+    }
+
+    pub(super) fn is_lent(&self, path: &Path) -> bool {
+        self.lent.as_ref().is_some_and(|lent| path.starts_with(lent))
+    }
+
+    fn mount_of(&self, path: &Path) -> Option<Mount> {
+        path.ancestors().find_map(|folder| self.all.get(folder).copied())
+    }
+
+    fn add(&mut self, paths: impl IntoIterator<Item = PathBuf>, mount: Mount) {
+        self.all.extend(paths.into_iter().map(|path| (path, mount)));
+    }
+}
+
+/// What git and builds need beyond the agent's folder: the rest of its repository, and wherever that keeps its objects.
+fn repository_folders(folder: &Folder, user_home: Option<&PathBuf>) -> Vec<PathBuf> {
+    // People keep their whole home folder in a repository, and that must not bring it into view.
+    let holds_home = user_home.is_some_and(|home| home.starts_with(&folder.top));
+    let mut folders = if holds_home { Vec::new() } else { vec![folder.top.clone()] };
+    if let Some(repository) = Repository::at(&folder.top) {
+        let git_folders = [repository.git_folder.clone(), repository.common_folder.clone()];
+        let all = git_folders.into_iter().chain(repository.object_stores());
+        folders.extend(all.filter(|path| !path.starts_with(&folder.top)));
+    }
+    folders
+}
+
+/// A path that is a symlink in the hidden home folder has to appear under its own name too.
+fn both_spellings(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let as_named =
+        path.parent().zip(path.file_name()).and_then(|(parent, name)| Some(real_path(parent).ok()?.join(name)));
+    as_named.into_iter().chain(real_path(path))
+}

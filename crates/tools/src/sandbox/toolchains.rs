@@ -1,0 +1,118 @@
+//! The parts of the hidden home folder that builds need: compilers, interpreters, their packages, and git's settings.
+//!
+//! The credentials that lie among them stay hidden like any other secret.
+
+use std::{
+    collections::BTreeSet,
+    env, fs,
+    path::{Path, PathBuf},
+};
+
+use crate::{git::Repository, paths::real_path, setup::Setup};
+
+const IN_HOME: &str = ".asdf .bun .bundle .cabal .cargo .conda/envs .conda/pkgs .deno .dotnet .elan .fnm .gem .ghcup \
+    .gitattributes .gitconfig .gitignore .goenv .gradle/caches .gradle/jdks .gradle/wrapper .ivy2/cache .jenv .julia \
+    .juliaup .local/bin .local/lib .local/pipx .m2/repository .m2/wrapper .mix .nix-profile .node-version .nodenv .npm \
+    .npm-global .npmrc .nuget/packages .nvm .nvmrc .opam .pixi .pnpm-store .pub-cache .pyenv .python-version .rbenv \
+    .ruby-version .rustup .rvm .rye .sdkman .stack .tool-versions .venv .venvs .virtualenvs .volta .yarn anaconda3 \
+    go/bin go/pkg mambaforge micromamba miniconda3 miniforge3 sdk";
+
+/// Each of the XDG folders: its variable, its usual place, and the toolchains in it.
+const IN_XDG_FOLDERS: [(&str, &str, &str); 3] = [
+    (
+        "XDG_CACHE_HOME",
+        ".cache",
+        "Cypress bazelisk coursier deno huggingface/hub ms-playwright node node-gyp pip pnpm pre-commit prisma puppeteer \
+         pypoetry/virtualenvs torch uv yarn zig",
+    ),
+    ("XDG_CONFIG_HOME", ".config", "git go/env mise nvm pip uv"),
+    ("XDG_DATA_HOME", ".local/share", "fnm gem hatch mamba mise pdm pipx pnpm pypoetry/venv uv virtualenvs"),
+];
+
+/// The variables that say where a toolchain is.
+const VARIABLES: &str = "CARGO_HOME CONDA_PREFIX GIT_CONFIG_GLOBAL GOROOT JAVA_HOME NODE_EXTRA_CA_CERTS NVM_DIR PYENV_ROOT \
+    RUSTUP_HOME SSL_CERT_DIR SSL_CERT_FILE VIRTUAL_ENV VOLTA_HOME";
+
+/// What a program in `PREFIX/bin` looks for in `PREFIX`. The prefix may be a project of the user's, so it is not shown
+/// whole.
+const BESIDE_PROGRAMS: [&str; 7] = ["conda-meta", "include", "lib", "lib64", "libexec", "pyvenv.cfg", "share"];
+
+/// Those that exist in the user's home folder.
+#[derive(Debug, Default)]
+pub(super) struct Toolchains(Vec<PathBuf>);
+
+impl Toolchains {
+    pub(super) fn find(setup: &Setup) -> Self {
+        let Some(home) = &setup.places().user_home else { return Self::default() };
+        let variable = |name: &str| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+
+        let mut found: Vec<_> = IN_HOME.split(' ').map(|name| home.join(name)).collect();
+        for (name, usual, inside) in IN_XDG_FOLDERS {
+            let folder = variable(name).unwrap_or_else(|| home.join(usual));
+            found.extend(inside.split(' ').map(|name| folder.join(name)));
+        }
+        found.extend(VARIABLES.split(' ').filter_map(variable));
+        found.extend(variable("GOPATH").into_iter().flat_map(|path| [path.join("bin"), path.join("pkg")]));
+        found.extend(program_folders(setup, home).iter().flat_map(|folder| with_its_prefix(folder, home)));
+        found.extend(named_by_git(setup));
+
+        // A symlink, as dotfile managers make, appears under its own name as what it leads to.
+        let as_named = |path: PathBuf| Some(real_path(path.parent()?).ok()?.join(path.file_name()?));
+        let spellings =
+            found.into_iter().filter(|path| path.exists()).flat_map(|path| [under(home, setup, &path), as_named(path)]);
+        let inside: BTreeSet<_> = spellings.flatten().filter(|path| path.starts_with(home) && path != home).collect();
+        Self(inside.into_iter().collect())
+    }
+
+    pub(super) fn paths(&self) -> &[PathBuf] {
+        &self.0
+    }
+}
+
+/// A path below the home folder, spelled from that folder's real path.
+fn under(home: &Path, setup: &Setup, path: &Path) -> Option<PathBuf> {
+    let given = setup.paths.user_home.as_deref()?;
+    let inside = path.strip_prefix(given).or_else(|_| path.strip_prefix(home)).ok()?;
+    Some(home.join(inside)).filter(|path| crate::paths::is_plain(path))
+}
+
+/// The folders of `PATH`, and those that symlinks in them lead to, as with programs that pipx has installed.
+fn program_folders(setup: &Setup, home: &Path) -> BTreeSet<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let listed: Vec<_> = env::split_paths(&path).filter(|folder| folder.is_absolute()).collect();
+    // An agent could leave a link to anything in a folder that it can write.
+    let places = setup.places();
+    let is_writable = |folder: &Path| places.writable.iter().chain([&places.top]).any(|open| folder.starts_with(open));
+    let real = listed.iter().filter_map(|folder| fs::canonicalize(folder).ok().map(|real| (folder, real)));
+
+    let mut folders = BTreeSet::new();
+    for (folder, real) in real.filter(|(folder, real)| !is_writable(folder) && !is_writable(real)) {
+        if real.starts_with(home) {
+            let links = fs::read_dir(&real).into_iter().flatten().flatten().map(|entry| entry.path());
+            let targets = links.filter(|path| path.is_symlink()).filter_map(|link| fs::canonicalize(link).ok());
+            folders.extend(targets.map(|it| if it.parent().is_some_and(is_bin) { it.with_file_name("") } else { it }));
+        }
+        folders.extend([folder.clone(), real]);
+    }
+    folders
+}
+
+fn is_bin(folder: &Path) -> bool {
+    folder.ends_with("bin")
+}
+
+fn with_its_prefix(folder: &Path, home: &Path) -> Vec<PathBuf> {
+    // `~/share` and `~/.local/share` are the user's data.
+    let prefix = folder.parent().filter(|prefix| is_bin(folder) && *prefix != home && !prefix.ends_with(".local"));
+    let beside = prefix.into_iter().flat_map(|prefix| BESIDE_PROGRAMS.map(|name| prefix.join(name)));
+    beside.chain([folder.components().collect()]).collect()
+}
+
+/// The files that the user's git settings refer to, without which git would see another repository than they do.
+fn named_by_git(setup: &Setup) -> Vec<PathBuf> {
+    let Some(repository) = Repository::at(&setup.places().top) else { return Vec::new() };
+    let config = setup.git_facts.config(setup, &repository);
+    let lists = config.entries.iter().filter(|it| ["core.excludesfile", "core.attributesfile"].contains(&&*it.key));
+    let files = lists.map(|entry| entry.path_from(&repository.top, setup)).chain(config.includes(setup));
+    files.filter(|file| file.is_file()).collect()
+}

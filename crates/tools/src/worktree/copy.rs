@@ -1,0 +1,194 @@
+//! Copies and compares files by their path from a top folder. No symlink on the way is ever followed, so a folder that
+//! an agent has written cannot lead anywhere else.
+
+use std::{
+    fs::{self, File, Metadata, Permissions},
+    io::{self, BufRead, BufReader, ErrorKind, Read},
+    os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, symlink},
+    path::{Path, PathBuf},
+};
+
+use cap_std::fs::Dir;
+use rustix::{
+    fs::{Mode, OFlags},
+    io::Errno,
+};
+
+use super::start::Stamp;
+use crate::{
+    claim::remove_tree,
+    paths::{Version, open_below, open_folder, open_parent, unless_missing},
+};
+
+/// From this many files on, syncing the whole file system is quicker than syncing each.
+const MANY_FILES: usize = 64;
+
+/// Reads the files below one folder. It is quickest if they are asked for folder by folder.
+pub(super) struct Source {
+    top: Dir,
+    /// The folder of the last file, and a handle on it unless it is missing.
+    last: Option<(PathBuf, Option<Dir>)>,
+}
+
+impl Source {
+    pub(super) fn new(top: &Path) -> io::Result<Self> {
+        let named = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", top.display()));
+        Ok(Self { top: open_folder(top).map_err(named)?, last: None })
+    }
+
+    /// Tells one state of the file or symlink called `name` from another. `None` if there is none.
+    pub(super) fn stamp(&mut self, name: &Path) -> io::Result<Option<Stamp>> {
+        use cap_std::fs::MetadataExt;
+        let Some((folder, last_part)) = self.parent(name)? else { return Ok(None) };
+        let metadata = unless_missing(folder.symlink_metadata(last_part))?;
+        Ok(metadata.filter(|it| it.is_file() || it.is_symlink()).map(|it| {
+            let time = |seconds, nanoseconds| i128::from(seconds) * 1_000_000_000 + i128::from(nanoseconds);
+            let version = Version { length: it.len(), modified: time(it.mtime(), it.mtime_nsec()) };
+            Stamp { version, changed: time(it.ctime(), it.ctime_nsec()) }
+        }))
+    }
+
+    pub(super) fn version(&mut self, name: &Path) -> io::Result<Option<Version>> {
+        Ok(self.stamp(name)?.map(|stamp| stamp.version))
+    }
+
+    /// Copies a file with its mode and time, or a symlink, to the free path `to`, and makes the folders above that.
+    /// Returns the copy's metadata, or `None` if `name` is neither.
+    pub(super) fn copy(&mut self, name: &Path, to: &Path) -> io::Result<Option<Metadata>> {
+        let mut attempt = || {
+            let Some((folder, last_part)) = self.parent(name)? else { return Ok(None) };
+            let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+            match rustix::fs::openat(folder, last_part, flags, Mode::empty()) {
+                Ok(file) => copy_file(file.into(), to),
+                Err(Errno::LOOP) => {
+                    let target = folder.read_link_contents(last_part)?;
+                    with_folders(to, || symlink(&target, to))?;
+                    to.symlink_metadata().map(Some)
+                }
+                // A socket, or the mark that an overlay leaves of a deleted file.
+                Err(Errno::NOENT | Errno::NXIO | Errno::NODEV) => Ok(None),
+                Err(errno) => Err(errno.into()),
+            }
+        };
+        attempt().map_err(|error| io::Error::new(error.kind(), format!("cannot copy {}: {error}", name.display())))
+    }
+
+    /// Makes `name` below `top`, a folder of Depute's own, what it is here: a copy, or missing.
+    pub(super) fn copy_over(&mut self, name: &Path, top: &Path) -> io::Result<Option<Metadata>> {
+        let to = top.join(name);
+        let is_wanted = self.stamp(name)?.is_some();
+        let way: Vec<_> = to.ancestors().take_while(|path| *path != top).collect();
+        match way.into_iter().rev().find(|path| path.symlink_metadata().is_ok_and(|it| !it.is_dir())) {
+            Some(file) if is_wanted || file == to => fs::remove_file(file)?,
+            None if is_wanted => remove_tree(&to)?,
+            _ => {}
+        }
+        self.copy(name, &to)
+    }
+
+    fn parent<'a>(&mut self, name: &'a Path) -> io::Result<Option<(&Dir, &'a Path)>> {
+        let (Some(parent), Some(last_part)) = (name.parent(), name.file_name()) else { return Ok(None) };
+        if self.last.as_ref().is_none_or(|(last, _)| last.as_os_str() != parent.as_os_str()) {
+            let handle = match open_parent(&self.top, name, false) {
+                Ok((handle, _)) => Some(handle),
+                Err(error) if is_no_folder(&error) => None,
+                Err(error) => return Err(error),
+            };
+            self.last = Some((parent.into(), handle));
+        }
+        Ok(self.last.as_ref().and_then(|(_, handle)| handle.as_ref()).map(|handle| (handle, last_part.as_ref())))
+    }
+}
+
+fn is_no_folder(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP))
+}
+
+/// Copies an open file with its mode and time. `None` if it is no regular file.
+pub(super) fn copy_file(file: File, to: &Path) -> io::Result<Option<Metadata>> {
+    let original = file.metadata()?;
+    if !original.is_file() {
+        return Ok(None);
+    }
+    let mode = original.mode() & 0o777;
+    let mut copy = with_folders(to, || File::options().write(true).create_new(true).mode(mode).open(to))?;
+    // On a file system that can, this shares the blocks.
+    io::copy(&mut file.take(original.len()), &mut copy)?;
+    // Build tools and git's index both go by this time.
+    copy.set_modified(original.modified()?)?;
+    let metadata = copy.metadata()?;
+    if metadata.mode() & 0o777 == mode {
+        return Ok(Some(metadata));
+    }
+    copy.set_permissions(Permissions::from_mode(mode))?;
+    copy.metadata().map(Some)
+}
+
+/// Makes something at `path`, and first the folders above it if they are missing.
+pub(super) fn with_folders<T>(path: &Path, make: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    match (make(), path.parent()) {
+        (Err(error), Some(parent)) if error.kind() == ErrorKind::NotFound => {
+            fs::create_dir_all(parent).and_then(|()| make())
+        }
+        (result, _) => result,
+    }
+}
+
+/// Whether `name` is alike below two folders of Depute's own, as git sees it: in kind, in content and in whether it can be
+/// run. It may be missing from both.
+pub(super) fn are_alike(one: &Path, other: &Path, name: &Path) -> io::Result<bool> {
+    let (first, second) = (Source::new(one)?.version(name)?, Source::new(other)?.version(name)?);
+    if first.is_none() || first.map(|it| it.length) != second.map(|it| it.length) {
+        return Ok(first.is_none() && second.is_none());
+    }
+    let (one, other) = (one.join(name), other.join(name));
+    let (first, second) = (one.symlink_metadata()?, other.symlink_metadata()?);
+    match (first.is_symlink(), second.is_symlink()) {
+        (true, true) => Ok(fs::read_link(one)? == fs::read_link(other)?),
+        (false, false) if first.mode() & 0o100 == second.mode() & 0o100 => {
+            have_same_bytes(File::open(one)?, File::open(other)?)
+        }
+        _ => Ok(false),
+    }
+}
+
+fn have_same_bytes(one: File, other: File) -> io::Result<bool> {
+    let (mut one, mut other) = (BufReader::new(one), BufReader::new(other));
+    loop {
+        let (first, second) = (one.fill_buf()?, other.fill_buf()?);
+        let length = first.len().min(second.len());
+        if length == 0 || first[..length] != second[..length] {
+            return Ok(first.is_empty() && second.is_empty());
+        }
+        one.consume(length);
+        other.consume(length);
+    }
+}
+
+/// Waits until the disk has these files, which lie below `top`.
+pub(super) fn sync(top: &Path, names: &[&Path]) -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    if names.len() >= MANY_FILES {
+        return Ok(rustix::fs::syncfs(File::open(top)?)?);
+    }
+    let top = open_folder(top)?;
+    // Whatever cannot be opened is a symlink or is gone, and has no content.
+    names.iter().filter_map(|name| open_below(&top, name).ok()).try_for_each(|file| file.sync_all())
+}
+
+/// The files and symlinks at or below `name`, by their path from `top`. `enter` is asked about each folder.
+pub(super) fn files_below(top: &Path, name: &Path, enter: impl Fn(&Path) -> bool) -> io::Result<Vec<PathBuf>> {
+    let (mut files, mut ahead) = (Vec::new(), vec![name.to_owned()]);
+    while let Some(name) = ahead.pop() {
+        match top.join(&name).symlink_metadata() {
+            Ok(it) if it.is_dir() && enter(&name) => {
+                for entry in fs::read_dir(top.join(&name))? {
+                    ahead.push(name.join(entry?.file_name()));
+                }
+            }
+            Ok(it) if !it.is_dir() => files.push(name),
+            _ => {}
+        }
+    }
+    Ok(files)
+}

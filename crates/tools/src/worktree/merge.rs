@@ -1,0 +1,199 @@
+//! Works out what applying a worktree would change in a folder that may have changes of its own. It writes nothing there.
+//!
+//! Git merges three small trees of only the files concerned: as they started, as the folder has them, and as the agent
+//! has them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use bstr::ByteSlice;
+
+use super::{
+    copy::{Source, are_alike, files_below},
+    delivered::Delivered,
+    original::MAX_SAVED_BYTES,
+    scan,
+    trees::Trees,
+    work::Work,
+};
+use crate::{
+    access::{Kind, Protected, Survey},
+    folder::Folder,
+    paths::Version,
+    setup::Setup,
+};
+
+/// Among more new files than this, git would not look for a renamed one either.
+const MAX_RENAME_CANDIDATES: usize = 1000;
+
+/// What is to change. Names are from the top.
+#[derive(Default)]
+pub(super) struct Plan {
+    /// Each file with the version that the folder had of it when the merge was made.
+    pub(super) changes: BTreeMap<PathBuf, Option<Version>>,
+    /// Holds the new content. A file that it lacks is to be deleted.
+    pub(super) merged: PathBuf,
+    pub(super) conflicts: BTreeSet<PathBuf>,
+}
+
+pub(super) struct Merge<'a> {
+    setup: &'a Setup,
+    work: &'a Work,
+    target: &'a Folder,
+    /// Copies of the target's files, and the version of each.
+    ours: PathBuf,
+    versions: BTreeMap<PathBuf, Version>,
+}
+
+impl<'a> Merge<'a> {
+    pub(super) fn plan(
+        setup: &'a Setup,
+        work: &'a Work,
+        target: &'a Folder,
+        delivered: &Delivered,
+    ) -> io::Result<Plan> {
+        let mut merge = Self { setup, work, target, ours: work.scratch.path().join("ours"), versions: BTreeMap::new() };
+        merge.take_our_side(work.changed.union(&delivered.names))?;
+        let label = format!("worktree/agent-{}", work.layout.id);
+        let unresolved = merge.still_marked(&label, !delivered.names.is_empty())?;
+        merge.forget_what_the_target_never_had()?;
+        delivered.advance(&work.before(), &merge.ours)?;
+
+        let trees = Trees::new(setup, work.scratch.path())?;
+        let (base, ours, theirs) =
+            (trees.tree_of(&work.before())?, trees.tree_of(&merge.ours)?, trees.tree_of(&work.after())?);
+        let outcome = trees.merge(&merge.ours, &base, [("worktree/current", &ours), (&label, &theirs)])?;
+        let mut plan =
+            Plan { merged: work.scratch.path().join("merged"), conflicts: outcome.conflicts, ..Plan::default() };
+        fs::create_dir(&plan.merged)?;
+        if !unresolved.is_empty() {
+            plan.conflicts.extend(unresolved);
+            return Ok(plan);
+        }
+        let names = trees.extract_changes(&ours, &outcome.tree, &plan.merged)?;
+        plan.changes = names.into_iter().map(|name| (name.clone(), merge.versions.get(&name).copied())).collect();
+        merge.hold_back(&mut plan)?;
+        Ok(plan)
+    }
+
+    fn take_our_side<'n>(&mut self, names: impl Iterator<Item = &'n PathBuf>) -> io::Result<()> {
+        fs::create_dir(&self.ours)?;
+        let mut source = Source::new(&self.target.on_disk(&self.target.top))?;
+        let mut names: BTreeSet<_> = names.cloned().collect();
+        let is_gone = |name: &&PathBuf| source.stamp(name).is_ok_and(|stamp| stamp.is_none());
+        if names.iter().filter(is_gone).any(|name| self.work.start.contains_key(name.as_os_str())) {
+            names.extend(self.rename_candidates()?);
+        }
+        let folders: BTreeSet<_> = names.iter().flat_map(|name| name.ancestors().skip(1)).collect();
+        let attributes: Vec<_> = folders.into_iter().map(|folder| folder.join(".gitattributes")).collect();
+        names.extend(attributes);
+
+        for name in names {
+            // Taken first, so that an edit during the copy is noticed when the files are swapped.
+            if let Some(version) = source.version(&name)? {
+                source.copy(&name, &self.ours.join(&name))?;
+                self.versions.insert(name, version);
+            }
+        }
+        Ok(())
+    }
+
+    /// The target's new files, one of which may be a file that the agent has changed under its old name.
+    fn rename_candidates(&self) -> io::Result<Vec<PathBuf>> {
+        let top = self.target.stored_at(&self.target.top);
+        let mut names = scan::unignored(self.setup, &top)?;
+        let is_small = |name: &PathBuf| Version::of(&top.join(name)).is_some_and(|it| it.length <= MAX_SAVED_BYTES);
+        let is_deputes = |name: &PathBuf| self.setup.places().is_deputes(&self.target.top.join(name), &self.target.top);
+        names.retain(|name| !self.work.start.contains_key(name.as_os_str()) && is_small(name) && !is_deputes(name));
+        Ok(if names.len() <= MAX_RENAME_CANDIDATES { names } else { Vec::new() })
+    }
+
+    /// The files that still hold the markers of an earlier conflict with `label`.
+    fn still_marked(&self, label: &str, was_applied_before: bool) -> io::Result<Vec<PathBuf>> {
+        let marker = format!(">>>>>>> {label}");
+        let mut marked = Vec::new();
+        for (name, version) in self.versions.iter().filter(|_| was_applied_before) {
+            let file = self.ours.join(name);
+            if version.length <= MAX_SAVED_BYTES && !file.is_symlink() && fs::read(file)?.contains_str(&marker) {
+                marked.push(name.clone());
+            }
+        }
+        Ok(marked)
+    }
+
+    /// A file that `setup` or a command made before the agent changed it is new to the target, not deleted from it.
+    fn forget_what_the_target_never_had(&self) -> io::Result<()> {
+        for name in self.work.changed.iter().filter(|name| !self.versions.contains_key(*name)) {
+            let was_the_targets = self.work.start.get(name.as_os_str()).is_some_and(|file| !file.is_from_setup);
+            if !was_the_targets && Source::new(&self.work.before())?.stamp(name)?.is_some() {
+                fs::remove_file(self.work.before().join(name))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Turns the changes that must not or cannot be made into conflicts, which leave the target's file as it is.
+    fn hold_back(&self, plan: &mut Plan) -> io::Result<()> {
+        let mut merged = Source::new(&plan.merged)?;
+        let mut survey = Survey::default();
+        let (mut held, mut arrivals) = (BTreeSet::new(), Vec::new());
+        for (name, version) in &plan.changes {
+            let would_get_markers = version.is_some() && plan.conflicts.contains(name) && self.work.is_ignored(name);
+            if would_get_markers || self.is_protected(name, &plan.merged, &mut survey) {
+                held.insert(name.clone());
+            }
+            if version.is_none() {
+                arrivals.push(name);
+            }
+        }
+        loop {
+            let mut is_deleted = |name: &Path| {
+                plan.changes.contains_key(name)
+                    && !held.contains(name)
+                    && merged.stamp(name).is_ok_and(|it| it.is_none())
+            };
+            let mut more = Vec::new();
+            for &name in &arrivals {
+                if !self.in_the_way(name)?.iter().all(|file| is_deleted(file)) {
+                    more.push(name.clone());
+                }
+            }
+            // A file that was renamed takes the owner's edits with it. If it cannot arrive, it must not leave.
+            if arrivals.iter().any(|name| held.contains(*name) || more.contains(name)) {
+                let is_edited = |name: &&PathBuf| !are_alike(&self.work.before(), &self.ours, name).unwrap_or(false);
+                more.extend(plan.changes.keys().filter(|name| is_deleted(name)).filter(is_edited).cloned());
+            }
+            if more.iter().all(|name| held.contains(name)) {
+                break;
+            }
+            held.extend(more);
+        }
+        plan.changes.retain(|name, _| !held.contains(name));
+        plan.conflicts.extend(held);
+        Ok(())
+    }
+
+    fn is_protected(&self, name: &Path, merged: &Path, survey: &mut Survey) -> bool {
+        let is_link = merged.join(name).is_symlink() || self.ours.join(name).is_symlink();
+        let (top, kind) = (&self.target.top, if is_link { Kind::Link } else { Kind::File });
+        match survey.protection(self.setup, top, &top.join(name), kind) {
+            None => self.setup.places().is_deputes(&top.join(name), top),
+            Some(Protected::Always) => true,
+            // The agent can have written it on purpose only under a rule that names it.
+            Some(Protected::UnlessNamed { .. }) => !self.work.written.contains(name),
+        }
+    }
+
+    /// The target's files that would have to go for a new file of this name.
+    fn in_the_way(&self, name: &Path) -> io::Result<Vec<PathBuf>> {
+        let top = self.target.on_disk(&self.target.top);
+        let above: Vec<_> = name.ancestors().skip(1).collect();
+        match above.into_iter().rev().find(|it| top.join(it).symlink_metadata().is_ok_and(|it| !it.is_dir())) {
+            Some(file) => Ok(vec![file.into()]),
+            None => files_below(&top, name, |_| true),
+        }
+    }
+}

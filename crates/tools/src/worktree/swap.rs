@@ -1,0 +1,214 @@
+//! Puts merged files into a folder: all of them, or none.
+//!
+//! 1. The new files are written and synced in a staging folder inside the target, so a full disk is met before
+//!    anything changes. The old ones get a second name there.
+//! 2. The list of changes is synced in the apply's [`Claim`](crate::claim::Claim).
+//! 3. Renames put the files in place. The last one moves the receipt out of the claim, and that is the commit.
+//!
+//! Whoever finds the list with the receipt still beside it undoes the renames: this process after an error, or the next
+//! one after a crash. Undoing needs no free space, and leaves alone any file that the user has changed since.
+
+use std::{
+    collections::BTreeSet,
+    ffi::OsString,
+    fs::{self, File, Permissions},
+    io,
+    os::unix::fs::{MetadataExt, PermissionsExt, fchown},
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use depute_os::Step;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    copy::{Source, sync},
+    merge::Plan,
+};
+use crate::{
+    claim::remove_tree,
+    paths::{Version, unless_missing},
+};
+
+/// The changes to one folder. It is a stored format.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Swap {
+    files: Vec<FileSwap>,
+    /// The outermost first.
+    made_folders: Vec<OsString>,
+    /// Those whose place a file takes, the innermost first, with their modes.
+    removed_folders: Vec<(OsString, u32)>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct FileSwap {
+    name: OsString,
+    before: Option<Version>,
+    after: Option<Version>,
+}
+
+/// The top of the folder that is changed, and the staging folder in it.
+pub(super) struct Target {
+    top: PathBuf,
+    staging: PathBuf,
+}
+
+impl Target {
+    pub(super) fn new(top: &Path, worktree_id: &str) -> Self {
+        Self { top: top.into(), staging: top.join(format!(".depute-apply-{worktree_id}")) }
+    }
+
+    pub(super) fn remove_staging(&self) -> io::Result<()> {
+        remove_tree(&self.staging)
+    }
+
+    fn new_file(&self, index: usize) -> PathBuf {
+        self.staging.join(format!("new-{index}"))
+    }
+
+    fn old_file(&self, index: usize) -> PathBuf {
+        self.staging.join(format!("old-{index}"))
+    }
+}
+
+impl Swap {
+    /// Writes the new files into the staging folder. `theirs` has the agent's own, whose modes new files take.
+    pub(super) fn stage(target: &Target, plan: &Plan, theirs: &Path) -> io::Result<Self> {
+        fs::create_dir(&target.staging)?;
+        fs::write(target.staging.join(".gitignore"), "*\n")?;
+        let (mut swap, mut merged) = (Self::default(), Source::new(&plan.merged)?);
+        for (index, (name, &before)) in plan.changes.iter().enumerate() {
+            let staged = target.new_file(index);
+            if merged.copy(name, &staged)?.is_some_and(|copy| copy.is_file()) {
+                let model = if before.is_some() { target.top.join(name) } else { theirs.join(name) };
+                take_after(&staged, &model, before.is_some())?;
+            }
+            swap.files.push(FileSwap { name: name.into(), before, after: Version::of(&staged) });
+        }
+        Ok(swap)
+    }
+
+    /// Waits until the disk has the staged files. `stored` must be the target's real place, and no view of it.
+    pub(super) fn sync_staged(&self, stored: &Target) -> io::Result<()> {
+        let staged: Vec<_> = (0..self.files.len()).map(|index| stored.new_file(index)).collect();
+        sync(&stored.top, &staged.iter().filter_map(|file| file.strip_prefix(&stored.top).ok()).collect::<Vec<_>>())
+    }
+
+    /// Checks that the target is still as the merge found it, and keeps the old files. Nothing may write there from
+    /// now until the steps have been taken.
+    pub(super) fn prepare(&mut self, target: &Target) -> io::Result<()> {
+        let mut present = Source::new(&target.top)?;
+        let mut made = BTreeSet::new();
+        for (index, file) in self.files.iter().enumerate() {
+            let name = Path::new(&file.name);
+            if present.version(name)? != file.before {
+                return Err(io::Error::other(format!("{} was changed during the merge; try again", name.display())));
+            }
+            if file.before.is_none() {
+                made.extend(missing_folders(&target.top, name));
+                self.removed_folders.extend(folders_at(&target.top, name)?);
+            } else if fs::hard_link(target.top.join(name), target.old_file(index)).is_err() {
+                // Not every file system has hard links.
+                present.copy(name, &target.old_file(index))?;
+            }
+        }
+        self.made_folders = made.into_iter().map(OsString::from).collect();
+        File::open(&target.staging)?.sync_all()
+    }
+
+    pub(super) fn steps(&self, target: &Target) -> Vec<Step> {
+        let path = |name: &OsString| target.top.join(name);
+        let deleted = self.files.iter().filter(|file| file.after.is_none());
+        let arriving = self.files.iter().enumerate().filter(|(_, file)| file.after.is_some());
+
+        let mut steps: Vec<_> = deleted.map(|file| Step::Remove(path(&file.name))).collect();
+        steps.extend(self.removed_folders.iter().map(|(name, _)| Step::RemoveFolder(path(name))));
+        steps.extend(self.made_folders.iter().map(|name| Step::MakeFolder(path(name))));
+        steps.extend(arriving.map(|(index, file)| Step::Rename(target.new_file(index), path(&file.name))));
+
+        let names = self.files.iter().map(|file| &file.name).chain(&self.made_folders);
+        let mut changed_folders: BTreeSet<_> = names.filter_map(|name| Path::new(name).parent()).collect();
+        for (removed, _) in &self.removed_folders {
+            changed_folders.remove(Path::new(removed));
+        }
+        steps.extend(changed_folders.into_iter().map(|name| Step::SyncFolder(target.top.join(name))));
+        steps
+    }
+
+    /// Takes back as many of the steps as were taken.
+    pub(super) fn undo(&self, target: &Target) -> io::Result<()> {
+        let is_as_left =
+            |file: &FileSwap| Ok::<_, io::Error>(Source::new(&target.top)?.version(file.name.as_ref())? == file.after);
+        for file in self.files.iter().filter(|file| file.before.is_none()) {
+            if is_as_left(file)? {
+                fs::remove_file(target.top.join(&file.name))?;
+            }
+        }
+        for name in self.made_folders.iter().rev() {
+            // It stays if the user has put something in it.
+            let _ = fs::remove_dir(target.top.join(name));
+        }
+        for (name, mode) in self.removed_folders.iter().rev() {
+            let folder = target.top.join(name);
+            if folder.symlink_metadata().is_err() {
+                fs::create_dir(&folder)?;
+                fs::set_permissions(folder, Permissions::from_mode(*mode))?;
+            }
+        }
+        for (index, file) in self.files.iter().enumerate().filter(|(_, file)| file.before.is_some()) {
+            if is_as_left(file)? && target.old_file(index).symlink_metadata().is_ok() {
+                fs::rename(target.old_file(index), target.top.join(&file.name))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the folders that the deletions have emptied, as git would, except those at or above `kept`.
+    pub(super) fn remove_emptied_folders(&self, target: &Target, kept: &Path) {
+        for file in self.files.iter().filter(|file| file.after.is_none()) {
+            let mut folders = Path::new(&file.name).ancestors().skip(1).take_while(|folder| !kept.starts_with(folder));
+            // It stops at the first that is not empty.
+            let _ = folders.try_for_each(|folder| fs::remove_dir(target.top.join(folder)));
+        }
+    }
+}
+
+/// Gives a staged file the mode of `model`, but for whether it can be run, which the merge has decided.
+fn take_after(staged: &Path, model: &Path, takes_owner: bool) -> io::Result<()> {
+    let file = File::open(staged)?;
+    // A build must see it as changed now.
+    file.set_modified(SystemTime::now())?;
+    let Some(model) = unless_missing(model.symlink_metadata())?.filter(|model| model.is_file()) else { return Ok(()) };
+    if takes_owner {
+        // Only root may give a file away; anyone else becomes its owner, as with any editor.
+        let _ = fchown(&file, Some(model.uid()), Some(model.gid()));
+    }
+    let can_run = |mode: u32| mode & 0o100 != 0;
+    let mode = match (can_run(model.mode()), can_run(file.metadata()?.mode())) {
+        // Whoever may read it may now run it.
+        (false, true) => model.mode() | (model.mode() & 0o444) >> 2,
+        (true, false) => model.mode() & !0o111,
+        _ => model.mode(),
+    };
+    file.set_permissions(Permissions::from_mode(mode & 0o777))
+}
+
+/// The folders above `name` from the first that is none, be it missing or a file that is about to go.
+fn missing_folders(top: &Path, name: &Path) -> Vec<PathBuf> {
+    let above: Vec<_> = name.ancestors().skip(1).collect();
+    let is_folder = |name: &&Path| top.join(name).symlink_metadata().is_ok_and(|it| it.is_dir());
+    above.into_iter().rev().skip_while(is_folder).map(PathBuf::from).collect()
+}
+
+/// The folder called `name` and those in it, the innermost first, with their modes.
+fn folders_at(top: &Path, name: &Path) -> io::Result<Vec<(OsString, u32)>> {
+    let metadata =
+        top.join(name).symlink_metadata().ok().filter(|it| it.is_dir() && missing_folders(top, name).is_empty());
+    let Some(metadata) = metadata else { return Ok(Vec::new()) };
+    let mut folders = Vec::new();
+    for entry in fs::read_dir(top.join(name))? {
+        folders.extend(folders_at(top, &name.join(entry?.file_name()))?);
+    }
+    folders.push((name.into(), metadata.mode()));
+    Ok(folders)
+}
