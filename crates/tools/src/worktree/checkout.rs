@@ -79,7 +79,7 @@ fn refuse_if_ignored(setup: &Setup, top: &Path, inside: &Path) -> io::Result<()>
 }
 
 fn copy_files(layout: &Layout, top: &Path, scan: &Scan, made_at: i128) -> io::Result<Start> {
-    let (mut source, mut copies) = (Source::new(top)?, Source::new(&layout.top)?);
+    let (mut source, mut copies, saved) = (Source::new(top)?, Source::new(&layout.top)?, layout.saved());
     let mut start = Vec::with_capacity(scan.files.len());
     for (key, blob) in &scan.files {
         let name = Path::new(key);
@@ -90,7 +90,7 @@ fn copy_files(layout: &Layout, top: &Path, scan: &Scan, made_at: i128) -> io::Re
             file.blob = None;
         }
         if file.blob.is_none() && metadata.len() <= MAX_SAVED_BYTES {
-            copies.copy(name, &layout.saved().join(name))?;
+            copies.copy(name, &saved.join(name))?;
         }
         start.push((key.clone(), file));
     }

@@ -3,14 +3,14 @@
 
 use std::{
     fs::{self, File, Metadata, Permissions},
-    io::{self, BufRead, BufReader, ErrorKind, Read},
-    os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, symlink},
+    io::{self, BufRead, BufReader, ErrorKind, Read, Write},
+    os::unix::fs::{MetadataExt, PermissionsExt, symlink},
     path::{Path, PathBuf},
 };
 
 use cap_std::fs::Dir;
 use rustix::{
-    fs::{Mode, OFlags},
+    fs::{AtFlags, FileType, Mode, OFlags, Stat, statat},
     io::Errno,
 };
 
@@ -23,28 +23,32 @@ use crate::{
 /// From this many files on, syncing the whole file system is quicker than syncing each.
 const MANY_FILES: usize = 64;
 
+/// Up to this size, a read and a write are quicker than asking the kernel to copy.
+const SMALL_FILE_BYTES: u64 = 32 << 10;
+
 /// Reads the files below one folder. It is quickest if they are asked for folder by folder.
 pub(super) struct Source {
     top: Dir,
     /// The folder of the last file, and a handle on it unless it is missing.
     last: Option<(PathBuf, Option<Dir>)>,
+    destination: Destination,
 }
 
 impl Source {
     pub(super) fn new(top: &Path) -> io::Result<Self> {
         let named = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", top.display()));
-        Ok(Self { top: open_folder(top).map_err(named)?, last: None })
+        Ok(Self { top: open_folder(top).map_err(named)?, last: None, destination: Destination::default() })
     }
 
     /// Tells one state of the file or symlink called `name` from another. `None` if there is none.
     pub(super) fn stamp(&mut self, name: &Path) -> io::Result<Option<Stamp>> {
-        use cap_std::fs::MetadataExt;
         let Some((folder, last_part)) = self.parent(name)? else { return Ok(None) };
-        let metadata = unless_missing(folder.symlink_metadata(last_part))?;
-        Ok(metadata.filter(|it| it.is_file() || it.is_symlink()).map(|it| {
-            let time = |seconds, nanoseconds| i128::from(seconds) * 1_000_000_000 + i128::from(nanoseconds);
-            let version = Version { length: it.len(), modified: time(it.mtime(), it.mtime_nsec()) };
-            Stamp { version, changed: time(it.ctime(), it.ctime_nsec()) }
+        let stat = unless_missing(statat(folder, last_part, AtFlags::SYMLINK_NOFOLLOW).map_err(io::Error::from))?;
+        let is_file = |stat: &Stat| matches!(FileType::from_raw_mode(stat.st_mode), FileType::RegularFile | FileType::Symlink);
+        Ok(stat.filter(is_file).map(|stat| {
+            let time = |seconds: i64, nanoseconds| i128::from(seconds) * 1_000_000_000 + i128::from(nanoseconds);
+            let version = Version { length: stat.st_size as u64, modified: time(stat.st_mtime, stat.st_mtime_nsec) };
+            Stamp { version, changed: time(stat.st_ctime, stat.st_ctime_nsec) }
         }))
     }
 
@@ -59,7 +63,7 @@ impl Source {
             let Some((folder, last_part)) = self.parent(name)? else { return Ok(None) };
             let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
             match rustix::fs::openat(folder, last_part, flags, Mode::empty()) {
-                Ok(file) => copy_file(file.into(), to),
+                Ok(file) => self.destination.copy_file(file.into(), to),
                 Err(Errno::LOOP) => {
                     let target = folder.read_link_contents(last_part)?;
                     with_folders(to, || symlink(&target, to))?;
@@ -83,6 +87,8 @@ impl Source {
             None if is_wanted => remove_tree(&to)?,
             _ => {}
         }
+        // The folder that it has open may be among what was removed.
+        self.destination = Destination::default();
         self.copy(name, &to)
     }
 
@@ -106,22 +112,53 @@ fn is_no_folder(error: &io::Error) -> bool {
 
 /// Copies an open file with its mode and time. `None` if it is no regular file.
 pub(super) fn copy_file(file: File, to: &Path) -> io::Result<Option<Metadata>> {
-    let original = file.metadata()?;
-    if !original.is_file() {
-        return Ok(None);
+    Destination::default().copy_file(file, to)
+}
+
+/// Makes copies. Like a [`Source`], it keeps the last folder open, since walking a path costs as much as a small file.
+#[derive(Default)]
+struct Destination {
+    last: Option<(PathBuf, File)>,
+    buffer: Vec<u8>,
+}
+
+impl Destination {
+    fn copy_file(&mut self, file: File, to: &Path) -> io::Result<Option<Metadata>> {
+        let original = file.metadata()?;
+        if !original.is_file() {
+            return Ok(None);
+        }
+        let mode = original.mode() & 0o777;
+        let mut copy = self.create(to, mode)?;
+        let mut content = file.take(original.len());
+        if original.len() <= SMALL_FILE_BYTES {
+            self.buffer.clear();
+            self.buffer.reserve(original.len() as usize);
+            content.read_to_end(&mut self.buffer)?;
+            copy.write_all(&self.buffer)?;
+        } else {
+            // On a file system that can, this shares the blocks.
+            io::copy(&mut content, &mut copy)?;
+        }
+        // Build tools and git's index both go by this time.
+        copy.set_modified(original.modified()?)?;
+        let metadata = copy.metadata()?;
+        if metadata.mode() & 0o777 == mode {
+            return Ok(Some(metadata));
+        }
+        copy.set_permissions(Permissions::from_mode(mode))?;
+        copy.metadata().map(Some)
     }
-    let mode = original.mode() & 0o777;
-    let mut copy = with_folders(to, || File::options().write(true).create_new(true).mode(mode).open(to))?;
-    // On a file system that can, this shares the blocks.
-    io::copy(&mut file.take(original.len()), &mut copy)?;
-    // Build tools and git's index both go by this time.
-    copy.set_modified(original.modified()?)?;
-    let metadata = copy.metadata()?;
-    if metadata.mode() & 0o777 == mode {
-        return Ok(Some(metadata));
+
+    fn create(&mut self, path: &Path, mode: u32) -> io::Result<File> {
+        let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::IsADirectory)?;
+        let (_, folder) = match self.last.take().filter(|(last, _)| last.as_os_str() == parent.as_os_str()) {
+            Some(last) => self.last.insert(last),
+            None => self.last.insert((parent.into(), with_folders(path, || File::open(parent))?)),
+        };
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        Ok(rustix::fs::openat(folder, name, flags, Mode::from_raw_mode(mode as _))?.into())
     }
-    copy.set_permissions(Permissions::from_mode(mode))?;
-    copy.metadata().map(Some)
 }
 
 /// Makes something at `path`, and first the folders above it if they are missing.
