@@ -16,7 +16,11 @@ use rustix::{
 };
 
 pub(crate) fn last_errno() -> Errno {
-    Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)
+    errno_of(io::Error::last_os_error())
+}
+
+pub(crate) fn errno_of(error: io::Error) -> Errno {
+    Errno::from_io_error(&error).unwrap_or(Errno::IO)
 }
 
 fn checked(result: impl Into<c_long>) -> Result<c_long, Errno> {

@@ -12,10 +12,10 @@ use crate::{
     access::FileAccess,
     blocking::blocking,
     files::{
-        permit, read, search,
+        EDIT, READ, WRITE, permit, read, search,
         write::{self, Change},
     },
-    folder::Folders,
+    folders::Folders,
     setup::Setup,
 };
 
@@ -53,13 +53,13 @@ impl BuiltinTools {
     async fn run(&self, call: &ToolCall, context: &ToolContext) -> Result<ToolOutput, String> {
         let access = || self.access(call, context);
         match call.name.as_str() {
-            read::NAME => read::run(&access()?, call.parse()?, context).await.map(ToolOutput::ok),
+            READ => read::run(&access()?, call.parse()?, context).await.map(ToolOutput::ok),
             name @ (search::GLOB | search::GREP) => {
                 let search = if name == search::GLOB { search::glob } else { search::grep };
                 let (access, arguments) = (access()?, call.parse()?);
                 blocking(move |cancel| search(&access, &arguments, cancel)).await.map(ToolOutput::ok)
             }
-            write::WRITE | write::EDIT => {
+            WRITE | EDIT => {
                 let change = Change::new(access()?, call, context)?;
                 Ok(blocking(move |_| change.make()).await)
             }
@@ -76,7 +76,7 @@ impl BuiltinTools {
             self.folders.of(&self.setup, context).map_err(|error| format!("Cannot open your folder: {error}"))?;
         let mut access = FileAccess::new(self.setup.clone(), folder, context, &call.name);
         access.enough = match call.name.as_str() {
-            read::NAME | write::WRITE | write::EDIT => Access::Ask,
+            READ | WRITE | EDIT => Access::Ask,
             // An approval is for the call, so it opens no file that would need one of its own.
             search::GLOB | search::GREP => access.policy.best().max(Access::Ask),
             _ => Access::Allow,
@@ -109,8 +109,8 @@ impl ToolExecutor for BuiltinTools {
     fn verdict(&self, call: &ToolCall, context: &ToolContext, policy: &ToolPolicy) -> Access {
         let on_file = match call.name.as_str() {
             _ if !policy.has_path_rules() => None,
-            read::NAME => self.verdict_on_file(call, context, FileUse::Read),
-            write::WRITE | write::EDIT => self.verdict_on_file(call, context, FileUse::Write),
+            READ => self.verdict_on_file(call, context, FileUse::Read),
+            WRITE | EDIT => self.verdict_on_file(call, context, FileUse::Write),
             search::GLOB | search::GREP => Some(policy.best()),
             _ => None,
         };
@@ -118,7 +118,7 @@ impl ToolExecutor for BuiltinTools {
     }
 
     async fn preview(&self, call: &ToolCall, context: &ToolContext) -> Option<String> {
-        if ![write::WRITE, write::EDIT].contains(&call.name.as_str()) {
+        if ![WRITE, EDIT].contains(&call.name.as_str()) {
             return None;
         }
         let change = Change::new(self.access(call, context).ok()?, call, context).ok()?;

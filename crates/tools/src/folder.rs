@@ -8,16 +8,14 @@ use std::{
     fs::{self, File},
     io,
     path::{Path, PathBuf},
-    sync::{Arc, OnceLock, Weak},
+    sync::Arc,
 };
 
 use cap_std::fs::Dir;
 use depute_config::Paths;
-use depute_llm::ToolContext;
-use parking_lot::Mutex;
 
 #[cfg(feature = "worktree")]
-use crate::worktree::Mounted;
+use crate::mounted::Mounted;
 use crate::{
     paths::{self, Resolved, name_from},
     setup::{Setup, top_of},
@@ -92,7 +90,7 @@ impl Folder {
     }
 
     /// If it is a worktree, keeps what the user has done since the last call out of it.
-    fn refresh(&self) -> io::Result<()> {
+    pub(crate) fn refresh(&self) -> io::Result<()> {
         #[cfg(feature = "worktree")]
         if let Some(worktree) = &self.worktree {
             worktree.refresh()?;
@@ -182,34 +180,4 @@ impl Folder {
 
 fn outside() -> io::Error {
     io::Error::other("it is outside your folder")
-}
-
-/// Opens each agent's folder on its first call. All who work in the workspace share one.
-#[derive(Debug, Default)]
-pub(crate) struct Folders {
-    workspace: Mutex<Weak<Folder>>,
-}
-
-/// An agent's folder, which stays open until the agent stops.
-#[derive(Default)]
-struct Own(OnceLock<Arc<Folder>>);
-
-impl Folders {
-    pub(crate) fn of(&self, setup: &Setup, context: &ToolContext) -> io::Result<Arc<Folder>> {
-        let own = context.state::<Own>();
-        if let Some(folder) = own.0.get() {
-            folder.refresh()?;
-            return Ok(folder.clone());
-        }
-        let open = || Folder::open(setup, context.folder()).map(Arc::new);
-        let folder = if **context.folder() == *setup.paths.workspace {
-            let mut shared = self.workspace.lock();
-            let folder = shared.upgrade().map_or_else(open, Ok)?;
-            *shared = Arc::downgrade(&folder);
-            folder
-        } else {
-            open()?
-        };
-        Ok(own.0.get_or_init(|| folder).clone())
-    }
 }

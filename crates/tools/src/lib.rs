@@ -17,12 +17,16 @@ mod builtin;
 mod claim;
 #[cfg(feature = "connectors")]
 mod connectors;
+mod dependencies;
 mod environment;
 mod files;
 mod folder;
+mod folders;
 mod git;
 #[cfg(feature = "shell")]
 mod leftovers;
+#[cfg(feature = "worktree")]
+mod mounted;
 mod paths;
 #[cfg(feature = "process")]
 mod process;
@@ -31,6 +35,8 @@ mod sandbox;
 mod setup;
 #[cfg(feature = "shell")]
 mod shell;
+#[cfg(feature = "worktree")]
+mod store;
 #[cfg(feature = "worktree")]
 mod worktree;
 

@@ -18,6 +18,10 @@ use cap_std::fs::{Dir, OpenOptions};
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
 
+/// File systems take their times from a clock that lags by up to this many nanoseconds.
+#[cfg(feature = "worktree")]
+pub(crate) const CLOCK_TICK: i128 = 20_000_000;
+
 /// Where a path leads.
 #[derive(Debug)]
 pub(crate) struct Resolved {
@@ -58,6 +62,17 @@ pub(crate) fn resolve(path: &Path, on_disk: &dyn Fn(&Path) -> Cow<'_, Path>) -> 
 /// Whether a path has no `..`.
 pub(crate) fn is_plain(path: &Path) -> bool {
     !path.components().any(|part| part == Component::ParentDir)
+}
+
+/// The nearest folder above `path` whose path ends in one of `names`.
+///
+/// Every open of a build comes here, so it compares bytes and not components.
+pub(crate) fn folder_around<'a>(path: &'a Path, names: &[&str]) -> Option<&'a Path> {
+    let has_name = |folder: &&Path| {
+        let bytes = folder.as_os_str().as_encoded_bytes();
+        names.iter().any(|name| matches!(bytes.strip_suffix(name.as_bytes()), Some([] | [.., b'/' | b'\\'])))
+    };
+    path.ancestors().skip(1).find(has_name)
 }
 
 /// `path` as seen from `folder`, which need not hold it, with forward slashes.
@@ -122,6 +137,7 @@ pub(crate) fn open_parent<'a>(top: &Dir, relative: &'a Path, create: bool) -> io
 }
 
 /// `None` in place of the error that says that there is no such file.
+#[cfg(feature = "shell")]
 pub(crate) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
@@ -137,6 +153,7 @@ pub(crate) struct Version {
     pub(crate) modified: i128,
 }
 
+#[cfg(feature = "worktree")]
 impl Version {
     /// `None` if nothing is there. A symlink is not followed.
     pub(crate) fn of(path: &Path) -> Option<Self> {

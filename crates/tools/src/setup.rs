@@ -11,14 +11,13 @@ use std::{
 
 use depute_config::{FilePath, Paths, Settings};
 
-use crate::{environment::Environment, git::FactCache, paths::real_path};
+use crate::{environment::Environment, paths::real_path};
 
 #[derive(Debug)]
 pub(crate) struct Setup {
     pub(crate) settings: Settings,
     pub(crate) paths: Paths,
     pub(crate) environment: Environment,
-    pub(crate) git_facts: FactCache,
     places: OnceLock<Places>,
     trusted_path: OnceLock<OsString>,
 }
@@ -43,7 +42,6 @@ impl Setup {
             settings: settings.clone(),
             paths: paths.clone(),
             environment: Environment::new(secret_variables).allowing(settings.sandbox.env.clone()),
-            git_facts: FactCache::default(),
             places: OnceLock::new(),
             trusted_path: OnceLock::new(),
         }

@@ -25,16 +25,19 @@ pub(crate) use self::{
     protected::{Protected, Survey},
     redact::redact,
     refusal::Refusal,
-    secrets::is_dependency,
 };
-use crate::{folder::Folder, git::Repository, paths::real_path, setup::Setup};
+use crate::{
+    folder::Folder,
+    git::{Repository, Tracked},
+    paths::real_path,
+    setup::Setup,
+};
 
 /// What a path is, or is about to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     File,
     Folder,
-    #[cfg_attr(not(feature = "shell"), expect(dead_code))]
     Link,
 }
 
@@ -206,7 +209,7 @@ impl FileAccess {
     fn is_tracked(&self, path: &Path) -> bool {
         let mut folders = path.ancestors().skip(1).take_while(|folder| folder.starts_with(&self.folder.top));
         let Some(repository) = folders.find_map(Repository::at) else { return false };
-        let tracked = self.setup.git_facts.tracked(&self.setup, &repository);
+        let tracked = Tracked::of(&self.setup, &repository);
         path.strip_prefix(&repository.top).is_ok_and(|name| tracked.contains(name))
     }
 

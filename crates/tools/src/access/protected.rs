@@ -13,9 +13,10 @@ use std::{
 use depute_config::WORKSPACE_SETTINGS;
 use ignore::WalkBuilder;
 
-use super::{Kind, is_dependency};
+use super::Kind;
 use crate::{
-    git::{Config, Repository},
+    dependencies::is_dependency,
+    git::{Config, Repository, Tracked},
     paths::resolve,
     setup::Setup,
 };
@@ -246,12 +247,11 @@ impl<'a> Protection<'a> {
         }
         survey.add_with_links(&common_folder.join("hooks"), false);
 
-        let facts = &self.setup.git_facts;
-        for path in run_by_git(&facts.config(self.setup, repository), top, self.setup) {
+        for path in run_by_git(&Config::of(self.setup, repository), top, self.setup) {
             survey.add_with_links(&path, false);
         }
         // These can lie in any folder, and lead to any other.
-        for link in &facts.tracked(self.setup, repository).links {
+        for link in &Tracked::of(self.setup, repository).links {
             if let Some(protected) = protected_name(top, link, Kind::File) {
                 survey.add(&top.join(link), protected == Protected::Always);
             }

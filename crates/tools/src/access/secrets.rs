@@ -9,7 +9,8 @@ use std::{
 
 use bstr::ByteSlice;
 
-use super::redact;
+use super::redact::redact;
+use crate::{dependencies::is_dependency, paths::folder_around};
 
 /// Keys are far smaller. Settings that are larger are taken to hold a token.
 const EXAMINED_BYTES: u64 = 256 << 10;
@@ -103,22 +104,6 @@ const SETTINGS: &[&str] = &[
     "uv.toml",
 ];
 
-/// What a package manager fetched is public, and is full of test keys and certificates.
-const DEPENDENCY_FOLDERS: &[&str] = &[
-    ".cache/uv",
-    ".cargo/git",
-    ".cargo/registry",
-    ".gradle/caches",
-    ".m2/repository",
-    "Pods",
-    "bower_components",
-    "dist-packages",
-    "node_modules",
-    "pkg/mod",
-    "site-packages",
-    "vendor",
-];
-
 /// A part of a name that marks a file as one to copy and fill in.
 const EXAMPLE_WORDS: &[&str] =
     &["defaults", "dist", "example", "examples", "sample", "schema", "template", "tmpl", "tpl"];
@@ -206,6 +191,7 @@ fn guess(path: &Path) -> Option<Guess> {
         return None;
     };
     let is_example = name.split(['.', '-', '_']).any(|word| EXAMPLE_WORDS.contains(&word));
+    // What a package manager has fetched is public, and is full of test keys.
     (!is_example && !is_dependency(path)).then_some(guess)
 }
 
@@ -233,19 +219,6 @@ pub(crate) fn is_env_file(path: &Path) -> bool {
 /// The folder above `path` that makes it a secret.
 pub(super) fn secret_folder_around(path: &Path) -> Option<&Path> {
     folder_around(path, SECRET_FOLDERS)
-}
-
-pub(crate) fn is_dependency(path: &Path) -> bool {
-    folder_around(path, DEPENDENCY_FOLDERS).is_some()
-}
-
-/// Every open of a build comes here, so it compares bytes and not components.
-fn folder_around<'a>(path: &'a Path, names: &[&str]) -> Option<&'a Path> {
-    let has_name = |folder: &&Path| {
-        let bytes = folder.as_os_str().as_encoded_bytes();
-        names.iter().any(|name| matches!(bytes.strip_suffix(name.as_bytes()), Some([] | [.., b'/' | b'\\'])))
-    };
-    path.ancestors().skip(1).find(has_name)
 }
 
 fn inside_git_folder(path: &Path) -> Option<PathBuf> {

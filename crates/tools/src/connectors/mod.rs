@@ -28,11 +28,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use self::{catalog::Catalog, session::Session};
-use crate::{
-    Environment,
-    folder::{Folder, Folders},
-    setup::Setup,
-};
+use crate::{Environment, folder::Folder, folders::Folders, setup::Setup};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long a failed start is remembered, so that the agents queued behind it do not each wait for another.

@@ -16,6 +16,13 @@ use std::{
     io,
 };
 
+pub(crate) const READ: &str = "read_file";
+pub(crate) const WRITE: &str = "write_file";
+pub(crate) const EDIT: &str = "edit_file";
+
+/// The largest file that is held in memory whole, to be changed.
+const MAX_FILE_BYTES: u64 = 64 << 20;
+
 /// Words an error for the model.
 fn cannot<E: Display>(verb: &str, path: &str) -> impl Fn(E) -> String {
     move |cause| format!("Cannot {verb} `{path:.200}`: {cause}")

@@ -8,7 +8,7 @@ use std::{
 
 use depute_config::{Access, FileUse};
 
-use super::{regular, write::MAX_FILE_BYTES};
+use super::{MAX_FILE_BYTES, regular};
 use crate::{
     access::{FileAccess, Kind, Reading, redact},
     paths::Resolved,

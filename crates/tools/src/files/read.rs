@@ -11,14 +11,12 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{
-    cannot,
+    READ, cannot,
     permit::{self, Opened},
     seen::Seen,
     text::BOM,
 };
 use crate::{MAX_OUTPUT_BYTES, access::FileAccess, blocking::blocking};
-
-pub(crate) const NAME: &str = "read_file";
 
 const NOT_UTF8: &str = "\n[Bytes that are not UTF-8 are shown as \u{fffd}. To keep them, change only the text between \
                         them, with `edit_file`.]";
@@ -28,7 +26,7 @@ pub(crate) fn spec() -> ToolSpec {
     let properties = json!({"path": {"type": "string"}, "offset": integer, "limit": integer, "skip": integer});
     let parameters = json!({"type": "object", "properties": properties, "required": ["path"]});
     let description = "Reads a text file, or `limit` lines from line `offset` (from 1), less the first `skip` bytes.";
-    ToolSpec::new(NAME, description, &parameters).read_only().in_group(group::READ)
+    ToolSpec::new(READ, description, &parameters).read_only().in_group(group::READ)
 }
 
 #[derive(Debug, Deserialize)]

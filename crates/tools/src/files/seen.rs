@@ -11,7 +11,7 @@ use depute_llm::ToolContext;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use super::{read, text, write};
+use super::{EDIT, READ, WRITE, text};
 use crate::{folder::Folder, paths::Version};
 
 /// The files that one agent has read or written, by real path.
@@ -61,8 +61,8 @@ impl Recollection {
         let recalled = context.past_calls().filter(|(_, result)| !result.is_error).find_map(|(call, result)| {
             let content = || call.parse::<Arguments>().ok().filter(|it| folder.spelled(&it.path) == wanted);
             match call.name.as_str() {
-                read::NAME => content().map(|_| Self::Text(result.content.clone())),
-                write::WRITE | write::EDIT => content().map(|it| it.content.map_or(Self::Part, Self::Text)),
+                READ => content().map(|_| Self::Text(result.content.clone())),
+                WRITE | EDIT => content().map(|it| it.content.map_or(Self::Part, Self::Text)),
                 _ => None,
             }
         });

@@ -25,7 +25,7 @@ pub(super) fn edited(file: &[u8], old: &str, new: &str, all: bool) -> Result<Vec
     if !all && file.find(&old) != file.rfind(&old) {
         return Err("`old` occurs more than once; add the lines around it, or set `all`".into());
     }
-    if file.find_iter(&old).count().saturating_mul(new.len()) as u64 > super::write::MAX_FILE_BYTES {
+    if file.find_iter(&old).count().saturating_mul(new.len()) as u64 > super::MAX_FILE_BYTES {
         return Err("the result would be larger than 64 MiB".into());
     }
     Ok(file.replace(old, new))

@@ -18,18 +18,13 @@ use serde_json::json;
 use similar::TextDiff;
 
 use super::{
-    cannot, permit,
+    EDIT, MAX_FILE_BYTES, WRITE, cannot, permit,
     recent::WRITES,
     regular,
     seen::{Recollection, Seen},
     text,
 };
 use crate::{access::FileAccess, folder::Folder};
-
-pub(crate) const WRITE: &str = "write_file";
-pub(crate) const EDIT: &str = "edit_file";
-
-pub(super) const MAX_FILE_BYTES: u64 = 64 << 20;
 
 pub(crate) fn specs() -> [ToolSpec; 2] {
     let text = json!({"type": "string"});

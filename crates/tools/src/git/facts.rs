@@ -1,8 +1,8 @@
 //! What a repository's index and configuration say, kept until their files change.
 
 use std::{
-    collections::{HashMap, HashSet},
-    fs, io,
+    collections::{BTreeMap, HashSet},
+    io,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -10,62 +10,11 @@ use std::{
 use bstr::{BString, ByteSlice};
 use parking_lot::Mutex;
 
-use super::Git;
+use super::{command::Git, repository::Repository};
 use crate::{paths::Version, setup::Setup};
 
-/// A checkout, and where git keeps its own files for it.
-#[derive(Clone, Debug)]
-pub(crate) struct Repository {
-    pub(crate) top: PathBuf,
-    /// Holds `HEAD` and the index.
-    pub(crate) git_folder: PathBuf,
-    /// Holds the objects and the configuration. Only a linked worktree has one apart from its git folder.
-    pub(crate) common_folder: PathBuf,
-}
-
-impl Repository {
-    /// The repository whose top is this very folder.
-    pub(crate) fn at(top: &Path) -> Option<Self> {
-        let dot_git = top.join(".git");
-        let git_folder = match dot_git.metadata().ok()? {
-            it if it.is_file() => top.join(first_line(&dot_git)?.strip_prefix(b"gitdir: ")?.to_path().ok()?),
-            _ => dot_git,
-        };
-        Self::with_git_folder(top, &git_folder)
-    }
-
-    pub(crate) fn with_git_folder(top: &Path, git_folder: &Path) -> Option<Self> {
-        let git_folder = fs::canonicalize(git_folder).ok().filter(|folder| folder.join("HEAD").exists())?;
-        let common_folder = match first_line(&git_folder.join("commondir")) {
-            Some(line) => fs::canonicalize(git_folder.join(line.to_path().ok()?)).ok()?,
-            None => git_folder.clone(),
-        };
-        Some(Self { top: top.into(), git_folder, common_folder })
-    }
-
-    pub(crate) fn git<'a>(&self, setup: &'a Setup) -> Git<'a> {
-        Git::new(setup, &self.git_folder, &self.top)
-    }
-
-    /// The folders that hold its objects: its own, and those that it borrows from. Empty ones are left out.
-    #[cfg(feature = "shell")]
-    pub(crate) fn object_stores(&self) -> Vec<PathBuf> {
-        let (mut stores, mut ahead) = (Vec::new(), vec![self.common_folder.join("objects")]);
-        while let Some(folder) = ahead.pop() {
-            let Some(store) = fs::canonicalize(folder).ok().filter(|store| !stores.contains(store)) else { continue };
-            let alternates = fs::read(store.join("info/alternates")).unwrap_or_default();
-            ahead.extend(alternates.lines().map(|line| store.join(line.to_path_lossy())));
-            stores.push(store);
-        }
-        let has_objects =
-            |store: &PathBuf| fs::read_dir(store).into_iter().flatten().flatten().any(|it| it.file_name() != "info");
-        stores.into_iter().filter(has_objects).collect()
-    }
-}
-
-fn first_line(file: &Path) -> Option<BString> {
-    fs::read(file).ok()?.lines().next().map(BString::from)
-}
+/// How many repositories are remembered. A host that lives long meets a new one with each worktree.
+const MAX_CACHED: usize = 64;
 
 /// The paths in an index, from the repository's top.
 #[derive(Debug, Default)]
@@ -76,6 +25,12 @@ pub(crate) struct Tracked {
 }
 
 impl Tracked {
+    pub(crate) fn of(setup: &Setup, repository: &Repository) -> Arc<Self> {
+        static KNOWN: Cache<Tracked> = Cache::new();
+        let index = repository.git_folder.join("index");
+        KNOWN.get(&repository.top, vec![index], || Ok((Self::read(&repository.git(setup))?, Vec::new())))
+    }
+
     pub(crate) fn contains(&self, name: &Path) -> bool {
         self.files.contains(name.as_os_str().as_encoded_bytes().as_bstr())
     }
@@ -112,6 +67,17 @@ pub(crate) struct ConfigEntry {
 }
 
 impl Config {
+    pub(crate) fn of(setup: &Setup, repository: &Repository) -> Arc<Self> {
+        static KNOWN: Cache<Config> = Cache::new();
+        let own = vec![repository.common_folder.join("config"), repository.git_folder.join("config.worktree")];
+        KNOWN.get(&repository.top, own, || {
+            let config = Self::read(&repository.git(setup), &repository.top)?;
+            let mut files: HashSet<_> = config.entries.iter().map(|entry| entry.file.clone()).collect();
+            files.extend(config.includes(setup));
+            Ok((config, files.into_iter().collect()))
+        })
+    }
+
     fn read(git: &Git<'_>, top: &Path) -> io::Result<Self> {
         let records = git.records(&["config", "--list", "--show-scope", "--show-origin", "-z"])?;
         let entry = |[scope, origin, setting]: &[BString; 3]| {
@@ -147,36 +113,12 @@ impl ConfigEntry {
     }
 }
 
-/// Asking git takes longer than most commands, so its answers are kept for all agents.
+/// Asking git takes longer than most commands, so its answers are kept for all agents, by the repository's top.
 ///
 /// Where git fails or is missing, a repository tracks nothing and has no settings. That hides more, and git could not
 /// run anything there either.
-#[derive(Debug, Default)]
-pub(crate) struct FactCache {
-    tracked: Cache<Tracked>,
-    configs: Cache<Config>,
-}
-
-impl FactCache {
-    pub(crate) fn tracked(&self, setup: &Setup, repository: &Repository) -> Arc<Tracked> {
-        let index = repository.git_folder.join("index");
-        self.tracked.get(&repository.top, vec![index], || Ok((Tracked::read(&repository.git(setup))?, Vec::new())))
-    }
-
-    pub(crate) fn config(&self, setup: &Setup, repository: &Repository) -> Arc<Config> {
-        let own = vec![repository.common_folder.join("config"), repository.git_folder.join("config.worktree")];
-        self.configs.get(&repository.top, own, || {
-            let config = Config::read(&repository.git(setup), &repository.top)?;
-            let files = config.entries.iter().map(|entry| entry.file.clone()).chain(config.includes(setup));
-            let files: HashSet<_> = files.collect();
-            Ok((config, files.into_iter().collect()))
-        })
-    }
-}
-
-/// By the repository's top.
-#[derive(Debug, Default)]
-struct Cache<T>(Mutex<HashMap<PathBuf, Cached<T>>>);
+#[derive(Debug)]
+struct Cache<T>(Mutex<BTreeMap<PathBuf, Cached<T>>>);
 
 #[derive(Debug)]
 struct Cached<T> {
@@ -185,6 +127,10 @@ struct Cached<T> {
 }
 
 impl<T: Default> Cache<T> {
+    const fn new() -> Self {
+        Self(Mutex::new(BTreeMap::new()))
+    }
+
     /// `read` also names the files that it turned out to rest on, besides `sources`.
     fn get(&self, top: &Path, sources: Vec<PathBuf>, read: impl FnOnce() -> io::Result<(T, Vec<PathBuf>)>) -> Arc<T> {
         let version = |file: &Path| file.metadata().ok().as_ref().map(Version::from);
@@ -198,6 +144,9 @@ impl<T: Default> Cache<T> {
         let Ok((value, more)) = read() else { return Arc::default() };
         sources.extend(more.into_iter().map(with_version));
         let value = Arc::new(value);
+        if all.len() >= MAX_CACHED {
+            all.clear();
+        }
         all.insert(top.into(), Cached { value: value.clone(), sources });
         value
     }

@@ -8,7 +8,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{git::Repository, paths::real_path, setup::Setup};
+use crate::{
+    git::{Config, Repository},
+    paths::real_path,
+    setup::Setup,
+};
 
 const IN_HOME: &str = ".asdf .bun .bundle .cabal .cargo .conda/envs .conda/pkgs .deno .dotnet .elan .fnm .gem .ghcup \
     .gitattributes .gitconfig .gitignore .goenv .gradle/caches .gradle/jdks .gradle/wrapper .ivy2/cache .jenv .julia \
@@ -111,7 +115,7 @@ fn with_its_prefix(folder: &Path, home: &Path) -> Vec<PathBuf> {
 /// The files that the user's git settings refer to, without which git would see another repository than they do.
 fn named_by_git(setup: &Setup) -> Vec<PathBuf> {
     let Some(repository) = Repository::at(&setup.places().top) else { return Vec::new() };
-    let config = setup.git_facts.config(setup, &repository);
+    let config = Config::of(setup, &repository);
     let lists = config.entries.iter().filter(|it| ["core.excludesfile", "core.attributesfile"].contains(&&*it.key));
     let files = lists.map(|entry| entry.path_from(&repository.top, setup)).chain(config.includes(setup));
     files.filter(|file| file.is_file()).collect()

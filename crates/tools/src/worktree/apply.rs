@@ -14,11 +14,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     delivered::Delivered,
-    layout::Layout,
+    legacy::open_folder,
     lock::FolderLock,
     merge::{Merge, Plan},
     removal,
-    start::{Origin, load, save},
     swap::{Swap, Target},
     work::Work,
 };
@@ -28,6 +27,10 @@ use crate::{
     folder::Folder,
     paths::unless_missing,
     setup::Setup,
+    store::{
+        layout::Layout,
+        start::{Origin, load, save},
+    },
 };
 
 /// The start of the name of an apply's claim. The worktree's id follows.
@@ -56,7 +59,7 @@ struct Intent {
 
 pub(super) fn apply(setup: &Setup, layout: &Layout, folder: &Path) -> io::Result<Applied> {
     let origin: Origin = load(&layout.origin_file())?;
-    let target = Folder::open(setup, &folder.into())?.with_top(origin.shown_at());
+    let target = open_folder(setup, &folder.into())?.with_top(origin.shown_at());
     if !target.path.starts_with(&target.top) {
         return Err(io::Error::other(format!("it was made from {}, not from this folder", target.top.display())));
     }
@@ -156,7 +159,7 @@ pub(super) fn conclude(setup: &Setup, claim: Claim, layout: &Layout) -> io::Resu
 fn try_to_conclude(setup: &Setup, claim: &Claim, layout: &Layout) -> io::Result<()> {
     let Some(intent): Option<Intent> = unless_missing(load(&claim.path().join(INTENT)))? else { return Ok(()) };
     let swap: Swap = unless_missing(load(&claim.path().join(SWAP)))?.unwrap_or_default();
-    if let Some(folder) = unless_missing(Folder::open(setup, &Path::new(&intent.folder).into()))? {
+    if let Some(folder) = unless_missing(open_folder(setup, &Path::new(&intent.folder).into()))? {
         let folder = folder.with_top(intent.top.as_ref());
         let target = Target::new(&folder.on_disk(&folder.top), &layout.id);
         if is_committed(claim) {

@@ -14,25 +14,19 @@ use std::{
 
 use ignore::gitignore::GitignoreBuilder;
 
-use super::{
-    copy::{Source, files_below},
-    layout::Layout,
-    lend::lend,
-    lock::FolderLock,
-    mounted::Mounted,
-    original::MAX_SAVED_BYTES,
-    scan::Scan,
-    start::{self, Origin, Start, StartFile},
-};
+use super::{lend::lend, lock::FolderLock, original::MAX_SAVED_BYTES, scan::Scan};
 use crate::{
     folder::Folder,
     git::Repository,
-    paths::{nanoseconds, unless_missing},
+    mounted::Mounted,
+    paths::{CLOCK_TICK, nanoseconds, unless_missing},
     setup::Setup,
+    store::{
+        copy::{Source, files_below},
+        layout::Layout,
+        start::{self, Origin, Start, StartFile},
+    },
 };
-
-/// File systems take their times from a clock that lags by up to this many nanoseconds.
-pub(super) const CLOCK_TICK: i128 = 20_000_000;
 
 /// Fills `layout` from the repository around `source`, and returns the folder in it that stands for `source`.
 pub(super) fn check_out(setup: &Setup, layout: &Layout, source: &Folder) -> io::Result<PathBuf> {

@@ -9,12 +9,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{
-    copy::{Source, are_alike},
-    layout::Layout,
-    start,
+use crate::{
+    paths::unless_missing,
+    store::{
+        copy::{Source, are_alike},
+        layout::Layout,
+        start,
+    },
 };
-use crate::paths::unless_missing;
 
 pub(super) struct Delivered {
     /// Tells the folder that they went to from any other.

@@ -10,31 +10,37 @@ use std::{
     fs, io,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
+    sync::Arc,
     time::SystemTime,
 };
 
 use bstr::ByteSlice;
 
-use super::{
-    checkout::borrow_the_rest,
-    copy::files_below,
-    delivered::Delivered,
-    layout::Layout,
-    lend::lend,
-    start::{self, Origin, Start, StartFile},
-    trees::Trees,
-};
+use super::{checkout::borrow_the_rest, delivered::Delivered, lend::lend, trees::Trees};
 use crate::{
     claim::{Claim, remove_tree},
     folder::Folder,
     git::{Config, Git, Repository, path_of, records},
     paths::{Version, nanoseconds, unless_missing},
     setup::Setup,
+    store::{
+        copy::files_below,
+        layout::Layout,
+        start::{self, Origin, Start, StartFile},
+    },
 };
 
 /// What commands wrote in these was not counted as work, nor in a folder with a `CACHEDIR.TAG`.
 const CACHES: [&str; 10] =
     [".cache", ".git", ".gradle", ".next", ".tox", ".venv", "__pycache__", "node_modules", "target", "venv"];
+
+/// Opens an agent's folder, which may lie in an old worktree.
+pub(crate) fn open_folder(setup: &Setup, given: &Arc<Path>) -> io::Result<Folder> {
+    if let Some((layout, _)) = Layout::around(setup, given) {
+        upgrade(setup, &layout, None)?;
+    }
+    Folder::open(setup, given)
+}
 
 /// Does nothing unless the worktree is an old one. `base` is the commit that its record names.
 pub(super) fn upgrade(setup: &Setup, layout: &Layout, base: Option<&str>) -> io::Result<()> {
@@ -77,7 +83,7 @@ pub(super) fn release(setup: &Setup, layout: &Layout) -> io::Result<()> {
     let Some(common) = common_folder(layout)? else { return Ok(()) };
     remove_tree(&common.join("worktrees").join(&layout.id))?;
     if let Some(repository) = Repository::with_git_folder(&setup.places().worktrees(), &common) {
-        let git = without_named_hooks(repository.git(setup), &setup.git_facts.config(setup, &repository));
+        let git = without_named_hooks(repository.git(setup), &Config::of(setup, &repository));
         git.run(&["update-ref", "-d", &pin(layout)], b"")?;
     }
     fs::remove_file(layout.top.with_extension("repository"))
@@ -122,7 +128,7 @@ fn reader<'a>(
 
     let is_sha256 = base.len() == 64;
     let format = if is_sha256 { "repositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n" } else { "" };
-    let config = setup.git_facts.config(setup, old);
+    let config = Config::of(setup, old);
     let line_ends = config.entries.iter().filter(|it| it.key == "core.autocrlf" || it.key == "core.eol");
     let line_ends: String = line_ends.map(|it| format!("{} = {}\n", &it.key["core.".len()..], it.value)).collect();
     fs::write(trees.git_folder().join("config"), format!("[core]\n{line_ends}{format}"))?;

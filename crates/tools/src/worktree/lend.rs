@@ -14,12 +14,12 @@ use std::{
 
 use bstr::ByteSlice;
 
-use super::{copy::copy_file, layout::Layout};
 use crate::{
     access::redact,
     git::{Config, Repository},
     paths::unless_missing,
     setup::Setup,
+    store::{copy::copy_file, layout::Layout},
 };
 
 /// The settings that decide what git says about files and history, by the start of their keys.
@@ -55,7 +55,7 @@ pub(super) fn lend(
         stores.push(store);
     }
     fs::write(to.join("objects/info/alternates"), alternates)?;
-    fs::write(to.join("config"), config_text(&setup.git_facts.config(setup, repository)))?;
+    fs::write(to.join("config"), config_text(&Config::of(setup, repository)))?;
     copy_files(repository, to)?;
     copy_refs(setup, repository, to)
 }

@@ -11,19 +11,13 @@ use std::{
 
 use bstr::ByteSlice;
 
-use super::{
-    copy::{Source, are_alike, files_below},
-    delivered::Delivered,
-    original::MAX_SAVED_BYTES,
-    scan,
-    trees::Trees,
-    work::Work,
-};
+use super::{delivered::Delivered, original::MAX_SAVED_BYTES, scan, trees::Trees, work::Work};
 use crate::{
     access::{Kind, Protected, Survey},
     folder::Folder,
     paths::Version,
     setup::Setup,
+    store::copy::{Source, are_alike, files_below},
 };
 
 /// Among more new files than this, git would not look for a renamed one either.

@@ -2,28 +2,24 @@
 //!
 //! | step | modules |
 //! | --- | --- |
-//! | Making one | `scan` lists the files, `checkout` copies them, `lend` adds a git folder, `start` records them. |
-//! | Using it | `mounted` shows it at the workspace's path; `mask` and `staleness` keep the user's later work out. |
+//! | Making one | `scan` lists the files, `checkout` copies them, and `lend` adds a git folder. |
 //! | Finding the work | `work` compares each suspect file with its `original`. |
 //! | Applying it | `merge` plans, `swap` changes the files, and `apply` makes that all or nothing. |
-//! | After a kill | `removal` finishes or undoes whatever was under way. |
+//! | After a kill | `recovery` finishes or undoes whatever was under way. |
+//!
+//! How a worktree is kept is in `crate::store`, and how an agent sees it in `crate::mounted`.
 
 mod apply;
 mod checkout;
-mod copy;
 mod delivered;
-mod layout;
 mod legacy;
 mod lend;
 mod lock;
-mod mask;
 mod merge;
-mod mounted;
 mod original;
+mod recovery;
 mod removal;
 mod scan;
-mod staleness;
-mod start;
 mod swap;
 mod trees;
 mod work;
@@ -36,16 +32,16 @@ use depute_subagent::{AgentId, Applied, CancellationToken, Changes, Ending, Isol
 use parking_lot::Mutex;
 use serde_json::json;
 
-use self::{layout::Layout, trees::Trees, work::Work};
-pub(crate) use self::{mounted::Mounted, removal::recover_all};
+pub(crate) use self::{legacy::open_folder, recovery::recover_all};
+use self::{trees::Trees, work::Work};
 use crate::{
     access::FileAccess,
     blocking::blocking,
     claim::Claim,
-    folder::Folder,
     paths::{name_from, unless_missing},
     setup::Setup,
     shell::{self, DEFAULT_TIMEOUT, Shell},
+    store::{copy, layout::Layout},
 };
 
 /// Keeps worktrees under `$DEPUTE_HOME/worktrees`. It needs git 2.38 or later.
@@ -94,7 +90,7 @@ impl Worktrees {
     ) -> Result<(), IsolationError> {
         let path: Arc<Path> = worktree.path.as_path().into();
         let context = ToolContext::new("setup", path.clone()).with_tools([self.shell.spec_under_ceiling()]);
-        let folder = self.run("make", move |setup| Folder::open(setup, &path)).await?;
+        let folder = self.run("make", move |setup| open_folder(setup, &path)).await?;
         let access = FileAccess::new(self.setup.clone(), folder.into(), &context, shell::NAME);
 
         let ran = self.shell.run(script.into(), access, &context, DEFAULT_TIMEOUT);
@@ -126,12 +122,12 @@ impl Isolation for Worktrees {
         let made = async {
             let layout = layout.clone();
             let path =
-                self.run("make", move |setup| checkout::check_out(setup, &layout, &Folder::open(setup, &source)?));
+                self.run("make", move |setup| checkout::check_out(setup, &layout, &open_folder(setup, &source)?));
             let worktree = Worktree { path: path.await?, state: json!({}) };
             if let Some(script) = &self.setup.settings.worktree.setup {
                 self.set_up(&worktree, script, cancel).await?;
             }
-            let ready = claim.path().join(removal::READY);
+            let ready = claim.path().join(recovery::READY);
             self.run("make", move |_| fs::write(ready, "")).await.map(|()| worktree)
         };
         let made = made.await;
@@ -153,13 +149,13 @@ impl Isolation for Worktrees {
         // Whoever ends it knows of it.
         self.release(&worktree);
         let Ending::ApplyTo(folder) = how else {
-            let discard = move |setup: &Setup| removal::discard(setup, &layout_of(setup, &worktree)?);
+            let discard = move |setup: &Setup| recovery::discard(setup, &layout_of(setup, &worktree)?);
             return self.run("remove", discard).await.map(|()| Applied::default());
         };
         let folder = folder.to_owned();
         self.run("apply", move |setup| {
             let layout = upgraded(setup, &worktree)?;
-            removal::clear_for(setup, &layout)?;
+            recovery::clear_for(setup, &layout)?;
             apply::apply(setup, &layout, &folder)
         })
         .await
@@ -167,7 +163,7 @@ impl Isolation for Worktrees {
 
     async fn receipt(&self, worktree: &Worktree) -> Result<Option<Applied>, IsolationError> {
         let Some((layout, _)) = Layout::around(&self.setup, &worktree.path) else { return Ok(None) };
-        self.run("inspect", move |setup| removal::receipt(setup, &layout)).await
+        self.run("inspect", move |setup| recovery::receipt(setup, &layout)).await
     }
 
     async fn recorded(&self, worktree: &Worktree) {
@@ -180,8 +176,8 @@ impl Isolation for Worktrees {
 
 /// Claims the place of a new worktree, and clears it of whatever an earlier attempt has left.
 fn begin(setup: &Setup, layout: &Layout) -> io::Result<Claim> {
-    removal::clear_for(setup, layout)?;
-    let claim = Claim::named(setup, &format!("{}{}", removal::MAKING, layout.id))?;
+    recovery::clear_for(setup, layout)?;
+    let claim = Claim::named(setup, &format!("{}{}", recovery::MAKING, layout.id))?;
     // Should the home lie in a repository, this keeps worktrees out of its status.
     let ignore_file = setup.places().worktrees().join(".gitignore");
     if !ignore_file.exists() {

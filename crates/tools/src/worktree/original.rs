@@ -14,14 +14,14 @@ use std::{
 use bstr::ByteSlice;
 use rustix::fs::FileType;
 
-use super::{
-    copy::{Source, with_folders},
-    layout::Layout,
-    start::{Origin, StartFile},
-};
 use crate::{
     git::{Repository, path_of},
     setup::Setup,
+    store::{
+        copy::{Source, with_folders},
+        layout::Layout,
+        start::{Origin, StartFile},
+    },
 };
 
 /// A larger file is neither saved at the start nor read from git. It is data, which cannot be merged anyway.

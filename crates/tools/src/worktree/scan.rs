@@ -10,7 +10,7 @@ use std::{
 use bstr::{BString, ByteSlice};
 
 use crate::{
-    git::{Git, Repository, path_of},
+    git::{Config, Git, Repository, path_of},
     setup::Setup,
 };
 
@@ -104,7 +104,7 @@ fn repository_at(top: &Path) -> io::Result<Repository> {
 /// Git runs a file's filter when its time cannot tell whether it has changed, and a filter can be a script in the folder.
 fn without_filters<'a>(setup: &'a Setup, repository: &Repository) -> Git<'a> {
     let mut git = repository.git(setup);
-    for entry in setup.git_facts.config(setup, repository).entries.iter().filter(|it| it.key.starts_with("filter.")) {
+    for entry in Config::of(setup, repository).entries.iter().filter(|it| it.key.starts_with("filter.")) {
         git = git.with_setting(&entry.key, if entry.key.ends_with(".required") { "false" } else { "" });
     }
     git

@@ -21,13 +21,11 @@ use std::{
 use depute_os::Step;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    copy::{Source, sync},
-    merge::Plan,
-};
+use super::merge::Plan;
 use crate::{
     claim::remove_tree,
     paths::{Version, unless_missing},
+    store::copy::{Source, sync},
 };
 
 /// The changes to one folder. It is a stored format.

@@ -9,13 +9,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{
-    copy::{Source, are_alike, sync},
-    layout::Layout,
-    original, scan,
-    start::{self, Origin, Stamp, Start, StartFile},
+use super::{original, scan};
+use crate::{
+    claim::Claim,
+    setup::Setup,
+    store::{
+        copy::{Source, are_alike, sync},
+        layout::Layout,
+        start::{self, Origin, Stamp, Start, StartFile},
+    },
 };
-use crate::{claim::Claim, setup::Setup};
 
 /// The changed files, each as it was and as it is, in a folder that nobody else writes.
 pub(super) struct Work {

@@ -10,6 +10,7 @@
 
 mod call;
 mod caller;
+mod checks;
 mod lookup;
 mod names;
 mod open;

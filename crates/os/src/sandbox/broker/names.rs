@@ -1,10 +1,5 @@
 //! The calls that make, move and remove names.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
-
 use parking_lot::Mutex;
 use rustix::{
     fs::{AtFlags, CWD, FileType, RenameFlags, linkat, mkdirat, mknodat, renameat_with, symlinkat, unlinkat},
@@ -13,10 +8,10 @@ use rustix::{
 
 use super::{
     call::{Creation, GivenPath},
-    lookup::{Found, Lookup, Name, is_read_only, kind_of, path_to},
-    open::{check_change, errno_of},
+    checks::{check_change, check_move, check_new},
+    lookup::{Lookup, kind_of, path_to},
 };
-use crate::sandbox::{Entry, EntryKind, Guard};
+use crate::sandbox::{EntryKind, Guard};
 
 /// Keeps one program from moving a folder while another's name in it is being judged.
 ///
@@ -108,45 +103,4 @@ pub(super) fn rename(
     renameat_with(&from.folder, &from.name, &to.folder, &to.name, flags)?;
     arrivals.iter().for_each(|path| guard.made(path));
     Ok(())
-}
-
-/// Asks whether something of this kind may come to be under `name`, and returns its path.
-pub(super) fn check_new(guard: &mut dyn Guard, name: &Name, kind: EntryKind) -> Result<PathBuf, Errno> {
-    if is_read_only(&name.folder)? {
-        return Err(Errno::ROFS);
-    }
-    let path = name.path()?;
-    check(guard, &path, kind).map(|()| path)
-}
-
-/// Asks whether `moved`, with all that it holds, may go to `to`. Returns the new paths of the files among that.
-fn check_move(guard: &mut dyn Guard, moved: &Found, to: &Name) -> Result<Vec<PathBuf>, Errno> {
-    check_change(guard, moved)?;
-    let kind = kind_of(moved.file_type());
-    let (old_top, new_top) = (moved.path()?, check_new(guard, to, kind)?);
-    if kind != EntryKind::Folder {
-        return Ok(vec![new_top]);
-    }
-
-    let (mut files, mut folders) = (Vec::new(), vec![PathBuf::new()]);
-    while let Some(folder) = folders.pop() {
-        for entry in fs::read_dir(path_to(&moved.handle).join(&folder)).map_err(errno_of)? {
-            let entry = entry.map_err(errno_of)?;
-            let kind = match entry.file_type().map_err(errno_of)? {
-                file_type if file_type.is_dir() => EntryKind::Folder,
-                file_type if file_type.is_symlink() => EntryKind::Link,
-                _ => EntryKind::File,
-            };
-            let inside = folder.join(entry.file_name());
-            let new_path = new_top.join(&inside);
-            check(guard, &old_top.join(&inside), kind)?;
-            check(guard, &new_path, kind)?;
-            if kind == EntryKind::Folder { folders.push(inside) } else { files.push(new_path) }
-        }
-    }
-    Ok(files)
-}
-
-fn check(guard: &mut dyn Guard, path: &Path, kind: EntryKind) -> Result<(), Errno> {
-    if guard.may_change(Entry { path, kind, is_private: false }) { Ok(()) } else { Err(Errno::ACCESS) }
 }

@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, Read},
+    io::Read,
     os::{fd::OwnedFd, unix::fs::FileExt},
     sync::Arc,
 };
@@ -14,11 +14,15 @@ use rustix::{
 
 use super::{
     call::GivenPath,
+    checks::{ask_to_read, check_change, check_new},
     lookup::{Found, Lookup, Name, Target, is_read_only, path_to},
-    names::{check_new, lock_names},
+    names::lock_names,
     reply::Reply,
 };
-use crate::sandbox::{EntryKind, Guard, Reading};
+use crate::{
+    sandbox::{EntryKind, Guard, Reading},
+    sys::errno_of,
+};
 
 /// A larger file is not filtered, but refused.
 const MAX_FILTERED_BYTES: u64 = 64 << 20;
@@ -147,26 +151,6 @@ fn open_fifo(found: Found, flags: OFlags) -> Result<Reply, Errno> {
     Ok(Reply::Later { work: Box::new(move || Ok(reply(reopen(&handle, flags)?, flags))), fifo: Some(fifo) })
 }
 
-pub(super) fn check_change(guard: &mut dyn Guard, found: &Found) -> Result<(), Errno> {
-    if is_read_only(&found.handle)? {
-        return Err(Errno::ROFS);
-    }
-    if found.paths()?.iter().all(|path| guard.may_change(found.entry(path))) { Ok(()) } else { Err(Errno::ACCESS) }
-}
-
-/// The strictest answer for any of the file's paths.
-fn ask_to_read(guard: &mut dyn Guard, found: &Found) -> Result<Reading, Errno> {
-    let mut strictest = Reading::Allowed;
-    for path in found.paths()? {
-        match guard.read(found.entry(&path)) {
-            Reading::Allowed => {}
-            filtered @ Reading::Filtered(_) => strictest = filtered,
-            closed => return Ok(closed),
-        }
-    }
-    Ok(strictest)
-}
-
 /// Opens the very file that was judged. A terminal must not become the host's own by that.
 fn reopen(handle: &OwnedFd, flags: OFlags) -> Result<OwnedFd, Errno> {
     let flags = flags.difference(OFlags::CREATE | OFlags::NOFOLLOW) | OFlags::CLOEXEC | OFlags::NOCTTY;
@@ -190,10 +174,6 @@ fn in_memory(content: &[u8]) -> Result<OwnedFd, Errno> {
     let file = File::from(memfd_create(c"depute", MemfdFlags::CLOEXEC)?);
     file.write_all_at(content, 0).map_err(errno_of)?;
     Ok(file.into())
-}
-
-pub(super) fn errno_of(error: io::Error) -> Errno {
-    Errno::from_io_error(&error).unwrap_or(Errno::IO)
 }
 
 fn reply(file: OwnedFd, flags: OFlags) -> Reply {

@@ -15,8 +15,8 @@ use rustix::io::Errno;
 
 use super::{
     call::GivenPath,
+    checks::check_new,
     lookup::{Lookup, path_to},
-    names::check_new,
     reply::Reply,
 };
 use crate::{

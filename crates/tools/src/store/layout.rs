@@ -16,72 +16,72 @@ use crate::{
 
 /// `worktrees/ID` holds the agent's files. What Depute relies on is beside it, out of the agent's reach.
 #[derive(Clone, Debug)]
-pub(super) struct Layout {
-    pub(super) id: String,
-    pub(super) top: PathBuf,
+pub(crate) struct Layout {
+    pub(crate) id: String,
+    pub(crate) top: PathBuf,
     /// What became of the worktree, until the journal has that.
-    pub(super) receipt: PathBuf,
+    pub(crate) receipt: PathBuf,
 }
 
 impl Layout {
-    pub(super) fn new(setup: &Setup, id: &str) -> Self {
+    pub(crate) fn new(setup: &Setup, id: &str) -> Self {
         let places = setup.places();
         Self { id: id.into(), top: places.worktrees().join(id), receipt: places.home.join("receipts").join(id) }
     }
 
     /// The worktree that holds a real path, and the path from its top.
-    pub(super) fn around<'a>(setup: &Setup, path: &'a Path) -> Option<(Self, &'a Path)> {
+    pub(crate) fn around<'a>(setup: &Setup, path: &'a Path) -> Option<(Self, &'a Path)> {
         let mut parts = path.strip_prefix(setup.places().worktrees()).ok()?.iter();
         Some((Self::new(setup, parts.next()?.to_str()?), parts.as_path()))
     }
 
     /// The folder of all else that is kept about the worktree.
-    pub(super) fn notes(&self) -> PathBuf {
+    pub(crate) fn notes(&self) -> PathBuf {
         self.top.with_extension("notes")
     }
 
-    /// The [`Origin`](super::start::Origin). It is written last and removed first, so a worktree is whole if it has one.
-    pub(super) fn origin_file(&self) -> PathBuf {
+    /// The [`Origin`](crate::store::start::Origin). It is written last and removed first, so a worktree is whole if it has one.
+    pub(crate) fn origin_file(&self) -> PathBuf {
         self.notes().join("origin")
     }
 
-    /// The [`Start`](super::start::Start).
-    pub(super) fn start_file(&self) -> PathBuf {
+    /// The [`Start`](crate::store::start::Start).
+    pub(crate) fn start_file(&self) -> PathBuf {
         self.notes().join("start")
     }
 
     /// Files as they were at the start: those that git could not give back, and those that have changed.
-    pub(super) fn saved(&self) -> PathBuf {
+    pub(crate) fn saved(&self) -> PathBuf {
         self.notes().join("saved")
     }
 
     /// Each file as it was just before the agent first wrote it on purpose.
-    pub(super) fn before_writing(&self) -> PathBuf {
+    pub(crate) fn before_writing(&self) -> PathBuf {
         self.notes().join("originals")
     }
 
     /// The layer that hides all of the user's files but the borrowed ones.
-    pub(super) fn mask(&self) -> PathBuf {
+    pub(crate) fn mask(&self) -> PathBuf {
         self.notes().join("mask")
     }
 
     /// Empty folders, on which the view shows the user's git objects.
-    pub(super) fn lent(&self) -> PathBuf {
+    pub(crate) fn lent(&self) -> PathBuf {
         self.notes().join("lent")
     }
 
     /// What an apply that met a conflict has already carried over.
-    pub(super) fn delivered(&self) -> PathBuf {
+    pub(crate) fn delivered(&self) -> PathBuf {
         self.notes().join("carried")
     }
 
     /// The files that the agent has written on purpose: with a file tool, or under a rule that names them.
-    pub(super) fn written(&self) -> io::Result<BTreeSet<PathBuf>> {
+    pub(crate) fn written(&self) -> io::Result<BTreeSet<PathBuf>> {
         let list = unless_missing(fs::read(self.written_file()))?.unwrap_or_default();
         Ok(records(&list).iter().map(path_of).collect())
     }
 
-    pub(super) fn add_written(&self, name: &Path) -> io::Result<()> {
+    pub(crate) fn add_written(&self, name: &Path) -> io::Result<()> {
         // The zero in front ends whatever a full disk has left of the name before.
         let record = [b"\0", name.as_os_str().as_bytes(), b"\0"].concat();
         File::options().append(true).create(true).open(self.written_file())?.write_all(&record)

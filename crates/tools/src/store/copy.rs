@@ -27,7 +27,7 @@ const MANY_FILES: usize = 64;
 const SMALL_FILE_BYTES: u64 = 32 << 10;
 
 /// Reads the files below one folder. It is quickest if they are asked for folder by folder.
-pub(super) struct Source {
+pub(crate) struct Source {
     top: Dir,
     /// The folder of the last file, and a handle on it unless it is missing.
     last: Option<(PathBuf, Option<Dir>)>,
@@ -35,16 +35,17 @@ pub(super) struct Source {
 }
 
 impl Source {
-    pub(super) fn new(top: &Path) -> io::Result<Self> {
+    pub(crate) fn new(top: &Path) -> io::Result<Self> {
         let named = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", top.display()));
         Ok(Self { top: open_folder(top).map_err(named)?, last: None, destination: Destination::default() })
     }
 
     /// Tells one state of the file or symlink called `name` from another. `None` if there is none.
-    pub(super) fn stamp(&mut self, name: &Path) -> io::Result<Option<Stamp>> {
+    pub(crate) fn stamp(&mut self, name: &Path) -> io::Result<Option<Stamp>> {
         let Some((folder, last_part)) = self.parent(name)? else { return Ok(None) };
         let stat = unless_missing(statat(folder, last_part, AtFlags::SYMLINK_NOFOLLOW).map_err(io::Error::from))?;
-        let is_file = |stat: &Stat| matches!(FileType::from_raw_mode(stat.st_mode), FileType::RegularFile | FileType::Symlink);
+        let is_file =
+            |stat: &Stat| matches!(FileType::from_raw_mode(stat.st_mode), FileType::RegularFile | FileType::Symlink);
         Ok(stat.filter(is_file).map(|stat| {
             let time = |seconds: i64, nanoseconds| i128::from(seconds) * 1_000_000_000 + i128::from(nanoseconds);
             let version = Version { length: stat.st_size as u64, modified: time(stat.st_mtime, stat.st_mtime_nsec) };
@@ -52,13 +53,13 @@ impl Source {
         }))
     }
 
-    pub(super) fn version(&mut self, name: &Path) -> io::Result<Option<Version>> {
+    pub(crate) fn version(&mut self, name: &Path) -> io::Result<Option<Version>> {
         Ok(self.stamp(name)?.map(|stamp| stamp.version))
     }
 
     /// Copies a file with its mode and time, or a symlink, to the free path `to`, and makes the folders above that.
     /// Returns the copy's metadata, or `None` if `name` is neither.
-    pub(super) fn copy(&mut self, name: &Path, to: &Path) -> io::Result<Option<Metadata>> {
+    pub(crate) fn copy(&mut self, name: &Path, to: &Path) -> io::Result<Option<Metadata>> {
         let mut attempt = || {
             let Some((folder, last_part)) = self.parent(name)? else { return Ok(None) };
             let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
@@ -78,7 +79,7 @@ impl Source {
     }
 
     /// Makes `name` below `top`, a folder of Depute's own, what it is here: a copy, or missing.
-    pub(super) fn copy_over(&mut self, name: &Path, top: &Path) -> io::Result<Option<Metadata>> {
+    pub(crate) fn copy_over(&mut self, name: &Path, top: &Path) -> io::Result<Option<Metadata>> {
         let to = top.join(name);
         let is_wanted = self.stamp(name)?.is_some();
         let way: Vec<_> = to.ancestors().take_while(|path| *path != top).collect();
@@ -111,7 +112,7 @@ fn is_no_folder(error: &io::Error) -> bool {
 }
 
 /// Copies an open file with its mode and time. `None` if it is no regular file.
-pub(super) fn copy_file(file: File, to: &Path) -> io::Result<Option<Metadata>> {
+pub(crate) fn copy_file(file: File, to: &Path) -> io::Result<Option<Metadata>> {
     Destination::default().copy_file(file, to)
 }
 
@@ -162,7 +163,7 @@ impl Destination {
 }
 
 /// Makes something at `path`, and first the folders above it if they are missing.
-pub(super) fn with_folders<T>(path: &Path, make: impl Fn() -> io::Result<T>) -> io::Result<T> {
+pub(crate) fn with_folders<T>(path: &Path, make: impl Fn() -> io::Result<T>) -> io::Result<T> {
     match (make(), path.parent()) {
         (Err(error), Some(parent)) if error.kind() == ErrorKind::NotFound => {
             fs::create_dir_all(parent).and_then(|()| make())
@@ -173,7 +174,7 @@ pub(super) fn with_folders<T>(path: &Path, make: impl Fn() -> io::Result<T>) -> 
 
 /// Whether `name` is alike below two folders of Depute's own, as git sees it: in kind, in content and in whether it can be
 /// run. It may be missing from both.
-pub(super) fn are_alike(one: &Path, other: &Path, name: &Path) -> io::Result<bool> {
+pub(crate) fn are_alike(one: &Path, other: &Path, name: &Path) -> io::Result<bool> {
     let (first, second) = (Source::new(one)?.version(name)?, Source::new(other)?.version(name)?);
     if first.is_none() || first.map(|it| it.length) != second.map(|it| it.length) {
         return Ok(first.is_none() && second.is_none());
@@ -203,7 +204,7 @@ fn have_same_bytes(one: File, other: File) -> io::Result<bool> {
 }
 
 /// Waits until the disk has these files, which lie below `top`.
-pub(super) fn sync(top: &Path, names: &[&Path]) -> io::Result<()> {
+pub(crate) fn sync(top: &Path, names: &[&Path]) -> io::Result<()> {
     #[cfg(target_os = "linux")]
     if names.len() >= MANY_FILES {
         return Ok(rustix::fs::syncfs(File::open(top)?)?);
@@ -214,7 +215,7 @@ pub(super) fn sync(top: &Path, names: &[&Path]) -> io::Result<()> {
 }
 
 /// The files and symlinks at or below `name`, by their path from `top`. `enter` is asked about each folder.
-pub(super) fn files_below(top: &Path, name: &Path, enter: impl Fn(&Path) -> bool) -> io::Result<Vec<PathBuf>> {
+pub(crate) fn files_below(top: &Path, name: &Path, enter: impl Fn(&Path) -> bool) -> io::Result<Vec<PathBuf>> {
     let (mut files, mut ahead) = (Vec::new(), vec![name.to_owned()]);
     while let Some(name) = ahead.pop() {
         match top.join(&name).symlink_metadata() {

@@ -11,16 +11,15 @@ use std::{
     time::SystemTime,
 };
 
-use super::{
-    checkout::CLOCK_TICK,
-    copy::Source,
-    layout::Layout,
-    mask::ways_to_borrowed,
-    start::{self, Origin, Stamp, Start},
-};
+use super::mask::ways_to_borrowed;
 use crate::{
-    access::is_dependency,
-    paths::{Version, nanoseconds, open_below, open_folder},
+    dependencies::is_dependency,
+    paths::{CLOCK_TICK, Version, nanoseconds, open_below, open_folder},
+    store::{
+        copy::Source,
+        layout::Layout,
+        start::{self, Origin, Stamp, Start},
+    },
 };
 
 /// A build adds to or removes from a folder near the top of its output, such as `target/TRIPLE/debug/deps`.

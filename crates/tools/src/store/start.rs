@@ -20,61 +20,61 @@ const FORMAT: u8 = 1;
 ///
 /// Paths are stored as `OsString`s, since serde refuses a `Path` that is not UTF-8.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Origin {
+pub(crate) struct Origin {
     /// The top of the user's repository, which is where the agent sees the worktree.
-    pub(super) shown_at: OsString,
+    pub(crate) shown_at: OsString,
     /// The folders whose files it borrows, the nearest first: any worktrees above it, and then the user's.
-    pub(super) sources: Vec<OsString>,
+    pub(crate) sources: Vec<OsString>,
     /// The files and folders in them that git ignores, from the top.
-    pub(super) borrowed: Vec<OsString>,
+    pub(crate) borrowed: Vec<OsString>,
     /// Whether it sees those copy-on-write. If not, it has copies.
-    pub(super) is_overlaid: bool,
+    pub(crate) is_overlaid: bool,
     /// The folders of git objects that it reads.
-    pub(super) object_stores: Vec<OsString>,
+    pub(crate) object_stores: Vec<OsString>,
     /// When the copying began, in nanoseconds from the Unix epoch.
-    pub(super) made_at: i128,
+    pub(crate) made_at: i128,
 }
 
 impl Origin {
-    pub(super) fn shown_at(&self) -> &Path {
+    pub(crate) fn shown_at(&self) -> &Path {
         self.shown_at.as_ref()
     }
 
     /// Those that still exist: a worktree above may have been applied since.
-    pub(super) fn sources(&self) -> Vec<PathBuf> {
+    pub(crate) fn sources(&self) -> Vec<PathBuf> {
         self.sources.iter().map(PathBuf::from).filter(|source| source.is_dir()).collect()
     }
 
-    pub(super) fn borrowed(&self) -> impl Iterator<Item = &Path> {
+    pub(crate) fn borrowed(&self) -> impl Iterator<Item = &Path> {
         self.borrowed.iter().map(Path::new)
     }
 }
 
 /// The files that a worktree began with, by their path from its top.
-pub(super) type Start = BTreeMap<OsString, StartFile>;
+pub(crate) type Start = BTreeMap<OsString, StartFile>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct StartFile {
+pub(crate) struct StartFile {
     /// Of the worktree's copy.
-    pub(super) stamp: Stamp,
-    pub(super) mode: u32,
+    pub(crate) stamp: Stamp,
+    pub(crate) mode: u32,
     /// The git object with this content, apart from line ends.
-    pub(super) blob: Option<String>,
+    pub(crate) blob: Option<String>,
     /// Whether `worktree.setup` made it, so that the user need not have it.
-    pub(super) is_from_setup: bool,
+    pub(crate) is_from_setup: bool,
 }
 
 impl StartFile {
-    pub(super) fn new(metadata: &Metadata, blob: Option<String>) -> Self {
+    pub(crate) fn new(metadata: &Metadata, blob: Option<String>) -> Self {
         Self { stamp: metadata.into(), mode: metadata.mode(), blob, is_from_setup: false }
     }
 }
 
 /// If it is the same, so is the file. Unlike the time of modification, the time of change cannot be set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Stamp {
-    pub(super) version: Version,
-    pub(super) changed: i128,
+pub(crate) struct Stamp {
+    pub(crate) version: Version,
+    pub(crate) changed: i128,
 }
 
 impl From<&Metadata> for Stamp {
@@ -84,7 +84,7 @@ impl From<&Metadata> for Stamp {
     }
 }
 
-pub(super) fn load<T: DeserializeOwned>(file: &Path) -> io::Result<T> {
+pub(crate) fn load<T: DeserializeOwned>(file: &Path) -> io::Result<T> {
     let unreadable = |kind, cause: &dyn std::fmt::Display| io::Error::new(kind, format!("{}: {cause}", file.display()));
     match fs::read(file).map_err(|error| unreadable(error.kind(), &error))?.split_first() {
         Some((&FORMAT, bytes)) => postcard::from_bytes(bytes).map_err(|it| unreadable(io::ErrorKind::InvalidData, &it)),
@@ -93,7 +93,7 @@ pub(super) fn load<T: DeserializeOwned>(file: &Path) -> io::Result<T> {
 }
 
 /// Replaces the file whole, and only once the disk has the new content.
-pub(super) fn save(file: &Path, value: &impl Serialize) -> io::Result<()> {
+pub(crate) fn save(file: &Path, value: &impl Serialize) -> io::Result<()> {
     let bytes = postcard::to_extend(value, vec![FORMAT]).map_err(io::Error::other)?;
     let draft = file.with_extension("draft");
     let mut output = File::create(&draft)?;

@@ -3,6 +3,9 @@
 //! All who use one worktree in this process share one mount, since the kernel does not keep two overlays on the same
 //! folder in step.
 
+mod mask;
+mod staleness;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs, io,
@@ -14,15 +17,16 @@ use depute_config::PathPattern;
 use depute_os::{Layers, View};
 use parking_lot::Mutex;
 
-use super::{
-    copy::Source,
-    layout::Layout,
-    legacy,
-    mask::Mask,
-    staleness::BuildWatch,
-    start::{self, Origin, Start},
+use self::{mask::Mask, staleness::BuildWatch};
+use crate::{
+    claim::Claim,
+    setup::Setup,
+    store::{
+        copy::Source,
+        layout::Layout,
+        start::{self, Origin, Start},
+    },
 };
-use crate::{claim::Claim, setup::Setup};
 
 /// A project with one of these can be installed in a way that names its folder, here or anywhere on the machine.
 const INSTALLED_BY_PATH: [&str; 3] = ["pyproject.toml", "setup.cfg", "setup.py"];
@@ -48,7 +52,6 @@ impl Mounted {
     pub(crate) fn around<'a>(setup: &Setup, path: &'a Path) -> io::Result<Option<(Arc<Self>, &'a Path)>> {
         static IN_USE: Mutex<BTreeMap<PathBuf, Weak<Mounted>>> = Mutex::new(BTreeMap::new());
         let Some((layout, inside)) = Layout::around(setup, path) else { return Ok(None) };
-        legacy::upgrade(setup, &layout, None)?;
         let origin: Origin = start::load(&layout.origin_file())?;
 
         let mut in_use = IN_USE.lock();
@@ -61,7 +64,7 @@ impl Mounted {
         Ok(Some((mounted, inside)))
     }
 
-    pub(super) fn new(setup: &Setup, layout: Layout, origin: Origin) -> io::Result<Self> {
+    pub(crate) fn new(setup: &Setup, layout: Layout, origin: Origin) -> io::Result<Self> {
         let mut layers = Layers { at: origin.shown_at().into(), upper: layout.top.clone(), ..Layers::default() };
         layers.kept = kept_folders(setup, &layout, &origin)?;
         let (mut mask, mut work_folder) = (Mask::default(), None);
@@ -118,12 +121,12 @@ impl Mounted {
         self.layout.lent()
     }
 
-    pub(super) fn origin(&self) -> &Origin {
+    pub(crate) fn origin(&self) -> &Origin {
         &self.origin
     }
 
     /// The layers under its own files, which a worktree that is made from it needs too.
-    pub(super) fn lower_layers(&self) -> Vec<PathBuf> {
+    pub(crate) fn lower_layers(&self) -> Vec<PathBuf> {
         if self.origin.is_overlaid { [vec![self.layout.mask()], self.origin.sources()].concat() } else { Vec::new() }
     }
 

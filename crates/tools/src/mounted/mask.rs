@@ -11,8 +11,10 @@ use std::{
     time::SystemTime,
 };
 
-use super::{checkout::CLOCK_TICK, start::Origin};
-use crate::paths::{Version, nanoseconds, unless_missing};
+use crate::{
+    paths::{CLOCK_TICK, Version, nanoseconds, unless_missing},
+    store::start::Origin,
+};
 
 #[derive(Debug, Default)]
 pub(super) struct Mask {
