@@ -1,5 +1,6 @@
 //! The project's rules that no compiler or lint knows.
 
+mod cycles;
 mod layers;
 mod links;
 mod sources;
@@ -13,6 +14,7 @@ use crate::project::Project;
 
 pub(crate) fn run(project: &Project) -> Result<()> {
     let mut faults = layers::check(project)?;
+    faults.extend(cycles::check(project)?);
     let is_ours = |entry: &DirEntry| !["target", ".git"].iter().any(|name| entry.file_name() == *name);
     for entry in WalkDir::new(&project.root).min_depth(1).sort_by_file_name().into_iter().filter_entry(is_ours) {
         let path = entry?.into_path();
