@@ -6,9 +6,9 @@ use tokio::io::{stdin, stdout};
 
 use crate::{
     args::Global,
-    drive::Signals,
     exit::{Exit, Failure},
     setup,
+    signals::Signals,
 };
 
 pub(crate) async fn run(global: &Global) -> Result<Exit, Failure> {

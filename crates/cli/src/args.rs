@@ -140,10 +140,10 @@ Examples:
     Acp,
     /// Runs or drafts a graph of tasks
     #[command(subcommand)]
-    Plan(crate::plan::PlanCommand),
+    Plan(PlanCommand),
     /// Runs tasks at set times
     #[command(subcommand)]
-    Schedule(crate::schedule::ScheduleCommand),
+    Schedule(ScheduleCommand),
     /// Serves your agents to an MCP client, on standard input and output
     #[command(after_help = "Examples:\n  claude mcp add depute -- depute mcp\n  codex mcp add depute -- depute mcp")]
     Mcp,
@@ -220,6 +220,48 @@ pub(crate) enum InspectCommand {
 pub(crate) struct Id {
     /// The agent, by any unique prefix of its id
     pub(crate) id: String,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum PlanCommand {
+    /// Runs a plan's tasks, each as soon as those that it needs have completed
+    #[command(after_help = "\
+A plan is TOML, with one such table for each task:
+  [[task]]
+  id = \"review\"
+  agent = \"explore\"
+  task = \"Review each parser that was found.\"
+  needs = [\"find\"]")]
+    Run {
+        /// The plan
+        file: PathBuf,
+    },
+    /// Has a model write a plan, and prints it for you to review. No task is run
+    #[command(after_help = "Example:\n  depute plan draft 'Audit the error messages of each crate' > plan.toml")]
+    Draft {
+        /// What the plan is for; `-` reads standard input
+        goal: String,
+    },
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum ScheduleCommand {
+    /// Stays in the foreground, and fires each job at its times, as a run with its own budget
+    #[command(after_help = "\
+A schedule is TOML, with one such table for each job:
+  [[job]]
+  id = \"todos\"
+  cron = \"0 9 * * mon-fri\"
+  timezone = \"Europe/Oslo\"
+  agent = \"explore\"
+  task = \"List the TODO comments.\"")]
+    Run {
+        /// The schedule
+        file: PathBuf,
+        /// Fires each job now, and exits
+        #[arg(long)]
+        once: bool,
+    },
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 mod editor;
 mod input;
+mod typed;
 
 use std::{
     io::{self, IsTerminal},
@@ -11,15 +12,16 @@ use std::{
 use depute::{Host, Launch, Notice, Reply, RunReport, Session, SlashCommand, Status};
 use tokio::{sync::Mutex, task::JoinSet};
 
-use self::input::{Input, Typed};
+use self::{input::Input, typed::Typed};
 use crate::{
     approve,
     args::Global,
-    drive::{self, Signal, Signals},
+    drive,
     exit::{Exit, Failure},
     output::{self, tell},
     progress::{self, Mode},
     setup,
+    signals::{Signal, Signals},
     words::plural,
 };
 

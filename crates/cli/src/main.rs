@@ -17,6 +17,7 @@ mod report;
 mod schedule;
 mod screen;
 mod setup;
+mod signals;
 #[cfg(feature = "otlp")]
 mod telemetry;
 mod transcript;

@@ -4,11 +4,11 @@ use depute::{Host, Job, Paths};
 
 use crate::{
     args::Global,
-    drive::Signals,
     drive::shut_down,
     exit::{Exit, Failure},
     output::tell,
     setup,
+    signals::Signals,
 };
 
 pub(crate) async fn run(global: &Global) -> Exit {

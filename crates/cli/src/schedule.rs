@@ -1,6 +1,6 @@
 //! `depute schedule`.
 
-use std::{cell::Cell, path::PathBuf};
+use std::cell::Cell;
 
 use depute::{
     Host, JobEvent, Paths, RunReport, Timing,
@@ -9,32 +9,13 @@ use depute::{
 use serde::Serialize;
 
 use crate::{
-    args::Global,
-    drive::{self, Signals},
+    args::{Global, ScheduleCommand},
+    drive,
     exit::{Exit, Failure},
     output::{self, tell},
     setup,
+    signals::Signals,
 };
-
-#[derive(Debug, clap::Subcommand)]
-pub(crate) enum ScheduleCommand {
-    /// Stays in the foreground, and fires each job at its times, as a run with its own budget
-    #[command(after_help = "\
-A schedule is TOML, with one such table for each job:
-  [[job]]
-  id = \"todos\"
-  cron = \"0 9 * * mon-fri\"
-  timezone = \"Europe/Oslo\"
-  agent = \"explore\"
-  task = \"List the TODO comments.\"")]
-    Run {
-        /// The schedule
-        file: PathBuf,
-        /// Fires each job now, and exits
-        #[arg(long)]
-        once: bool,
-    },
-}
 
 /// One line of `--json`.
 #[derive(Serialize)]

@@ -9,7 +9,11 @@ use std::{
 use depute_config::Paths;
 
 use crate::{
-    Definitions, Diagnostic, Format, Severity, diagnostic::Finding, folder::Folder, load::Loaded, restrictions,
+    Definitions, Diagnostic, Format, Severity,
+    diagnostic::Finding,
+    folder::Folder,
+    load::{Loaded, Source},
+    restrictions,
     targets::Directory,
 };
 
@@ -74,6 +78,20 @@ pub fn discover_restrictions(paths: &Paths) -> Discovery {
     let mut definitions = Definitions::default();
     definitions.restrictions = restrictions;
     Discovery { definitions, diagnostics }
+}
+
+/// Reads one text as a file of `format`. Nothing is read from `path`: it labels the diagnostics, and names an agent
+/// that has no other name. The result holds one definition or none.
+///
+/// Globs in its delegation rules can match no other agent, though a bare `*` stays [`All`](crate::Targets::All).
+pub fn parse(path: &Path, text: &str, format: Format) -> Discovery {
+    let file_name = path.file_name().map_or(path, Path::new);
+    let mut file = Source::new(path, file_name, Some(format)).load(text);
+    if file.name.is_none() {
+        let finding = Finding::new(None, "the text defines no agent", "give it a header with a description");
+        file = Loaded::nameless(path, finding);
+    }
+    Discovery::of(vec![file])
 }
 
 /// The folders of agents, first choice first, each with the project folder that it belongs to.

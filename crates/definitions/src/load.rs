@@ -8,7 +8,7 @@ use std::{
 use depute_config::Paths;
 
 use crate::{
-    Diagnostic, Discovery, Format, Severity,
+    Diagnostic, Format, Severity,
     diagnostic::{Finding, Place},
     draft::{Draft, is_usable_name},
     formats,
@@ -21,20 +21,6 @@ use crate::{
 };
 
 pub(crate) const MAX_FILE_BYTES: usize = 1 << 20;
-
-/// Reads one text as a file of `format`. Nothing is read from `path`: it labels the diagnostics, and names an agent
-/// that has no other name. The result holds one definition or none.
-///
-/// Globs in its delegation rules can match no other agent, though a bare `*` stays [`All`](crate::Targets::All).
-pub fn parse(path: &Path, text: &str, format: Format) -> Discovery {
-    let file_name = path.file_name().map_or(path, Path::new);
-    let mut file = Source::new(path, file_name, Some(format)).load(text);
-    if file.name.is_none() {
-        let finding = Finding::new(None, "the text defines no agent", "give it a header with a description");
-        file = Loaded::nameless(path, finding);
-    }
-    Discovery::of(vec![file])
-}
 
 /// What came of one file.
 #[derive(Debug)]

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use depute_config::{Access, FileUse, ToolRule, ToolRules};
 
-use crate::paths;
+use crate::file_tools;
 
 pub(crate) const WRITING: &[&str] = &["write", "shell"];
 
@@ -12,7 +12,7 @@ pub(crate) const WRITING: &[&str] = &["write", "shell"];
 /// unless one is limited to paths; neither may be.
 pub(crate) fn contains(outer: &ToolRule, inner: &ToolRule) -> bool {
     let name = inner.name();
-    let group = paths::use_of(name).map(FileUse::group);
+    let group = file_tools::use_of(name).map(FileUse::group);
     let in_connector = || name.match_indices("__").any(|(end, _)| end > 3 && outer.covers(&name[..end]));
     let covers = outer.covers(name) || group.is_some_and(|group| outer.covers(group)) || in_connector();
     covers && outer.pattern().is_none_or(|outer| inner.pattern().is_some_and(|inner| outer.contains(inner)))

@@ -2,6 +2,7 @@
 //!
 //! A *round* is one run, from its prompt to its answer. Each process that works on it is one *life*.
 
+mod message;
 mod referee;
 mod script;
 mod server;

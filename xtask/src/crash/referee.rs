@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Error, Result, ensure};
 
-use super::{Tally, script, server::Message};
+use super::{Tally, message::Message, script};
 
 /// The setting `agents.max_concurrent`. No more requests than this and the lead's are ever in flight.
 pub(super) const MAX_CONCURRENT: usize = 3;

@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, fs};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::server::{Call, Function, Message};
+use super::message::{Call, Function, Message};
 use crate::scratch::{Report, Scratch};
 
 pub(super) const PROMPT: &str = "top";

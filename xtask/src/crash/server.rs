@@ -10,40 +10,13 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use parking_lot::{Mutex, MutexGuard};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::json;
 
-use super::referee::Referee;
+use super::{message::Message, referee::Referee};
 
 /// Long enough that many kills find requests in flight.
 const LATENCY: Duration = Duration::from_millis(8);
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
-pub(super) struct Message {
-    pub(super) role: String,
-    pub(super) content: Option<String>,
-    pub(super) tool_calls: Vec<Call>,
-    pub(super) tool_call_id: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-pub(super) struct Call {
-    pub(super) id: String,
-    pub(super) function: Function,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-pub(super) struct Function {
-    pub(super) name: String,
-    pub(super) arguments: String,
-}
-
-impl Message {
-    pub(super) fn text(&self) -> &str {
-        self.content.as_deref().unwrap_or_default()
-    }
-}
 
 /// It serves until the process ends.
 pub(super) struct Server {

@@ -16,11 +16,11 @@ use reedline::{FileBackedHistory, Highlighter, Prompt, PromptEditMode, PromptHis
 use tokio::time::sleep;
 use unicode_width::UnicodeWidthStr;
 
-use super::input::Typed;
+use super::typed::Typed;
 use crate::{
-    drive::Signals,
     output::{has_color, tell},
     screen::{self, Floor},
+    signals::Signals,
 };
 
 pub(super) const PROMPT: &str = "> ";

@@ -4,11 +4,14 @@ use std::io::{self, IsTerminal};
 
 use depute::Paths;
 
-use super::editor::{Editor, PROMPT};
+use super::{
+    editor::{Editor, PROMPT},
+    typed::Typed,
+};
 use crate::{
-    drive::{Signal, Signals},
     keyboard,
     screen::{self, Floor},
+    signals::Signals,
 };
 
 pub(super) enum Input {
@@ -16,12 +19,6 @@ pub(super) enum Input {
     /// A terminal that the editor cannot draw on.
     Terminal,
     Pipe,
-}
-
-pub(super) enum Typed {
-    Line(String),
-    Signal(Signal),
-    End,
 }
 
 impl Input {

@@ -20,7 +20,7 @@ pub(super) fn meant(format: Format, key: &str) -> Option<&'static str> {
     let key: String = letters(key).take(32).collect();
     let close =
         |known: &&str| known.len().abs_diff(key.len()) <= 4 && is_slip(&key, &letters(known).collect::<String>());
-    format.restricting_keys().find(close)
+    super::restricting_keys(format).find(close)
 }
 
 /// Refuses the file, narrows the agent or leaves a note, by how much each unknown key looks like a restriction.
@@ -34,7 +34,7 @@ pub(super) fn check(format: Format, draft: &mut Draft<'_>) -> Result<(), Finding
                 "add them to `[connectors]` in the settings",
             );
         }
-        if format.knows(key) {
+        if super::knows(format, key) {
             continue;
         }
         if let Some(meant) = meant(format, key) {
@@ -53,7 +53,11 @@ pub(super) fn check(format: Format, draft: &mut Draft<'_>) -> Result<(), Finding
         if !is_off && (is_list || TELLING.iter().any(|stem| word.contains(stem))) {
             draft.limit_to_reading();
             let message = format!("`{key}` looks like a restriction but cannot be enforced, so the agent only reads");
-            draft.warn(*at, message, format!("say it with `{}`, and remove this key", format.keys().restricting[0]));
+            draft.warn(
+                *at,
+                message,
+                format!("say it with `{}`, and remove this key", super::Keys::of(format).restricting[0]),
+            );
         } else {
             ignored.push((*at, key.as_str()));
         }

@@ -6,6 +6,7 @@ use crate::{
     Format,
     diagnostic::{Finding, Place},
     draft::Draft,
+    file_tools,
     names::{self, COPILOT_SETS, DELEGATION, NOTHING},
     narrow::{self, ShellGlob, contains},
     paths::{self, ignore_list},
@@ -120,7 +121,7 @@ fn allow(format: Option<Format>, start: Place, list: Vec<(Place, String)>, draft
             ([], Some(_)) => unused.push(item.name),
             (_, None) => rules.extend(ours.into_iter().map(ToolRule::named)),
             (["shell", ..], Some(glob)) => rules.extend(allowed_commands(at, glob, item.commands(format, glob), draft)),
-            ([first, ..], Some(glob)) if paths::use_of(first).is_some() => match glob.parse::<PathPattern>() {
+            ([first, ..], Some(glob)) if file_tools::use_of(first).is_some() => match glob.parse::<PathPattern>() {
                 Ok(pattern) => by_path.extend(ours.iter().map(|&tool| (tool, pattern.clone()))),
                 Err(error) => draft.warn(at, format!("{error}, so it allows nothing"), "correct the pattern"),
             },
@@ -142,7 +143,7 @@ fn allow(format: Option<Format>, start: Place, list: Vec<(Place, String)>, draft
 /// Adds to `allowed` each tool that a list names only with paths, and limits it to those.
 fn allow_paths(by_path: &[(&str, PathPattern)], allowed: &mut Vec<ToolRule>, draft: &mut Draft<'_>) {
     for file_use in FileUse::ALL {
-        for &tool in paths::tools_of(file_use) {
+        for &tool in file_tools::tools_of(file_use) {
             let whole = ToolRule::named(tool);
             let patterns = by_path.iter().filter(|(name, _)| *name == tool);
             let rules: Vec<_> = patterns.map(|(_, pattern)| ToolRule::for_paths(file_use, pattern.clone())).collect();
@@ -208,7 +209,7 @@ pub(super) fn hold(format: Option<Format>, access: Access, list: Vec<(Place, Str
         }
         for tool in tools {
             // A path holds for the tool's whole group: `grep` shows what `read_file` would.
-            match (item.condition(), paths::use_of(tool)) {
+            match (item.condition(), file_tools::use_of(tool)) {
                 (Some(glob), Some(FileUse::Read)) => reads.push((at, paths::claude_denial(glob))),
                 (Some(glob), Some(FileUse::Write)) => writes.push((at, paths::claude_denial(glob))),
                 (Some(condition), None) => {

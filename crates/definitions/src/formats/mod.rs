@@ -14,31 +14,12 @@ mod strays;
 use depute_config::ToolRules;
 
 use crate::{
-    Targets,
+    Format, Targets,
     diagnostic::Finding,
     draft::Draft,
     names,
     syntax::{Field, Node, markdown::Parts, same_word},
 };
-
-/// The product that a file was written for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Format {
-    /// Depute's own. With no `tools`, the agent only reads.
-    Native,
-    /// Claude Code. With no `tools`, the agent inherits; `disallowedTools` applies first.
-    ClaudeCode,
-    /// Codex, in TOML. `sandbox_mode` is the restriction.
-    Codex,
-    /// opencode. The last matching `permission` wins, and what none matches is allowed.
-    OpenCode,
-    /// Gemini CLI. With no `tools`, the agent inherits. It never delegates.
-    GeminiCli,
-    /// GitHub Copilot. The file gives the name, and with no `tools` the agent inherits.
-    Copilot,
-}
 
 const MARKDOWN: [Format; 5] =
     [Format::Native, Format::ClaudeCode, Format::GeminiCli, Format::OpenCode, Format::Copilot];
@@ -53,51 +34,51 @@ struct Keys {
     unused: &'static [&'static str],
 }
 
-impl Format {
-    fn keys(self) -> &'static Keys {
-        match self {
-            Self::Native => &native::KEYS,
-            Self::ClaudeCode => &claude::KEYS,
-            Self::Codex => &codex::KEYS,
-            Self::OpenCode => &opencode::KEYS,
-            Self::GeminiCli => &gemini::KEYS,
-            Self::Copilot => &copilot::KEYS,
+impl Keys {
+    fn of(format: Format) -> &'static Self {
+        match format {
+            Format::Native => &native::KEYS,
+            Format::ClaudeCode => &claude::KEYS,
+            Format::Codex => &codex::KEYS,
+            Format::OpenCode => &opencode::KEYS,
+            Format::GeminiCli => &gemini::KEYS,
+            Format::Copilot => &copilot::KEYS,
         }
     }
+}
 
-    fn restricting_keys(self) -> impl Iterator<Item = &'static str> {
-        let lists = lists::ALLOWING.iter().chain(lists::DENYING).filter(move |_| self != Self::Native);
-        self.keys().restricting.iter().chain(lists).copied()
-    }
+fn restricting_keys(format: Format) -> impl Iterator<Item = &'static str> {
+    let lists = lists::ALLOWING.iter().chain(lists::DENYING).filter(move |_| format != Format::Native);
+    Keys::of(format).restricting.iter().chain(lists).copied()
+}
 
-    fn read_keys(self) -> impl Iterator<Item = &'static str> {
-        ["name", "description", "model"].iter().chain(self.keys().other).copied().chain(self.restricting_keys())
-    }
+fn read_keys(format: Format) -> impl Iterator<Item = &'static str> {
+    ["name", "description", "model"].iter().chain(Keys::of(format).other).copied().chain(restricting_keys(format))
+}
 
-    fn knows(self, key: &str) -> bool {
-        self.read_keys().chain(self.keys().unused.iter().copied()).any(|known| same_word(known, key))
-    }
+fn knows(format: Format, key: &str) -> bool {
+    read_keys(format).chain(Keys::of(format).unused.iter().copied()).any(|known| same_word(known, key))
+}
 
-    /// Whether the format spells a tool exactly so.
-    fn has_tool(self, name: &str) -> bool {
-        match self {
-            Self::Native => native::TOOLS.contains(&name),
-            _ => names::tools(Some(self)).any(|(theirs, _)| theirs == name),
-        }
+/// Whether the format spells a tool exactly so.
+fn has_tool(format: Format, name: &str) -> bool {
+    match format {
+        Format::Native => native::TOOLS.contains(&name),
+        _ => names::tools(Some(format)).any(|(theirs, _)| theirs == name),
     }
 }
 
 /// Whether a key is one that the format reads, or a slip for one that restricts. Unset, any Markdown format counts.
 pub(crate) fn matters(format: Option<Format>, key: &str) -> bool {
     let matters =
-        |format: Format| format.read_keys().any(|known| same_word(known, key)) || keys::meant(format, key).is_some();
+        |format: Format| read_keys(format).any(|known| same_word(known, key)) || keys::meant(format, key).is_some();
     format.map_or_else(|| MARKDOWN.into_iter().any(matters), matters)
 }
 
 /// The Markdown format that knows the most of a header's keys and tool names, ours winning a tie.
 pub(crate) fn guess(fields: &[Field]) -> Format {
     // Any other reading would lose a limit that only we have.
-    let only_ours = |key: &str| native::KEYS.restricting.contains(&key) && !Format::ClaudeCode.knows(key);
+    let only_ours = |key: &str| native::KEYS.restricting.contains(&key) && !knows(Format::ClaudeCode, key);
     if fields.iter().any(|field| only_ours(&field.key)) {
         return Format::Native;
     }
@@ -105,8 +86,8 @@ pub(crate) fn guess(fields: &[Field]) -> Format {
     let listed = tools.and_then(|node| node.names().ok()).unwrap_or_default();
     let is_table = tools.is_some_and(|node| node.fields().is_ok_and(|fields| !fields.is_empty()));
     let score = |format: &Format| {
-        let keys = fields.iter().filter(|field| format.knows(&field.key)).count();
-        let tools = listed.iter().filter(|(_, name)| format.has_tool(name.split('(').next().unwrap_or(name))).count();
+        let keys = fields.iter().filter(|field| knows(*format, &field.key)).count();
+        let tools = listed.iter().filter(|(_, name)| has_tool(*format, name.split('(').next().unwrap_or(name))).count();
         keys + tools + usize::from(is_table && *format == Format::OpenCode)
     };
     MARKDOWN.into_iter().rev().max_by_key(score).unwrap_or(Format::Native)

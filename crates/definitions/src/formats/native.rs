@@ -20,7 +20,7 @@ pub(super) const TOOLS: &[&str] =
     &["*", "read", "read_file", "glob", "grep", "write", "write_file", "edit_file", "shell", "web_search"];
 
 pub(super) fn read(draft: &mut Draft<'_>) -> Result<(), Finding> {
-    let keys: Vec<_> = Format::Native.read_keys().collect();
+    let keys: Vec<_> = super::read_keys(Format::Native).collect();
     only(&keys, draft.fields)?;
     for key in ["name", "description"] {
         draft.strict(key, Node::text)?;

@@ -8,6 +8,7 @@ use crate::{
     Format,
     diagnostic::{Finding, Place},
     draft::{Draft, steps, temperature},
+    file_tools,
     names::{self, DELEGATION, NOTHING},
     narrow::{self, ShellGlob, contains},
     paths::{self, wildcard},
@@ -233,7 +234,7 @@ impl Rules {
             draft.warn(*at, message, "give the whole tool one verdict");
             for rule in subject.tools.iter().filter(|_| access != Access::Allow) {
                 // `grep` shows what `read_file` would, and `write_file` replaces what `edit_file` may not touch.
-                let group = paths::use_of(rule.name()).filter(|_| !["glob", "grep"].contains(&rule.name()));
+                let group = file_tools::use_of(rule.name()).filter(|_| !["glob", "grep"].contains(&rule.name()));
                 self.hold(group.map_or_else(|| rule.clone(), |it| ToolRule::named(it.group())), access);
             }
         }

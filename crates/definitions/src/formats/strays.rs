@@ -42,7 +42,7 @@ fn find(format: Format, parts: &Parts<'_>, draft: &Draft<'_>) -> Vec<(usize, &'s
         _ if has_allowlist && lists::ALLOWING.contains(key) => false,
         _ => !draft.fields.iter().any(|field| same_word(key, &field.key)),
     };
-    let missing: Vec<_> = format.restricting_keys().filter(is_missing).collect();
+    let missing: Vec<_> = super::restricting_keys(format).filter(is_missing).collect();
     let owners: BTreeMap<_, _> = draft.fields.iter().map(|field| (field.at.line, field)).collect();
     let mut strays = Vec::new();
     let mut lines = (parts.header_line..).zip(parts.header.lines()).peekable();
@@ -55,11 +55,11 @@ fn find(format: Format, parts: &Parts<'_>, draft: &Draft<'_>) -> Vec<(usize, &'s
         let is_sound = |field: &Field| matches!(field.node.value, Value::Map(_) | Value::List(_));
         let in_server = owner.is_some_and(|field| is_sound(field) && same_word(&field.key, "mcpServers"));
         let mut keys = missing.iter().filter(|key| !(in_server && lists::ALLOWING.contains(key)));
-        let is_known = own_key.is_some() && owner.is_some_and(|field| format.knows(&field.key));
+        let is_known = own_key.is_some() && owner.is_some_and(|field| super::knows(format, &field.key));
         let slip = if is_known { None } else { slipped_key(format, line, next) };
         let rest = own_key.map_or(line, |(_, rest)| rest);
         let held = keys.find(|key| slip == Some(**key) || holds(format, key, rest, next));
-        let is_rule = owner.is_some_and(|field| format.restricting_keys().any(|key| same_word(key, &field.key)));
+        let is_rule = owner.is_some_and(|field| super::restricting_keys(format).any(|key| same_word(key, &field.key)));
         let held = held.copied().or_else(|| denied_tool(format, line).filter(|_| !is_rule));
         strays.extend(held.map(|key| (number, key, is_nested)));
     }
@@ -82,10 +82,10 @@ fn denied_tool(format: Format, line: &str) -> Option<&'static str> {
 /// A restricting key that a stray line has parted from its indented value.
 fn parted(format: Format, parts: &Parts<'_>, owners: &BTreeMap<usize, &Field>) -> Option<(usize, &'static str)> {
     owners.iter().filter(|(_, field)| field.node.is_blank()).find_map(|(&line, field)| {
-        let key = format.restricting_keys().find(|key| same_word(key, &field.key))?;
+        let key = super::restricting_keys(format).find(|key| same_word(key, &field.key))?;
         let mut lines = parts.header.lines().chain(["---"]).chain(parts.body.lines());
         let value = lines.nth(line + 2 - parts.header_line)?;
-        let is_stray = !owners.get(&(line + 1)).is_some_and(|next| format.knows(&next.key));
+        let is_stray = !owners.get(&(line + 1)).is_some_and(|next| super::knows(format, &next.key));
         (is_stray && value.starts_with([' ', '\t'])).then_some((line, key))
     })
 }
@@ -130,6 +130,6 @@ fn is_restriction(format: Format, value: &str) -> bool {
     is_amount
         || is_star
         || value.starts_with(['[', '{'])
-        || format.has_tool(word)
+        || super::has_tool(format, word)
         || WORDS.iter().any(|known| same_word(known, word))
 }

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use super::tally::Flaw;
+use super::flaw::Flaw;
 use crate::{
     project::Run,
     scratch::{Delegation, Scratch},

@@ -13,7 +13,8 @@ use tempfile::TempDir;
 
 use super::{
     change::{State, Trees, Waiting},
-    tally::{Flaw, Tally},
+    flaw::Flaw,
+    tally::Tally,
 };
 use crate::{project::Run, scratch::Scratch};
 

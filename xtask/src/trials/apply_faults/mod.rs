@@ -3,6 +3,7 @@
 //! Every attempt begins with a new repository and a new worker, so that none depends on what another left.
 
 mod change;
+mod flaw;
 mod full_disk;
 mod kills;
 mod tally;

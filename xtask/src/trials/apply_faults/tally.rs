@@ -1,20 +1,8 @@
 //! Counts what the attempts left, so that one run shows every kind of flaw and not only the first.
 
-use std::{collections::BTreeMap, fmt::Display};
+use std::collections::BTreeMap;
 
-use super::change::State;
-
-/// One thing that was wrong after an attempt.
-pub(super) struct Flaw {
-    kind: &'static str,
-    detail: String,
-}
-
-impl Flaw {
-    pub(super) fn new(kind: &'static str, detail: impl Display) -> Self {
-        Self { kind, detail: detail.to_string() }
-    }
-}
+use super::{change::State, flaw::Flaw};
 
 #[derive(Default)]
 pub(super) struct Tally {
