@@ -96,7 +96,10 @@ pub fn merged(applied: &Applied) -> String {
     lines.extend(applied.conflicts.iter().map(|file| format!("conflict  {file}")));
     if !applied.conflicts.is_empty() {
         lines.push(
-            "Both sides of each conflict are kept. Resolve them, then `depute agent discard` the worktree.".into(),
+            "A file in conflict has both sides between markers, or else is as you had it. Then the agent's side is only in \
+             its worktree: `depute agent diff` shows it, and `depute agent status` says where. Once you have all that you \
+             want of it, `depute agent discard` the worktree."
+                .into(),
         );
     }
     lines.join("\n")

@@ -10,6 +10,7 @@
 
 use std::{
     ffi::{CStr, CString, OsStr, c_int, c_void},
+    fs::File,
     io,
     mem::MaybeUninit,
     os::unix::ffi::OsStrExt,
@@ -95,24 +96,25 @@ impl From<Failure<'_>> for io::Error {
 pub(crate) struct Identity {
     user_map: String,
     group_map: String,
+    /// The host's mount of `/proc`. A file that is open for writing in the child's own would keep that from being made
+    /// read-only, and another thread's `fork` can hold a copy of the descriptor for a while.
+    proc_folder: File,
 }
 
 impl Identity {
-    pub(crate) fn of_this_process() -> Self {
+    pub(crate) fn of_this_process() -> io::Result<Self> {
         let (user, group) = (geteuid().as_raw(), getegid().as_raw());
-        Self { user_map: format!("{user} {user} 1"), group_map: format!("{group} {group} 1") }
+        let (user_map, group_map) = (format!("{user} {user} 1"), format!("{group} {group} 1"));
+        Ok(Self { user_map, group_map, proc_folder: File::open("/proc")? })
     }
 
     /// Runs in the child.
     pub(crate) fn assume(&self) -> Result<(), Failure<'static>> {
         // The kernel takes a group map from an ordinary user only once `setgroups` is denied.
-        let files = [
-            (c"/proc/self/setgroups", "deny"),
-            (c"/proc/self/uid_map", &self.user_map),
-            (c"/proc/self/gid_map", &self.group_map),
-        ];
+        let files =
+            [(c"self/setgroups", "deny"), (c"self/uid_map", &self.user_map), (c"self/gid_map", &self.group_map)];
         for (path, content) in files {
-            let file = rustix::fs::open(path, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty());
+            let file = rustix::fs::openat(&self.proc_folder, path, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty());
             file.and_then(|file| rustix::io::write(file, content.as_bytes())).map_err(Failure::to("write", path))?;
         }
         Ok(())

@@ -24,6 +24,11 @@ impl View {
         match *self {}
     }
 
+    /// Makes the kernel look at the lower folders anew.
+    pub fn forget_lower_files(&self) -> io::Result<()> {
+        match *self {}
+    }
+
     /// Makes a command start inside the view.
     pub fn admit(self: Arc<Self>, _: &mut Command, _: &Path) -> io::Result<()> {
         match *self {}

@@ -19,8 +19,8 @@ pub enum Step {
     Rename(PathBuf, PathBuf),
     /// Removes a file or a symlink.
     Remove(PathBuf),
-    /// Makes a folder.
-    MakeFolder(PathBuf),
+    /// Makes a folder with this mode, less the umask.
+    MakeFolder(PathBuf, u32),
     /// Removes an empty folder.
     RemoveFolder(PathBuf),
     /// Waits until the disk has a folder's entries.
@@ -65,7 +65,7 @@ impl Step {
     fn path(&self) -> &Path {
         let (Self::Rename(_, path)
         | Self::Remove(path)
-        | Self::MakeFolder(path)
+        | Self::MakeFolder(path, _)
         | Self::RemoveFolder(path)
         | Self::SyncFolder(path)) = self;
         path
@@ -75,7 +75,7 @@ impl Step {
         match self {
             Self::Rename(..) => fs::rename(source, path),
             Self::Remove(_) => fs::unlink(path),
-            Self::MakeFolder(_) => fs::mkdir(path, Mode::from_raw_mode(0o777)),
+            &Self::MakeFolder(_, mode) => fs::mkdir(path, Mode::from_raw_mode(mode as _)),
             Self::RemoveFolder(_) => fs::rmdir(path),
             Self::SyncFolder(_) => fs::fsync(fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?),
         }
@@ -115,7 +115,7 @@ mod tests {
         let path = |name| top.path().join(name);
         std::fs::write(path("file"), "text").unwrap();
         let steps = [
-            Step::MakeFolder(path("folder")),
+            Step::MakeFolder(path("folder"), 0o777),
             Step::Rename(path("file"), path("folder/file")),
             Step::SyncFolder(path("folder")),
             Step::Remove(path("missing")),

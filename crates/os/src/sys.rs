@@ -89,7 +89,8 @@ pub(crate) unsafe fn execute(path: &CStr, arguments: &Words, variables: &Words, 
             libc::signal(signal, libc::SIG_DFL);
         }
         libc::sigprocmask(libc::SIG_SETMASK, &mem::zeroed(), ptr::null_mut());
-        checked(libc::execve(path.as_ptr(), arguments.pointers.as_ptr(), variables.pointers.as_ptr()))
+        let (arguments, variables) = (arguments.pointers.as_ptr(), variables.pointers.as_ptr());
+        checked(libc::syscall(libc::SYS_execveat, libc::AT_FDCWD, path.as_ptr(), arguments, variables, 0))
     };
     attempt().err().unwrap_or(Errno::IO)
 }

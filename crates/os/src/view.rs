@@ -14,7 +14,9 @@ use std::{
 
 use rustix::{
     fs::{CWD, Mode, OFlags},
-    mount::{MountFlags, MoveMountFlags, OpenTreeFlags, mount, mount_bind_recursive, move_mount, open_tree},
+    mount::{
+        MountFlags, MoveMountFlags, OpenTreeFlags, mount, mount_bind_recursive, mount_remount, move_mount, open_tree,
+    },
     thread::{LinkNameSpaceType, move_into_link_name_space},
 };
 
@@ -31,6 +33,12 @@ use crate::{
 /// the view ends. Sync a file by its path in the upper folder instead.
 #[derive(Debug)]
 pub struct View {
+    at: CString,
+    handles: Handles,
+}
+
+#[derive(Debug)]
+struct Handles {
     user_namespace: OwnedFd,
     mount_namespace: OwnedFd,
     top: OwnedFd,
@@ -41,20 +49,33 @@ impl View {
     #[allow(unsafe_code, reason = "it starts a child")]
     pub fn new(layers: &Layers) -> io::Result<Self> {
         let mut recipe = Recipe::new(layers)?;
-        let identity = Identity::of_this_process();
+        let identity = Identity::of_this_process()?;
         let mut made = Err(Failure::KILLED);
         let mut work = || made = identity.assume().and_then(|()| recipe.follow());
         let flags = libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_FILES;
         // SAFETY: the recipe is plain system calls on strings that were prepared before, and its descriptors are shared.
         let pid = unsafe { child::start(flags, &mut Stack::new(), &mut work) };
         let _ = child::reap(pid.map_err(Failure::to("make", c"a user namespace"))?);
-        Ok(made?)
+        Ok(Self { handles: made?, at: recipe.at })
     }
 
     /// A path by which this process reaches the view's top, for as long as the view lasts.
     pub fn top(&self) -> PathBuf {
         // The final dot makes it a folder even to a call that follows no symlink.
-        format!("/proc/self/fd/{}/.", self.top.as_raw_fd()).into()
+        format!("/proc/self/fd/{}/.", self.handles.top.as_raw_fd()).into()
+    }
+
+    /// Makes the kernel look at the lower folders anew. It otherwise goes on showing a file or folder that has been
+    /// replaced there, or missing one that has been added.
+    #[allow(unsafe_code, reason = "it starts a child")]
+    pub fn forget_lower_files(&self) -> io::Result<()> {
+        let mut done = Err(rustix::io::Errno::INTR);
+        // To mount a file system again, with no change, empties its cache of names.
+        let mut work = || done = self.enter().and_then(|()| mount_remount(&*self.at, MountFlags::empty(), c""));
+        // SAFETY: three system calls, which neither allocate nor lock.
+        let pid = unsafe { child::start(libc::CLONE_FILES, &mut Stack::new(), &mut work) }?;
+        let _ = child::reap(pid);
+        Ok(done?)
     }
 
     /// Makes `command` start inside the view, in `folder`, and otherwise unconfined.
@@ -72,8 +93,8 @@ impl View {
 
     /// Moves a child, which has one thread, into the view.
     pub(crate) fn enter(&self) -> rustix::io::Result<()> {
-        move_into_link_name_space(self.user_namespace.as_fd(), Some(LinkNameSpaceType::User))?;
-        move_into_link_name_space(self.mount_namespace.as_fd(), Some(LinkNameSpaceType::Mount))
+        move_into_link_name_space(self.handles.user_namespace.as_fd(), Some(LinkNameSpaceType::User))?;
+        move_into_link_name_space(self.handles.mount_namespace.as_fd(), Some(LinkNameSpaceType::Mount))
     }
 }
 
@@ -104,7 +125,7 @@ impl Recipe {
         })
     }
 
-    fn follow(&mut self) -> Result<View, Failure<'static>> {
+    fn follow(&mut self) -> Result<Handles, Failure<'static>> {
         let keeping = Failure::to("keep", c"a folder in view");
         for kept in &mut self.kept {
             kept.mounts = Some(copy_of_mounts(&kept.from, true).map_err(&keeping)?);
@@ -120,7 +141,7 @@ impl Recipe {
 
         let open = |path: &CStr| rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
         let opening = Failure::to("open", c"the view");
-        Ok(View {
+        Ok(Handles {
             user_namespace: open(c"/proc/self/ns/user").map_err(&opening)?,
             mount_namespace: open(c"/proc/self/ns/mnt").map_err(&opening)?,
             top: open(&self.at).map_err(&opening)?,

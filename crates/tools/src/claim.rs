@@ -12,6 +12,60 @@ use std::{
 
 use crate::{paths::unless_missing, setup::Setup};
 
+/// What a claim is for. It begins the folder's name, and a dash and an id follow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// An agent's `$TMPDIR`.
+    AgentTemp,
+    /// Files that mean nothing once their owner has gone.
+    Scratch,
+    /// A worktree that the journal may not know of yet.
+    Making,
+    Upgrading,
+    Applying,
+    Discarding,
+}
+
+impl Purpose {
+    const ALL: [Self; 6] =
+        [Self::AgentTemp, Self::Scratch, Self::Making, Self::Upgrading, Self::Applying, Self::Discarding];
+
+    fn word(self) -> &'static str {
+        match self {
+            Self::AgentTemp => "agent",
+            Self::Scratch => "scratch",
+            Self::Making => "making",
+            Self::Upgrading => "upgrading",
+            Self::Applying => "applying",
+            Self::Discarding => "discarding",
+        }
+    }
+}
+
+/// The folder of a claim, whose owner may live or not.
+#[derive(Debug)]
+pub(crate) struct Listed {
+    pub(crate) path: PathBuf,
+    pub(crate) purpose: Purpose,
+    /// For a claim on a worktree, that worktree's.
+    #[cfg_attr(not(feature = "worktree"), expect(dead_code))]
+    pub(crate) id: String,
+}
+
+impl Listed {
+    /// `None` for any other name. `$DEPUTE_HOME` can be a folder whose `tmp` has the user's own files too.
+    fn new(path: PathBuf) -> Option<Self> {
+        let (word, id) = path.file_name()?.to_str()?.split_once('-')?;
+        let purpose = Purpose::ALL.into_iter().find(|purpose| purpose.word() == word)?;
+        let is_id = id.len() == ID_LENGTH && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let id = id.to_owned();
+        is_id.then_some(Self { path, purpose, id })
+    }
+}
+
+/// In hexadecimal digits, as in an agent's id.
+const ID_LENGTH: usize = 16;
+
 /// A locked folder. Dropping it removes the folder.
 #[derive(Debug)]
 pub(crate) struct Claim {
@@ -21,15 +75,15 @@ pub(crate) struct Claim {
 }
 
 impl Claim {
-    /// A new folder, whose name is `purpose`, a dash and something unique.
-    pub(crate) fn new(setup: &Setup, purpose: &str) -> io::Result<Self> {
-        Self::named(setup, &format!("{purpose}-{:012x}", fastrand::u64(..1 << 48)))
+    /// A new folder with an id of its own.
+    pub(crate) fn new(setup: &Setup, purpose: Purpose) -> io::Result<Self> {
+        Self::on_worktree(setup, purpose, &format!("{:0ID_LENGTH$x}", fastrand::u64(..)))
     }
 
-    /// A new folder of this name, which must be free.
-    pub(crate) fn named(setup: &Setup, name: &str) -> io::Result<Self> {
+    /// A new folder for a step on the worktree with this id. It fails if that step is under way.
+    pub(crate) fn on_worktree(setup: &Setup, purpose: Purpose, id: &str) -> io::Result<Self> {
         setup.paths.create_home().map_err(io::Error::other)?;
-        let path = Self::folder(setup).join(name);
+        let path = Self::folder(setup).join(format!("{}-{id}", purpose.word()));
         fs::create_dir_all(Self::folder(setup))?;
         // Until it is locked, another process can take it for abandoned.
         for _ in 0..100 {
@@ -53,10 +107,9 @@ impl Claim {
         }
     }
 
-    /// The folders of all claims, whether their owners live or not.
-    pub(crate) fn all(setup: &Setup) -> impl Iterator<Item = PathBuf> + use<> {
+    pub(crate) fn all(setup: &Setup) -> impl Iterator<Item = Listed> + use<> {
         let entries = fs::read_dir(Self::folder(setup)).into_iter().flatten().flatten();
-        entries.map(|entry| entry.path())
+        entries.filter_map(|entry| Listed::new(entry.path()))
     }
 
     fn folder(setup: &Setup) -> PathBuf {
@@ -67,10 +120,11 @@ impl Claim {
         &self.path
     }
 
-    /// Unlocks the folder and leaves it in place, for a later process to try again.
+    /// Ends the claim. If the work that it stands for has failed, its folder stays, for a later process to try again.
     #[cfg(feature = "worktree")]
-    pub(crate) fn keep(mut self) {
-        self.is_kept = true;
+    pub(crate) fn keep_if_failed<T, E>(mut self, outcome: Result<T, E>) -> Result<T, E> {
+        self.is_kept = outcome.is_err();
+        outcome
     }
 
     fn if_still_there(path: &Path, lock: File) -> io::Result<Option<Self>> {

@@ -39,7 +39,8 @@ pub(crate) struct Folder {
 impl Folder {
     /// It blocks if `given` lies in a worktree that is not mounted yet.
     pub(crate) fn open(setup: &Setup, given: &Arc<Path>) -> io::Result<Self> {
-        let real = fs::canonicalize(given)?;
+        let named = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", given.display()));
+        let real = fs::canonicalize(given).map_err(named)?;
         #[cfg(feature = "worktree")]
         if let Some((worktree, inside)) = Mounted::around(setup, &real)? {
             let top = worktree.shown_at().to_owned();

@@ -29,6 +29,8 @@ const BROKERED: &[c_long] = &[
     libc::SYS_renameat2,
     libc::SYS_unlinkat,
     libc::SYS_truncate,
+    // Not `execveat`, by which the program itself is started before anyone can answer.
+    libc::SYS_execve,
     libc::SYS_fchmod,
     libc::SYS_fchmodat,
     FCHMODAT2,

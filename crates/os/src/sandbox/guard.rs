@@ -5,9 +5,9 @@ use std::path::Path;
 /// Is asked before a program reads or changes a file, on the thread that serves that program.
 ///
 /// What it allows is still subject to the mounts and to the file's own mode. It is not asked about a file's name, size
-/// and times, which a program can always learn, nor about running a file.
+/// and times, which a program can always learn.
 pub trait Guard: Send + 'static {
-    /// What the program gets if it opens this file for reading, or lists this folder.
+    /// What the program gets if it reads or runs this file, or lists this folder.
     fn read(&mut self, entry: Entry<'_>) -> Reading;
 
     /// Whether the program may make, write, move or remove this, or change its mode. To move a folder it needs a yes

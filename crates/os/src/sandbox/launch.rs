@@ -123,7 +123,7 @@ impl Recipe {
         let arguments: Vec<_> = program.words.iter().map(c_string).collect::<io::Result<_>>()?;
         let assignments = program.variables.into_iter().map(|(name, value)| c_string([name, value].join("=".as_ref())));
         Ok(Self {
-            identity: sandbox.view.is_none().then(Identity::of_this_process),
+            identity: sandbox.view.is_none().then(Identity::of_this_process).transpose()?,
             mounts: MountPlan::new(&sandbox.mounts, sandbox.limits)?,
             needs_loopback: !sandbox.network,
             most_processes: sandbox.limits.processes,

@@ -16,6 +16,9 @@ pub(crate) enum Refusal {
     DeputesOwn,
     /// It is in a worktree's `.git`, which is never merged.
     LentGitFolder,
+    /// A worktree borrows it, and someone else has built it during the command.
+    #[cfg(feature = "worktree")]
+    ForeignBuild,
     /// It is in `$DEPUTE_HOME`.
     DeputesFolder,
 }
@@ -33,6 +36,8 @@ impl fmt::Display for Refusal {
             ),
             Self::DeputesOwn => f.write_str("agents may not change Depute's settings or agent definitions"),
             Self::LentGitFolder => f.write_str("in a worktree, git can only read"),
+            #[cfg(feature = "worktree")]
+            Self::ForeignBuild => f.write_str("the user has just built it from their own code; build and run it again"),
             Self::DeputesFolder => f.write_str("it is in Depute's own folder"),
         }
     }

@@ -44,16 +44,19 @@ impl Mask {
         }
         let mut mask =
             Self { unmasked: ways.into_iter().chain(origin.borrowed()).map(PathBuf::from).collect(), top, watched };
-        mask.refresh().map(|()| mask)
+        mask.refresh().map(|_| mask)
     }
 
-    pub(super) fn refresh(&mut self) -> io::Result<()> {
+    /// Says whether any of the folders had changed.
+    pub(super) fn refresh(&mut self) -> io::Result<bool> {
+        let mut has_changed = false;
         let settled_before = nanoseconds(SystemTime::now()) - CLOCK_TICK;
         for folder in &mut self.watched {
             let version = Version::of(&folder.path);
             if version.is_none() || version == folder.version {
                 continue;
             }
+            has_changed = true;
             for entry in unless_missing(fs::read_dir(&folder.path))?.into_iter().flatten() {
                 let name = folder.name.join(entry?.file_name());
                 if !self.unmasked.contains(&name) {
@@ -63,7 +66,7 @@ impl Mask {
             // Another change within the same tick would leave the time as it is.
             folder.version = version.filter(|version| version.modified < settled_before);
         }
-        Ok(())
+        Ok(has_changed)
     }
 }
 

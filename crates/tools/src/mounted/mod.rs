@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 
 use self::{mask::Mask, staleness::BuildWatch};
 use crate::{
-    claim::Claim,
+    claim::{Claim, Purpose},
     setup::Setup,
     store::{
         copy::Source,
@@ -71,7 +71,7 @@ impl Mounted {
         if origin.is_overlaid {
             mask = Mask::new(layout.mask(), &origin)?;
             layers.lower = [vec![layout.mask()], origin.sources()].concat();
-            layers.work = work_folder.insert(Claim::new(setup, "view")?).path().into();
+            layers.work = work_folder.insert(Claim::new(setup, Purpose::Scratch)?).path().into();
         }
         let view = match View::new(&layers) {
             Err(cause) if origin.is_overlaid => {
@@ -132,12 +132,23 @@ impl Mounted {
 
     /// Hides the files that have been added to the source since the last call.
     pub(crate) fn refresh(&self) -> io::Result<()> {
-        self.mask.lock().refresh()
+        let has_changed = self.mask.lock().refresh()?;
+        if has_changed { self.view()?.forget_lower_files() } else { Ok(()) }
     }
 
-    /// Keeps a build that someone else has made in a borrowed folder from passing for the agent's.
-    pub(crate) fn outdate_foreign_builds(&self) -> io::Result<()> {
+    /// Shows the next command what has been installed in the borrowed folders, and keeps what has been built there from
+    /// passing for the agent's.
+    pub(crate) fn prepare_for_command(&self) -> io::Result<()> {
+        if self.origin.is_overlaid {
+            self.view()?.forget_lower_files()?;
+        }
         self.builds.lock().check(&self.layout, &self.origin, &self.reach)
+    }
+
+    /// Whether the file at `path` is a borrowed one that someone else has built since the command began.
+    pub(crate) fn is_foreign_build(&self, path: &Path) -> bool {
+        let name = path.strip_prefix(self.shown_at());
+        name.is_ok_and(|name| self.builds.lock().is_foreign_build(name, &self.layout, &self.reach))
     }
 
     /// Notes that the agent is about to write this file on purpose.
@@ -163,7 +174,9 @@ impl Mounted {
         let start: Start = start::load(&self.layout.start_file())?;
         let project =
             start.keys().map(PathBuf::from).find(|name| INSTALLED_BY_PATH.iter().any(|it| name.ends_with(it)));
-        let markers = self.origin.borrowed().flat_map(|folder| BUILT_FOR_ONE_PATH.map(|name| folder.join(name)));
+        // A folder that ignores itself is borrowed entry by entry.
+        let folders = self.origin.borrowed().flat_map(|name| name.ancestors().take(2));
+        let markers = folders.flat_map(|folder| BUILT_FOR_ONE_PATH.map(|name| folder.join(name)));
         let file = project.into_iter().chain(markers).find(|name| self.has_own(name));
 
         let leads_to_source = |value: &_| std::env::split_paths(value).any(|path| path.starts_with(self.shown_at()));

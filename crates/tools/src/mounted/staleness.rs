@@ -1,11 +1,14 @@
 //! Keeps a build that someone else has made from passing for the agent's.
 //!
 //! A borrowed folder such as `target` is the user's live one. If they build while an agent works, the result is newer
-//! than the agent's sources, and cargo or make would call it fresh and run the user's code. So when a borrowed folder
-//! has been written, each source that differs from the user's gets the present time.
+//! than the agent's sources, and cargo or make would call it fresh and run the user's code. Two things prevent that:
+//!
+//! 1. Before a command, a sample of what is borrowed is looked at. If any of it has been written, each source that
+//!    differs from the user's gets the present time.
+//! 2. A confined command is refused a borrowed file that is newer than that. The next command then begins with step 1.
 
 use std::{
-    collections::VecDeque,
+    collections::{HashSet, VecDeque},
     fs, io,
     path::{Path, PathBuf},
     time::SystemTime,
@@ -14,7 +17,7 @@ use std::{
 use super::mask::ways_to_borrowed;
 use crate::{
     dependencies::is_dependency,
-    paths::{CLOCK_TICK, Version, nanoseconds, open_below, open_folder},
+    paths::{Version, nanoseconds, open_below, open_folder},
     store::{
         copy::Source,
         layout::Layout,
@@ -22,72 +25,91 @@ use crate::{
     },
 };
 
-/// A build adds to or removes from a folder near the top of its output, such as `target/TRIPLE/debug/deps`.
-const WATCHED_DEPTH: usize = 3;
-const MAX_WATCHED_IN_A_FOLDER: usize = 128;
+/// A build writes near the top of its output, as in `target/TRIPLE/debug/deps`.
+const SAMPLE_DEPTH: usize = 3;
+/// Each path in the sample costs every command a system call.
+const SAMPLE_SIZE: usize = 400;
 
 #[derive(Debug)]
 pub(super) struct BuildWatch {
+    /// What is borrowed, and is no installed dependency.
+    outputs: HashSet<PathBuf>,
     /// `None` until the first command.
-    watched: Option<Vec<PathBuf>>,
+    sample: Option<Vec<PathBuf>>,
     /// A build before this time has been dealt with.
     checked_at: i128,
+    has_met_a_newer_build: bool,
 }
 
 impl BuildWatch {
     pub(super) fn new(origin: &Origin) -> Self {
-        Self { watched: None, checked_at: origin.made_at }
+        let outputs = origin.borrowed().filter(|name| origin.is_overlaid && !is_dependency(&name.join("file")));
+        let outputs = outputs.map(PathBuf::from).collect();
+        Self { outputs, sample: None, checked_at: origin.made_at, has_met_a_newer_build: false }
     }
 
-    /// `reach` is the top of the view.
+    /// Runs before each command. `reach` is the top of the view.
     pub(super) fn check(&mut self, layout: &Layout, origin: &Origin, reach: &Path) -> io::Result<()> {
-        if !origin.is_overlaid {
+        if self.outputs.is_empty() {
             return Ok(());
         }
-        let watched = self.watched.get_or_insert_with(|| folders_to_watch(origin));
         let now = nanoseconds(SystemTime::now());
-        // A time in the future says nothing, and would count at every command.
-        let is_new = |version: Version| (self.checked_at..=now).contains(&version.modified);
-        if watched.iter().filter_map(|folder| Version::of(folder)).any(is_new) {
-            *watched = folders_to_watch(origin);
+        let mut sample = self.sample.take().unwrap_or_else(|| self.take_sample(origin));
+        if self.has_met_a_newer_build || sample.iter().any(|path| self.is_new(path)) {
+            sample = self.take_sample(origin);
             touch_what_differs(layout, origin, reach)?;
-            self.checked_at = now - CLOCK_TICK;
+            self.checked_at = now;
+            self.has_met_a_newer_build = false;
         }
+        self.sample = Some(sample);
         Ok(())
     }
+
+    /// Whether the file called `name` is a borrowed one that someone else has written since the last check.
+    pub(super) fn is_foreign_build(&mut self, name: &Path, layout: &Layout, reach: &Path) -> bool {
+        let is_foreign = name.ancestors().any(|output| self.outputs.contains(output))
+            && !is_dependency(name)
+            && !is_log(name)
+            && layout.top.join(name).symlink_metadata().is_err()
+            && self.is_new(&reach.join(name));
+        self.has_met_a_newer_build |= is_foreign;
+        is_foreign
+    }
+
+    /// A time in the future says nothing, and would count for ever.
+    fn is_new(&self, path: &Path) -> bool {
+        let time = Version::of(path).map(|version| version.modified);
+        time.is_some_and(|time| time >= self.checked_at && time <= nanoseconds(SystemTime::now()))
+    }
+
+    /// The uppermost of the borrowed files and folders, and the folders that hold them.
+    fn take_sample(&self, origin: &Origin) -> Vec<PathBuf> {
+        let (mut sample, mut ahead) = (Vec::new(), VecDeque::new());
+        for source in built_sources(origin) {
+            sample.extend(ways_to_borrowed(origin).into_iter().take(SAMPLE_SIZE / 2).map(|name| source.join(name)));
+            ahead.extend(self.outputs.iter().map(|name| (source.join(name), 0)));
+        }
+        while let Some((path, depth)) = ahead.pop_front().filter(|_| sample.len() < SAMPLE_SIZE) {
+            if depth < SAMPLE_DEPTH {
+                let entries = fs::read_dir(&path).into_iter().flatten().flatten().take(SAMPLE_SIZE / 10);
+                ahead.extend(entries.map(|entry| (entry.path(), depth + 1)));
+            }
+            if !is_log(&path) {
+                sample.push(path);
+            }
+        }
+        sample
+    }
+}
+
+/// A server that the user keeps running writes these all the time, and nothing runs them.
+fn is_log(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| ending == "log")
 }
 
 /// The sources whose files someone else builds. The masks of the worktrees above are layers too, but hold no files.
 fn built_sources(origin: &Origin) -> impl Iterator<Item = PathBuf> {
-    origin
-        .sources()
-        .into_iter()
-        .filter(|source| source.join(".git").metadata().is_ok_and(|it| it.is_dir() || it.is_file()))
-}
-
-fn folders_to_watch(origin: &Origin) -> Vec<PathBuf> {
-    let mut watched = Vec::new();
-    for source in built_sources(origin) {
-        // Some builds put their products right beside the sources.
-        watched.extend(ways_to_borrowed(origin).into_iter().map(|name| source.join(name)));
-        for name in origin.borrowed().filter(|name| !is_dependency(&name.join("file"))) {
-            watched.extend(uppermost_folders(source.join(name)));
-        }
-    }
-    watched
-}
-
-fn uppermost_folders(top: PathBuf) -> Vec<PathBuf> {
-    let (mut found, mut ahead) = (Vec::new(), VecDeque::from([(top, 0)]));
-    while let Some((folder, depth)) = ahead.pop_front().filter(|_| found.len() < MAX_WATCHED_IN_A_FOLDER) {
-        if depth < WATCHED_DEPTH {
-            let Ok(entries) = fs::read_dir(&folder) else { continue };
-            let inside = entries.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-            ahead.extend(inside.map(|entry| (entry.path(), depth + 1)));
-        }
-        found.push(folder);
-    }
-    found
+    origin.sources().into_iter().filter(|source| source.join(".git").is_dir() || source.join(".git").is_file())
 }
 
 fn touch_what_differs(layout: &Layout, origin: &Origin, reach: &Path) -> io::Result<()> {

@@ -48,6 +48,10 @@ impl Launcher {
         let mut variables: BTreeMap<_, _> = setup.environment.variables().collect();
         variables.extend(caches::redirected(&setup, &mounts, &temp).map(|(name, path)| (name.into(), path.into())));
         variables.extend(variables_for_git(&temp).into_iter().map(|(name, value)| (name.into(), value)));
+        if !settings.network && folder.stored_at(&folder.top) != folder.top {
+            // uv goes by when the project's files were created, so in a worktree it would fetch its build tools again.
+            variables.entry("UV_NO_SYNC".into()).or_insert("1".into());
+        }
         variables.insert("TMPDIR".into(), temp.clone().into());
         let mut words: Vec<_> = FIRST_PROCESS.map(OsString::from).into();
         words.extend([setup.program("bash")?.into(), "--norc".into(), "-c".into(), script.into()]);
@@ -111,11 +115,13 @@ fn failure(ending: io::Result<Ending>, limits: Limits) -> Option<String> {
 
 /// What git needs to answer questions about a repository whose folder it cannot write.
 fn variables_for_git(temp: &Path) -> Vec<(String, OsString)> {
-    let settings: [(&str, OsString); 2] = [
+    let settings: [(&str, OsString); 4] = [
         // LFS writes a file into its store just to compare it.
         ("lfs.storage", temp.join("lfs").into()),
-        // The key is hidden, so the filter fails, which would end `git status`.
-        ("filter.git-crypt.required", "false".into()),
+        // The key is hidden, so these would fail, and end `git status` and `git diff`.
+        ("filter.git-crypt.clean", "cat".into()),
+        ("filter.git-crypt.smudge", "cat".into()),
+        ("diff.git-crypt.textconv", "cat".into()),
     ];
     let mut variables = vec![("GIT_OPTIONAL_LOCKS".into(), "0".into())];
     variables.push(("GIT_CONFIG_COUNT".into(), settings.len().to_string().into()));

@@ -19,12 +19,12 @@ pub(super) struct CommandGuard {
     mounts: Mounts,
     temp: PathBuf,
     refused: Vec<(PathBuf, Refusal)>,
-    has_changed_folder: bool,
+    has_changed_files: bool,
 }
 
 impl CommandGuard {
     pub(super) fn new(access: FileAccess, mounts: Mounts, temp: PathBuf) -> Self {
-        Self { access, mounts, temp, refused: Vec::new(), has_changed_folder: false }
+        Self { access, mounts, temp, refused: Vec::new(), has_changed_files: false }
     }
 
     pub(super) fn finish(self, failure: Option<String>) -> Finished {
@@ -33,7 +33,7 @@ impl CommandGuard {
         let refused = self.refused.iter().filter(|(path, _)| matters(path));
         let notes =
             refused.map(|(path, why)| format!("`{}` is closed: {why}.", self.access.folder.name(path))).collect();
-        Finished { failure, notes, may_have_changed_files: self.has_changed_folder }
+        Finished { failure, notes, may_have_changed_files: self.has_changed_files }
     }
 
     /// Whether nothing at this path can be the user's secret, or be run by the user's programs.
@@ -48,6 +48,12 @@ impl CommandGuard {
             return Ok(access::Reading::Whole);
         }
         let reading = self.access.read(entry.path, kind(entry))?;
+        #[cfg(feature = "worktree")]
+        if let Some(worktree) = self.access.folder.worktree.as_ref().filter(|_| entry.kind == EntryKind::File)
+            && worktree.is_foreign_build(entry.path)
+        {
+            return Err(Refusal::ForeignBuild);
+        }
         // Elsewhere on the machine, a file that is kept from other users is kept from agents too.
         let is_private_file = entry.is_private && entry.kind == EntryKind::File;
         if is_private_file && !self.mounts.is_shown(entry.path) && !self.access.opens_secret(entry.path) {
@@ -90,7 +96,7 @@ impl Guard for CommandGuard {
         }
         match self.access.change(entry.path, kind(entry)) {
             Ok(grant) => {
-                self.has_changed_folder |= entry.path.starts_with(&self.access.folder.path);
+                self.has_changed_files |= self.mounts.in_throwaway_home(entry.path).is_none();
                 // A merge takes a protected file only if it is noted.
                 grant == Grant::Usual || self.access.folder.note_deliberate(entry.path).is_ok()
             }

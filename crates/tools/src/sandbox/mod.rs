@@ -22,7 +22,12 @@ use std::{
 
 use parking_lot::Mutex;
 
-use crate::{ProcessTree, access::FileAccess, claim::Claim, setup::Setup};
+use crate::{
+    ProcessTree,
+    access::FileAccess,
+    claim::{Claim, Purpose},
+    setup::Setup,
+};
 
 /// Starts commands for all the agents of a host.
 #[derive(Debug)]
@@ -71,7 +76,7 @@ impl Sandbox {
         let (reader, output) = io::pipe()?;
         #[cfg(feature = "worktree")]
         if let Some(worktree) = &access.folder.worktree {
-            worktree.outdate_foreign_builds()?;
+            worktree.prepare_for_command()?;
         }
         if !self.setup.settings.sandbox.enabled {
             return Ok((Running::Unconfined(self.start_unconfined(script, &access, output)?.into()), reader));
@@ -128,7 +133,7 @@ impl Scratch {
         let mut made = self.0.lock();
         match &*made {
             Some(claim) => Ok(claim.clone()),
-            None => Ok(made.insert(Arc::new(Claim::new(setup, "agent")?)).clone()),
+            None => Ok(made.insert(Arc::new(Claim::new(setup, Purpose::AgentTemp)?)).clone()),
         }
     }
 }

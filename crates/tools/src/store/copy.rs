@@ -57,6 +57,19 @@ impl Source {
         Ok(self.stamp(name)?.map(|stamp| stamp.version))
     }
 
+    /// Lets the owner read a file that an agent has closed to everyone, which would otherwise hold up all its work.
+    pub(crate) fn make_readable(&mut self, name: &Path) -> io::Result<()> {
+        use cap_std::fs::{Permissions, PermissionsExt};
+        let Some((folder, last_part)) = self.parent(name)? else { return Ok(()) };
+        match unless_missing(folder.symlink_metadata(last_part))?
+            .filter(|it| it.is_file())
+            .map(|it| it.permissions().mode())
+        {
+            Some(mode) if mode & 0o400 == 0 => folder.set_permissions(last_part, Permissions::from_mode(mode | 0o400)),
+            _ => Ok(()),
+        }
+    }
+
     /// Copies a file with its mode and time, or a symlink, to the free path `to`, and makes the folders above that.
     /// Returns the copy's metadata, or `None` if `name` is neither.
     pub(crate) fn copy(&mut self, name: &Path, to: &Path) -> io::Result<Option<Metadata>> {
@@ -190,7 +203,7 @@ pub(crate) fn are_alike(one: &Path, other: &Path, name: &Path) -> io::Result<boo
     }
 }
 
-fn have_same_bytes(one: File, other: File) -> io::Result<bool> {
+pub(crate) fn have_same_bytes(one: File, other: File) -> io::Result<bool> {
     let (mut one, mut other) = (BufReader::new(one), BufReader::new(other));
     loop {
         let (first, second) = (one.fill_buf()?, other.fill_buf()?);

@@ -29,6 +29,8 @@ pub(crate) struct Origin {
     pub(crate) borrowed: Vec<OsString>,
     /// Whether it sees those copy-on-write. If not, it has copies.
     pub(crate) is_overlaid: bool,
+    /// Whether git wrote its files, as the first release had it do. Their line ends can then differ from the user's.
+    pub(crate) has_line_ends_of_a_checkout: bool,
     /// The folders of git objects that it reads.
     pub(crate) object_stores: Vec<OsString>,
     /// When the copying began, in nanoseconds from the Unix epoch.

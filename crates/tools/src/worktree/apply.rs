@@ -1,4 +1,11 @@
 //! Applies a worktree, and finishes or undoes an apply that was cut short.
+//!
+//! An apply keeps its notes in a claim, and these hold whenever it is interrupted:
+//!
+//! 1. Without an [`Intent`], nothing has been written to the target, or all has been tidied up.
+//! 2. Without a [`Swap`], only the staging folder has been written.
+//! 3. With a swap and a receipt, any number of its steps may have been taken. They are undone.
+//! 4. With a swap and no receipt, all have been taken, since moving the receipt out is the last. The merge stands.
 
 use std::{
     collections::BTreeSet,
@@ -22,7 +29,7 @@ use super::{
     work::Work,
 };
 use crate::{
-    claim::{Claim, remove_tree},
+    claim::{Claim, Purpose, remove_tree},
     files::write::lock_all,
     folder::Folder,
     paths::unless_missing,
@@ -32,9 +39,6 @@ use crate::{
         start::{Origin, load, save},
     },
 };
-
-/// The start of the name of an apply's claim. The worktree's id follows.
-pub(super) const CLAIM: &str = "applying-";
 
 /// In the claim: the [`Intent`], written before anything else.
 const INTENT: &str = "intent";
@@ -57,6 +61,19 @@ struct Intent {
     process: i32,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Begun,
+    Committed,
+}
+
+impl Stage {
+    fn of(claim: &Claim) -> Self {
+        let has = |name| claim.path().join(name).exists();
+        if has(SWAP) && !has(RECEIPT) { Self::Committed } else { Self::Begun }
+    }
+}
+
 pub(super) fn apply(setup: &Setup, layout: &Layout, folder: &Path) -> io::Result<Applied> {
     let origin: Origin = load(&layout.origin_file())?;
     let target = open_folder(setup, &folder.into())?.with_top(origin.shown_at());
@@ -71,25 +88,27 @@ pub(super) fn apply(setup: &Setup, layout: &Layout, folder: &Path) -> io::Result
     let applied =
         Applied { files: as_shown(&target, plan.changes.keys()), conflicts: as_shown(&target, &plan.conflicts) };
 
-    let claim = Claim::named(setup, &format!("{CLAIM}{}", layout.id))?;
+    let claim = Claim::on_worktree(setup, Purpose::Applying, &layout.id)?;
     let process = rustix::process::getpid().as_raw_pid();
     let intent = Intent { folder: folder.into(), top: origin.shown_at, is_final: plan.conflicts.is_empty(), process };
     save(&claim.path().join(INTENT), &intent)?;
     let attempt = write_receipt(&claim, layout, &applied)
         .and_then(|()| note_deliveries(&claim, &work, &plan, &delivered))
         .and_then(|()| swap_files(&claim, &work, &plan, &target));
-    let is_committed = is_committed(&claim);
-    let concluded = conclude(setup, claim, layout);
-    match (attempt, concluded) {
-        // What is left to tidy up is done by the next process, and the merge stands.
-        _ if is_committed => Ok(applied),
-        (Err(error), Ok(())) => Err(io::Error::other(format!("{error}. No file was changed"))),
-        (attempt, concluded) => {
-            let causes = [attempt, concluded].into_iter().filter_map(Result::err).map(|error| error.to_string());
-            let causes = causes.collect::<Vec<_>>().join("; ");
-            Err(io::Error::other(format!("{causes}. The next `depute` command puts back any file that was changed")))
-        }
+    let stage = Stage::of(&claim);
+    let concluded = conclude(setup, &claim, layout);
+    let concluded = claim.keep_if_failed(concluded);
+    if stage == Stage::Committed {
+        // What could not be tidied up is left to the next process.
+        return Ok(applied);
     }
+    let cause = attempt.err().unwrap_or_else(|| io::Error::other("it stopped short"));
+    Err(io::Error::other(match concluded {
+        Ok(()) => format!("{cause}. No file was changed"),
+        Err(error) => {
+            format!("{cause}, and then {error}. The next `depute` command puts back any file that was changed")
+        }
+    }))
 }
 
 fn as_shown<'a>(folder: &Folder, names: impl IntoIterator<Item = &'a PathBuf>) -> Vec<String> {
@@ -126,7 +145,7 @@ fn swap_files(claim: &Claim, work: &Work, plan: &Plan, folder: &Folder) -> io::R
 
     let _no_file_tool_writes = lock_all();
     let _no_command_changes_names = depute_os::lock_names();
-    swap.prepare(&target)?;
+    swap.prepare(&target, &work.layout.top)?;
     save(&claim.path().join(SWAP), &swap)?;
     let receipt = &work.layout.receipt;
     let mut steps = vec![Step::SyncFolder(claim.path().into())];
@@ -136,10 +155,6 @@ fn swap_files(claim: &Claim, work: &Work, plan: &Plan, folder: &Folder) -> io::R
     depute_os::run_to_end(&steps)
 }
 
-fn is_committed(claim: &Claim) -> bool {
-    claim.path().join(SWAP).exists() && !claim.path().join(RECEIPT).exists()
-}
-
 /// Whether the process that began the apply with this claim has died. Its last steps may still be under way.
 pub(super) fn is_orphan(claim_folder: &Path) -> bool {
     let process =
@@ -147,35 +162,30 @@ pub(super) fn is_orphan(claim_folder: &Path) -> bool {
     process.is_some_and(|process| rustix::process::test_kill_process(process) == Err(rustix::io::Errno::SRCH))
 }
 
-/// Finishes the apply if it was committed, and else undoes it. If that fails the claim stays, for another try.
-pub(super) fn conclude(setup: &Setup, claim: Claim, layout: &Layout) -> io::Result<()> {
-    let concluded = try_to_conclude(setup, &claim, layout);
-    if concluded.is_err() {
-        claim.keep();
-    }
-    concluded
-}
-
-fn try_to_conclude(setup: &Setup, claim: &Claim, layout: &Layout) -> io::Result<()> {
+/// Finishes the apply if it was committed, and else undoes it. It can be repeated.
+pub(super) fn conclude(setup: &Setup, claim: &Claim, layout: &Layout) -> io::Result<()> {
     let Some(intent): Option<Intent> = unless_missing(load(&claim.path().join(INTENT)))? else { return Ok(()) };
     let swap: Swap = unless_missing(load(&claim.path().join(SWAP)))?.unwrap_or_default();
+    let stage = Stage::of(claim);
     if let Some(folder) = unless_missing(open_folder(setup, &Path::new(&intent.folder).into()))? {
         let folder = folder.with_top(intent.top.as_ref());
         let target = Target::new(&folder.on_disk(&folder.top), &layout.id);
-        if is_committed(claim) {
-            swap.remove_emptied_folders(&target, folder.path.strip_prefix(&folder.top).unwrap_or(&folder.path));
-        } else {
-            swap.undo(&target)?;
+        let workspace = folder.path.strip_prefix(&folder.top).unwrap_or(&folder.path);
+        match stage {
+            Stage::Begun => swap.undo(&target)?,
+            Stage::Committed => swap.remove_emptied_folders(&target, workspace),
         }
         target.remove_staging()?;
     }
 
     let delivered = claim.path().join(DELIVERED);
-    if is_committed(claim) && intent.is_final {
-        removal::remove(setup, layout)?;
-    } else if is_committed(claim) && delivered.exists() {
-        remove_tree(&layout.delivered())?;
-        fs::rename(delivered, layout.delivered())?;
+    match stage {
+        Stage::Committed if intent.is_final => removal::remove(setup, layout)?,
+        Stage::Committed if delivered.exists() => {
+            remove_tree(&layout.delivered())?;
+            fs::rename(delivered, layout.delivered())?;
+        }
+        Stage::Committed | Stage::Begun => {}
     }
     // First, or a claim that has lost only its receipt would look committed.
     fs::remove_file(claim.path().join(INTENT))

@@ -6,7 +6,6 @@
 
 use std::{
     collections::BTreeSet,
-    ffi::OsString,
     fs, io,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
@@ -16,15 +15,15 @@ use std::{
 
 use bstr::ByteSlice;
 
-use super::{checkout::borrow_the_rest, delivered::Delivered, lend::lend, trees::Trees};
+use super::{borrow::Lender, delivered::Delivered, git_folder::make_git_folder, trees::Trees};
 use crate::{
-    claim::{Claim, remove_tree},
+    claim::{Claim, Purpose, remove_tree},
     folder::Folder,
     git::{Config, Git, Repository, path_of, records},
     paths::{Version, nanoseconds, unless_missing},
     setup::Setup,
     store::{
-        copy::files_below,
+        copy::{files_below, sync},
         layout::Layout,
         start::{self, Origin, Start, StartFile},
     },
@@ -45,7 +44,7 @@ pub(crate) fn open_folder(setup: &Setup, given: &Arc<Path>) -> io::Result<Folder
 /// Does nothing unless the worktree is an old one. `base` is the commit that its record names.
 pub(super) fn upgrade(setup: &Setup, layout: &Layout, base: Option<&str>) -> io::Result<()> {
     let Some(common) = common_folder(layout)?.filter(|_| !layout.origin_file().exists()) else { return Ok(()) };
-    let scratch = Claim::named(setup, &format!("upgrading-{}", layout.id))?;
+    let scratch = Claim::on_worktree(setup, Purpose::Upgrading, &layout.id)?;
     let old = Repository::with_git_folder(&layout.top, &common.join("worktrees").join(&layout.id));
     let old = old.ok_or_else(|| io::Error::other(format!("{} or its repository is gone", layout.top.display())))?;
     let base = base.map_or_else(|| old.git(setup).line(&["rev-parse", &pin(layout)]), |base| Ok(base.into()))?;
@@ -56,24 +55,18 @@ pub(super) fn upgrade(setup: &Setup, layout: &Layout, base: Option<&str>) -> io:
     convert_delivered(&trees, layout)?;
 
     let (git_folder, mut stores) = (scratch.path().join("lent"), Vec::new());
-    lend(setup, &old, &git_folder, layout, &mut stores)?;
+    make_git_folder(setup, &old, &git_folder, layout, &mut stores)?;
     let dot_git = layout.top.join(".git");
     fs::remove_file(&dot_git).or_else(|_| remove_tree(&dot_git))?;
     fs::rename(git_folder, dot_git)?;
 
     let source = source_of(setup, &common)?;
-    let mut origin = Origin {
-        shown_at: source.top.clone().into(),
-        sources: vec![source.top.clone().into()],
-        borrowed: Vec::new(),
-        is_overlaid: false,
-        object_stores: stores.into_iter().map(OsString::from).collect(),
-        // Any build of the user's may be newer than the agent's files.
-        made_at: nanoseconds(SystemTime::UNIX_EPOCH),
-    };
-    borrow_the_rest(setup, layout, &source, &start, &mut origin)?;
+    // Any build of the user's may be newer than the agent's files.
+    let made_at = nanoseconds(SystemTime::UNIX_EPOCH);
+    let origin = Lender { setup, layout, source: &source }.lend(&start, stores, made_at)?;
+    let origin = Origin { has_line_ends_of_a_checkout: true, ..origin };
     start::save(&layout.start_file(), &start)?;
-    rustix::fs::sync();
+    sync(&layout.saved(), &start.keys().map(Path::new).collect::<Vec<_>>())?;
     start::save(&layout.origin_file(), &origin)?;
     release(setup, layout)
 }

@@ -11,14 +11,8 @@ use std::{
 
 use bstr::ByteSlice;
 
-use super::{delivered::Delivered, original::MAX_SAVED_BYTES, scan, trees::Trees, work::Work};
-use crate::{
-    access::{Kind, Protected, Survey},
-    folder::Folder,
-    paths::Version,
-    setup::Setup,
-    store::copy::{Source, are_alike, files_below},
-};
+use super::{delivered::Delivered, holding::Holding, original::MAX_SAVED_BYTES, scan, trees::Trees, work::Work};
+use crate::{folder::Folder, paths::Version, setup::Setup, store::copy::Source};
 
 /// Among more new files than this, git would not look for a renamed one either.
 const MAX_RENAME_CANDIDATES: usize = 1000;
@@ -53,6 +47,9 @@ impl<'a> Merge<'a> {
         merge.take_our_side(work.changed.union(&delivered.names))?;
         let label = format!("worktree/agent-{}", work.layout.id);
         let unresolved = merge.still_marked(&label, !delivered.names.is_empty())?;
+        if work.origin.has_line_ends_of_a_checkout {
+            merge.match_line_ends()?;
+        }
         merge.forget_what_the_target_never_had()?;
         delivered.advance(&work.before(), &merge.ours)?;
 
@@ -69,7 +66,10 @@ impl<'a> Merge<'a> {
         }
         let names = trees.extract_changes(&ours, &outcome.tree, &plan.merged)?;
         plan.changes = names.into_iter().map(|name| (name.clone(), merge.versions.get(&name).copied())).collect();
-        merge.hold_back(&mut plan)?;
+        let holding = Holding { setup, work, target, ours: &merge.ours, merged: &plan.merged };
+        let held = holding.held_among(&plan.changes, &plan.conflicts)?;
+        plan.changes.retain(|name, _| !held.contains(name));
+        plan.conflicts.extend(held);
         Ok(plan)
     }
 
@@ -129,65 +129,25 @@ impl<'a> Merge<'a> {
         Ok(())
     }
 
-    /// Turns the changes that must not or cannot be made into conflicts, which leave the target's file as it is.
-    fn hold_back(&self, plan: &mut Plan) -> io::Result<()> {
-        let mut merged = Source::new(&plan.merged)?;
-        let mut survey = Survey::default();
-        let (mut held, mut arrivals) = (BTreeSet::new(), Vec::new());
-        for (name, version) in &plan.changes {
-            let would_get_markers = version.is_some() && plan.conflicts.contains(name) && self.work.is_ignored(name);
-            if would_get_markers || self.is_protected(name, &plan.merged, &mut survey) {
-                held.insert(name.clone());
+    /// Gives the files of a checkout the line ends that the target has. Else every line would be in conflict.
+    fn match_line_ends(&self) -> io::Result<()> {
+        let text = |top: &Path, name: &Path| {
+            let is_small =
+                top.join(name).symlink_metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_SAVED_BYTES);
+            is_small.then(|| fs::read(top.join(name)).ok()).flatten().filter(|bytes| !bytes.contains(&0))
+        };
+        for name in self.work.changed.iter().filter(|name| self.versions.contains_key(*name)) {
+            let (Some(ours), Some(base)) = (text(&self.ours, name), text(&self.work.before(), name)) else { continue };
+            let line_end = if ours.contains_str("\r\n") { "\r\n" } else { "\n" };
+            if ours.contains_str("\r\n") == base.contains_str("\r\n") {
+                continue;
             }
-            if version.is_none() {
-                arrivals.push(name);
-            }
-        }
-        loop {
-            let mut is_deleted = |name: &Path| {
-                plan.changes.contains_key(name)
-                    && !held.contains(name)
-                    && merged.stamp(name).is_ok_and(|it| it.is_none())
-            };
-            let mut more = Vec::new();
-            for &name in &arrivals {
-                if !self.in_the_way(name)?.iter().all(|file| is_deleted(file)) {
-                    more.push(name.clone());
+            for top in [self.work.before(), self.work.after()] {
+                if let Some(bytes) = Source::new(&top)?.stamp(name)?.and_then(|_| text(&top, name)) {
+                    fs::write(top.join(name), bytes.replace("\r\n", "\n").replace("\n", line_end))?;
                 }
             }
-            // A file that was renamed takes the owner's edits with it. If it cannot arrive, it must not leave.
-            if arrivals.iter().any(|name| held.contains(*name) || more.contains(name)) {
-                let is_edited = |name: &&PathBuf| !are_alike(&self.work.before(), &self.ours, name).unwrap_or(false);
-                more.extend(plan.changes.keys().filter(|name| is_deleted(name)).filter(is_edited).cloned());
-            }
-            if more.iter().all(|name| held.contains(name)) {
-                break;
-            }
-            held.extend(more);
         }
-        plan.changes.retain(|name, _| !held.contains(name));
-        plan.conflicts.extend(held);
         Ok(())
-    }
-
-    fn is_protected(&self, name: &Path, merged: &Path, survey: &mut Survey) -> bool {
-        let is_link = merged.join(name).is_symlink() || self.ours.join(name).is_symlink();
-        let (top, kind) = (&self.target.top, if is_link { Kind::Link } else { Kind::File });
-        match survey.protection(self.setup, top, &top.join(name), kind) {
-            None => self.setup.places().is_deputes(&top.join(name), top),
-            Some(Protected::Always) => true,
-            // The agent can have written it on purpose only under a rule that names it.
-            Some(Protected::UnlessNamed { .. }) => !self.work.written.contains(name),
-        }
-    }
-
-    /// The target's files that would have to go for a new file of this name.
-    fn in_the_way(&self, name: &Path) -> io::Result<Vec<PathBuf>> {
-        let top = self.target.on_disk(&self.target.top);
-        let above: Vec<_> = name.ancestors().skip(1).collect();
-        match above.into_iter().rev().find(|it| top.join(it).symlink_metadata().is_ok_and(|it| !it.is_dir())) {
-            Some(file) => Ok(vec![file.into()]),
-            None => files_below(&top, name, |_| true),
-        }
     }
 }

@@ -2,18 +2,20 @@
 //!
 //! | step | modules |
 //! | --- | --- |
-//! | Making one | `scan` lists the files, `checkout` copies them, and `lend` adds a git folder. |
+//! | Making one | `scan` lists the files, `checkout` copies them, `borrow` adds the ignored ones, and `git_folder` a `.git`. |
 //! | Finding the work | `work` compares each suspect file with its `original`. |
-//! | Applying it | `merge` plans, `swap` changes the files, and `apply` makes that all or nothing. |
+//! | Applying it | `merge` plans, `holding` keeps back what must not be written, `swap` changes the files, and `apply` makes that all or nothing. |
 //! | After a kill | `recovery` finishes or undoes whatever was under way. |
 //!
 //! How a worktree is kept is in `crate::store`, and how an agent sees it in `crate::mounted`.
 
 mod apply;
+mod borrow;
 mod checkout;
 mod delivered;
+mod git_folder;
+mod holding;
 mod legacy;
-mod lend;
 mod lock;
 mod merge;
 mod original;
@@ -32,12 +34,12 @@ use depute_subagent::{AgentId, Applied, CancellationToken, Changes, Ending, Isol
 use parking_lot::Mutex;
 use serde_json::json;
 
-pub(crate) use self::{legacy::open_folder, recovery::recover_all};
+pub(crate) use self::{legacy::open_folder, recovery::recover};
 use self::{trees::Trees, work::Work};
 use crate::{
     access::FileAccess,
     blocking::blocking,
-    claim::Claim,
+    claim::{Claim, Purpose},
     paths::{name_from, unless_missing},
     setup::Setup,
     shell::{self, DEFAULT_TIMEOUT, Shell},
@@ -133,8 +135,9 @@ impl Isolation for Worktrees {
         let made = made.await;
         if made.is_ok() {
             self.unrecorded.lock().insert(id, claim);
-        } else if self.run("remove", move |setup| removal::remove(setup, &layout)).await.is_err() {
-            claim.keep();
+        } else {
+            // The failure to make it is the one worth telling.
+            let _ = self.run("remove", move |setup| claim.keep_if_failed(removal::remove(setup, &layout))).await;
         }
         made
     }
@@ -177,7 +180,7 @@ impl Isolation for Worktrees {
 /// Claims the place of a new worktree, and clears it of whatever an earlier attempt has left.
 fn begin(setup: &Setup, layout: &Layout) -> io::Result<Claim> {
     recovery::clear_for(setup, layout)?;
-    let claim = Claim::named(setup, &format!("{}{}", recovery::MAKING, layout.id))?;
+    let claim = Claim::on_worktree(setup, Purpose::Making, &layout.id)?;
     // Should the home lie in a repository, this keeps worktrees out of its status.
     let ignore_file = setup.places().worktrees().join(".gitignore");
     if !ignore_file.exists() {

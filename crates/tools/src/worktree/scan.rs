@@ -10,7 +10,7 @@ use std::{
 use bstr::{BString, ByteSlice};
 
 use crate::{
-    git::{Config, Git, Repository, path_of},
+    git::{Config, Git, Repository, failure, path_of, records},
     setup::Setup,
 };
 
@@ -86,6 +86,19 @@ pub(super) fn unignored(setup: &Setup, top: &Path) -> io::Result<Vec<PathBuf>> {
         ahead.extend(folders.into_iter().map(|name| inside.join(name)));
     }
     Ok(found)
+}
+
+/// Those of `names`, which are from the repository's top, that its rules ignore.
+pub(super) fn ignored(setup: &Setup, repository: &Repository, names: &[&Path]) -> io::Result<Vec<PathBuf>> {
+    // Without the dot, git would take a name that begins with a colon for a pattern.
+    let input = bstr::concat(names.iter().flat_map(|name| [b"./", name.as_os_str().as_encoded_bytes(), b"\0"]));
+    let output = repository.git(setup).attempt(&["check-ignore", "--no-index", "--stdin", "-z"], &input)?;
+    match output.status.code() {
+        Some(0 | 1) => {
+            Ok(records(&output.stdout).iter().filter_map(|it| it.strip_prefix(b"./")).map(path_of).collect())
+        }
+        _ => Err(failure("check-ignore", &output)),
+    }
 }
 
 /// The files that the index lacks and git does not ignore, and the repositories among them, which git does not enter.

@@ -32,8 +32,8 @@ use crate::{
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Swap {
     files: Vec<FileSwap>,
-    /// The outermost first.
-    made_folders: Vec<OsString>,
+    /// The outermost first, with their modes.
+    made_folders: Vec<(OsString, u32)>,
     /// Those whose place a file takes, the innermost first, with their modes.
     removed_folders: Vec<(OsString, u32)>,
 }
@@ -93,8 +93,8 @@ impl Swap {
     }
 
     /// Checks that the target is still as the merge found it, and keeps the old files. Nothing may write there from
-    /// now until the steps have been taken.
-    pub(super) fn prepare(&mut self, target: &Target) -> io::Result<()> {
+    /// now until the steps have been taken. A new folder gets the mode that it has below `theirs`.
+    pub(super) fn prepare(&mut self, target: &Target, theirs: &Path) -> io::Result<()> {
         let mut present = Source::new(&target.top)?;
         let mut made = BTreeSet::new();
         for (index, file) in self.files.iter().enumerate() {
@@ -110,7 +110,10 @@ impl Swap {
                 present.copy(name, &target.old_file(index))?;
             }
         }
-        self.made_folders = made.into_iter().map(OsString::from).collect();
+        let folder = |name: &Path| theirs.join(name).symlink_metadata().ok().filter(|it| it.is_dir());
+        // Its owner must be able to fill it.
+        let mode_of = |name: &Path| folder(name).map_or(0o777, |it| it.mode() & 0o777 | 0o700);
+        self.made_folders = made.into_iter().map(|name| (name.clone().into(), mode_of(&name))).collect();
         File::open(&target.staging)?.sync_all()
     }
 
@@ -121,10 +124,10 @@ impl Swap {
 
         let mut steps: Vec<_> = deleted.map(|file| Step::Remove(path(&file.name))).collect();
         steps.extend(self.removed_folders.iter().map(|(name, _)| Step::RemoveFolder(path(name))));
-        steps.extend(self.made_folders.iter().map(|name| Step::MakeFolder(path(name))));
+        steps.extend(self.made_folders.iter().map(|(name, mode)| Step::MakeFolder(path(name), *mode)));
         steps.extend(arriving.map(|(index, file)| Step::Rename(target.new_file(index), path(&file.name))));
 
-        let names = self.files.iter().map(|file| &file.name).chain(&self.made_folders);
+        let names = self.files.iter().map(|file| &file.name).chain(self.made_folders.iter().map(|(name, _)| name));
         let mut changed_folders: BTreeSet<_> = names.filter_map(|name| Path::new(name).parent()).collect();
         for (removed, _) in &self.removed_folders {
             changed_folders.remove(Path::new(removed));
@@ -142,7 +145,7 @@ impl Swap {
                 fs::remove_file(target.top.join(&file.name))?;
             }
         }
-        for name in self.made_folders.iter().rev() {
+        for (name, _) in self.made_folders.iter().rev() {
             // It stays if the user has put something in it.
             let _ = fs::remove_dir(target.top.join(name));
         }
@@ -171,15 +174,18 @@ impl Swap {
     }
 }
 
-/// Gives a staged file the mode of `model`, but for whether it can be run, which the merge has decided.
-fn take_after(staged: &Path, model: &Path, takes_owner: bool) -> io::Result<()> {
+/// Gives a staged file the mode of `model`, but for whether it can be run, which the merge has decided. If
+/// `model` is the file that it replaces, it also gets its owner and attributes.
+fn take_after(staged: &Path, model: &Path, is_replaced: bool) -> io::Result<()> {
     let file = File::open(staged)?;
     // A build must see it as changed now.
     file.set_modified(SystemTime::now())?;
-    let Some(model) = unless_missing(model.symlink_metadata())?.filter(|model| model.is_file()) else { return Ok(()) };
-    if takes_owner {
+    let path = model;
+    let Some(model) = unless_missing(path.symlink_metadata())?.filter(|model| model.is_file()) else { return Ok(()) };
+    if is_replaced {
         // Only root may give a file away; anyone else becomes its owner, as with any editor.
         let _ = fchown(&file, Some(model.uid()), Some(model.gid()));
+        copy_attributes(path, &file);
     }
     let can_run = |mode: u32| mode & 0o100 != 0;
     let mode = match (can_run(model.mode()), can_run(file.metadata()?.mode())) {
@@ -188,7 +194,17 @@ fn take_after(staged: &Path, model: &Path, takes_owner: bool) -> io::Result<()> 
         (true, false) => model.mode() & !0o111,
         _ => model.mode(),
     };
-    file.set_permissions(Permissions::from_mode(mode & 0o777))
+    file.set_permissions(Permissions::from_mode(mode & if is_replaced { 0o7777 } else { 0o777 }))
+}
+
+/// Extended attributes hold a file's access list, among other things. Those that cannot be set are passed over.
+fn copy_attributes(from: &Path, to: &File) {
+    use xattr::FileExt;
+    for name in xattr::list(from).into_iter().flatten() {
+        if let Ok(Some(value)) = xattr::get(from, &name) {
+            let _ = to.set_xattr(name, &value);
+        }
+    }
 }
 
 /// The folders above `name` from the first that is none, be it missing or a file that is about to go.

@@ -1,20 +1,21 @@
 //! Finds an agent's work in its worktree.
 //!
-//! Work is whatever differs from the start among the files that git does not ignore, and the ignored files that the
-//! agent has written on purpose. What its commands leave in ignored paths is not.
+//! Work is whatever differs from the start among the files that git does not ignore. An ignored file is work if the agent
+//! has written it on purpose, or has moved one of the other files there. What its commands leave in ignored paths is not.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashMap},
     fs, io,
     path::{Path, PathBuf},
 };
 
 use super::{original, scan};
 use crate::{
-    claim::Claim,
+    claim::{Claim, Purpose},
+    paths::{Version, open_below, open_folder},
     setup::Setup,
     store::{
-        copy::{Source, are_alike, sync},
+        copy::{Source, are_alike, files_below, have_same_bytes, sync},
         layout::Layout,
         start::{self, Origin, Stamp, Start, StartFile},
     },
@@ -29,7 +30,7 @@ pub(super) struct Work {
     pub(super) changed: BTreeSet<PathBuf>,
     /// Those that the agent wrote on purpose.
     pub(super) written: BTreeSet<PathBuf>,
-    /// Those of them that git ignores.
+    /// The files that are work although git ignores them.
     pub(super) ignored: BTreeSet<PathBuf>,
     pub(super) scratch: Claim,
 }
@@ -37,30 +38,28 @@ pub(super) struct Work {
 impl Work {
     /// The files in `also` are put into both folders whether they have changed or not.
     pub(super) fn gather(setup: &Setup, layout: &Layout, also: &BTreeSet<PathBuf>) -> io::Result<Self> {
-        let origin = start::load(&layout.origin_file())?;
-        let start: Start = start::load(&layout.start_file())?;
-        let mut own = Source::new(&layout.top)?;
-
-        let mut suspects = also.clone();
-        for (name, file) in &start {
-            if may_have_changed(file, own.stamp(name.as_ref())?) {
-                suspects.insert(name.into());
-            }
+        let mut work = Self {
+            layout: layout.clone(),
+            origin: start::load(&layout.origin_file())?,
+            start: start::load(&layout.start_file())?,
+            changed: BTreeSet::new(),
+            written: layout.written()?,
+            ignored: BTreeSet::new(),
+            scratch: Claim::new(setup, Purpose::Scratch)?,
+        };
+        for folder in [work.before(), work.after(), layout.before_writing()] {
+            fs::create_dir_all(folder)?;
         }
-        let is_new = |name: &PathBuf| !start.contains_key(name.as_os_str());
-        let new: BTreeSet<_> = scan::unignored(setup, &layout.top)?.into_iter().filter(is_new).collect();
-        let written = layout.written()?;
-        let mut ignored = BTreeSet::new();
-        for name in written.iter().filter(|name| is_new(name) && !new.contains(*name)) {
-            // To delete an ignored file is no work.
-            ignored.extend(own.stamp(name)?.map(|_| name.clone()));
-        }
-        suspects.extend(new.into_iter().chain(ignored.iter().cloned()));
+        let mut suspects = work.touched()?;
+        suspects.extend(also.iter().cloned());
+        work.restore_originals(setup, &suspects)?;
 
-        let scratch = Claim::new(setup, "work")?;
-        let mut work =
-            Self { layout: layout.clone(), origin, start, changed: BTreeSet::new(), written, ignored, scratch };
-        work.compare(setup, suspects)?;
+        let mut new = scan::unignored(setup, &layout.top)?;
+        new.retain(|name| !work.start.contains_key(name.as_os_str()));
+        suspects.extend(new.iter().cloned());
+        work.ignored = work.ignored_work(&new.into_iter().collect(), &suspects)?;
+        suspects.extend(work.ignored.iter().cloned());
+        work.compare(suspects)?;
         Ok(work)
     }
 
@@ -83,30 +82,94 @@ impl Work {
     pub(super) fn make_the_start(mut self) -> io::Result<()> {
         let mut own = Source::new(&self.layout.top)?;
         for name in &self.changed {
-            let known = self.start.remove(name.as_os_str());
-            if let Some((copy, stamp)) = own.copy_over(name, &self.layout.saved())?.zip(own.stamp(name)?) {
-                let file = StartFile { stamp, is_from_setup: known.is_none(), ..StartFile::new(&copy, None) };
-                self.start.insert(name.into(), file);
-            }
+            let is_from_setup = self.start.remove(name.as_os_str()).is_none();
+            let Some(copy) = own.copy_over(name, &self.layout.saved())? else { continue };
+            let Some(stamp) = own.stamp(name)? else { continue };
+            self.start.insert(name.into(), StartFile { stamp, is_from_setup, ..StartFile::new(&copy, None) });
         }
         start::save(&self.layout.start_file(), &self.start)
     }
 
-    fn compare(&mut self, setup: &Setup, suspects: BTreeSet<PathBuf>) -> io::Result<()> {
-        let (before, after) = (self.before(), self.after());
-        for folder in [&before, &after, &self.layout.before_writing()] {
-            fs::create_dir_all(folder)?;
+    /// The files of the start that may have changed.
+    fn touched(&self) -> io::Result<BTreeSet<PathBuf>> {
+        let mut own = Source::new(&self.layout.top)?;
+        let mut touched = BTreeSet::new();
+        for (name, file) in &self.start {
+            if may_have_changed(file, own.stamp(name.as_ref())?) {
+                touched.insert(name.into());
+            }
         }
-        let known: Vec<_> =
-            suspects.iter().filter_map(|name| Some((&**name, self.start.get(name.as_os_str())?))).collect();
-        original::restore(setup, &self.layout, &self.origin, &known, &before)?;
+        Ok(touched)
+    }
+
+    fn restore_originals(&self, setup: &Setup, names: &BTreeSet<PathBuf>) -> io::Result<()> {
+        let known = names.iter().filter_map(|name| Some((name.as_path(), self.start.get(name.as_os_str())?)));
+        original::restore(setup, &self.layout, &self.origin, &known.collect::<Vec<_>>(), &self.before())
+    }
+
+    /// The ignored files that are work. `new` are the files that are not ignored, and `suspects` has the deleted ones.
+    fn ignored_work(&self, new: &BTreeSet<PathBuf>, suspects: &BTreeSet<PathBuf>) -> io::Result<BTreeSet<PathBuf>> {
+        let is_ignored = |name: &PathBuf| !self.start.contains_key(name.as_os_str()) && !new.contains(name);
+        let mut own = Source::new(&self.layout.top)?;
+        let mut work = BTreeSet::new();
+        for name in self.written.iter().filter(|name| is_ignored(name)) {
+            // To delete an ignored file is no work.
+            if own.stamp(name)?.is_some() {
+                work.insert(name.clone());
+            }
+        }
+
+        // Were only the deletion merged, a file that has been moved would be lost.
+        let deleted = self.deleted_by_length(suspects)?;
+        if !deleted.is_empty() {
+            let all = files_below(&self.layout.top, Path::new(""), |folder| !folder.ends_with(".git"))?;
+            for name in all.into_iter().filter(is_ignored) {
+                let Some(version) = own.version(&name)? else { continue };
+                let mut alike = deleted.get(&version.length).into_iter().flatten();
+                if alike.any(|(old_name, old_version)| *old_version == version || self.is_copy_of(&name, old_name)) {
+                    work.insert(name);
+                }
+            }
+        }
+        Ok(work)
+    }
+
+    fn deleted_by_length<'a>(
+        &self,
+        names: &'a BTreeSet<PathBuf>,
+    ) -> io::Result<HashMap<u64, Vec<(&'a Path, Version)>>> {
+        let mut own = Source::new(&self.layout.top)?;
+        let mut deleted: HashMap<_, Vec<_>> = HashMap::new();
+        for name in names {
+            if let Some(file) = self.start.get(name.as_os_str())
+                && own.stamp(name)?.is_none()
+            {
+                deleted.entry(file.stamp.version.length).or_default().push((name.as_path(), file.stamp.version));
+            }
+        }
+        Ok(deleted)
+    }
+
+    /// Whether the present file `name` has the content that `old_name` had. All empty files do, so they do not count.
+    fn is_copy_of(&self, name: &Path, old_name: &Path) -> bool {
+        let open = |top: &Path, name| open_below(&open_folder(top)?, name);
+        let compare = || {
+            let original = open(&self.before(), old_name)?;
+            io::Result::Ok(original.metadata()?.len() > 0 && have_same_bytes(open(&self.layout.top, name)?, original)?)
+        };
+        compare().unwrap_or(false)
+    }
+
+    /// Puts the suspects' present state beside their first, and keeps those that differ.
+    fn compare(&mut self, suspects: BTreeSet<PathBuf>) -> io::Result<()> {
+        let (before, after) = (self.before(), self.after());
         let mut unwritten = Source::new(&self.layout.before_writing())?;
         for name in &self.ignored {
             unwritten.copy_over(name, &before)?;
         }
-
         let mut own = Source::new(&self.layout.top)?;
         for name in &suspects {
+            own.make_readable(name)?;
             own.copy(name, &after.join(name))?;
         }
         for name in suspects {

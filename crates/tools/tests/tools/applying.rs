@@ -65,10 +65,11 @@ async fn an_error_after_some_files_are_in_place_puts_them_back() {
 
 #[tokio::test]
 async fn modes_are_kept_but_for_what_the_agent_made_executable() {
-    let repository = Repository::new("", "chmod 640 a; chmod 700 b");
-    let worktree = repository.create("chmod +x a; chmod -x b; echo key > c; chmod 600 c").await;
-    assert_eq!(repository.apply(&worktree).await, applied(&["a", "b", "c"], &[]));
-    assert_eq!(repository.world.sh("stat -c %a a b c | xargs"), "750 600 600\n");
+    let repository = Repository::new("", "chmod 2640 a; chmod 700 b");
+    let worktree =
+        repository.create("chmod +x a; chmod -x b; echo key > c; chmod 000 c; mkdir -m 700 d; touch d/x").await;
+    assert_eq!(repository.apply(&worktree).await, applied(&["a", "b", "c", "d/x"], &[]));
+    assert_eq!(repository.world.sh("stat -c %a a b c d | xargs"), "2750 600 400 700\n");
 }
 
 #[tokio::test]

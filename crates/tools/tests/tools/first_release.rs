@@ -56,3 +56,10 @@ async fn it_can_be_discarded() {
     repository.worktrees.end(&worktree, Ending::Discard).await.unwrap();
     repository.assert_no_worktree_is_left();
 }
+
+#[tokio::test]
+async fn its_checkouts_line_ends_are_no_conflict() {
+    let (repository, worktree) = old_worktree("echo '* text eol=crlf' > .gitattributes", "sed -i s/9/nine/ a");
+    assert_eq!(repository.apply(&worktree).await, applied(&["a"], &[]));
+    assert!(repository.world.text("a").ends_with("\n8\nnine\n"));
+}

@@ -108,12 +108,14 @@ async fn confined_writes_reach_only_the_folder_the_temp_folder_and_what_is_liste
 #[tokio::test]
 async fn a_dead_hosts_temp_folder_is_cleared_away_and_a_live_ones_is_not() {
     let world = World::new("");
-    world.sh("mkdir -p ../state/tmp/agent-dead/tmp/closed; touch ../state/tmp/agent-dead/tmp/closed/file");
-    world.sh("chmod 500 ../state/tmp/agent-dead/tmp/closed");
+    world.sh("mkdir -p ../state/tmp/agent-000000000000dead/tmp/closed; touch ../state/tmp/agent-000000000000dead/tmp/closed/file");
+    world.sh("chmod 500 ../state/tmp/agent-000000000000dead/tmp/closed");
+    world.put("../state/tmp/agent-notes/of-the-user", "");
     let agent = world.agent();
     agent.shell("touch $TMPDIR/mine").await.unwrap();
     depute_tools::clear_leftovers(&world.settings, &world.paths);
-    assert!(!world.path("../state/tmp/agent-dead").exists());
+    assert!(!world.path("../state/tmp/agent-000000000000dead").exists());
+    assert!(world.path("../state/tmp/agent-notes/of-the-user").exists());
     agent.shell("ls $TMPDIR/mine").await.unwrap();
 }
 
@@ -204,8 +206,13 @@ async fn a_command_that_holds_too_much_is_killed_and_told_the_setting() {
 
 #[tokio::test]
 async fn a_command_says_whether_it_may_have_changed_files() {
-    let cases =
-        [("", "ls; touch $TMPDIR/a", false), ("", "echo > a", true), ("", "mkdir a", true), (BOTH[1], "ls", true)];
+    let cases = [
+        ("", "ls; touch $TMPDIR/a", false),
+        ("", "echo > a", true),
+        ("", "mkdir a", true),
+        (BOTH[1], "ls", true),
+        ("sandbox.writable = ['../outside']", "touch ../outside/a", true),
+    ];
     for (settings, command, expected) in cases {
         let world = World::new(settings);
         let agent = world.agent();

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::{
     repository::{Repository, applied},
-    world::{World, assert_fails, without_namespaces},
+    world::{World, assert_fails, until, without_namespaces},
 };
 
 const DEPENDENCIES: &str =
@@ -56,6 +56,51 @@ async fn what_the_user_does_later_stays_out() {
     repository.world.sh("echo later | tee a b new pkg/new pkg/deep/new; mkdir more; touch more/x; rm pkg/deep/index");
     assert_fails(agent.read("pkg/new").await, "No such file");
     assert_eq!(agent.shell("cat a; find . -path ./.git -prune -o -print | sort").await.unwrap(), before);
+}
+
+#[tokio::test]
+async fn what_the_user_installs_later_shows_and_a_source_in_an_empty_folder_does_not() {
+    let repository = Repository::new("", &format!("{DEPENDENCIES}; mkdir empty"));
+    let worktree = repository.create("").await;
+    let agent = repository.agent(&worktree);
+    agent.shell("cat node_modules/dep/index; ls empty").await.unwrap();
+    repository
+        .world
+        .sh("rm -r node_modules; mkdir -p node_modules/dep; echo new > node_modules/dep/index; touch empty/x");
+    assert_eq!(agent.read("node_modules/dep/index").await.unwrap(), "new\n");
+    repository.world.sh("cd node_modules/dep; echo newer > next; mv next index");
+    assert_eq!(agent.shell("cat node_modules/dep/index; ls empty").await.unwrap(), "newer\n");
+}
+
+#[tokio::test]
+async fn a_folder_with_borrowed_files_can_be_renamed() {
+    let repository = Repository::new("", DEPENDENCIES);
+    let worktree = repository.create("").await;
+    let rename = r#"python3 -c 'import os; os.rename("pkg", "lib")'; cat lib/deep/*; test ! -e pkg"#;
+    assert_eq!(repository.agent(&worktree).shell(rename).await.unwrap(), "pkg\nmade\n");
+}
+
+#[tokio::test]
+async fn a_build_that_the_user_makes_in_place_or_during_a_command_is_never_run() {
+    let project = "echo out/ >> .gitignore; mkdir out; echo 'echo start' | tee main > out/main; touch -d 2020-01-01 main out/main out .";
+    let build_and_run = "if [ main -nt out/main ]; then cat main > out/main; fi; sh out/main";
+    let users_build = "sleep 0.05; echo 'echo user' | tee main > out/main";
+    let repository = Repository::new("", project);
+    let (between, during) =
+        (repository.create("echo 'echo own' > main").await, repository.create("echo 'echo own' > main").await);
+
+    let agent = repository.agent(&during);
+    let waiting = format!("touch started; until grep -q go go.log; do sleep 0.02; done; {build_and_run}");
+    repository.sh(&during, "touch go.log");
+    let user = async {
+        until(|| during.path.join("started").exists()).await;
+        repository.world.sh(users_build);
+        repository.sh(&during, "echo go > go.log");
+    };
+    assert_fails(tokio::join!(agent.shell(&waiting), user).0, "build and run it again");
+    for agent in [agent, repository.agent(&between)] {
+        assert_eq!(agent.shell(build_and_run).await.unwrap(), "own\n");
+    }
 }
 
 #[tokio::test]

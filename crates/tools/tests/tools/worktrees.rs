@@ -376,3 +376,21 @@ async fn files_that_a_submodule_both_tracks_and_ignores_come_along() {
     repository.sh(&worktree, "echo more > lib/kept.log");
     assert_eq!(repository.apply(&worktree).await, applied(&["lib/kept.log"], &[]));
 }
+
+#[tokio::test]
+async fn a_file_that_is_moved_to_an_ignored_name_arrives() {
+    let repository = Repository::new("", "echo only copy > draft; echo another > note");
+    let worktree =
+        repository.create("mkdir old.log; mv draft old.log; cp note note.log; rm note; echo x > litter.log").await;
+    assert_eq!(repository.apply(&worktree).await, applied(&["draft", "note", "note.log", "old.log/draft"], &[]));
+    assert_eq!(repository.world.sh("cat old.log/draft note.log"), "only copy\nanother\n");
+}
+
+#[tokio::test]
+async fn a_folder_that_ignores_itself_holds_no_work() {
+    let repository =
+        Repository::new("", "mkdir -p cache/v logs; echo '*' > cache/.gitignore; echo mine | tee cache/v/x logs/a.log");
+    let worktree = repository.create("").await;
+    repository.agent(&worktree).shell("cat cache/v/x; echo own | tee cache/v/x cache/new logs/README").await.unwrap();
+    assert_eq!(repository.apply(&worktree).await, applied(&["logs/README"], &[]));
+}

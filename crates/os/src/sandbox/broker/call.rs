@@ -32,6 +32,7 @@ pub(super) enum Creation {
 #[derive(Debug)]
 pub(super) enum Call {
     Open { path: GivenPath, flags: OFlags, mode: Mode },
+    Execute { path: GivenPath },
     Truncate { path: GivenPath, length: u64 },
     SetMode { path: GivenPath, mode: Mode, follow: bool },
     Make { path: GivenPath, what: Creation },
@@ -61,6 +62,7 @@ impl Call {
             libc::SYS_openat => {
                 Self::Open { path: path(a, b)?, flags: OFlags::from_bits_retain(c as u32), mode: mode(d) }
             }
+            libc::SYS_execve => Self::Execute { path: path(CURRENT_FOLDER, a)? },
             libc::SYS_truncate => Self::Truncate { path: path(CURRENT_FOLDER, a)?, length: b },
             libc::SYS_fchmod => {
                 Self::SetMode { path: GivenPath { start: a as i32, bytes: Vec::new() }, mode: mode(b), follow: true }

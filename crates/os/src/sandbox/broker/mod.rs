@@ -76,6 +76,7 @@ impl<'a> Broker<'a> {
         let guard = &mut *self.guard;
         let done = match call {
             Call::Open { path, flags, mode } => return open::open(&lookup, guard, &path, flags, mode),
+            Call::Execute { path } => return open::execute(&lookup, guard, &path),
             Call::Bind { socket, address } => return self.sockets.bind(&lookup, guard, socket, address),
             Call::Connect { socket, address } => return self.sockets.connect(&lookup, socket, address),
             Call::Truncate { path, length } => open::truncate(&lookup, guard, &path, length),

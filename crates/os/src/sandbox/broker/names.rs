@@ -1,17 +1,29 @@
 //! The calls that make, move and remove names.
 
+use std::{
+    fs,
+    io::{self, ErrorKind},
+    path::Path,
+};
+
 use parking_lot::Mutex;
 use rustix::{
-    fs::{AtFlags, CWD, FileType, RenameFlags, linkat, mkdirat, mknodat, renameat_with, symlinkat, unlinkat},
+    fs::{
+        AtFlags, CWD, FileType, RenameFlags, StatxFlags, linkat, mkdirat, mknodat, renameat_with, statx, symlinkat,
+        unlinkat,
+    },
     io::Errno,
 };
 
 use super::{
     call::{Creation, GivenPath},
     checks::{check_change, check_move, check_new},
-    lookup::{Lookup, kind_of, path_to},
+    lookup::{Lookup, Name, kind_of, path_to},
 };
-use crate::sandbox::{EntryKind, Guard};
+use crate::{
+    sandbox::{EntryKind, Guard},
+    sys::errno_of,
+};
 
 /// Keeps one program from moving a folder while another's name in it is being judged.
 ///
@@ -100,7 +112,37 @@ pub(super) fn rename(
         Some(replaced) => check_change(guard, &replaced)?,
         None => {}
     }
-    renameat_with(&from.folder, &from.name, &to.folder, &to.name, flags)?;
+    match renameat_with(&from.folder, &from.name, &to.folder, &to.name, flags) {
+        Err(Errno::XDEV) if !flags.contains(RenameFlags::EXCHANGE) && share_a_mount(&from, &to)? => {
+            let place = |name: &Name| path_to(&name.folder).join(&name.name);
+            move_folder(&place(&from), &place(&to)).map_err(errno_of)?;
+        }
+        renamed => renamed?,
+    }
     arrivals.iter().for_each(|path| guard.made(path));
     Ok(())
+}
+
+fn share_a_mount(one: &Name, other: &Name) -> Result<bool, Errno> {
+    let mount = |name: &Name| statx(&name.folder, c"", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID).map(|it| it.stx_mnt_id);
+    Ok(mount(one)? == mount(other)?)
+}
+
+/// An overlay cannot rename a folder that its lower layers have a part in, and few programs are ready for that. It can
+/// move each file.
+fn move_folder(from: &Path, to: &Path) -> io::Result<()> {
+    // As with a rename, only an empty folder can be replaced.
+    match fs::remove_dir(to) {
+        Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+        _ => fs::create_dir(to)?,
+    }
+    for entry in fs::read_dir(from)?.collect::<io::Result<Vec<_>>>()? {
+        let new_path = to.join(entry.file_name());
+        match fs::rename(entry.path(), &new_path) {
+            Err(error) if error.kind() == ErrorKind::CrossesDevices => move_folder(&entry.path(), &new_path)?,
+            renamed => renamed?,
+        }
+    }
+    fs::set_permissions(to, from.metadata()?.permissions())?;
+    fs::remove_dir(from)
 }

@@ -59,6 +59,14 @@ pub(super) fn open(
     }
 }
 
+/// Only the caller can run a file. So this stops a mistake, but not a program that is set on running it.
+pub(super) fn execute(lookup: &Lookup<'_>, guard: &mut dyn Guard, path: &GivenPath) -> Result<Reply, Errno> {
+    match lookup.existing(path, true).and_then(|found| ask_to_read(guard, &found)) {
+        Ok(Reading::Refused | Reading::Replaced(_)) => Err(Errno::ACCESS),
+        _ => Ok(Reply::Proceed),
+    }
+}
+
 pub(super) fn truncate(lookup: &Lookup<'_>, guard: &mut dyn Guard, path: &GivenPath, length: u64) -> Result<(), Errno> {
     let found = lookup.existing(path, true)?;
     match found.file_type() {

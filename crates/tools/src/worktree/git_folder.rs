@@ -37,7 +37,7 @@ const OWN_FILES: [&str; 6] = ["HEAD", "index", "info/sparse-checkout", "CHERRY_P
 const COMMON_FILES: [&str; 3] = ["info/attributes", "info/exclude", "shallow"];
 
 /// Makes the git folder `to` after `repository`. `stores` collects the object stores of all the worktree's repositories.
-pub(super) fn lend(
+pub(super) fn make_git_folder(
     setup: &Setup,
     repository: &Repository,
     to: &Path,
