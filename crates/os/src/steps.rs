@@ -31,6 +31,7 @@ pub enum Step {
 ///
 /// On Linux a process of their own makes them, which outlives this one and holds its file locks meanwhile. A power
 /// cut can still stop them halfway, so the caller needs a way to recover.
+#[allow(unsafe_code, reason = "it starts a child")]
 pub fn run_to_end(steps: &[Step]) -> io::Result<()> {
     let c_string = |path: &Path| CString::new(path.as_os_str().as_bytes());
     let mut prepared = Vec::with_capacity(steps.len());
@@ -40,14 +41,16 @@ pub fn run_to_end(steps: &[Step]) -> io::Result<()> {
     }
 
     let mut progress = Progress { done: 0, errno: Errno::INTR };
-    outlive_this_process(&mut || {
+    let mut take_all = || {
         for (step, source, path) in &prepared {
             match step.take(source, path) {
                 Ok(()) => progress.done += 1,
                 Err(errno) => return progress.errno = errno,
             }
         }
-    })?;
+    };
+    // SAFETY: the steps are plain system calls on strings that were prepared before.
+    unsafe { outlive_this_process(&mut take_all) }?;
     let Progress { done, errno } = progress;
     match steps.get(done) {
         Some(failed) => Err(io::Error::new(errno.kind(), format!("{}: {errno}", failed.path().display()))),
@@ -82,9 +85,11 @@ impl Step {
     }
 }
 
+/// # Safety
+/// `work` must keep to the rules for a child.
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code, reason = "it starts a child")]
-fn outlive_this_process(work: &mut dyn FnMut()) -> io::Result<()> {
+unsafe fn outlive_this_process(work: &mut dyn FnMut()) -> io::Result<()> {
     use crate::child;
 
     let mut detached = || {
@@ -92,7 +97,7 @@ fn outlive_this_process(work: &mut dyn FnMut()) -> io::Result<()> {
         let _ = rustix::process::setsid();
         work();
     };
-    // SAFETY: the only caller passes steps, which are plain system calls on strings that were prepared before.
+    // SAFETY: the caller vouches for `work`.
     let pid = unsafe { child::start(0, &mut child::Stack::new(), &mut detached) }?;
     // It has ended by now, and what it did is in the shared memory.
     let _ = child::reap(pid);
@@ -100,7 +105,8 @@ fn outlive_this_process(work: &mut dyn FnMut()) -> io::Result<()> {
 }
 
 #[cfg(not(target_os = "linux"))]
-fn outlive_this_process(work: &mut dyn FnMut()) -> io::Result<()> {
+#[allow(unsafe_code, reason = "it has the same signature as on Linux")]
+unsafe fn outlive_this_process(work: &mut dyn FnMut()) -> io::Result<()> {
     work();
     Ok(())
 }

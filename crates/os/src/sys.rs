@@ -124,6 +124,12 @@ pub(crate) fn receive_call(listener: BorrowedFd<'_>) -> Result<libc::seccomp_not
     }
 }
 
+/// Whether the caller still waits. If it does, its id has meant no other thread since the call was received.
+pub(crate) fn is_awaited(listener: BorrowedFd<'_>, call: u64) -> bool {
+    // SAFETY: the request only reads the number.
+    unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &call) == 0 }
+}
+
 pub(crate) fn answer_call(listener: BorrowedFd<'_>, answer: &libc::seccomp_notif_resp) -> Result<(), Errno> {
     // SAFETY: the request only reads this structure.
     checked(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, answer) }).map(drop)
@@ -141,6 +147,14 @@ pub(crate) fn read_memory(process: c_int, address: u64, buffer: &mut [u8]) -> Re
     let remote = libc::iovec { iov_base: ptr::without_provenance_mut(address as usize), iov_len: buffer.len() };
     // SAFETY: the kernel writes at most the buffer's length. The other address is never read in this process.
     checked(unsafe { libc::process_vm_readv(process, &local, 1, &remote, 1, 0) } as c_long).map(|count| count as usize)
+}
+
+/// Copies into another process's memory.
+pub(crate) fn write_memory(process: c_int, address: u64, bytes: &[u8]) -> Result<(), Errno> {
+    let local = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
+    let remote = libc::iovec { iov_base: ptr::without_provenance_mut(address as usize), iov_len: bytes.len() };
+    // SAFETY: the kernel only reads the bytes. The other address is that of a program which has left this memory.
+    checked(unsafe { libc::process_vm_writev(process, &local, 1, &remote, 1, 0) } as c_long).map(drop)
 }
 
 /// `connect`, with an address of any family as its caller wrote it.

@@ -8,6 +8,7 @@ const DEPENDENCY_FOLDERS: &[&str] = &[
     ".cache/uv",
     ".cargo/git",
     ".cargo/registry",
+    ".fingerprint",
     ".gradle/caches",
     ".m2/repository",
     "Pods",
@@ -20,5 +21,6 @@ const DEPENDENCY_FOLDERS: &[&str] = &[
 ];
 
 pub(crate) fn is_dependency(path: &Path) -> bool {
-    folder_around(path, DEPENDENCY_FOLDERS).is_some()
+    // What lies right in such a folder is no package's.
+    path.parent().is_some_and(|parent| folder_around(parent, DEPENDENCY_FOLDERS).is_some())
 }

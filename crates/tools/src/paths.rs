@@ -137,7 +137,6 @@ pub(crate) fn open_parent<'a>(top: &Dir, relative: &'a Path, create: bool) -> io
 }
 
 /// `None` in place of the error that says that there is no such file.
-#[cfg(feature = "shell")]
 pub(crate) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),

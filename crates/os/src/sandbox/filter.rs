@@ -90,6 +90,10 @@ const FORBIDDEN: &[c_long] = &[
     libc::SYS_request_key,
 ];
 
+/// The signals whose handlers are made to restart a call: see `broker::signals`.
+const NEWS_SIGNALS: &[c_long] =
+    &[libc::SIGCHLD as c_long, libc::SIGPROF as c_long, libc::SIGVTALRM as c_long, libc::SIGWINCH as c_long];
+
 const ALLOW: sock_filter = answer(libc::SECCOMP_RET_ALLOW);
 const ASK: sock_filter = answer(libc::SECCOMP_RET_USER_NOTIF);
 
@@ -108,6 +112,8 @@ pub(super) fn program(host_sockets: bool) -> io::Result<Vec<sock_filter>> {
         program.extend(when(&[call], &[argument(flags), jump(libc::BPF_JSET, libc::O_PATH as u32, 0, 1), ALLOW, ASK]));
     }
     program.extend(when(&[BROKERED, BROKERED_OLD].concat(), &[ASK]));
+    let handles_news = [&[argument(0)][..], &when(NEWS_SIGNALS, &[ASK]), &[ALLOW]].concat();
+    program.extend(when(&[libc::SYS_rt_sigaction], &handles_news));
     program.extend(when(ABSENT, &[fail(libc::ENOSYS)]));
     program.extend(when(UNSUPPORTED, &[fail(libc::EOPNOTSUPP)]));
     program.extend(when(FORBIDDEN, &[fail(libc::EPERM)]));

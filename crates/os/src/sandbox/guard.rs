@@ -11,8 +11,9 @@ pub trait Guard: Send + 'static {
     fn read(&mut self, entry: Entry<'_>) -> Reading;
 
     /// Whether the program may make, write, move or remove this, or change its mode. To move a folder it needs a yes
-    /// for everything in it, at the old path and at the new.
-    fn may_change(&mut self, entry: Entry<'_>) -> bool;
+    /// for everything in it, at the old path and at the new. So it does to close a folder to its owner, which would keep
+    /// the guard from looking into it.
+    fn may_change(&mut self, entry: Entry<'_>, is_removal: bool) -> bool;
 
     /// Tells of a file that the program has made, or moved to this path.
     fn made(&mut self, path: &Path);
@@ -32,8 +33,10 @@ pub struct Entry<'a> {
 /// What a name in a folder stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EntryKind {
-    /// A regular file, a FIFO or a socket.
+    /// A regular file or a socket.
     File,
+    /// A named pipe.
+    Fifo,
     /// A folder.
     Folder,
     /// A symlink.

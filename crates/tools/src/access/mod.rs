@@ -3,13 +3,13 @@
 //! Three things close a file: a rule that denies its path, its being a secret (`secrets`), and, for changes, its being
 //! something that other programs run unasked (`protected`). A rule that names the file lifts the last two.
 
+mod own_files;
 mod protected;
 mod redact;
 mod refusal;
 mod secrets;
 
 use std::{
-    collections::HashMap,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -20,9 +20,9 @@ use parking_lot::Mutex;
 
 #[cfg(feature = "shell")]
 pub(crate) use self::secrets::is_env_file;
-use self::{protected::Protection, secrets::Secrecy};
+use self::{own_files::OwnFiles, secrets::Secrecy};
 pub(crate) use self::{
-    protected::{Protected, Survey},
+    protected::{Protected, Protection},
     redact::redact,
     refusal::Refusal,
 };
@@ -39,6 +39,18 @@ pub(crate) enum Kind {
     File,
     Folder,
     Link,
+    #[cfg_attr(not(feature = "shell"), expect(dead_code))]
+    Fifo,
+}
+
+/// What is to happen at a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Change {
+    /// Something is made, written or moved there, or gets another mode.
+    Write,
+    /// What is there is removed or moved away.
+    #[cfg_attr(not(feature = "shell"), expect(dead_code))]
+    Remove,
 }
 
 /// How much of a file an agent gets.
@@ -58,11 +70,6 @@ pub(crate) enum Grant {
     ByName,
 }
 
-/// The files that an agent has made, each with its identity on disk. Whatever they are called, they hold no secret of
-/// the user's.
-#[derive(Debug, Default)]
-struct Made(Mutex<HashMap<PathBuf, u64>>);
-
 /// One agent's access to files for the length of one call. It remembers what it has looked up meanwhile.
 #[derive(Debug)]
 pub(crate) struct FileAccess {
@@ -71,10 +78,10 @@ pub(crate) struct FileAccess {
     pub(crate) policy: ToolPolicy,
     /// The weakest verdict that counts as a yes: `Ask` for a call that has been approved.
     pub(crate) enough: Access,
-    made: Arc<Made>,
+    own_files: OwnFiles,
     /// Each symlink that a denial names, after the real path that it leads to.
     denied_links: Vec<(PathBuf, PathBuf)>,
-    survey: Mutex<Survey>,
+    protection: Mutex<Protection>,
 }
 
 impl FileAccess {
@@ -82,8 +89,9 @@ impl FileAccess {
         let policy = context.policy(tool);
         let denied = policy.denied_paths().into_iter().filter_map(|rule| rule.paths());
         let denied_links = denied.filter_map(|(_, pattern)| link_named_by(pattern, &setup)).collect();
-        let (made, survey) = (context.state(), Mutex::default());
-        Self { setup, folder, policy, enough: Access::Allow, made, denied_links, survey }
+        let own_files = OwnFiles::new(context, folder.clone());
+        let protection = Mutex::new(Protection::new(&folder.top));
+        Self { setup, folder, policy, enough: Access::Allow, own_files, denied_links, protection }
     }
 
     /// Whether the agent may read the file, or list the folder, at this absolute path.
@@ -99,19 +107,23 @@ impl FileAccess {
 
     /// Whether the agent may make, write, move or remove this. A file that it cannot read whole it cannot change
     /// either, since it could move it into view, or destroy what it has not seen.
-    pub(crate) fn change(&self, path: &Path, kind: Kind) -> Result<Grant, Refusal> {
+    pub(crate) fn change(&self, path: &Path, kind: Kind, change: Change) -> Result<Grant, Refusal> {
         self.check_rules(FileUse::Write, path, kind)?;
-        let protected = Protection::new(&self.setup, &self.folder.top).of(path, kind, &mut self.survey.lock());
+        let protected = self.protection.lock().of(&self.setup, path, kind, change);
         let grant = match protected {
             None => Grant::Usual,
             Some(Protected::Always) => return Err(Refusal::DeputesOwn),
             Some(_) if self.is_in_lent_git_folder(path) => return Err(Refusal::LentGitFolder),
             Some(Protected::UnlessNamed { from }) if self.is_named(FileUse::Write, path, kind, &from) => Grant::ByName,
+            Some(Protected::UnlessNamed { from }) if from.ends_with(".git") => {
+                return Err(Refusal::GitFolder { rule: self.rule_for(FileUse::Write, &from) });
+            }
             Some(_) => return Err(Refusal::RunsUnasked { rule: self.rule_for(FileUse::Write, path) }),
         };
         if self.secrecy(path, kind).is_some() && !self.opens_secret(path) {
             return Err(Refusal::Secret { rule: self.rule_for(FileUse::Read, path) });
         }
+        self.own_files.note_change(path);
         Ok(grant)
     }
 
@@ -121,11 +133,14 @@ impl FileAccess {
 
     /// Notes that the agent has just made the file at `path`.
     pub(crate) fn made(&self, path: &Path) {
-        if secrets::is_candidate(self.below_top(path))
-            && let Some(identity) = identity(&self.folder.on_disk(path))
-        {
-            self.made.0.lock().insert(path.into(), identity);
+        if secrets::is_candidate(self.below_top(path)) {
+            self.own_files.note_made(path);
         }
+    }
+
+    /// Notes that a file tool has put a new file in the place of the one at `path`.
+    pub(crate) fn replaced(&self, path: &Path) {
+        self.own_files.note_replaced(path);
     }
 
     /// Whether a rule of the ceiling opens this file for reading by its name.
@@ -182,8 +197,8 @@ impl FileAccess {
         }
         let original = self.original(path)?;
         let secrecy = secrets::secrecy(name, &original)?;
-        let is_own = identity(&self.folder.on_disk(path)).is_some_and(|it| self.made.0.lock().get(path) == Some(&it));
-        (!is_own && !self.is_only_an_alias(path) && !self.is_tracked(path)).then_some(secrecy)
+        let is_open = self.own_files.contains(path) || self.is_only_an_alias(path) || self.is_tracked(path);
+        (!is_open).then_some(secrecy)
     }
 
     /// Whether it is the same name by way of a linked folder. The real path then decides, by what tracks or names that.
@@ -197,7 +212,7 @@ impl FileAccess {
     fn original(&self, path: &Path) -> Option<PathBuf> {
         #[cfg(feature = "worktree")]
         if let (Some(worktree), Ok(inside)) = (&self.folder.worktree, path.strip_prefix(&self.folder.top))
-            && path.symlink_metadata().is_err()
+            && crate::paths::unless_missing(path.symlink_metadata()).is_ok_and(|found| found.is_none())
         {
             // The kernel can go on showing a borrowed file that the user has removed.
             return (!worktree.has_own(inside)).then(|| self.folder.on_disk(path).into());
@@ -224,13 +239,4 @@ fn link_named_by(pattern: &PathPattern, setup: &Setup) -> Option<(PathBuf, PathB
     let places = setup.places();
     let named = pattern.literal_start(&places.workspace, places.user_home.as_deref())?;
     real_path(&named).ok().filter(|real| *real != named).map(|real| (real, named))
-}
-
-/// Changes when someone puts another file in this one's place.
-fn identity(on_disk: &Path) -> Option<u64> {
-    let metadata = on_disk.symlink_metadata().ok()?;
-    cfg_select! {
-        unix => { Some(std::os::unix::fs::MetadataExt::ino(&metadata)) }
-        _ => { Some(crate::paths::nanoseconds(metadata.created().ok()?) as u64) }
-    }
 }

@@ -12,6 +12,8 @@ pub(crate) enum Refusal {
     Secret { rule: String },
     /// Git, an editor, a shell or another agent host runs it. `rule` would open it.
     RunsUnasked { rule: String },
+    /// It is in a `.git`. `rule` would open all of that.
+    GitFolder { rule: String },
     /// It is among Depute's settings and definitions.
     DeputesOwn,
     /// It is in a worktree's `.git`, which is never merged.
@@ -34,6 +36,13 @@ impl fmt::Display for Refusal {
                 "agents may not change what git, editors, shells or agent hosts run; the user can open it with `{}`",
                 flag(rule)
             ),
+            Self::GitFolder { rule } => {
+                write!(
+                    f,
+                    "agents may not change a repository, so git can only read; the user can lift that with `{}`",
+                    flag(rule)
+                )
+            }
             Self::DeputesOwn => f.write_str("agents may not change Depute's settings or agent definitions"),
             Self::LentGitFolder => f.write_str("in a worktree, git can only read"),
             #[cfg(feature = "worktree")]

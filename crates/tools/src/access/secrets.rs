@@ -3,14 +3,17 @@
 use std::{
     ffi::OsStr,
     fs::File,
-    io::Read,
+    io::{self, Read},
     path::{Path, PathBuf},
 };
 
 use bstr::ByteSlice;
 
 use super::redact::redact;
-use crate::{dependencies::is_dependency, paths::folder_around};
+use crate::{
+    dependencies::is_dependency,
+    paths::{folder_around, unless_missing},
+};
 
 /// Keys are far smaller. Settings that are larger are taken to hold a token.
 const EXAMINED_BYTES: u64 = 256 << 10;
@@ -29,18 +32,26 @@ const SECRET_NAMES: &[&str] = &[
     ".pypirc",
     ".s3cfg",
     ".secrets",
+    ".sentryclirc",
+    ".terraformrc",
+    ".token",
     ".vault-token",
     ".zsh_history",
     "_netrc",
-    "auth.json",
+    "auth.toml",
+    "credentials",
+    "key.properties",
+    "keystore.properties",
+    "kube.config",
     "kubeconfig",
-    "token.json",
+    "local.settings.json",
+    "secrets",
+    "terraform.rc",
 ];
 
-/// As the last word of a name, with any of the [`DATA_ENDINGS`], or none.
+/// As the last word of a name, with any of the [`DATA_ENDINGS`].
 const SECRET_STEMS: &[&str] = &["credentials", "secrets"];
-const DATA_ENDINGS: &[&str] =
-    &["", "cfg", "conf", "csv", "ini", "json", "properties", "toml", "txt", "xml", "yaml", "yml"];
+const DATA_ENDINGS: &[&str] = &["cfg", "conf", "csv", "ini", "json", "properties", "toml", "txt", "xml", "yaml", "yml"];
 
 const SECRET_ENDINGS: &[&str] = &[
     "jks",
@@ -56,9 +67,10 @@ const SECRET_ENDINGS: &[&str] = &[
     "secret",
     "tfstate",
     "tfvars",
+    "token",
 ];
 
-const KEY_PREFIXES: &[&str] = &["client_secret_", "id_dsa", "id_ecdsa", "id_ed25519", "id_rsa"];
+const KEY_PREFIXES: &[&str] = &["id_dsa", "id_ecdsa", "id_ed25519", "id_rsa"];
 
 /// All that lies in one of these is secret.
 const SECRET_FOLDERS: &[&str] = &[
@@ -73,7 +85,7 @@ const SECRET_FOLDERS: &[&str] = &[
     ".secrets",
     ".ssh",
     "run/credentials",
-    "run/secrets",
+    "secrets",
 ];
 
 /// Settings that tools need, and that can hold a token among much else.
@@ -104,6 +116,15 @@ const SETTINGS: &[&str] = &[
     "uv.toml",
 ];
 
+/// A file with one of these is source code, whatever else it is called.
+const CODE_ENDINGS: &str = "c cc cjs cpp cs css d go h hpp html java js jsx kt map md mjs o php proto py pyc pyi rb rs rst \
+    scala sol swift ts tsx vue";
+
+/// Translations and compiled contracts have these names too, so one of the fields has to be there.
+const LOGIN_FILES: [&str; 2] = ["auth.json", "token.json"];
+const LOGIN_FIELDS: [&str; 8] =
+    ["\"access", "\"auth\"", "\"bearer\"", "\"http-basic\"", "\"token\":", "_key\"", "_token\"", "oauth\""];
+
 /// A part of a name that marks a file as one to copy and fill in.
 const EXAMPLE_WORDS: &[&str] =
     &["defaults", "dist", "example", "examples", "sample", "schema", "template", "tmpl", "tpl"];
@@ -113,9 +134,11 @@ const VAGUE_ENDINGS: &[&str] = &[
     "",
     "asc",
     "bak",
+    "cer",
     "cfg",
     "conf",
     "config",
+    "crt",
     "gitconfig",
     "inc",
     "ini",
@@ -125,6 +148,8 @@ const VAGUE_ENDINGS: &[&str] = &[
     "pem",
     "priv",
     "private",
+    "yaml",
+    "yml",
 ];
 
 /// How much of a file is secret.
@@ -136,9 +161,12 @@ pub(super) enum Secrecy {
 }
 
 /// What a name suggests.
+#[derive(Clone, Copy)]
 enum Guess {
     Secret,
     Settings,
+    /// One of the [`LOGIN_FILES`].
+    Login,
     /// Only the content can tell.
     Vague,
 }
@@ -148,51 +176,64 @@ pub(super) fn is_candidate(name: &Path) -> bool {
     guess(name).is_some()
 }
 
-/// `None` if `file`, which goes by `name`, is no secret or does not exist.
+/// `None` if `file`, which goes by `name`, is no secret or does not exist. One that cannot be examined is a secret.
 pub(super) fn secrecy(name: &Path, file: &Path) -> Option<Secrecy> {
     let guess = guess(name)?;
-    let metadata = file.metadata().ok().filter(|metadata| metadata.is_file())?;
-    let is_large = metadata.len() > EXAMINED_BYTES;
-    match guess {
-        Guess::Secret => Some(Secrecy::Whole),
-        Guess::Settings if is_large => Some(Secrecy::Partial),
-        // What a symlink leads to is judged under its own name.
-        Guess::Vague if is_large || file.is_symlink() => None,
-        Guess::Settings | Guess::Vague => {
-            let mut content = Vec::with_capacity(metadata.len() as usize);
-            File::open(file).ok()?.take(metadata.len()).read_to_end(&mut content).ok()?;
-            if holds_private_key(&content) {
-                return Some(Secrecy::Whole);
-            }
-            let is_settings = matches!(guess, Guess::Settings) || looks_like_git_config(&content);
-            (is_settings && redact(&content) != content).then_some(Secrecy::Partial)
-        }
-    }
+    unless_missing(examine(guess, file)).map_or(Some(Secrecy::Whole), Option::flatten)
 }
 
+fn examine(guess: Guess, file: &Path) -> io::Result<Option<Secrecy>> {
+    let metadata = file.metadata()?;
+    match guess {
+        _ if !metadata.is_file() => return Ok(None),
+        Guess::Secret => return Ok(Some(Secrecy::Whole)),
+        // What a symlink leads to is judged under its own name.
+        Guess::Vague if file.is_symlink() => return Ok(None),
+        Guess::Settings if metadata.len() > EXAMINED_BYTES => return Ok(Some(Secrecy::Partial)),
+        _ if metadata.len() > EXAMINED_BYTES => return Ok(None),
+        _ => {}
+    }
+    let mut content = Vec::with_capacity(metadata.len() as usize);
+    File::open(file)?.take(metadata.len()).read_to_end(&mut content)?;
+
+    let is_login =
+        matches!(guess, Guess::Login) && LOGIN_FIELDS.iter().any(|it| content.to_ascii_lowercase().contains_str(it));
+    if is_login || holds_private_key(&content) {
+        return Ok(Some(Secrecy::Whole));
+    }
+    let is_settings = matches!(guess, Guess::Settings) || looks_like_git_config(&content);
+    Ok((is_settings && redact(&content) != content).then_some(Secrecy::Partial))
+}
+
+/// `path` is from the repository's top, or absolute if it lies elsewhere.
 fn guess(path: &Path) -> Option<Guess> {
     let name = path.file_name()?.to_string_lossy().to_lowercase();
-    if secret_folder_around(path).is_some() {
-        return Some(Guess::Secret);
+    let (stem, ending) = name.rsplit_once('.').filter(|(stem, _)| !stem.is_empty()).unwrap_or((&name, ""));
+    if CODE_ENDINGS.split(' ').any(|code| code == ending) {
+        return None;
     }
-    if let Some(inside) = inside_git_folder(path) {
-        // Addresses also end up in `FETCH_HEAD` and the logs. What is left out here is large, or is content.
+    if let Some(inside) = inside_git_folder(path).filter(|inside| !inside.starts_with("git-crypt")) {
+        // Addresses also end up in the logs. What is left out here is large, or is content.
         let is_content = inside.iter().any(|part| ["objects", "lfs", "hooks"].iter().any(|name| part == *name));
         return (!is_content && !name.contains("index") && name != "packed-refs").then_some(Guess::Settings);
     }
-    let (stem, ending) = name.rsplit_once('.').filter(|(stem, _)| !stem.is_empty()).unwrap_or((&name, ""));
-    let guess = if is_secret_name(&name, stem, ending) {
+    // Cargo keeps bare clones among its packages.
+    if name == "fetch_head" {
+        return Some(Guess::Settings);
+    }
+    let guess = if is_secret_name(&name, stem, ending) || secret_folder_around(path).is_some() {
         Guess::Secret
-    } else if name.starts_with(".gitconfig") || SETTINGS.iter().any(|settings| path.ends_with(settings)) {
+    } else if is_settings_name(path, &name, stem, ending) {
         Guess::Settings
+    } else if LOGIN_FILES.contains(&&*name) {
+        Guess::Login
     } else if VAGUE_ENDINGS.contains(&ending) || (ending == "txt" && stem.contains("key")) {
         Guess::Vague
     } else {
         return None;
     };
-    let is_example = name.split(['.', '-', '_']).any(|word| EXAMPLE_WORDS.contains(&word));
     // What a package manager has fetched is public, and is full of test keys.
-    (!is_example && !is_dependency(path)).then_some(guess)
+    (!is_example(&name) && !is_dependency(path)).then_some(guess)
 }
 
 fn is_secret_name(name: &str, stem: &str, ending: &str) -> bool {
@@ -202,12 +243,28 @@ fn is_secret_name(name: &str, stem: &str, ending: &str) -> bool {
         || SECRET_ENDINGS.contains(&ending)
         || [".tfstate.backup", ".tfvars.json", ".key.bak"].iter().any(|ending| name.ends_with(ending))
         || (SECRET_STEMS.contains(&last_word) && DATA_ENDINGS.contains(&ending))
-        || (KEY_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) && !["pub", "rs", "py", "go"].contains(&ending))
+        || (name.starts_with("client_secret") && ending == "json")
+        || (KEY_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) && ending != "pub")
+}
+
+fn is_settings_name(path: &Path, name: &str, stem: &str, ending: &str) -> bool {
+    // Each toolchain has a file of settings, and any of them can name a private registry.
+    let has_usual_name = ["config", "env"].contains(&stem) && ["", "toml", "yaml", "yml"].contains(&ending);
+    let is_a_toolchains = path.is_absolute() && has_usual_name;
+    is_a_toolchains || name.starts_with(".gitconfig") || SETTINGS.iter().any(|settings| path.ends_with(settings))
 }
 
 fn is_env_name(name: &str) -> bool {
-    let is_variant = [".env.", ".env-", ".env_", ".envrc", ".dev.vars"].iter().any(|prefix| name.starts_with(prefix));
-    is_variant || name.ends_with(".env") || name == ".flaskenv" || name == ".env~"
+    const STARTS: [&str; 6] = [".dev.vars", ".env-", ".env_", ".env~", ".envrc", "env.local"];
+    // Go keeps its own defaults in `go.env`.
+    let has_the_ending = (name.ends_with(".env") && name != "go.env") || name.contains(".env.");
+    has_the_ending || name == ".flaskenv" || STARTS.iter().any(|start| name.starts_with(start))
+}
+
+/// As in `.env.example`, `.env-sample` and `example.env`, but not in `example.com.key`.
+fn is_example(name: &str) -> bool {
+    let last_words = name.rsplit('.').take(2).filter_map(|part| part.rsplit(['-', '_']).next());
+    last_words.into_iter().any(|word| EXAMPLE_WORDS.contains(&word))
 }
 
 /// Whether it is a file of environment variables, in which a line that starts with `#` is a comment.
@@ -258,21 +315,25 @@ mod tests {
     #[test]
     fn the_usual_names_are_secret_in_any_letter_case() {
         let names = ".env a/.ENV.local prod.env id_rsa id_ed25519_work config/master.key .aws/config .netrc \
-                     credentials.json gcp-credentials.json secrets.yml terraform.tfstate .git/git-crypt/keys/default";
+                     credentials.json gcp-credentials.json secrets.yml terraform.tfstate .git/git-crypt/keys/default \
+                     example.com.key secrets/db.txt vendor/.env dump.env.bak";
         check(names, "text", Some(Secrecy::Whole));
     }
 
     #[test]
     fn examples_dependencies_and_code_are_not() {
         let names = ".env.example example.env id_rsa.pub node_modules/a/test.key credentials.rs secrets.py env.ts \
-                     .venv/lib/site-packages/a/.env ca.pem README .git/config";
+                     .venv/lib/site-packages/a/.env ca.pem README .git/config go.env .env.d.ts secrets/store.rs \
+                     bin/rotate-secrets locales/auth.json target/debug/.fingerprint/a/lib-secrets.json";
         check(names, "text", None);
     }
 
     #[test]
     fn a_vague_name_is_judged_by_the_content() {
         let key = "\u{feff}-----BEGIN OPENSSH PRIVATE KEY-----\r\n";
-        check("deploy server.pem key.txt", key, Some(Secrecy::Whole));
+        check("auth.json", r#"{"http-basic": {}}"#, Some(Secrecy::Whole));
+        check("/u/.config/go/env /u/.cabal/config", "GOPROXY=https://a:b@c", Some(Secrecy::Partial));
+        check("deploy server.pem key.txt dist-signing.pem tls.yaml", key, Some(Secrecy::Whole));
         check("project-1.json", r#"{"private_key": "-----BEGIN PRIVATE KEY-----\n"}"#, Some(Secrecy::Whole));
         check("NOTES", "A key starts with -----BEGIN PRIVATE KEY-----.", None);
         check("work.inc", "[http]\nextraheader = A", Some(Secrecy::Partial));

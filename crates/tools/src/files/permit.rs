@@ -10,7 +10,7 @@ use depute_config::{Access, FileUse};
 
 use super::{MAX_FILE_BYTES, regular};
 use crate::{
-    access::{FileAccess, Kind, Reading, redact},
+    access::{Change, FileAccess, Kind, Reading, redact},
     paths::Resolved,
 };
 
@@ -69,7 +69,10 @@ pub(super) fn resolve_to_read(access: &FileAccess, given: &str) -> io::Result<(P
 /// The real path of a file that the agent may write.
 pub(super) fn resolve_to_write(access: &FileAccess, given: &str) -> io::Result<PathBuf> {
     let Resolved { real, aliases } = access.folder.resolve(given)?;
-    [&real].into_iter().chain(&aliases).try_for_each(|path| access.change(path, Kind::File).map(drop))?;
+    [&real]
+        .into_iter()
+        .chain(&aliases)
+        .try_for_each(|path| access.change(path, Kind::File, Change::Write).map(drop))?;
     check_own_rules(access, FileUse::Write, &real)?;
     Ok(real)
 }

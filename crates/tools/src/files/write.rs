@@ -122,7 +122,11 @@ impl Change {
         folder.note_deliberate(&path)?;
         let written = replace(folder, &path, &after, metadata.as_ref())?;
         folder.sync(&path)?;
-        self.access.made(&path);
+        if metadata.is_some() {
+            self.access.replaced(&path)
+        } else {
+            self.access.made(&path)
+        }
         WRITES.lock().record(folder.stored_at(&path).into(), SystemTime::now());
         if !was_stale {
             self.seen.record(path, &written);

@@ -14,7 +14,7 @@ use super::{command::Git, repository::Repository};
 use crate::{paths::Version, setup::Setup};
 
 /// How many repositories are remembered. A host that lives long meets a new one with each worktree.
-const MAX_CACHED: usize = 64;
+const MAX_CACHED: usize = 512;
 
 /// The paths in an index, from the repository's top.
 #[derive(Debug, Default)]
@@ -22,6 +22,7 @@ pub(crate) struct Tracked {
     files: HashSet<BString>,
     /// Those of them that are symlinks.
     pub(crate) links: Vec<PathBuf>,
+    pub(crate) submodules: Vec<PathBuf>,
 }
 
 impl Tracked {
@@ -41,6 +42,8 @@ impl Tracked {
             let Some((about, name)) = record.split_once_str("\t") else { continue };
             if about.starts_with(b"120000") {
                 tracked.links.push(name.to_path_lossy().into());
+            } else if about.starts_with(b"160000") {
+                tracked.submodules.push(name.to_path_lossy().into());
             }
             tracked.files.insert(name.into());
         }

@@ -43,7 +43,7 @@ pub(super) struct BuildWatch {
 
 impl BuildWatch {
     pub(super) fn new(origin: &Origin) -> Self {
-        let outputs = origin.borrowed().filter(|name| origin.is_overlaid && !is_dependency(&name.join("file")));
+        let outputs = origin.borrowed().filter(|name| origin.is_overlaid && !is_dependency(&name.join("package/file")));
         let outputs = outputs.map(PathBuf::from).collect();
         Self { outputs, sample: None, checked_at: origin.made_at, has_met_a_newer_build: false }
     }

@@ -52,6 +52,9 @@ impl Launcher {
             // uv goes by when the project's files were created, so in a worktree it would fetch its build tools again.
             variables.entry("UV_NO_SYNC".into()).or_insert("1".into());
         }
+        // The JVM does not heed `TMPDIR`.
+        let java_options = variables.entry("JAVA_TOOL_OPTIONS".into()).or_default();
+        java_options.push(format!(" -Djava.io.tmpdir='{}'", temp.display()));
         variables.insert("TMPDIR".into(), temp.clone().into());
         let mut words: Vec<_> = FIRST_PROCESS.map(OsString::from).into();
         words.extend([setup.program("bash")?.into(), "--norc".into(), "-c".into(), script.into()]);

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use bstr::ByteSlice;
 use depute_config::FileUse;
 use depute_os::{Entry, EntryKind, Guard, Reading};
 
 use super::{Finished, mounts::Mounts};
-use crate::access::{self, FileAccess, Grant, Kind, Refusal, is_env_file, redact};
+use crate::access::{self, Change, FileAccess, Grant, Kind, Refusal, is_env_file, redact};
 
 /// How many refused files a result names.
 const MAX_NOTES: usize = 5;
@@ -29,7 +30,7 @@ impl CommandGuard {
 
     pub(super) fn finish(self, failure: Option<String>) -> Finished {
         // Git tries to update its index even when it only reads, and does without.
-        let matters = |path: &Path| failure.is_some() || !path.iter().any(|part| part == ".git");
+        let matters = |path: &Path| failure.is_some() || !path.ends_with("index.lock");
         let refused = self.refused.iter().filter(|(path, _)| matters(path));
         let notes =
             refused.map(|(path, why)| format!("`{}` is closed: {why}.", self.access.folder.name(path))).collect();
@@ -63,7 +64,7 @@ impl CommandGuard {
     }
 
     fn note(&mut self, path: &Path, refusal: Refusal) {
-        if self.refused.len() < MAX_NOTES && !self.refused.iter().any(|(known, _)| known == path) {
+        if self.refused.len() < MAX_NOTES && !self.refused.iter().any(|(_, known)| *known == refusal) {
             self.refused.push((path.into(), refusal));
         }
     }
@@ -72,7 +73,8 @@ impl CommandGuard {
 impl Guard for CommandGuard {
     fn read(&mut self, entry: Entry<'_>) -> Reading {
         let refusal = match self.check_read(entry) {
-            Ok(access::Reading::Whole) => return Reading::Allowed,
+            Ok(access::Reading::Whole) if self.is_open(entry.path) => return Reading::Allowed,
+            Ok(access::Reading::Whole) => return without_stash(entry.path).unwrap_or(Reading::Allowed),
             Ok(access::Reading::Redacted) => return Reading::Filtered(redact),
             Err(refusal) => refusal,
         };
@@ -85,7 +87,7 @@ impl Guard for CommandGuard {
         reading
     }
 
-    fn may_change(&mut self, entry: Entry<'_>) -> bool {
+    fn may_change(&mut self, entry: Entry<'_>, is_removal: bool) -> bool {
         if self.is_open(entry.path) {
             return true;
         }
@@ -94,7 +96,7 @@ impl Guard for CommandGuard {
         if self.mounts.in_throwaway_home(entry.path).is_some_and(|name| !is_state(name)) {
             return false;
         }
-        match self.access.change(entry.path, kind(entry)) {
+        match self.access.change(entry.path, kind(entry), if is_removal { Change::Remove } else { Change::Write }) {
             Ok(grant) => {
                 self.has_changed_files |= self.mounts.in_throwaway_home(entry.path).is_none();
                 // A merge takes a protected file only if it is noted.
@@ -114,10 +116,24 @@ impl Guard for CommandGuard {
     }
 }
 
+/// `git stash -u` commits untracked secrets, and `git log --all -p` would print them. So a command sees no stash.
+fn without_stash(path: &Path) -> Option<Reading> {
+    let unlisted =
+        |refs: &[u8]| bstr::concat(refs.lines_with_terminator().filter(|it| !it.ends_with(b" refs/stash\n")));
+    match path.file_name()?.to_str()? {
+        "stash" if path.ends_with("logs/refs/stash") => Some(Reading::Replaced(Vec::new())),
+        // A ref that cannot be read is an error to git, so it leads to where the agent is anyway.
+        "stash" if path.ends_with("refs/stash") => Some(Reading::Replaced(b"ref: HEAD\n".into())),
+        "packed-refs" => Some(Reading::Filtered(unlisted)),
+        _ => None,
+    }
+}
+
 fn kind(entry: Entry<'_>) -> Kind {
     match entry.kind {
         EntryKind::File => Kind::File,
         EntryKind::Folder => Kind::Folder,
         EntryKind::Link => Kind::Link,
+        EntryKind::Fifo => Kind::Fifo,
     }
 }

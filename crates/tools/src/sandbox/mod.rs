@@ -101,11 +101,13 @@ impl Sandbox {
         let was_refused = ["EPERM", "peration not permitted"].iter().any(|words| output.contains(words));
         let home = self.setup.paths.user_home.as_deref().and_then(|home| home.to_str());
         let misses_home = |line: &str| home.is_some_and(|home| line.contains(home)) && line.contains("No such file");
+        let writes_tmp = |line: &str| line.contains("/tmp/") && line.contains("ead-only file system");
         match settings.enabled {
             true if was_refused && !settings.unix_sockets => Some(
                 "If it needs a Unix socket of the host's, or one for datagrams, the user can set `unix_sockets = true` \
                  under `[sandbox]`.",
             ),
+            true if output.lines().any(writes_tmp) => Some("`/tmp` is read-only: use `$TMPDIR`."),
             true if output.lines().any(misses_home) => Some(
                 "Commands see only toolchains in the home folder. The user can list more as `readable` under `[sandbox]`.",
             ),

@@ -14,7 +14,7 @@ use crate::{
     setup::Setup,
 };
 
-const IN_HOME: &str = ".asdf .bun .bundle .cabal .cargo .conda/envs .conda/pkgs .deno .dotnet .elan .fnm .gem .ghcup \
+const IN_HOME: &str = ".asdf .bun .cabal .cargo .conda/envs .conda/pkgs .deno .dotnet .elan .fnm .gem .ghcup \
     .gitattributes .gitconfig .gitignore .goenv .gradle/caches .gradle/jdks .gradle/wrapper .ivy2/cache .jenv .julia \
     .juliaup .local/bin .local/lib .local/pipx .m2/repository .m2/wrapper .mix .nix-profile .node-version .nodenv .npm \
     .npm-global .npmrc .nuget/packages .nvm .nvmrc .opam .pixi .pnpm-store .pub-cache .pyenv .python-version .rbenv \

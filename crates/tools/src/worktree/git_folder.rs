@@ -85,7 +85,9 @@ fn copy_files(repository: &Repository, to: &Path) -> io::Result<()> {
 fn copy_refs(setup: &Setup, repository: &Repository, to: &Path) -> io::Result<()> {
     let git = repository.git(setup);
     let refs = git.run(&["for-each-ref", "--format=%(objectname) %(refname)"], b"")?;
-    let lines = refs.lines_with_terminator().filter(|line| !line.contains_str(" refs/depute/"));
+    // A stash can hold untracked secrets.
+    let is_lent = |line: &&[u8]| !line.contains_str(" refs/depute/") && !line.ends_with(b" refs/stash\n");
+    let lines = refs.lines_with_terminator().filter(is_lent);
     fs::write(to.join("packed-refs"), bstr::concat(lines))?;
 
     // With reftable, this file is only there to keep older versions of git away.

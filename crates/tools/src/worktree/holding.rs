@@ -8,7 +8,7 @@ use std::{
 
 use super::work::Work;
 use crate::{
-    access::{Kind, Protected, Survey},
+    access::{Change, Kind, Protected, Protection},
     folder::Folder,
     paths::Version,
     setup::Setup,
@@ -32,11 +32,11 @@ impl Holding<'_> {
         changes: &BTreeMap<PathBuf, Option<Version>>,
         conflicts: &BTreeSet<PathBuf>,
     ) -> io::Result<BTreeSet<PathBuf>> {
-        let mut survey = Survey::default();
+        let mut protection = Protection::new(&self.target.top);
         let mut held = BTreeSet::new();
         for (name, version) in changes {
             let would_get_markers = version.is_some() && conflicts.contains(name) && self.work.is_ignored(name);
-            if would_get_markers || self.is_protected(name, &mut survey) {
+            if would_get_markers || self.is_protected(name, &mut protection) {
                 held.insert(name.clone());
             }
         }
@@ -59,11 +59,11 @@ impl Holding<'_> {
         Ok(held)
     }
 
-    fn is_protected(&self, name: &Path, survey: &mut Survey) -> bool {
+    fn is_protected(&self, name: &Path, protection: &mut Protection) -> bool {
         let is_link = self.merged.join(name).is_symlink() || self.ours.join(name).is_symlink();
         let kind = if is_link { Kind::Link } else { Kind::File };
         let (top, path) = (&self.target.top, self.target.top.join(name));
-        match survey.protection(self.setup, top, &path, kind) {
+        match protection.of(self.setup, &path, kind, Change::Write) {
             None => self.setup.places().is_deputes(&path, top),
             Some(Protected::Always) => true,
             // The agent can have written it on purpose only under a rule that names it.

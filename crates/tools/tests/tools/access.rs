@@ -238,3 +238,70 @@ async fn private_files_elsewhere_on_the_machine_are_closed_unless_they_are_named
         assert_eq!(output.matches("SECRET").count(), usize::from(is_shown), "{output}");
     }
 }
+
+#[tokio::test]
+async fn a_folder_cannot_be_closed_to_keep_its_files_from_being_judged() {
+    let world = World::new("");
+    world.sh("mkdir -p a/b plain; echo SECRET > a/b/.env; touch plain/x");
+    let agent = world.agent();
+    assert_no_secret(&agent.shell("cd a/b; chmod 000 ..; cat .env").await.unwrap());
+    agent.shell("chmod 000 plain && ! ls plain && chmod 755 plain").await.unwrap();
+}
+
+#[tokio::test]
+async fn a_file_that_the_agent_made_is_hidden_once_the_user_has_filled_it_in() {
+    let world = World::new("");
+    let agent = world.agent();
+    agent.write(".env", "KEY=\n").await.unwrap();
+    agent.shell("echo MORE= >> .env; sed -i s/MORE/OTHER/ .env").await.unwrap();
+    agent.call("edit_file", json!({"path": ".env", "old": "OTHER", "new": "LAST"})).await.unwrap();
+    assert_eq!(agent.read(".env").await.unwrap(), "KEY=\nLAST=\n");
+    world.sh("echo KEY=SECRET > .env");
+    assert_no_secret(&shown(&agent, ".env").await);
+}
+
+#[tokio::test]
+async fn a_stash_does_not_give_an_untracked_secret_away() {
+    for pack in ["", "git pack-refs --all"] {
+        let world = World::new("");
+        world.sh(&format!(
+            "git init -q; git commit -q --allow-empty -m Start; echo SECRET > .env; git stash -qu; {pack}"
+        ));
+        assert_no_secret(&world.agent().shell("git log --all --reflog -p && git stash list").await.unwrap());
+    }
+}
+
+#[tokio::test]
+async fn only_an_install_may_write_editor_settings_among_dependencies_and_never_a_repository() {
+    let world = World::new("");
+    for path in ["vendor/x/.mcp.json", "node_modules/x/.envrc"] {
+        assert_closed(&world, path).await;
+    }
+    world.put("node_modules/x/.vscode/settings.json", "{}");
+    world.agent().shell("rm -r node_modules").await.unwrap();
+
+    let world = World::new("sandbox.network = true");
+    world.agent().shell("mkdir -p node_modules/x/.vscode").await.unwrap();
+    for path in ["node_modules/x/HEAD", "node_modules/x/.git/config", "node_modules/x/.claude/agents/a.md"] {
+        assert_closed(&world, path).await;
+    }
+}
+
+#[tokio::test]
+async fn the_scripts_that_connectors_and_other_hosts_run_are_protected() {
+    let world = World::new("[connectors.own]\ncommand = 'python3'\nargs = ['own.py', '.']");
+    world.sh("touch own.py theirs.js other.py");
+    world.put(".mcp.json", r#"{"mcpServers": {"a": {"command": "node", "args": ["theirs.js"]}}}"#);
+    world.put(".claude/settings.json", r#"{"hooks": {"Stop": [{"command": "\"$CLAUDE_PROJECT_DIR\"/bin/stop.sh"}]}}"#);
+    for path in ["own.py", "theirs.js", "bin/stop.sh"] {
+        assert_closed(&world, path).await;
+    }
+    world.agent().write("other.py", "").await.unwrap();
+}
+
+#[tokio::test]
+async fn an_ignore_file_cannot_be_a_fifo_on_which_a_search_would_hang() {
+    for command in ["mkfifo .gitignore", "mkfifo p; mv p .ignore", "mkfifo p; ln -s p .ignore"] {
+        assert_fails(World::new("").agent().shell(command).await, "agents may not");
+    }
+}

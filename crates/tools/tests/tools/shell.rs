@@ -163,6 +163,9 @@ async fn a_commands_own_unix_sockets_work() {
         let world = World::new(settings);
         assert_eq!(world.agent().shell(manager).await.unwrap(), "[1]\n");
         world.agent().shell(&pair("own.sock".into())).await.unwrap();
+        let moved =
+            r#"s = socket(AF_UNIX); s.bind("a"); s.listen(); os.rename("a", "b"); socket(AF_UNIX).connect("b")"#;
+        world.agent().shell(&format!("python3 -c 'import os; from socket import *; {moved}'")).await.unwrap();
         world.agent().shell(&pair(format!("@{}", mark()))).await.unwrap();
     }
 }
@@ -173,9 +176,9 @@ async fn the_hosts_sockets_and_fifos_stay_out_of_reach_even_in_the_folder_and_wi
     let (world, name) = (World::new("sandbox.network = true"), mark());
     let _by_path = UnixListener::bind(world.path("host.sock")).unwrap();
     let _by_name = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
-    for address in ["host.sock".into(), format!(r"\x00{name}")] {
+    for (address, error) in [("host.sock".into(), "refused"), (format!(r"\x00{name}"), "`unix_sockets = true`")] {
         let connect = format!(r#"python3 -c 'from socket import *; socket(AF_UNIX).connect("{address}")'"#);
-        assert_fails(world.agent().shell(&connect).await, "`unix_sockets = true` under `[sandbox]`");
+        assert_fails(world.agent().shell(&connect).await, error);
     }
     world.sh("mkfifo ../outside/fifo");
     assert_fails(world.agent().shell("echo 1<>../outside/fifo").await, "Permission denied");
@@ -273,4 +276,19 @@ async fn a_shell_that_is_planted_in_the_workspace_is_not_used() {
     let path = format!("{}:.:{}", world.path("").display(), env::var("PATH").unwrap());
     let mut host = rerun("shell::a_shell_that_is_planted");
     assert_passes(host.current_dir(world.path("")).env("HOST_WORKSPACE", world.path("")).env("PATH", path));
+}
+
+#[tokio::test]
+async fn a_child_that_ends_does_not_interrupt_a_call_on_a_file() {
+    let globs = r#"touch a; for i in $(seq 200); do sleep 0.00$((i % 9)) & echo ./*; done | sort -u"#;
+    assert_eq!(World::new("").agent().shell(&format!("/bin/sh -c '{globs}'")).await.unwrap(), "./a\n");
+}
+
+#[tokio::test]
+async fn a_fifo_waits_for_its_other_end_and_not_for_one_that_was_killed() {
+    let silent_writer = "mkfifo p q; (exec 3> p; cat q) & exec 4< p; echo met > q; wait";
+    let killed_reader = "timeout 0.1 cat p; until ! dd if=/dev/null of=p oflag=nonblock 2>&-; do :; done";
+    let world = World::new("");
+    assert_eq!(world.agent().shell(silent_writer).await.unwrap(), "met\n");
+    world.agent().shell(killed_reader).await.unwrap();
 }

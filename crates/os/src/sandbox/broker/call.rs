@@ -2,6 +2,7 @@
 
 use std::ffi::c_long;
 
+use bitflags::Flags;
 use rustix::{
     fs::{AtFlags, FileType, Mode, OFlags, RenameFlags},
     io::Errno,
@@ -9,8 +10,6 @@ use rustix::{
 
 use super::caller::Caller;
 use crate::sandbox::filter::FCHMODAT2;
-
-const CURRENT_FOLDER: u64 = libc::AT_FDCWD as u64;
 
 /// A path as a program gives it.
 #[derive(Debug)]
@@ -39,87 +38,130 @@ pub(super) enum Call {
     Remove { path: GivenPath, flags: AtFlags },
     Link { from: GivenPath, to: GivenPath, follow: bool },
     Rename { from: GivenPath, to: GivenPath, flags: RenameFlags },
+    HandleSignal { action: u64 },
     Bind { socket: i32, address: Vec<u8> },
     Connect { socket: i32, address: Vec<u8> },
 }
 
+/// A call's registers, taken from first to last, so that each line below reads like the call's signature.
+struct Arguments<'a> {
+    caller: &'a Caller,
+    registers: std::array::IntoIter<u64, 6>,
+}
+
 impl Call {
     pub(super) fn read(caller: &Caller, data: &libc::seccomp_data) -> Result<Self, Errno> {
-        let [a, b, c, d, e, _] = data.args;
-        let (number, [a, b, c, d, e]) = in_newest_form(data.nr.into(), [a, b, c, d, e]);
-
-        let path_with = |start: u64, address, flags: u64| match caller.string(address)? {
-            bytes if bytes.is_empty() && !has(flags, libc::AT_EMPTY_PATH) => Err(Errno::NOENT),
-            bytes => Ok(GivenPath { start: start as i32, bytes }),
-        };
-        let path = |start, address| path_with(start, address, 0);
-        let mode = |bits: u64| Mode::from_raw_mode(bits as u32 & 0o7777);
-        let node = |bits: u64| match bits as u32 & libc::S_IFMT {
-            0 => FileType::RegularFile,
-            kind => FileType::from_raw_mode(kind),
-        };
-        Ok(match number {
-            libc::SYS_openat => {
-                Self::Open { path: path(a, b)?, flags: OFlags::from_bits_retain(c as u32), mode: mode(d) }
-            }
-            libc::SYS_execve => Self::Execute { path: path(CURRENT_FOLDER, a)? },
-            libc::SYS_truncate => Self::Truncate { path: path(CURRENT_FOLDER, a)?, length: b },
-            libc::SYS_fchmod => {
-                Self::SetMode { path: GivenPath { start: a as i32, bytes: Vec::new() }, mode: mode(b), follow: true }
-            }
+        let mut next = Arguments { caller, registers: data.args.into_iter() };
+        let call = match data.nr.into() {
+            libc::SYS_openat => Self::Open { path: next.path_at()?, flags: next.flags(), mode: next.mode() },
+            libc::SYS_execve => Self::Execute { path: next.path()? },
+            libc::SYS_truncate => Self::Truncate { path: next.path()?, length: next.number() },
+            libc::SYS_fchmod => Self::SetMode { path: next.descriptor_itself(), mode: next.mode(), follow: true },
+            libc::SYS_fchmodat => Self::SetMode { path: next.path_at()?, mode: next.mode(), follow: true },
             FCHMODAT2 => {
-                Self::SetMode { path: path_with(a, b, d)?, mode: mode(c), follow: !has(d, libc::AT_SYMLINK_NOFOLLOW) }
+                let (path, mode, flags) = (next.path_at_or_empty()?, next.mode(), next.flags::<AtFlags>());
+                Self::SetMode { path: path.checked(flags)?, mode, follow: !flags.contains(AtFlags::SYMLINK_NOFOLLOW) }
             }
-            libc::SYS_mkdirat => Self::Make { path: path(a, b)?, what: Creation::Folder(mode(c)) },
-            libc::SYS_mknodat => Self::Make { path: path(a, b)?, what: Creation::Node(node(c), mode(c)) },
-            libc::SYS_symlinkat => Self::Make { path: path(b, c)?, what: Creation::Symlink(caller.string(a)?) },
-            libc::SYS_unlinkat => Self::Remove { path: path(a, b)?, flags: AtFlags::from_bits_retain(c as u32) },
+            libc::SYS_mkdirat => Self::Make { path: next.path_at()?, what: Creation::Folder(next.mode()) },
+            libc::SYS_mknodat => Self::Make { path: next.path_at()?, what: next.node() },
+            libc::SYS_symlinkat => Self::Make { what: Creation::Symlink(next.string()?), path: next.path_at()? },
+            libc::SYS_unlinkat => Self::Remove { path: next.path_at()?, flags: next.flags() },
             libc::SYS_linkat => {
-                Self::Link { from: path_with(a, b, e)?, to: path(c, d)?, follow: has(e, libc::AT_SYMLINK_FOLLOW) }
+                let (from, to, flags) = (next.path_at_or_empty()?, next.path_at()?, next.flags::<AtFlags>());
+                Self::Link { from: from.checked(flags)?, to, follow: flags.contains(AtFlags::SYMLINK_FOLLOW) }
             }
-            libc::SYS_renameat2 => {
-                Self::Rename { from: path(a, b)?, to: path(c, d)?, flags: RenameFlags::from_bits_retain(e as u32) }
+            libc::SYS_renameat => {
+                Self::Rename { from: next.path_at()?, to: next.path_at()?, flags: RenameFlags::empty() }
             }
-            libc::SYS_bind => Self::Bind { socket: a as i32, address: caller.socket_address(b, c as u32)? },
-            libc::SYS_connect => Self::Connect { socket: a as i32, address: caller.socket_address(b, c as u32)? },
+            libc::SYS_renameat2 => Self::Rename { from: next.path_at()?, to: next.path_at()?, flags: next.flags() },
+            libc::SYS_rt_sigaction => Self::HandleSignal { action: data.args[1] },
+            libc::SYS_bind => Self::Bind { socket: next.descriptor(), address: next.socket_address()? },
+            libc::SYS_connect => Self::Connect { socket: next.descriptor(), address: next.socket_address()? },
+            other => return Self::read_old_form(other, next),
+        };
+        Ok(call)
+    }
+
+    /// The forms without a folder to start from, which only x86-64 has.
+    #[cfg(target_arch = "x86_64")]
+    fn read_old_form(number: c_long, mut next: Arguments<'_>) -> Result<Self, Errno> {
+        let replacing = OFlags::CREATE | OFlags::WRONLY | OFlags::TRUNC;
+        Ok(match number {
+            libc::SYS_open => Self::Open { path: next.path()?, flags: next.flags(), mode: next.mode() },
+            libc::SYS_creat => Self::Open { path: next.path()?, flags: replacing, mode: next.mode() },
+            libc::SYS_chmod => Self::SetMode { path: next.path()?, mode: next.mode(), follow: true },
+            libc::SYS_mkdir => Self::Make { path: next.path()?, what: Creation::Folder(next.mode()) },
+            libc::SYS_mknod => Self::Make { path: next.path()?, what: next.node() },
+            libc::SYS_symlink => Self::Make { what: Creation::Symlink(next.string()?), path: next.path()? },
+            libc::SYS_unlink => Self::Remove { path: next.path()?, flags: AtFlags::empty() },
+            libc::SYS_rmdir => Self::Remove { path: next.path()?, flags: AtFlags::REMOVEDIR },
+            libc::SYS_link => Self::Link { from: next.path()?, to: next.path()?, follow: false },
+            libc::SYS_rename => Self::Rename { from: next.path()?, to: next.path()?, flags: RenameFlags::empty() },
             _ => return Err(Errno::NOSYS),
         })
     }
-}
 
-fn has(flags: u64, flag: i32) -> bool {
-    flags as i32 & flag != 0
-}
-
-/// The same call in its most general form, so that each kind is read in one place.
-fn in_newest_form(number: c_long, arguments: [u64; 5]) -> (c_long, [u64; 5]) {
-    let [a, b, c, d, _] = arguments;
-    match number {
-        libc::SYS_renameat => (libc::SYS_renameat2, [a, b, c, d, 0]),
-        libc::SYS_fchmodat => (FCHMODAT2, [a, b, c, 0, 0]),
-        _ => from_old_form(number, arguments).unwrap_or((number, arguments)),
+    #[cfg(not(target_arch = "x86_64"))]
+    fn read_old_form(_: c_long, _: Arguments<'_>) -> Result<Self, Errno> {
+        Err(Errno::NOSYS)
     }
 }
 
-#[cfg(target_arch = "x86_64")]
-fn from_old_form(number: c_long, [a, b, c, ..]: [u64; 5]) -> Option<(c_long, [u64; 5])> {
-    let here = CURRENT_FOLDER;
-    Some(match number {
-        libc::SYS_open => (libc::SYS_openat, [here, a, b, c, 0]),
-        libc::SYS_creat => (libc::SYS_openat, [here, a, (libc::O_CREAT | libc::O_WRONLY | libc::O_TRUNC) as u64, b, 0]),
-        libc::SYS_mkdir => (libc::SYS_mkdirat, [here, a, b, 0, 0]),
-        libc::SYS_mknod => (libc::SYS_mknodat, [here, a, b, c, 0]),
-        libc::SYS_symlink => (libc::SYS_symlinkat, [a, here, b, 0, 0]),
-        libc::SYS_link => (libc::SYS_linkat, [here, a, here, b, 0]),
-        libc::SYS_rename => (libc::SYS_renameat2, [here, a, here, b, 0]),
-        libc::SYS_unlink => (libc::SYS_unlinkat, [here, a, 0, 0, 0]),
-        libc::SYS_rmdir => (libc::SYS_unlinkat, [here, a, libc::AT_REMOVEDIR as u64, 0, 0]),
-        libc::SYS_chmod => (FCHMODAT2, [here, a, b, 0, 0]),
-        _ => return None,
-    })
+impl Arguments<'_> {
+    fn number(&mut self) -> u64 {
+        self.registers.next().unwrap_or_default()
+    }
+
+    fn descriptor(&mut self) -> i32 {
+        self.number() as i32
+    }
+
+    fn flags<F: Flags<Bits = u32>>(&mut self) -> F {
+        F::from_bits_retain(self.number() as u32)
+    }
+
+    fn mode(&mut self) -> Mode {
+        Mode::from_raw_mode(self.number() as u32 & 0o7777)
+    }
+
+    /// The mode of `mknod`, which also says what to make.
+    fn node(&mut self) -> Creation {
+        let bits = self.number() as u32;
+        let file_type = if bits & libc::S_IFMT == 0 { FileType::RegularFile } else { FileType::from_raw_mode(bits) };
+        Creation::Node(file_type, Mode::from_raw_mode(bits & 0o7777))
+    }
+
+    fn string(&mut self) -> Result<Vec<u8>, Errno> {
+        self.caller.string(self.number())
+    }
+
+    /// An address and its length.
+    fn socket_address(&mut self) -> Result<Vec<u8>, Errno> {
+        self.caller.socket_address(self.number(), self.number() as u32)
+    }
+
+    /// A path from the current folder.
+    fn path(&mut self) -> Result<GivenPath, Errno> {
+        GivenPath { start: libc::AT_FDCWD, bytes: self.string()? }.checked(AtFlags::empty())
+    }
+
+    /// A folder's descriptor, and a path from there.
+    fn path_at(&mut self) -> Result<GivenPath, Errno> {
+        self.path_at_or_empty()?.checked(AtFlags::empty())
+    }
+
+    fn path_at_or_empty(&mut self) -> Result<GivenPath, Errno> {
+        Ok(GivenPath { start: self.descriptor(), bytes: self.string()? })
+    }
+
+    fn descriptor_itself(&mut self) -> GivenPath {
+        GivenPath { start: self.descriptor(), bytes: Vec::new() }
+    }
 }
 
-#[cfg(not(target_arch = "x86_64"))]
-fn from_old_form(_: c_long, _: [u64; 5]) -> Option<(c_long, [u64; 5])> {
-    None
+impl GivenPath {
+    /// An empty path names nothing, unless the call's flags say that it means the descriptor.
+    fn checked(self, flags: AtFlags) -> Result<Self, Errno> {
+        if self.bytes.is_empty() && !flags.contains(AtFlags::EMPTY_PATH) { Err(Errno::NOENT) } else { Ok(self) }
+    }
 }

@@ -38,6 +38,16 @@ impl Caller {
         Err(Errno::NAMETOOLONG)
     }
 
+    pub(super) fn word(&self, address: u64) -> Result<u64, Errno> {
+        let mut bytes = [0; 8];
+        let count = sys::read_memory(self.thread, address, &mut bytes)?;
+        if count == bytes.len() { Ok(u64::from_ne_bytes(bytes)) } else { Err(Errno::FAULT) }
+    }
+
+    pub(super) fn set_word(&self, address: u64, word: u64) -> Result<(), Errno> {
+        sys::write_memory(self.thread, address, &word.to_ne_bytes())
+    }
+
     pub(super) fn socket_address(&self, address: u64, length: u32) -> Result<Vec<u8>, Errno> {
         if length as usize > size_of::<libc::sockaddr_storage>() {
             return Err(Errno::INVAL);

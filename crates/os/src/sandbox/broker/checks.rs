@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    os::unix::fs::FileTypeExt,
     path::{Path, PathBuf},
 };
 
@@ -13,12 +14,20 @@ use crate::{
     sys::errno_of,
 };
 
-/// Asks whether something that exists may be changed, under each of its paths.
+/// Asks whether something that exists may be written, under each of its paths.
 pub(super) fn check_change(guard: &mut dyn Guard, found: &Found) -> Result<(), Errno> {
+    check_existing(guard, found, false)
+}
+
+pub(super) fn check_removal(guard: &mut dyn Guard, found: &Found) -> Result<(), Errno> {
+    check_existing(guard, found, true)
+}
+
+fn check_existing(guard: &mut dyn Guard, found: &Found, is_removal: bool) -> Result<(), Errno> {
     if is_read_only(&found.handle)? {
         return Err(Errno::ROFS);
     }
-    if found.paths()?.iter().all(|path| guard.may_change(found.entry(path))) { Ok(()) } else { Err(Errno::ACCESS) }
+    found.paths()?.iter().try_for_each(|path| allowed(guard.may_change(found.entry(path), is_removal)))
 }
 
 /// The strictest answer for any of the file's paths.
@@ -40,37 +49,62 @@ pub(super) fn check_new(guard: &mut dyn Guard, name: &Name, kind: EntryKind) -> 
         return Err(Errno::ROFS);
     }
     let path = name.path()?;
-    check(guard, &path, kind).map(|()| path)
+    allowed(guard.may_change(entry(&path, kind), false)).map(|()| path)
 }
 
 /// Asks whether `moved`, with all that it holds, may go to `to`. Returns the new paths of the files among that.
 pub(super) fn check_move(guard: &mut dyn Guard, moved: &Found, to: &Name) -> Result<Vec<PathBuf>, Errno> {
-    check_change(guard, moved)?;
+    check_removal(guard, moved)?;
     let kind = kind_of(moved.file_type());
     let (old_top, new_top) = (moved.path()?, check_new(guard, to, kind)?);
     if kind != EntryKind::Folder {
         return Ok(vec![new_top]);
     }
-
-    let (mut files, mut folders) = (Vec::new(), vec![PathBuf::new()]);
-    while let Some(folder) = folders.pop() {
-        for entry in fs::read_dir(path_to(&moved.handle).join(&folder)).map_err(errno_of)? {
-            let entry = entry.map_err(errno_of)?;
-            let kind = match entry.file_type().map_err(errno_of)? {
-                file_type if file_type.is_dir() => EntryKind::Folder,
-                file_type if file_type.is_symlink() => EntryKind::Link,
-                _ => EntryKind::File,
-            };
-            let inside = folder.join(entry.file_name());
-            let new_path = new_top.join(&inside);
-            check(guard, &old_top.join(&inside), kind)?;
-            check(guard, &new_path, kind)?;
-            if kind == EntryKind::Folder { folders.push(inside) } else { files.push(new_path) }
+    let mut files = Vec::new();
+    for (inside, kind) in content_of(moved)? {
+        let new_path = new_top.join(&inside);
+        allowed(guard.may_change(entry(&old_top.join(&inside), kind), true))?;
+        allowed(guard.may_change(entry(&new_path, kind), false))?;
+        if kind != EntryKind::Folder {
+            files.push(new_path);
         }
     }
     Ok(files)
 }
 
-fn check(guard: &mut dyn Guard, path: &Path, kind: EntryKind) -> Result<(), Errno> {
-    if guard.may_change(Entry { path, kind, is_private: false }) { Ok(()) } else { Err(Errno::ACCESS) }
+/// Asks whether all that a folder holds may be changed.
+pub(super) fn check_content(guard: &mut dyn Guard, folder: &Found) -> Result<(), Errno> {
+    let top = folder.path()?;
+    let mut content = content_of(folder)?.into_iter();
+    content.try_for_each(|(inside, kind)| allowed(guard.may_change(entry(&top.join(inside), kind), false)))
+}
+
+/// Everything below a folder, by its path from there.
+fn content_of(folder: &Found) -> Result<Vec<(PathBuf, EntryKind)>, Errno> {
+    let (mut content, mut folders) = (Vec::new(), vec![PathBuf::new()]);
+    while let Some(inside) = folders.pop() {
+        for entry in fs::read_dir(path_to(&folder.handle).join(&inside)).map_err(errno_of)? {
+            let entry = entry.map_err(errno_of)?;
+            let kind = match entry.file_type().map_err(errno_of)? {
+                file_type if file_type.is_dir() => EntryKind::Folder,
+                file_type if file_type.is_symlink() => EntryKind::Link,
+                file_type if file_type.is_fifo() => EntryKind::Fifo,
+                _ => EntryKind::File,
+            };
+            let name = inside.join(entry.file_name());
+            if kind == EntryKind::Folder {
+                folders.push(name.clone());
+            }
+            content.push((name, kind));
+        }
+    }
+    Ok(content)
+}
+
+fn entry(path: &Path, kind: EntryKind) -> Entry<'_> {
+    Entry { path, kind, is_private: false }
+}
+
+fn allowed(answer: bool) -> Result<(), Errno> {
+    if answer { Ok(()) } else { Err(Errno::ACCESS) }
 }

@@ -202,6 +202,7 @@ pub(super) fn kind_of(file_type: FileType) -> EntryKind {
     match file_type {
         FileType::Directory => EntryKind::Folder,
         FileType::Symlink => EntryKind::Link,
+        FileType::Fifo => EntryKind::Fifo,
         _ => EntryKind::File,
     }
 }
@@ -209,6 +210,12 @@ pub(super) fn kind_of(file_type: FileType) -> EntryKind {
 /// A path by which the host reaches exactly what `handle` stands for.
 pub(super) fn path_to(handle: impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", handle.as_fd().as_raw_fd()).into()
+}
+
+/// Opens the very file that was judged. A terminal must not become the host's own by that.
+pub(super) fn reopen(handle: &OwnedFd, flags: OFlags) -> Result<OwnedFd, Errno> {
+    let flags = flags.difference(OFlags::CREATE | OFlags::NOFOLLOW) | OFlags::CLOEXEC | OFlags::NOCTTY;
+    rustix::fs::open(path_to(handle), flags, Mode::empty())
 }
 
 pub(super) fn is_read_only(handle: impl AsFd) -> Result<bool, Errno> {

@@ -11,16 +11,19 @@
 mod call;
 mod caller;
 mod checks;
+mod fifo;
 mod lookup;
 mod names;
 mod open;
 mod reply;
+mod signals;
 mod sockets;
 
 use std::{
     io,
     os::fd::{AsFd, OwnedFd},
     path::PathBuf,
+    sync::Arc,
 };
 
 use rustix::io::Errno;
@@ -30,7 +33,7 @@ use self::{
     call::Call,
     caller::Caller,
     lookup::{Lookup, path_to},
-    reply::{Replies, Reply},
+    reply::Reply,
     sockets::Sockets,
 };
 use super::{Guard, launch::drop_capabilities};
@@ -38,7 +41,7 @@ use crate::sys;
 
 /// Serves one program, on the thread that made it.
 pub(super) struct Broker<'a> {
-    replies: Replies,
+    listener: Arc<OwnedFd>,
     root: OwnedFd,
     guard: &'a mut dyn Guard,
     sockets: Sockets,
@@ -50,11 +53,11 @@ impl<'a> Broker<'a> {
         sys::own_umask()?;
         drop_capabilities()?;
         sys::prefer_direct_wake_ups(listener.as_fd());
-        Ok(Self { replies: Replies::new(listener), root, guard, sockets: Sockets::new(network) })
+        Ok(Self { listener: listener.into(), root, guard, sockets: Sockets::new(network) })
     }
 
     pub(super) fn listener(&self) -> &OwnedFd {
-        self.replies.listener()
+        &self.listener
     }
 
     /// The program's own `/proc`.
@@ -64,17 +67,23 @@ impl<'a> Broker<'a> {
 
     /// Serves the call that is waiting, unless its caller has died or been interrupted since.
     pub(super) fn answer_next(&mut self) {
-        if let Ok(notice) = sys::receive_call(self.listener().as_fd()) {
-            let caller = Caller::new(notice.pid);
-            let reply = Call::read(&caller, &notice.data).and_then(|call| self.make(&caller, call));
-            self.replies.send(notice.id, reply);
+        let Ok(notice) = sys::receive_call(self.listener.as_fd()) else { return };
+        let caller = Caller::new(notice.pid);
+        let call = Call::read(&caller, &notice.data);
+        if sys::is_awaited(self.listener.as_fd(), notice.id) {
+            let reply = call.and_then(|call| self.make(&caller, call));
+            reply::send(&self.listener, notice.id, reply);
         }
     }
 
     fn make(&mut self, caller: &Caller, call: Call) -> Result<Reply, Errno> {
         let lookup = Lookup::new(&self.root, caller);
         let guard = &mut *self.guard;
+        if matches!(call, Call::Link { .. } | Call::Rename { .. }) {
+            self.sockets.note_identities(&lookup);
+        }
         let done = match call {
+            Call::HandleSignal { action } => return Ok(signals::make_calls_restart(caller, action)),
             Call::Open { path, flags, mode } => return open::open(&lookup, guard, &path, flags, mode),
             Call::Execute { path } => return open::execute(&lookup, guard, &path),
             Call::Bind { socket, address } => return self.sockets.bind(&lookup, guard, socket, address),

@@ -17,7 +17,7 @@ use rustix::{
 
 use super::{
     call::{Creation, GivenPath},
-    checks::{check_change, check_move, check_new},
+    checks::{check_change, check_move, check_new, check_removal},
     lookup::{Lookup, Name, kind_of, path_to},
 };
 use crate::{
@@ -49,7 +49,7 @@ pub(super) fn make(lookup: &Lookup<'_>, guard: &mut dyn Guard, path: &GivenPath,
             mkdirat(&name.folder, &name.name, mode)
         }
         Creation::Node(file_type @ (FileType::RegularFile | FileType::Fifo | FileType::Socket), mode) => {
-            check_new(guard, &name, EntryKind::File)?;
+            check_new(guard, &name, kind_of(file_type))?;
             lookup.caller.lend_umask()?;
             mknodat(&name.folder, &name.name, file_type, mode, 0)
         }
@@ -69,7 +69,7 @@ pub(super) fn remove(
 ) -> Result<(), Errno> {
     let name = lookup.name(path)?;
     let _names = lock_names();
-    check_change(guard, &name.present()?.ok_or(Errno::NOENT)?)?;
+    check_removal(guard, &name.present()?.ok_or(Errno::NOENT)?)?;
     unlinkat(&name.folder, &name.name, flags)
 }
 

@@ -4,7 +4,6 @@ use std::{
     fs::File,
     io::Read,
     os::{fd::OwnedFd, unix::fs::FileExt},
-    sync::Arc,
 };
 
 use rustix::{
@@ -14,8 +13,9 @@ use rustix::{
 
 use super::{
     call::GivenPath,
-    checks::{ask_to_read, check_change, check_new},
-    lookup::{Found, Lookup, Name, Target, is_read_only, path_to},
+    checks::{ask_to_read, check_change, check_content, check_new},
+    fifo,
+    lookup::{Found, Lookup, Name, Target, path_to, reopen},
     names::lock_names,
     reply::Reply,
 };
@@ -40,7 +40,7 @@ pub(super) fn open(
         // Such a file has no name until it is linked, and then the guard is asked.
         let folder = lookup.existing(path, follow)?;
         lookup.caller.lend_umask()?;
-        return Ok(reply(openat(folder.handle, c".", flags | OFlags::CLOEXEC, mode)?, flags));
+        return Ok(Reply::file(openat(folder.handle, c".", flags | OFlags::CLOEXEC, mode)?, flags));
     }
     if !flags.contains(OFlags::CREATE) {
         return open_existing(lookup, guard, lookup.existing(path, follow)?, flags);
@@ -89,6 +89,14 @@ pub(super) fn set_mode(
         return Err(Errno::OPNOTSUPP);
     }
     check_change(guard, &found)?;
+    let lets_its_owner_look = |mode: Mode| mode.contains(Mode::RUSR | Mode::XUSR);
+    let _names = lock_names();
+    if found.file_type() == FileType::Directory
+        && lets_its_owner_look(Mode::from_raw_mode(found.stat.st_mode))
+        && !lets_its_owner_look(mode)
+    {
+        check_content(guard, &found)?;
+    }
     chmod(path_to(&found.handle), mode)
 }
 
@@ -98,7 +106,7 @@ fn create(lookup: &Lookup<'_>, guard: &mut dyn Guard, name: &Name, flags: OFlags
     lookup.caller.lend_umask()?;
     let file = openat(&name.folder, &name.name, flags | OFlags::EXCL | OFlags::CLOEXEC, mode)?;
     guard.made(&path);
-    Ok(reply(file, flags))
+    Ok(Reply::file(file, flags))
 }
 
 fn open_existing(lookup: &Lookup<'_>, guard: &mut dyn Guard, found: Found, flags: OFlags) -> Result<Reply, Errno> {
@@ -106,7 +114,7 @@ fn open_existing(lookup: &Lookup<'_>, guard: &mut dyn Guard, found: Found, flags
         FileType::Symlink => return Err(Errno::LOOP),
         FileType::CharacterDevice => return open_device(lookup, &found, flags),
         FileType::BlockDevice => return Err(Errno::ACCESS),
-        FileType::Fifo => return open_fifo(found, flags),
+        FileType::Fifo => return fifo::open(found, flags),
         _ => {}
     }
     let writes = flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC);
@@ -126,7 +134,7 @@ fn open_existing(lookup: &Lookup<'_>, guard: &mut dyn Guard, found: Found, flags
         }
         _ => return Err(Errno::ACCESS),
     };
-    Ok(reply(file, flags))
+    Ok(Reply::file(file, flags))
 }
 
 /// Only devices that hold nothing of the host's can be opened. Root could otherwise read the disk itself.
@@ -146,23 +154,7 @@ fn open_device(lookup: &Lookup<'_>, found: &Found, flags: OFlags) -> Result<Repl
         }
         _ => return Err(Errno::ACCESS),
     };
-    Ok(reply(file, flags))
-}
-
-fn open_fifo(found: Found, flags: OFlags) -> Result<Reply, Errno> {
-    // A read-only mount does not close a FIFO, and one there has a program of the host's at its other end.
-    if is_read_only(&found.handle)? {
-        return Err(Errno::ACCESS);
-    }
-    let fifo = Arc::new(found.handle);
-    let handle = fifo.clone();
-    Ok(Reply::Later { work: Box::new(move || Ok(reply(reopen(&handle, flags)?, flags))), fifo: Some(fifo) })
-}
-
-/// Opens the very file that was judged. A terminal must not become the host's own by that.
-fn reopen(handle: &OwnedFd, flags: OFlags) -> Result<OwnedFd, Errno> {
-    let flags = flags.difference(OFlags::CREATE | OFlags::NOFOLLOW) | OFlags::CLOEXEC | OFlags::NOCTTY;
-    rustix::fs::open(path_to(handle), flags, Mode::empty())
+    Ok(Reply::file(file, flags))
 }
 
 fn filtered(found: &Found, flags: OFlags, filter: fn(&[u8]) -> Vec<u8>) -> Result<OwnedFd, Errno> {
@@ -182,8 +174,4 @@ fn in_memory(content: &[u8]) -> Result<OwnedFd, Errno> {
     let file = File::from(memfd_create(c"depute", MemfdFlags::CLOEXEC)?);
     file.write_all_at(content, 0).map_err(errno_of)?;
     Ok(file.into())
-}
-
-fn reply(file: OwnedFd, flags: OFlags) -> Reply {
-    Reply::File { file, close_on_exec: flags.contains(OFlags::CLOEXEC) }
 }

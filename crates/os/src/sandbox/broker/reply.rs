@@ -2,16 +2,12 @@
 
 use std::{
     os::fd::{AsFd, AsRawFd, OwnedFd},
-    sync::{Arc, Weak},
+    sync::Arc,
     thread,
 };
 
-use rustix::{
-    fs::{Mode, OFlags},
-    io::Errno,
-};
+use rustix::{fs::OFlags, io::Errno};
 
-use super::lookup::path_to;
 use crate::sys;
 
 /// How many of one program's calls may wait at once. Each takes a thread of the host.
@@ -25,63 +21,45 @@ pub(super) enum Reply {
     File { file: OwnedFd, close_on_exec: bool },
     /// The kernel makes the call after all. Its arguments may have changed by then, so nothing may depend on them.
     Proceed,
-    /// Whatever `work` gives, which may wait for another of the program's calls.
-    Later { work: Box<dyn FnOnce() -> Result<Reply, Errno> + Send>, fifo: Option<Arc<OwnedFd>> },
+    /// Whatever this gives, on a thread of its own, since it may wait for another of the program's calls.
+    Later(Work),
 }
 
-/// Dropping it ends the waits for FIFOs, whose other end will never be opened now.
-pub(super) struct Replies {
-    listener: Arc<OwnedFd>,
-    awaited_fifos: Vec<Weak<OwnedFd>>,
-}
+/// It is given a way to ask whether its caller is still there.
+type Work = Box<dyn FnOnce(&dyn Fn() -> bool) -> Result<Reply, Errno> + Send>;
 
-impl Replies {
-    pub(super) fn new(listener: OwnedFd) -> Self {
-        Self { listener: listener.into(), awaited_fifos: Vec::new() }
-    }
-
-    pub(super) fn listener(&self) -> &OwnedFd {
-        &self.listener
-    }
-
-    pub(super) fn send(&mut self, call: u64, reply: Result<Reply, Errno>) {
-        let Ok(Reply::Later { work, fifo }) = reply else { return send(&self.listener, call, reply) };
-        self.awaited_fifos.retain(|fifo| fifo.strong_count() > 0);
-        self.awaited_fifos.extend(fifo.as_ref().map(Arc::downgrade));
-
-        // Each waiting thread holds the listener, so that is their count.
-        let listener = self.listener.clone();
-        let has_room = Arc::strong_count(&listener) <= MAX_WAITING;
-        if !has_room || thread::Builder::new().spawn(move || send(&listener, call, work())).is_err() {
-            send(&self.listener, call, Err(Errno::AGAIN));
-        }
-    }
-}
-
-impl Drop for Replies {
-    fn drop(&mut self) {
-        for fifo in self.awaited_fifos.iter().filter_map(Weak::upgrade) {
-            // Opened for both reading and writing, a FIFO is the other end of either.
-            let _ = rustix::fs::open(path_to(&*fifo), OFlags::RDWR | OFlags::CLOEXEC, Mode::empty());
-        }
+impl Reply {
+    /// The answer to an `open` with these flags.
+    pub(super) fn file(file: OwnedFd, flags: OFlags) -> Self {
+        Self::File { file, close_on_exec: flags.contains(OFlags::CLOEXEC) }
     }
 }
 
 /// A caller that has died takes no answer, which is no error.
-fn send(listener: &OwnedFd, call: u64, reply: Result<Reply, Errno>) {
+pub(super) fn send(listener: &Arc<OwnedFd>, call: u64, reply: Result<Reply, Errno>) {
     let (error, flags) = match reply {
         Ok(Reply::Done) => (0, 0),
         Ok(Reply::Proceed) => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
-        Ok(Reply::Later { work, .. }) => return send(listener, call, work()),
+        Ok(Reply::Later(work)) => return send_later(listener, call, work),
         Ok(Reply::File { file, close_on_exec }) => return send_file(listener, call, file, close_on_exec),
         Err(errno) => (-errno.raw_os_error(), 0),
     };
     let _ = sys::answer_call(listener.as_fd(), &libc::seccomp_notif_resp { id: call, val: 0, error, flags });
 }
 
+fn send_later(listener: &Arc<OwnedFd>, call: u64, work: Work) {
+    // Each waiting thread holds the listener, so that is their count.
+    let has_room = Arc::strong_count(listener) <= MAX_WAITING;
+    let held = listener.clone();
+    let wait = move || send(&held, call, work(&|| sys::is_awaited(held.as_fd(), call)));
+    if !has_room || thread::Builder::new().spawn(wait).is_err() {
+        send(listener, call, Err(Errno::AGAIN));
+    }
+}
+
 /// The host closes its own descriptor before the caller goes on. Else a file that the caller writes, closes and runs
 /// could still be open for writing, and the kernel would refuse to run it.
-fn send_file(listener: &OwnedFd, call: u64, file: OwnedFd, close_on_exec: bool) {
+fn send_file(listener: &Arc<OwnedFd>, call: u64, file: OwnedFd, close_on_exec: bool) {
     let is_written = rustix::fs::fcntl_getfl(&file).is_ok_and(|flags| flags.intersects(OFlags::WRONLY | OFlags::RDWR));
     let request = libc::seccomp_notif_addfd {
         id: call,

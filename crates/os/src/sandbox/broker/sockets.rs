@@ -16,7 +16,7 @@ use rustix::io::Errno;
 use super::{
     call::GivenPath,
     checks::check_new,
-    lookup::{Lookup, path_to},
+    lookup::{Found, Lookup, is_read_only, path_to},
     reply::Reply,
 };
 use crate::{
@@ -31,6 +31,8 @@ pub(super) struct Sockets {
     /// Abstract names belong to a network namespace, so only with the host's network are some of them the host's.
     shares_network: bool,
     paths: HashSet<PathBuf>,
+    /// The device and inode of those that may have been given another name since.
+    identities: HashSet<(u64, u64)>,
     abstract_addresses: HashSet<Vec<u8>>,
 }
 
@@ -43,7 +45,7 @@ enum Address {
 
 impl Sockets {
     pub(super) fn new(shares_network: bool) -> Self {
-        Self { shares_network, paths: HashSet::new(), abstract_addresses: HashSet::new() }
+        Self { shares_network, paths: HashSet::new(), identities: HashSet::new(), abstract_addresses: HashSet::new() }
     }
 
     pub(super) fn bind(
@@ -73,14 +75,25 @@ impl Sockets {
         }
     }
 
+    /// Looks up the sockets that have been bound, before one is moved.
+    pub(super) fn note_identities(&mut self, lookup: &Lookup<'_>) {
+        let find = |path: &PathBuf| {
+            let path = GivenPath { start: libc::AT_FDCWD, bytes: path.as_os_str().as_bytes().into() };
+            lookup.existing(&path, false).ok().map(|found| identity(&found))
+        };
+        // One whose `bind` is still under way is not there yet, and stays known by its path.
+        self.paths.retain(|path| find(path).map(|identity| self.identities.insert(identity)).is_none());
+    }
+
     /// Connects in the caller's place whatever the family, since it could swap both socket and address after a check.
     pub(super) fn connect(&self, lookup: &Lookup<'_>, socket: i32, address: Vec<u8>) -> Result<Reply, Errno> {
         let socket = lookup.caller.descriptor(socket)?;
         match Address::of(&address) {
             Address::Path(path) => {
                 let found = lookup.existing(&path, true)?;
-                if !self.paths.contains(&found.path()?) {
-                    return Err(Errno::PERM);
+                if !self.identities.contains(&identity(&found)) && !self.paths.contains(&found.path()?) {
+                    // Where the program can write, it is most often an earlier command's, which a server will replace.
+                    return Err(if is_read_only(&found.handle)? { Errno::PERM } else { Errno::CONNREFUSED });
                 }
                 let by_handle = [&UNIX_FAMILY, path_to(&found.handle).as_os_str().as_bytes()].concat();
                 Ok(connect_later(socket, by_handle, Some(found.handle)))
@@ -91,14 +104,17 @@ impl Sockets {
     }
 }
 
+fn identity(socket: &Found) -> (u64, u64) {
+    (socket.stat.st_dev, socket.stat.st_ino)
+}
+
 /// `handle` is what the address names, and is kept open for that.
 fn connect_later(socket: OwnedFd, address: Vec<u8>, handle: Option<OwnedFd>) -> Reply {
-    let work = move || {
+    Reply::Later(Box::new(move |_| {
         let connected = sys::connect(socket.as_fd(), &address);
         drop(handle);
         connected.map(|()| Reply::Done)
-    };
-    Reply::Later { work: Box::new(work), fifo: None }
+    }))
 }
 
 impl Address {
