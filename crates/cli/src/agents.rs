@@ -53,7 +53,11 @@ pub(crate) async fn serve(host: &Host, json: bool, command: InspectCommand) -> R
 }
 
 fn show<T: serde::Serialize>(json: bool, value: &T, text: impl FnOnce(&T) -> String) -> io::Result<()> {
-    if json { output::json(value) } else { print(&text(value)) }
+    if json {
+        return output::json(value);
+    }
+    print(&text(value));
+    Ok(())
 }
 
 fn list(host: &Host, json: bool) -> io::Result<()> {
@@ -63,7 +67,8 @@ fn list(host: &Host, json: bool) -> io::Result<()> {
         let entries = agents.map(|it| json!({"name": it.name, "description": it.description, "path": it.path.as_ref().map(|path| path.to_string_lossy())}));
         return output::json(&entries.collect::<Vec<_>>());
     }
-    print(&text::definitions(host.definitions(), output::columns()))
+    print(&text::definitions(host.definitions(), output::columns()));
+    Ok(())
 }
 
 fn check(host: &Host, json: bool) -> Result<Exit, Failure> {
@@ -75,7 +80,7 @@ fn check(host: &Host, json: bool) -> Result<Exit, Failure> {
         let color = output::has_color(&io::stdout());
         let found: String = host.diagnostics().iter().map(|it| it.render(color) + "\n\n").collect();
         let agents = host.definitions().iter().len();
-        output::write_out(&format!("{found}agents: {agents}, errors: {errors}, warnings: {warnings}, notes: {notes}"))?;
+        output::write_out(&format!("{found}agents: {agents}, errors: {errors}, warnings: {warnings}, notes: {notes}"));
     }
     Ok(if errors == 0 { Exit::Completed } else { Exit::Otherwise })
 }

@@ -10,6 +10,7 @@ use unicode_truncate::UnicodeTruncateStr;
 
 use crate::{
     keyboard,
+    outlet::Stream,
     output::{has_color, one_line},
     screen::{self, Floor, Size},
     words::{self, BAD, BOLD, BUSY, DIM, GOOD, Paint, WARY, plural},
@@ -104,6 +105,7 @@ impl Question {
             sleep_until(withdrawn + AFTERMATH).await;
         }
         loop {
+            Stream::Err.flush().await;
             // What was typed before the choices appear was not meant as an answer to them.
             keyboard::discard_typed();
             floor.show(&self.choices);

@@ -115,7 +115,7 @@ impl Chat {
         };
         match reply {
             Reply::Text(text) if self.global.json => tell(text.trim_end()),
-            Reply::Text(text) => output::print(&text)?,
+            Reply::Text(text) => output::print(&text),
             Reply::Launch(launch) => {
                 for notice in launch.notices() {
                     if !self.told.contains(notice) {

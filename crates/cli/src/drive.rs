@@ -6,10 +6,9 @@ use depute::{DelegateRecord, Host, Job, Launch, Run, RunReport, Status};
 
 use crate::{
     args::Global,
-    exit::{Exit, Failure},
+    exit::{self, Exit, Failure},
     output::{self, one_line, tell},
     progress::{self, Mode},
-    screen,
     signals::{Signal, Signals},
     words,
 };
@@ -62,8 +61,7 @@ pub(crate) async fn follow(
             report = &mut completing => break report,
             next = signals.which() => {
                 if signal.replace(next).is_some() {
-                    screen::tidy();
-                    std::process::exit(Exit::Interrupted as i32);
+                    exit::at_once().await;
                 }
                 tell("stopping; Ctrl-C again exits at once");
                 stop(&run, next);
@@ -75,7 +73,11 @@ pub(crate) async fn follow(
 }
 
 pub(crate) fn print_result(global: &Global, report: &RunReport) -> io::Result<()> {
-    if global.json { output::json(report) } else { output::print(&report.output) }
+    if global.json {
+        return output::json(report);
+    }
+    output::print(&report.output);
+    Ok(())
 }
 
 /// Says on stderr whatever the answer alone would hide.

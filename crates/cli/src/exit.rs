@@ -1,10 +1,23 @@
 //! Exit statuses, and the failures that lead to them.
 
-use std::{io, process::ExitCode};
+use std::{
+    io::{self, IsTerminal},
+    process::ExitCode,
+    time::Duration,
+};
 
 use depute::{Error, RunReport, Status, config::ConfigError, llm::Usage, subagent::AgentError};
 
-use crate::output;
+use crate::{
+    outlet::{self, Stream},
+    output, screen,
+    signals::Signals,
+};
+
+/// How long an exit waits for a reader who takes nothing: of stderr, after a signal, and after a second signal.
+const STDERR_PATIENCE: Duration = Duration::from_secs(10);
+const INTERRUPTED_PATIENCE: Duration = Duration::from_secs(1);
+const LAST_PATIENCE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Exit {
@@ -29,6 +42,44 @@ impl From<Exit> for ExitCode {
     fn from(exit: Exit) -> Self {
         Self::from(exit as u8)
     }
+}
+
+/// Waits until the output has been read, and gives the status to exit with. A signal ends the wait.
+pub(crate) async fn after_output(exit: Exit) -> Exit {
+    let Ok(mut signals) = Signals::listen() else { return deliver_output(exit).await };
+    tokio::select! {
+        exit = deliver_output(exit) => exit,
+        () = signals.next() => Exit::Interrupted,
+    }
+}
+
+async fn deliver_output(mut exit: Exit) -> Exit {
+    if exit == Exit::Interrupted {
+        tokio::join!(
+            Stream::Out.flush_while_read(INTERRUPTED_PATIENCE),
+            Stream::Err.flush_while_read(INTERRUPTED_PATIENCE)
+        );
+        return exit;
+    }
+    // A result waits for as long as its reader likes, who may be a person with a pager.
+    Stream::Out.flush().await;
+    // A reader that has gone away has had all that it wanted.
+    if let Some(error) = outlet::stdout_error().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+        exit = Failure::new(Exit::Otherwise, format_args!("standard output: {error}")).report(false);
+    }
+    if io::stderr().is_terminal() {
+        Stream::Err.flush().await;
+    } else {
+        Stream::Err.flush_while_read(STDERR_PATIENCE).await;
+    }
+    exit
+}
+
+/// Ends the process, and waits for no agent.
+pub(crate) async fn at_once() -> ! {
+    screen::tidy();
+    let _ = tokio::time::timeout(LAST_PATIENCE, Stream::Err.flush()).await;
+    std::process::exit(Exit::Interrupted as i32)
 }
 
 /// A command that ended without a result.

@@ -24,9 +24,9 @@ pub(crate) async fn run(global: &Global, id: Option<&str>, is_full: bool) -> Res
         return Ok(Exit::Completed);
     }
     let paint = Paint(output::has_color(&io::stdout()));
-    output::write_out(&heading(&run, paint))?;
+    output::write_out(&heading(&run, paint));
     for transcript in transcript::transcripts(&run) {
-        output::write_out(&story(&transcript, is_full, paint))?;
+        output::write_out(&story(&transcript, is_full, paint));
     }
     Ok(Exit::Completed)
 }

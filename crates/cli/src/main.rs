@@ -10,6 +10,7 @@ mod exit;
 mod keyboard;
 mod log;
 mod mcp;
+mod outlet;
 mod output;
 mod plan;
 mod progress;
@@ -28,6 +29,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use depute::{Job, Prompt, SpawnOrigin, SpawnRequest};
+use tokio::runtime::Runtime;
 use tracing_subscriber::layer::SubscriberExt;
 
 use crate::{
@@ -36,28 +38,36 @@ use crate::{
 };
 
 fn main() -> ExitCode {
+    setup::raise_file_limit();
+    // One thread is the cheapest: agents mostly wait, and what blocks runs on the blocking pool.
+    let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => runtime,
+        Err(error) => {
+            eprintln!("error: {error}");
+            return Exit::Otherwise.into();
+        }
+    };
+    let exit = run(&runtime);
+    let exit = runtime.block_on(exit::after_output(exit));
+    // A thread that still waits for the terminal must not hold the exit up.
+    runtime.shutdown_background();
+    exit.into()
+}
+
+fn run(runtime: &Runtime) -> Exit {
     let Args { global, command } = match Args::try_parse() {
         Ok(args) => args,
         Err(error) if error.use_stderr() && std::env::args_os().any(|argument| argument == "--json") => {
-            return Failure::usage(error.to_string().trim_start_matches("error: ").trim_end()).report(true).into();
+            return Failure::usage(error.to_string().trim_start_matches("error: ").trim_end()).report(true);
         }
         Err(error) => error.exit(),
     };
     output::set_events(global.events);
-    setup::raise_file_limit();
     #[cfg(feature = "otlp")]
     let _export = telemetry::Export::start();
     // An export has installed these already, beside its own.
     let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(warnings::layer()));
-    // One thread is the cheapest: agents mostly wait, and what blocks runs on the blocking pool.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let result = runtime.map_err(Failure::from).and_then(|runtime| {
-        let result = runtime.block_on(dispatch(&global, command));
-        // A thread that still waits for the terminal must not hold the exit up.
-        runtime.shutdown_background();
-        result
-    });
-    result.unwrap_or_else(|failure| failure.report(global.json)).into()
+    runtime.block_on(dispatch(&global, command)).unwrap_or_else(|failure| failure.report(global.json))
 }
 
 async fn dispatch(global: &Global, command: Command) -> Result<Exit, Failure> {
@@ -79,7 +89,8 @@ async fn dispatch(global: &Global, command: Command) -> Result<Exit, Failure> {
         Command::Log { run, full } => return log::run(global, run.as_deref(), full).await,
         Command::Report { run, output } => return report::run(global, run.as_deref(), output).await,
         Command::Completions { shell } => {
-            return Ok(output::write_out(&args::completions(shell)).map(|()| Exit::Completed)?);
+            output::write_out(&args::completions(shell));
+            return Ok(Exit::Completed);
         }
         Command::Acp => return acp::run(global).await,
         Command::Plan(command) => plan::job(command)?,

@@ -10,7 +10,7 @@ use std::{
 use serde::Serialize;
 use serde_json::json;
 
-use crate::screen::{self, Stream};
+use crate::{outlet::Stream, screen};
 
 static WRITES_EVENTS: AtomicBool = AtomicBool::new(false);
 
@@ -34,26 +34,24 @@ pub(crate) fn one_line(text: &str, limit: usize) -> String {
 }
 
 /// Prints a result, ending in a newline. A pipe or a file gets it byte for byte.
-pub(crate) fn print(text: &str) -> io::Result<()> {
-    write_out(&if io::stdout().is_terminal() { harmless(text) } else { text.into() })
+pub(crate) fn print(text: &str) {
+    write_out(&if io::stdout().is_terminal() { harmless(text) } else { text.into() });
 }
 
 pub(crate) fn json(value: &impl Serialize) -> io::Result<()> {
-    print(&serde_json::to_string(value)?)
+    print(&serde_json::to_string(value)?);
+    Ok(())
 }
 
-/// Prints text that is harmless already, and may have colours. A reader that has gone away is no error.
-pub(crate) fn write_out(text: &str) -> io::Result<()> {
+/// Prints text that is harmless already, and may have colours. An error in writing it is told at the exit.
+pub(crate) fn write_out(text: &str) {
     let end = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
-    match screen::write(Stream::Out, &[text, end].concat()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result,
-    }
+    screen::write(Stream::Out, &[text, end].concat());
 }
 
 /// Prints a piece of an answer on the terminal.
 pub(crate) fn stream(text: &str) {
-    let _ = screen::write(Stream::Out, &harmless(text));
+    screen::write(Stream::Out, &harmless(text));
 }
 
 /// Tells the user something on stderr, in one write.
@@ -62,7 +60,7 @@ pub(crate) fn tell(message: impl Display) {
         true => event_line(&json!({"event": "message", "text": message.to_string()})),
         false => harmless(&format!("{message}\n")).into_owned(),
     };
-    let _ = screen::write(Stream::Err, &line);
+    screen::write(Stream::Err, &line);
 }
 
 /// Sets whether stderr is for JSON lines alone.

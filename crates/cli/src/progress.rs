@@ -12,8 +12,9 @@ use tokio::time::{Instant, sleep};
 
 use self::tree::Tree;
 use crate::{
+    outlet::Stream,
     output::{self, has_color, tell},
-    screen::{self, Footer, Size, Stream},
+    screen::{self, Footer, Size},
     words::Paint,
 };
 
@@ -21,6 +22,8 @@ use crate::{
 const TICK: Duration = Duration::from_millis(100);
 /// Lines that fill this many bytes do not wait.
 const BATCH_BYTES: usize = 1 << 15;
+/// While this many bytes wait for the reader of stderr, events are counted and dropped.
+const BACKLOG_BYTES: usize = 8 << 20;
 /// The most rows that the tree takes, however tall the terminal.
 const TREE_ROWS: usize = 24;
 
@@ -54,6 +57,7 @@ pub(crate) fn show(host: &Host, run: &Run, mode: Mode) -> impl Future<Output = S
         streamed: String::new(),
         is_streaming: false,
         batch: String::new(),
+        dropped: None,
         began: Instant::now(),
     };
     async move {
@@ -62,7 +66,7 @@ pub(crate) fn show(host: &Host, run: &Run, mode: Mode) -> impl Future<Output = S
             tokio::select! {
                 biased;
                 event = events.next() => match event {
-                    Some(event) => progress.hear(&event),
+                    Some(event) => progress.show(&event),
                     None => return progress.finish(),
                 },
                 () = &mut tick, if !progress.batch.is_empty() || matches!(progress.view, View::Tree(..)) => {
@@ -90,11 +94,13 @@ struct Progress {
     is_streaming: bool,
     /// Lines that are not written yet.
     batch: String,
+    /// The `lagged` event that is owed for those that were dropped.
+    dropped: Option<Event>,
     began: Instant,
 }
 
 impl Progress {
-    fn hear(&mut self, event: &Event) {
+    fn show(&mut self, event: &Event) {
         if let EventKind::Started { agent_id, .. } = &event.kind
             && WARNED.lock().insert(agent_id.clone())
         {
@@ -108,12 +114,36 @@ impl Progress {
         }
         match &mut self.view {
             View::Tree(tree, _) if matches!(event.kind, EventKind::Lagged { .. }) => tree.catch_up(self.run.list()),
-            View::Tree(tree, _) => tree.hear(event),
-            View::Lines => lines::describe(event, &mut self.batch),
-            View::Events => self.batch.push_str(&output::event_line(event)),
+            View::Tree(tree, _) => tree.apply(event),
+            View::Lines | View::Events if Stream::Err.backlog() > BACKLOG_BYTES => self.count_as_dropped(event),
+            View::Lines | View::Events => {
+                self.admit_dropped();
+                self.add_line(event);
+            }
         }
         if self.batch.len() >= BATCH_BYTES {
             self.flush();
+        }
+    }
+
+    fn add_line(&mut self, event: &Event) {
+        match self.view {
+            View::Events => self.batch.push_str(&output::event_line(event)),
+            _ => lines::describe(event, &mut self.batch),
+        }
+    }
+
+    fn count_as_dropped(&mut self, event: &Event) {
+        let stands_for = |event: &Event| if let EventKind::Lagged { missed } = event.kind { missed } else { 1 };
+        let missed = self.dropped.as_ref().map_or(0, stands_for) + stands_for(event);
+        let mut lagged = event.clone();
+        lagged.kind = EventKind::Lagged { missed };
+        self.dropped = Some(lagged);
+    }
+
+    fn admit_dropped(&mut self) {
+        if let Some(lagged) = self.dropped.take() {
+            self.add_line(&lagged);
         }
     }
 
@@ -147,7 +177,7 @@ impl Progress {
     }
 
     fn flush(&mut self) {
-        let _ = screen::write(Stream::Err, &self.batch);
+        screen::write(Stream::Err, &self.batch);
         self.batch.clear();
     }
 
@@ -166,6 +196,7 @@ impl Progress {
     /// Leaves the tree's last state on the screen, if there was more to it than a lead.
     fn finish(mut self) -> String {
         self.end_text();
+        self.admit_dropped();
         if let View::Tree(tree, _) = &self.view
             && tree.workers().next().is_some()
         {

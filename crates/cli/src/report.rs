@@ -45,7 +45,11 @@ pub(crate) async fn run(global: &Global, id: Option<&str>, path: Option<PathBuf>
     });
     let name = path.to_string_lossy();
     write(&run, &path).map_err(|error| Failure::new(Exit::Otherwise, format_args!("{name}: {error}")))?;
-    if global.json { output::json(&serde_json::json!({"path": name})) } else { output::print(&name) }?;
+    if global.json {
+        output::json(&serde_json::json!({"path": name}))?;
+    } else {
+        output::print(&name);
+    }
     Ok(Exit::Completed)
 }
 

@@ -67,7 +67,7 @@ fn show(host: &Host, global: &Global, job: &str, event: JobEvent<'_>) -> Result<
             match global.json {
                 true => output::json(&Firing { job, report: &report })?,
                 false if report.output.is_empty() => {}
-                false => output::print(&format!("## {job}\n\n{}", report.output))?,
+                false => output::print(&format!("## {job}\n\n{}", report.output)),
             }
             drive::summarize(host, global, &report);
             return Ok(Exit::of(&report, global.strict));

@@ -5,12 +5,14 @@
 //! 2. While someone has the [`Floor`], no footer is drawn, and all other output waits.
 
 use std::{
-    io::{self, IsTerminal, Write},
+    io::{self, IsTerminal},
     mem,
 };
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+
+use crate::outlet::Stream;
 
 const ERASE_BELOW: &str = "\r\x1b[J";
 
@@ -18,12 +20,6 @@ static SCREEN: Mutex<Screen> =
     Mutex::new(Screen { is_footer_claimed: false, is_footer_drawn: false, is_mid_line: false, waiting: None });
 static FLOOR: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 static FLOOR_WANTED: Notify = Notify::const_new();
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Stream {
-    Out,
-    Err,
-}
 
 struct Screen {
     is_footer_claimed: bool,
@@ -35,19 +31,19 @@ struct Screen {
 }
 
 impl Screen {
-    fn write(&mut self, stream: Stream, text: &str) -> io::Result<()> {
+    fn write(&mut self, stream: Stream, text: &str) {
         self.erase_footer();
         match stream {
-            Stream::Out => {
-                let mut stdout = io::stdout().lock();
-                self.is_mid_line = !text.ends_with('\n') && stdout.is_terminal();
-                stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush())
-            }
-            Stream::Err => {
-                self.end_line();
-                io::stderr().write_all(text.as_bytes())
-            }
+            Stream::Out => self.is_mid_line = !text.ends_with('\n') && io::stdout().is_terminal(),
+            Stream::Err => self.end_line(),
         }
+        stream.send(text);
+    }
+
+    fn hold_output(&mut self) {
+        self.erase_footer();
+        self.end_line();
+        self.waiting = Some(Vec::new());
     }
 
     fn erase_footer(&mut self) {
@@ -58,13 +54,13 @@ impl Screen {
 
     fn end_line(&mut self) {
         if mem::take(&mut self.is_mid_line) {
-            let _ = writeln!(io::stdout());
+            Stream::Out.send("\n");
         }
     }
 }
 
 fn show(text: &str) {
-    let _ = io::stderr().write_all(text.as_bytes());
+    Stream::Err.send(text);
 }
 
 /// What moves the cursor from the last of this many rows to the first.
@@ -73,7 +69,7 @@ fn to_first_of(rows: usize) -> String {
 }
 
 /// Writes text that is harmless already, now or as soon as the floor is free.
-pub(crate) fn write(stream: Stream, text: &str) -> io::Result<()> {
+pub(crate) fn write(stream: Stream, text: &str) {
     let screen = &mut *SCREEN.lock();
     match &mut screen.waiting {
         _ if text.is_empty() => {}
@@ -81,9 +77,8 @@ pub(crate) fn write(stream: Stream, text: &str) -> io::Result<()> {
             waiting.push((stream, text.to_owned()));
             FLOOR_WANTED.notify_one();
         }
-        None => screen.write(stream, text)?,
+        None => screen.write(stream, text),
     }
-    Ok(())
 }
 
 /// Leaves the terminal tidy, for an exit that runs no destructors.
@@ -125,7 +120,8 @@ impl Footer {
     /// Shows `rows`, which must fit the screen.
     pub(crate) fn draw(&self, rows: &[String]) {
         let screen = &mut *SCREEN.lock();
-        if screen.waiting.is_none() && !screen.is_mid_line {
+        // A terminal that is behind would only be shown stale frames.
+        if screen.waiting.is_none() && !screen.is_mid_line && Stream::Err.backlog() == 0 {
             show(&format!("\r{}\x1b[J{}\r", rows.join("\x1b[K\n"), to_first_of(rows.len())));
             screen.is_footer_drawn = true;
         }
@@ -155,11 +151,11 @@ impl Floor {
                 FLOOR.lock().await
             }
         };
-        let screen = &mut *SCREEN.lock();
-        screen.erase_footer();
-        screen.end_line();
-        screen.waiting = Some(Vec::new());
-        Self { _turn: turn }
+        SCREEN.lock().hold_output();
+        let floor = Self { _turn: turn };
+        // The line editor writes to the terminal by itself, and must come after all that is queued.
+        Stream::Err.flush().await;
+        floor
     }
 
     /// Shows text that is harmless already.
@@ -182,7 +178,7 @@ impl Drop for Floor {
     fn drop(&mut self) {
         let screen = &mut *SCREEN.lock();
         for (stream, text) in screen.waiting.take().into_iter().flatten() {
-            let _ = screen.write(stream, &text);
+            screen.write(stream, &text);
         }
     }
 }

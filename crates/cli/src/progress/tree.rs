@@ -61,7 +61,7 @@ impl Tree {
         records.iter().for_each(|record| self.update(record));
     }
 
-    pub(super) fn hear(&mut self, event: &Event) {
+    pub(super) fn apply(&mut self, event: &Event) {
         match &event.kind {
             EventKind::Started { parent, agent_id, depth, task, .. } => {
                 let node = self.node(event.agent, agent_id, *depth, *parent);
@@ -72,7 +72,7 @@ impl Tree {
             EventKind::Refused(_) => self.refusals += 1,
             kind => {
                 self.failed_attempts += usize::from(matches!(kind, EventKind::AttemptFailed { .. }));
-                self.agents.entry(event.agent).and_modify(|node| node.hear(kind));
+                self.agents.entry(event.agent).and_modify(|node| node.apply(kind));
             }
         }
     }
@@ -118,7 +118,7 @@ impl Tree {
 }
 
 impl Node {
-    fn hear(&mut self, kind: &EventKind) {
+    fn apply(&mut self, kind: &EventKind) {
         match kind {
             EventKind::Activity { activity } => {
                 self.state = match activity {

@@ -4,8 +4,9 @@ use std::{
     fs,
     io::Write,
     path::PathBuf,
-    process::{Command, Stdio},
+    process::{Child, Command, Stdio},
     thread,
+    time::{Duration, Instant},
 };
 
 use tempfile::TempDir;
@@ -49,13 +50,18 @@ impl Desk {
     }
 
     pub(crate) fn run(&self, arguments: &[&str], input: &str) -> Ran {
-        let mut command = self.command(BINARY);
-        command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut child = command.spawn().unwrap();
+        let mut child = self.start(arguments);
         child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
         let output = child.wait_with_output().unwrap();
         let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         Ran { code: output.status.code(), out, err }
+    }
+
+    /// Starts the binary, with a pipe for each of its streams.
+    pub(crate) fn start(&self, arguments: &[&str]) -> Child {
+        let mut command = self.command(BINARY);
+        command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.spawn().unwrap()
     }
 
     /// Runs a shell command in which `depute` is the binary. Its status is then shown as `exit=N`.
@@ -71,6 +77,27 @@ impl Desk {
         command.env("BINARY", BINARY).env("LANG", "C.UTF-8");
         command
     }
+}
+
+/// Waits for something that another process brings about.
+#[track_caller]
+pub(crate) fn eventually(what: &str, mut has_happened: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !has_happened() {
+        assert!(Instant::now() < deadline, "never saw {what}");
+        thread::sleep(Duration::from_millis(20));
+    }
+}
+
+#[cfg(unix)]
+pub(crate) fn signal(child: &Child, signal: rustix::process::Signal) {
+    rustix::process::kill_process(rustix::process::Pid::from_child(child), signal).unwrap();
+}
+
+#[track_caller]
+pub(crate) fn exit_code(child: &mut Child) -> Option<i32> {
+    eventually("the exit", || child.try_wait().unwrap().is_some());
+    child.wait().unwrap().code()
 }
 
 /// A lead that gives each task to `worker`, and answers with their results.

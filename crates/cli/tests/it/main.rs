@@ -12,3 +12,5 @@ mod records;
 mod terminal;
 mod traces;
 mod trust;
+#[cfg(unix)]
+mod unread;

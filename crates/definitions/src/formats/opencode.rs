@@ -11,7 +11,7 @@ use crate::{
     file_tools,
     names::{self, DELEGATION, NOTHING},
     narrow::{self, ShellGlob, contains},
-    paths::{self, wildcard},
+    paths::wildcard,
     syntax::{Field, Node, Value},
     targets::TargetRules,
 };
