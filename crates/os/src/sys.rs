@@ -71,23 +71,32 @@ impl Words {
     }
 }
 
-/// Runs a program with these three standard streams, no other descriptor, and signals as a new process has them.
+/// Gives every signal its default action. A Rust host ignores `SIGPIPE`, for one, and programs would inherit that.
+///
+/// # Safety
+/// Only a child from [`crate::child::start`] may call it.
+pub(crate) unsafe fn reset_signals() {
+    for signal in 1..=libc::SIGRTMAX() {
+        // SAFETY: the child has handlers of its own, so the host's stay as they are.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+}
+
+/// Runs a program with these three standard streams, no other descriptor, and no signal blocked. It makes no call that
+/// the filter would put to the broker, who cannot answer yet.
 /// It returns only if that fails.
 ///
 /// # Safety
 /// Only a child from [`crate::child::start`] may call it, and must then use no descriptor that it opens.
 pub(crate) unsafe fn execute(path: &CStr, arguments: &Words, variables: &Words, streams: [BorrowedFd<'_>; 3]) -> Errno {
-    // SAFETY: the child has signal handlers of its own, and after `unshare` descriptors of its own, so the host's
-    // stay as they are. Both lists end with a null pointer, and `Words` keeps their strings alive.
+    // SAFETY: after `unshare` the child has descriptors of its own, so the host's stay as they are.
+    // Both lists end with a null pointer, and `Words` keeps their strings alive.
     let attempt = || unsafe {
         unshare_unsafe(UnshareFlags::FILES)?;
         for (number, stream) in (0..).zip(streams) {
             checked(libc::dup2(stream.as_raw_fd(), number))?;
         }
         checked(libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0))?;
-        for signal in 1..=libc::SIGRTMAX() {
-            libc::signal(signal, libc::SIG_DFL);
-        }
         libc::sigprocmask(libc::SIG_SETMASK, &mem::zeroed(), ptr::null_mut());
         let (arguments, variables) = (arguments.pointers.as_ptr(), variables.pointers.as_ptr());
         checked(libc::syscall(libc::SYS_execveat, libc::AT_FDCWD, path.as_ptr(), arguments, variables, 0))

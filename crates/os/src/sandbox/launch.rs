@@ -88,6 +88,8 @@ fn start<'a>(sandbox: &Sandbox, recipe: &'a Recipe, handover: &mut Handover<'a>)
     let network = if sandbox.network { 0 } else { libc::CLONE_NEWNET };
     let flags = libc::CLONE_FILES | libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC | network;
     let mut become_program = || {
+        // SAFETY: this runs in the child.
+        unsafe { sys::reset_signals() };
         handover.failure = Some(match recipe.confine_self(handover) {
             Err(failure) => failure,
             Ok(()) => {

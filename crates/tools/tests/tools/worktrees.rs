@@ -91,7 +91,7 @@ async fn a_conflict_keeps_both_sides_and_the_worktree() {
 #[tokio::test]
 async fn ignored_files_in_the_way_are_not_overwritten() {
     let repository = Repository::new("", "echo ours > x.log; mkdir y.log; echo ours > y.log/kept; echo ours > z.log");
-    let worktree = repository.create("rm .gitignore; mkdir z.log; echo theirs | tee x.log y.log z.log/new").await;
+    let worktree = repository.create(": > .gitignore; mkdir z.log; echo theirs | tee x.log y.log z.log/new").await;
     assert_eq!(repository.apply(&worktree).await.conflicts.len(), 3);
     assert_eq!(repository.world.sh("cat x.log y.log/kept z.log; grep -rx theirs . | wc -l"), "ours\nours\nours\n0\n");
 }

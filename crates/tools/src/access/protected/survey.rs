@@ -52,7 +52,9 @@ impl Survey {
             if self.seen_folders.contains(folder) {
                 break;
             }
-            if !folder.strip_prefix(base).is_ok_and(is_dependency) {
+            // An install writes thousands of folders, and what a package's own links lead to is nobody's settings.
+            let is_in_a_package = folder.strip_prefix(base).is_ok_and(|name| is_dependency(&name.join("file")));
+            if !is_in_a_package || folder.join(".git").exists() {
                 self.look_at(setup, folder);
             }
         }
