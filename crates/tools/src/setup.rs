@@ -107,6 +107,11 @@ impl Places {
         path.starts_with(&self.home) && !is_in_workspace
     }
 
+    /// Whether Depute's own folder is `folder` or lies below it.
+    pub(crate) fn home_is_within(&self, folder: &Path) -> bool {
+        self.home.starts_with(folder)
+    }
+
     /// A real path in the form that path rules are matched against.
     pub(crate) fn for_rules<'a>(&'a self, path: &'a Path, is_folder: bool) -> FilePath<'a> {
         FilePath { path, is_folder, workspace: &self.workspace, user_home: self.user_home.as_deref() }

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use nix::sys::{
     prctl::set_child_subreaper,
     resource::{UsageWho, getrusage},
@@ -15,6 +15,7 @@ use nix::sys::{
     wait::wait,
 };
 use serde_json::json;
+use walkdir::WalkDir;
 
 use super::{
     repository::{bash, commit_all, put},
@@ -39,6 +40,9 @@ pub(crate) struct Args {
     /// How often each thing is measured; the median is printed
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
+    /// Fills the large repository with the first 50,000 files below these folders [default: made-up files of 1 KB]
+    #[arg(long, value_name = "FOLDER")]
+    files_from: Vec<PathBuf>,
     /// The binary to measure; give a release build for figures that users would see [default: a fresh debug build]
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
@@ -53,8 +57,8 @@ struct Size {
 pub(super) fn run(project: &Project, args: Args) -> Result<()> {
     let binary = project.binary(args.binary)?;
     set_child_subreaper(true)?;
-    let small = repository(&binary, &SMALL)?;
-    let large = repository(&binary, &LARGE)?;
+    let small = repository(&binary, &SMALL, &[])?;
+    let large = repository(&binary, &LARGE, &args.files_from)?;
     let rounds = args.rounds;
 
     println!("CPU, user and system, with all descendants; the median of {rounds}");
@@ -86,15 +90,18 @@ fn print_row(title: &str, ours: Duration, plain: Duration) {
 }
 
 /// A repository with the agents `shared`, which works in it, and `apart`, which gets a worktree.
-fn repository(binary: &Path, size: &Size) -> Result<Scratch> {
+fn repository(binary: &Path, size: &Size, files_from: &[PathBuf]) -> Result<Scratch> {
     let scratch = Scratch::new(binary)?;
     let workspace = scratch.workspace();
+    let entries = files_from.iter().flat_map(|folder| WalkDir::new(folder).sort_by_file_name()).flatten();
+    let mut real_files = entries.filter(|entry| entry.file_type().is_file());
     for n in 0..size.files {
-        put(
-            &workspace,
-            &format!("src/{}/{n}.js", n / FILES_IN_A_FOLDER),
-            format!("export const n = {n};\n").repeat(40),
-        )?;
+        let content = match real_files.next() {
+            Some(file) => fs::read(file.path())?,
+            None if files_from.is_empty() => format!("export const n = {n};\n").repeat(40).into(),
+            None => bail!("the folders hold only {n} files"),
+        };
+        put(&workspace, &format!("src/{}/{n}.js", n / FILES_IN_A_FOLDER), content)?;
     }
     for n in 0..size.dependencies {
         put(&workspace, &format!("node_modules/{}/{n}.js", n / FILES_IN_A_FOLDER), [b';'; DEPENDENCY_BYTES])?;

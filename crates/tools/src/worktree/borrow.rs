@@ -91,6 +91,7 @@ impl Lender<'_> {
         while !folders.is_empty() {
             let mut others = self.entries_of(&std::mem::take(&mut folders))?;
             others.retain(|name| !start.contains_key(name.as_os_str()) && !known.contains(&**name));
+            others.retain(|name| !self.is_deputes(name));
             let ignored = self.ignored_among(&others)?;
             for name in others.into_iter().filter(|name| !ignored.contains(name)) {
                 let is_folder = |top: &Path| top.join(&name).symlink_metadata().map(|it| it.is_dir());
@@ -118,7 +119,6 @@ impl Lender<'_> {
                 }
             }
         }
-        names.retain(|name| !self.is_deputes(name));
         Ok(names)
     }
 

@@ -39,7 +39,9 @@ pub(super) fn check_out(setup: &Setup, layout: &Layout, source: &Folder) -> io::
     {
         return Err(io::Error::other(format!("the repository at {} ignores this folder", source.top.display())));
     }
-    scan.files.retain(|name, _| !setup.places().is_deputes(&source.top.join(name), &source.top));
+    if setup.places().home_is_within(&source.top) {
+        scan.files.retain(|name, _| !setup.places().is_deputes(&source.top.join(name), &source.top));
+    }
 
     let folder: PathBuf = layout.top.iter().chain(inside).collect();
     fs::create_dir_all(&folder)?;
