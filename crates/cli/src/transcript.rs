@@ -85,7 +85,7 @@ pub(crate) fn transcripts(run: &StoredRun) -> Vec<Transcript<'_>> {
 impl<'a> Transcript<'a> {
     fn add(&mut self, record: &'a Record, at: u64) {
         match record {
-            Record::Led { .. } | Record::Spawned(_) | Record::Resumed { .. } => {
+            Record::Led { .. } | Record::Prompted(_) | Record::Spawned(_) | Record::Resumed { .. } => {
                 self.turn_to(Some(Activity::Queued), at);
             }
             Record::Activity(activity) => self.turn_to(Some(*activity), at),
@@ -93,13 +93,26 @@ impl<'a> Transcript<'a> {
             _ => {}
         }
         match record {
-            Record::Led { history, .. } => history.iter().for_each(|message| self.hear(message, at)),
+            Record::Prompted(prompted) => self.say(at, Voice::Prompt, "prompt", &*prompted.prompt),
+            Record::Reminded { text, .. } => self.say(at, Voice::Prompt, "prompt", &**text),
+            Record::Withdrawn => self.say(at, Voice::Note, "prompt withdrawn", ""),
+            Record::Summarised(_) => self.say(at, Voice::Note, "history replaced by this summary", ""),
+            Record::Asked(asked) => self.say(at, Voice::Note, format!("asks to call {}", asked.call.name), ""),
+            Record::Decided { ruling, .. } if ruling.is_granted() => self.say(at, Voice::Note, "approved", ""),
+            Record::Decided { ruling, .. } => {
+                self.say(at, Voice::Trouble, "denied", ruling.reason().unwrap_or_default())
+            }
+            Record::Led { history, .. } | Record::Imported(history) => {
+                history.iter().for_each(|message| self.hear(message, at))
+            }
             Record::Spawned(spawn) => self.say(at, Voice::Prompt, "task", &*spawn.prompt),
             Record::Message(message) => self.hear(message, at),
             Record::Resumed { .. } => self.say(at, Voice::Note, "resumed", ""),
             Record::HandedOff { .. } => self.say(at, Voice::Note, "handed off", ""),
             Record::Refused { refusal, .. } => self.say(at, Voice::Trouble, "refused", refusal.to_string()),
-            Record::FilesChanged(files) if !files.is_empty() => self.say(at, Voice::Note, "changed", files.join("\n")),
+            Record::FilesChanged(files) | Record::FilesKnown(files) if !files.is_empty() => {
+                self.say(at, Voice::Note, "changed", files.join("\n"))
+            }
             Record::ApplyEnded(outcome) => {
                 if let ApplyOutcome::Merged(applied) = &**outcome {
                     self.say(at, Voice::Note, "applied", applied.files.join("\n"));

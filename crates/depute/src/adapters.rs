@@ -64,6 +64,7 @@ pub(crate) fn storage(settings: &Settings, paths: &Paths) -> Option<Storage> {
 }
 
 /// The MCP servers of the settings. Each starts when a run first needs it.
+#[derive(Clone)]
 pub(crate) struct Connectors(#[cfg(feature = "connectors")] Arc<depute_tools::Connectors>);
 
 impl Connectors {

@@ -3,13 +3,13 @@
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use depute_config::{Paths, Settings, ToolRule};
-use depute_definitions::{AgentDefinition, Discovery};
+use depute_definitions::AgentDefinition;
 use depute_llm::{Endpoint, ToolSpec, group};
 use depute_subagent::{Storage, SubAgentManager, Worker};
 use depute_turn_runner::{Approver, is_reserved_name};
 
 use crate::{
-    Error, Host, Tool,
+    Error, Host, Overrides, Tool,
     adapters::{self, Connectors},
     host::{Parts, READING_CONNECTOR_TOOLS},
     toolbox::Toolbox,
@@ -28,6 +28,8 @@ pub struct HostBuilder {
     storage: Option<Storage>,
     manager: Option<SubAgentManager>,
     reads_agent_files: bool,
+    overrides: Overrides,
+    parks: bool,
 }
 
 impl HostBuilder {
@@ -43,6 +45,8 @@ impl HostBuilder {
             storage: None,
             manager: None,
             reads_agent_files: true,
+            overrides: Overrides::default(),
+            parks: false,
         }
     }
 
@@ -93,6 +97,19 @@ impl HostBuilder {
         Self { approver: Some(approver), ..self }
     }
 
+    /// Lets asks wait in the journal, in place of going to an approver. A run in which nothing else can go on ends as
+    /// `awaiting_approval` and holds nothing; [`Host::decide`] and [`Job::Resume`](crate::Job::Resume) take it further.
+    /// `permissions.ask` has the same default as with an approver.
+    pub fn park_approvals(self) -> Self {
+        Self { parks: true, ..self }
+    }
+
+    /// Lays one command's changes over the settings. Each run stores them, so that a resume keeps them. Call it once.
+    pub fn overrides(mut self, overrides: Overrides) -> Self {
+        overrides.apply_to(&mut self.settings);
+        Self { overrides, ..self }
+    }
+
     /// Keeps runs here, in place of the SQLite journal.
     pub fn storage(self, storage: impl Into<Storage>) -> Self {
         Self { storage: Some(storage.into()), ..self }
@@ -122,32 +139,25 @@ impl HostBuilder {
 
         crate::rules::check(&settings, &tools.specs)?;
 
-        let Discovery { mut definitions, diagnostics } = match self.reads_agent_files {
-            true => depute_definitions::discover(&paths, &settings.agents.dirs),
-            false => depute_definitions::discover_restrictions(&paths),
-        };
-        self.agents.into_iter().for_each(|agent| definitions.insert(agent));
-        if definitions.is_empty() {
-            for agent in depute_definitions::built_in().iter() {
-                if !definitions.is_withheld(&agent.name) {
-                    definitions.insert(AgentDefinition::clone(agent));
-                }
-            }
-        }
-
-        let parts = Parts {
+        let mut parts = Parts {
             connectors: Connectors::new(&settings, &paths),
             isolation: adapters::isolation(&settings, &paths),
-            definitions: definitions.into(),
+            definitions: Arc::default(),
+            diagnostics: Vec::new(),
+            own_agents: self.agents,
+            reads_agent_files: self.reads_agent_files,
+            overrides: self.overrides,
+            parks: self.parks,
             workers: self.workers,
+            approver,
             settings,
             paths,
             providers,
             baseline,
             tools,
-            diagnostics,
         };
-        let defaults = parts.options(parts.tools.clone(), approver);
+        parts.discover();
+        let defaults = parts.options(parts.tools.clone());
         let storage = || self.storage.or_else(|| adapters::storage(&parts.settings, &parts.paths));
         let manager = match self.manager {
             Some(shared) => shared.for_tenant(defaults),

@@ -54,6 +54,18 @@ pub enum Error {
     /// This workspace has no recorded run.
     #[error("no run is recorded for this folder")]
     NoRun,
+    /// No run of this workspace has a lead to go on with.
+    #[error("no conversation is recorded for this folder")]
+    NoConversation,
+    /// The run has no lead that could take a prompt: it is a plan's, say, or one agent's.
+    #[error("run {0} is not a conversation")]
+    NotAConversation(RunId),
+    /// A summary was asked for before the first prompt.
+    #[error("there is nothing to summarise yet")]
+    NothingToSummarise,
+    /// An imported history ends in calls without results.
+    #[error("the imported history cannot be continued: {0}")]
+    History(#[from] depute_llm::OutOfOrder),
     /// A run continues only under its own workspace's settings and definitions.
     #[error("run {run} belongs to {}: continue it from there", workspace.display())]
     OtherWorkspace {

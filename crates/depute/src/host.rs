@@ -1,18 +1,19 @@
 //! The host: settings, definitions, providers and tools around one manager.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use depute_config::{Access, Loader, Paths, Settings, ToolRule, ToolRules};
 use depute_control_plane::{Resolver, find_definition};
-use depute_definitions::{AgentDefinition, Definitions, Diagnostic, Severity};
+use depute_definitions::{AgentDefinition, Definitions, Diagnostic, Discovery, Severity};
 use depute_llm::ProviderRegistry;
 use depute_subagent::{
-    AgentError, Applied, Changes, Isolation, Run, RunOptions, RunQuery, RunReport, StoredRun, SubAgentManager, Worker,
+    AgentError, Applied, Changes, Isolation, JournalError, Question, Run, RunOptions, RunQuery, RunReport, RunSummary,
+    StoredRun, SubAgentManager, Worker,
 };
-use depute_turn_runner::Approver;
+use depute_turn_runner::{Approver, Ruling};
 use futures_util::future::join_all;
 
-use crate::{Error, HostBuilder, Job, Notice, adapters::Connectors, toolbox::Toolbox};
+use crate::{Error, HostBuilder, Job, Notice, Overrides, adapters::Connectors, toolbox::Toolbox};
 
 /// The group of the connectors' tools that declare that they only read, which the ceiling holds without being asked to.
 /// No tool's name and no typed rule can have its parentheses.
@@ -25,6 +26,7 @@ pub struct Host {
     pub(crate) manager: SubAgentManager,
 }
 
+#[derive(Clone)]
 pub(crate) struct Parts {
     pub(crate) settings: Settings,
     pub(crate) paths: Paths,
@@ -38,6 +40,13 @@ pub(crate) struct Parts {
     pub(crate) connectors: Connectors,
     pub(crate) isolation: Option<Arc<dyn Isolation>>,
     pub(crate) workers: BTreeMap<String, Arc<dyn Worker>>,
+    pub(crate) approver: Option<Arc<dyn Approver>>,
+    pub(crate) parks: bool,
+    /// Already part of `settings`.
+    pub(crate) overrides: Overrides,
+    /// The agents that were defined in code.
+    pub(crate) own_agents: Vec<AgentDefinition>,
+    pub(crate) reads_agent_files: bool,
 }
 
 impl Host {
@@ -106,6 +115,27 @@ impl Host {
         Ok(self.manager.inspect(id).await?)
     }
 
+    /// This workspace's latest runs, at most `limit`, the one that began last first. A damaged run is passed over with
+    /// a warning. It only reads.
+    pub async fn runs(&self, limit: usize) -> Result<Vec<RunSummary>, Error> {
+        self.read_runs(RunQuery::Workspace(&self.paths().workspace), limit, |run| run.summary()).await
+    }
+
+    /// The calls that wait for approval in this workspace's runs, live or parked, oldest run first. It only reads.
+    pub async fn questions(&self) -> Result<Vec<Question>, Error> {
+        match self.read_runs(RunQuery::Unfinished(&self.paths().workspace), usize::MAX, |run| run.questions).await {
+            Err(Error::Agent(AgentError::NoJournal)) => {
+                Ok(self.manager.runs().iter().flat_map(Run::questions).collect())
+            }
+            found => Ok(found?.into_iter().rev().flatten().collect()),
+        }
+    }
+
+    /// Decides an open question, as [`SubAgentManager::decide`] does. Dropping the future does not take that back.
+    pub async fn decide(&self, question: &str, ruling: impl Into<Ruling>) -> Result<Question, Error> {
+        Ok(self.manager.decide(question, ruling).await?)
+    }
+
     /// What a sub-agent has changed in its worktree, whichever process ran it. Dropping the future changes nothing.
     pub async fn diff(&self, agent: &str) -> Result<Changes, Error> {
         Ok(self.manager.diff(agent).await?)
@@ -126,6 +156,52 @@ impl Host {
     pub async fn shutdown(&self) {
         self.manager.shutdown().await;
         self.parts.connectors.shutdown().await;
+    }
+
+    /// The same, but requests and side effects that are under way get `grace` to finish, and no new one starts.
+    /// Dropping the future does not take that back.
+    pub async fn drain(&self, grace: Duration) {
+        self.manager.drain(grace).await;
+        self.shutdown().await;
+    }
+
+    /// What `read` takes from each of the recorded runs that match. Only one run is held at a time.
+    pub(crate) async fn read_runs<T>(
+        &self,
+        query: RunQuery<'_>,
+        limit: usize,
+        read: impl Fn(StoredRun) -> T,
+    ) -> Result<Vec<T>, Error> {
+        let mut found = Vec::new();
+        for run in self.manager.find_runs(query, limit).await? {
+            match self.manager.inspect(run).await {
+                Ok(stored) => found.push(read(stored)),
+                // It was pruned a moment ago.
+                Err(AgentError::NotFound(_)) => {}
+                Err(AgentError::Journal(error @ JournalError::Damaged(_))) => {
+                    tracing::warn!(%error, "run {run} is left out")
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(found)
+    }
+
+    /// A host that shares all of this one's runs, providers and tools, with some of its parts changed.
+    pub(crate) fn changed(&self, change: impl FnOnce(&mut Parts)) -> Self {
+        let mut parts = Parts::clone(&self.parts);
+        change(&mut parts);
+        Self { manager: self.manager.with_defaults(parts.options(parts.tools.clone())), parts: parts.into() }
+    }
+
+    /// The host that goes on with `run`: this one, with the overrides of the run's own command.
+    pub(crate) fn resuming(&self, run: &StoredRun) -> Result<Self, Error> {
+        let kept = Overrides::of(run)?.kept_under(&self.parts.overrides, self.settings());
+        Ok(self.changed(|parts| {
+            parts.lay_over(&kept);
+            // With nobody to ask, the calls that were waiting would otherwise lose their tools.
+            parts.parks |= parts.approver.is_none() && (run.header.terms.parks || run.has_pending_approvals());
+        }))
     }
 
     async fn in_run_of<T>(
@@ -150,7 +226,7 @@ impl Host {
     /// one that is broken gives a notice and no tools.
     pub(crate) async fn options_for(&self, agents: &[Arc<AgentDefinition>]) -> (RunOptions, Vec<Notice>) {
         let (parts, plain) = (&self.parts, self.plain_options());
-        let can_ask = plain.approver.is_some();
+        let can_ask = parts.can_ask();
         let is_needed = |name: &&String| {
             // Which of its tools only read is not known until it runs.
             let group = connector_group(name);
@@ -178,22 +254,56 @@ impl Host {
                 Err(why) => notices.push(Notice::ConnectorDown { name: name.clone(), why }),
             }
         }
-        let options = parts.options(tools, plain.approver.clone());
+        let options = parts.options(tools);
         notices.extend(self.ungranted_connectors(&acting, &options.resolver, agents));
         (options, notices)
     }
 }
 
 impl Parts {
-    pub(crate) fn options(&self, tools: Toolbox, approver: Option<Arc<dyn Approver>>) -> RunOptions {
-        let (settings, can_ask) = (&self.settings, approver.is_some());
+    /// Reads the agent files as they are now.
+    pub(crate) fn discover(&mut self) {
+        let Discovery { mut definitions, diagnostics } = match self.reads_agent_files {
+            true => depute_definitions::discover(&self.paths, &self.settings.agents.dirs),
+            false => depute_definitions::discover_restrictions(&self.paths),
+        };
+        self.own_agents.iter().for_each(|agent| definitions.insert(agent.clone()));
+        if definitions.is_empty() {
+            for agent in depute_definitions::built_in().iter() {
+                if !definitions.is_withheld(&agent.name) {
+                    definitions.insert(AgentDefinition::clone(agent));
+                }
+            }
+        }
+        self.definitions = definitions.into();
+        self.diagnostics = diagnostics;
+    }
+
+    pub(crate) fn lay_over(&mut self, overrides: &Overrides) {
+        overrides.apply_to(&mut self.settings);
+        if let Some(model) = &overrides.model {
+            self.providers = self.providers.clone().with_default_model(model.clone());
+            self.overrides.model = Some(model.clone());
+        }
+    }
+
+    pub(crate) fn options(&self, tools: Toolbox) -> RunOptions {
+        let (settings, can_ask) = (&self.settings, self.can_ask());
         let resolver = Resolver::new(self.definitions.clone(), self.providers.clone(), settings.agents.clone())
             .with_ceiling(tools.specs.clone(), &self.ceiling(can_ask), settings.permissions.mode, can_ask);
         let mut options = RunOptions::new(resolver, Arc::new(tools), self.paths.workspace.as_path());
-        (options.budget, options.approver) = (settings.budget, approver);
+        options.budget = settings.budget;
+        options.approver = self.approver.clone();
+        options.parks = self.parks;
+        options.overrides = self.overrides.to_stored();
         options.user_home = self.paths.user_home.as_deref().map(Arc::from);
-        (options.isolation, options.workers) = (self.isolation.clone(), self.workers.clone());
+        options.isolation = self.isolation.clone();
+        options.workers = self.workers.clone();
         options
+    }
+
+    fn can_ask(&self) -> bool {
+        self.approver.is_some() || self.parks
     }
 
     fn ceiling(&self, can_ask: bool) -> ToolRules {

@@ -16,7 +16,8 @@ use crate::{Error, Host, Launch, Notice, launch::Kickoff};
 pub enum Job {
     /// A lead answers a prompt.
     Prompt(Prompt),
-    /// The next turn of a conversation: see [`Run::conversation`](crate::Run::conversation) and [`Lead::continued`].
+    /// A new run that starts from a copy of a conversation: see [`Run::conversation`](crate::Run::conversation) and
+    /// [`Lead::continued`]. To go on in the same run, use a [`Session`](crate::Session).
     Turn(Box<Lead>),
     /// One sub-agent does a task.
     Spawn(SpawnRequest),
@@ -81,9 +82,7 @@ impl Host {
     /// Checks a job, starts the connectors that it could need, and opens its run. No model is asked yet, and
     /// dropping the future opens nothing.
     pub async fn prepare(&self, job: impl Into<Job>) -> Result<Launch, Error> {
-        if let Some(failure) = self.definitions().restrictions().iter().find_map(Restriction::failure) {
-            return Err(Error::UnreadableRestrictions(failure.clone().into()));
-        }
+        self.check_restrictions()?;
         match job.into() {
             Job::Prompt(Prompt { text, agent, result_schema }) => {
                 let named = agent.map(|name| self.find(&name).cloned()).transpose()?;
@@ -106,15 +105,16 @@ impl Host {
             Job::DraftPlan(goal) => self.prepare_draft(&goal).await,
             Job::Open(title) => {
                 let prepared = self.prepare_workers(self.definitions().iter().cloned()).await?;
-                self.open(prepared, &title, None).await
+                self.open(prepared, &title, None).await.inspect(|launch| launch.run().lead_by_host())
             }
             Job::Resume(id) => {
                 let stored = self.run_to_resume(id.as_deref()).await?;
+                let host = self.resuming(&stored)?;
                 #[cfg(feature = "orchestration")]
-                if let Some(launch) = self.resume_plan(&stored).await? {
+                if let Some(launch) = host.resume_plan(&stored).await? {
                     return Ok(launch);
                 }
-                self.reopen(self.prepare_stored(&stored, []).await?, &stored, Kickoff::Continue).await
+                host.reopen(host.prepare_stored(&stored, []).await?, &stored, Kickoff::Continue).await
             }
             Job::ResumeAgent { id, prompt, origin } => {
                 let Prepared { options, notices } = match self.manager.stored_agent(&id).await {
@@ -129,6 +129,13 @@ impl Host {
                 Ok(launch)
             }
         }
+    }
+
+    pub(crate) fn check_restrictions(&self) -> Result<(), Error> {
+        if let Some(failure) = self.definitions().restrictions().iter().find_map(Restriction::failure) {
+            return Err(Error::UnreadableRestrictions(failure.clone().into()));
+        }
+        Ok(())
     }
 
     pub(crate) async fn open(&self, prepared: Prepared, title: &str, start: Option<Kickoff>) -> Result<Launch, Error> {
@@ -190,7 +197,8 @@ impl Host {
         let (options, mut notices) = self.options_for(&agents).await;
         let first = agents.first().and_then(|first| options.resolver.resolve(first, None).ok());
         notices.extend(self.survey(&options.resolver, &agents, first.as_ref())?);
-        notices.extend(stored.header.ceiling.as_ref().and_then(|had| Notice::of_lost_tools(had, &options.resolver)));
+        notices
+            .extend(stored.header.terms.ceiling.as_ref().and_then(|had| Notice::of_lost_tools(had, &options.resolver)));
         Ok(Prepared { options, notices })
     }
 
@@ -205,7 +213,8 @@ impl Host {
         self.plain_options().resolver.reachable(roots, levels.saturating_sub(depth))
     }
 
-    async fn run_to_resume(&self, id: Option<&str>) -> Result<StoredRun, Error> {
+    /// The run that [`Job::Resume`] would take with this id. It only reads.
+    pub async fn run_to_resume(&self, id: Option<&str>) -> Result<StoredRun, Error> {
         let unfinished = match id {
             Some(_) => Vec::new(),
             None => self.manager.find_runs(RunQuery::Unfinished(&self.paths().workspace), 16).await?,

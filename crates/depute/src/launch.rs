@@ -17,8 +17,8 @@ pub struct Launch {
     start: Option<Kickoff>,
     /// False if the job takes place in a run that someone else in this process drives.
     pub(crate) owns_run: bool,
-    /// Where a session keeps its conversation, held until the turn is over.
-    pub(crate) conversation: Option<OwnedMutexGuard<Option<Lead>>>,
+    /// Keeps a session from taking another prompt until this turn is over.
+    pub(crate) turn: Option<OwnedMutexGuard<()>>,
 }
 
 /// What [`Launch::complete`] sets going.
@@ -34,7 +34,7 @@ pub(crate) enum Kickoff {
     #[cfg(feature = "orchestration")]
     Draft(Box<Lead>),
     #[cfg(feature = "orchestration")]
-    ContinueDraft(Box<crate::DelegateRecord>),
+    ContinueDraft,
     Continue,
     ResumeAgent {
         id: String,
@@ -45,7 +45,7 @@ pub(crate) enum Kickoff {
 
 impl Launch {
     pub(crate) fn new(run: Run, notices: Vec<Notice>, start: Option<Kickoff>) -> Self {
-        Self { run, notices, start, owns_run: true, conversation: None }
+        Self { run, notices, start, owns_run: true, turn: None }
     }
 
     /// The run.
@@ -57,6 +57,11 @@ impl Launch {
     /// and its events go on after the job, and [`Run::cancel_all`] would end the rest of it too.
     pub fn shares_run(&self) -> bool {
         !self.owns_run
+    }
+
+    /// Whether it is a turn of a [`Session`](crate::Session), which takes no other until this one is over.
+    pub fn is_turn(&self) -> bool {
+        self.turn.is_some()
     }
 
     /// What the user should hear first.
@@ -78,20 +83,17 @@ impl Launch {
             #[cfg(feature = "orchestration")]
             Some(Kickoff::Draft(lead)) => crate::plans::draft(run, *lead).await,
             #[cfg(feature = "orchestration")]
-            Some(Kickoff::ContinueDraft(lead)) => crate::plans::continue_draft(run, *lead).await,
+            Some(Kickoff::ContinueDraft) => crate::plans::continue_draft(run).await,
             Some(Kickoff::Continue) => run.continue_unfinished(),
             Some(Kickoff::ResumeAgent { id, prompt, origin }) if !self.owns_run => {
                 let agent = run.resume(&id, prompt.as_deref(), origin)?;
-                agent.wait().await;
+                run.wait_or_park(agent.wait()).await;
                 return Ok(run.report_on(&id)?);
             }
             Some(Kickoff::ResumeAgent { id, prompt, origin }) => run.resume(&id, prompt.as_deref(), origin).map(drop),
             None => Ok(()),
         };
         let report = run.finish().await;
-        if let Some(kept) = self.conversation.as_deref_mut() {
-            *kept = run.conversation().or(kept.take());
-        }
         match started {
             Ok(()) | Err(AgentError::Refused(_)) => Ok(report),
             Err(error) => Err(error.into()),

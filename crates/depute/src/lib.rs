@@ -36,6 +36,7 @@ mod host;
 mod job;
 mod launch;
 mod notice;
+mod overrides;
 #[cfg(feature = "orchestration")]
 mod plans;
 mod rules;
@@ -56,16 +57,21 @@ pub use depute_llm::{self as llm, async_trait};
 pub use depute_orchestration as orchestration;
 #[cfg(feature = "providers")]
 pub use depute_providers as providers;
-pub use depute_subagent::{self as subagent, Event, EventKind, Run, RunId, RunReport, SpawnRequest};
+pub use depute_subagent::{
+    self as subagent, Event, EventKind, Question, QuestionId, Run, RunId, RunReport, RunSummary, SpawnRequest,
+};
 #[cfg(feature = "tools")]
 pub use depute_tools as tools;
-pub use depute_turn_runner::{self as turn, AgentId, ApprovalRequest, Approver, Decision, DelegateRecord, Status};
+pub use depute_turn_runner::{
+    self as turn, AgentId, ApprovalRequest, Approver, Decision, DelegateRecord, Ruling, Status,
+};
 pub use describe::AgentDescription;
 pub use error::Error;
 pub use host::Host;
 pub use job::{Job, Prompt};
 pub use launch::Launch;
 pub use notice::Notice;
+pub use overrides::{Overrides, SettingsFile};
 #[cfg(feature = "orchestration")]
 pub use plans::{JobEvent, Timing};
 pub use schemars;

@@ -164,7 +164,7 @@ impl Host {
         })
     }
 
-    fn check_prices(&self, agent: &ResolvedAgent) -> Result<(), Error> {
+    pub(crate) fn check_prices(&self, agent: &ResolvedAgent) -> Result<(), Error> {
         let routes = self.settings().budget.usd.map(|_| agent.models.routes()).unwrap_or_default();
         routes.into_iter().find(|route| route.info.price.is_none()).map_or(Ok(()), |it| Err(Error::Unpriced(it.model)))
     }

@@ -4,9 +4,9 @@ use std::ops::ControlFlow;
 
 use depute_orchestration::{Drafter, Execution, Plan, Schedule, ScheduledJob, Wait};
 use depute_subagent::{AgentError, Lead, Outcome, StoredRun};
-use futures_util::{FutureExt, future::join_all};
+use futures_util::future::join_all;
 
-use crate::{DelegateRecord, Error, EventKind, Host, Job, Launch, Notice, Run, RunReport, Status, launch::Kickoff};
+use crate::{DelegateRecord, Error, Host, Job, Launch, Notice, Run, RunReport, Status, launch::Kickoff};
 
 /// The program of a run that drafts a plan.
 const DRAFT: &str = "draft";
@@ -78,9 +78,9 @@ impl Host {
 
     /// Goes on with a recorded run, if it is a plan's or a draft's.
     pub(crate) async fn resume_plan(&self, stored: &StoredRun) -> Result<Option<Launch>, Error> {
-        if let Some(lead) = stored.lead.clone().filter(|_| stored.header.program == Some(DRAFT.into())) {
+        if stored.lead.is_some() && stored.header.program == Some(DRAFT.into()) {
             let prepared = self.prepare_stored(stored, []).await?;
-            return self.reopen(prepared, stored, Kickoff::ContinueDraft(lead.into())).await.map(Some);
+            return self.reopen(prepared, stored, Kickoff::ContinueDraft).await.map(Some);
         }
         let Some(execution) = Execution::resuming(stored)? else { return Ok(None) };
         // An agent that is gone by now is for the gate to refuse, if a task still needs it.
@@ -104,23 +104,15 @@ impl Host {
 
 /// Lets the drafter answer, and makes the plan file the run's output.
 pub(crate) async fn draft(run: &Run, lead: Lead) -> Result<(), AgentError> {
-    conclude_draft(run, run.lead(lead)?.wait().await);
+    conclude_draft(run, run.wait_or_park(run.lead(lead)?.wait()).await);
     Ok(())
 }
 
-/// The same for a drafter that an earlier owner left as `lead`.
-pub(crate) async fn continue_draft(run: &Run, mut lead: DelegateRecord) -> Result<(), AgentError> {
-    let mut events = run.subscribe();
+/// The same for a drafter that an earlier owner left.
+pub(crate) async fn continue_draft(run: &Run) -> Result<(), AgentError> {
     run.continue_unfinished()?;
-    // Without a conversation the lead is at work again. With one, any end that it came to is among the events already.
-    let is_working = run.conversation().is_none();
-    while let Some(event) = if is_working { events.next().await } else { events.next().now_or_never().flatten() } {
-        if let EventKind::Finished { record } = event.kind {
-            lead = *record;
-            break;
-        }
-    }
-    conclude_draft(run, lead);
+    let lead = run.lead_handle().ok_or(AgentError::CannotLead)?;
+    conclude_draft(run, run.wait_or_park(lead.wait()).await);
     Ok(())
 }
 

@@ -2,22 +2,53 @@
 
 use std::sync::Arc;
 
-use depute_subagent::{AgentError, Lead, RunQuery};
-use tokio::sync::Mutex;
+use depute_config::ModelSelector;
+use depute_control_plane::{ResolvedAgent, Resolver, SavedAgent};
+use depute_llm::{Content, History, ModelRef};
+use depute_subagent::{AgentError, Charge, Lead, RunQuery, StoredRun};
+use depute_turn_runner::ResultSchema;
+use parking_lot::Mutex;
 
-use crate::{DelegateRecord, Error, Host, Job, Launch, Prompt, SlashCommand, SpawnOrigin, SpawnRequest, text};
+use crate::{
+    AgentDefinition, DelegateRecord, Error, Host, Job, Launch, Overrides, Run, RunId, SlashCommand, SpawnOrigin,
+    SpawnRequest, job::Prepared, launch::Kickoff, text,
+};
 
+/// Among how many of a folder's latest runs the conversation that was used last is looked for first.
+const RECENT_RUNS: usize = 16;
 /// How many of a folder's unfinished runs are looked at for a live owner.
 const LIVE_RUNS: usize = 16;
 /// The width of a reply's tables.
 const COLUMNS: usize = 100;
 
-/// A person's conversation with a lead. Each prompt is one run, with its own budget. Clones share the conversation.
+/// A person's conversation with a lead. All of it is one run, in which each prompt has a budget and a spawn count of
+/// its own. Between prompts it holds no lock, task or file. Clones share the conversation.
 #[derive(Clone, Debug)]
 pub struct Session {
     host: Host,
-    agent: Option<String>,
-    conversation: Arc<Mutex<Option<Lead>>>,
+    /// Held by the launch of the turn under way.
+    turn: Arc<tokio::sync::Mutex<()>>,
+    conversation: Arc<Mutex<Conversation>>,
+}
+
+#[derive(Clone, Debug)]
+struct Conversation {
+    /// The first lead, of which `None` is the built-in one.
+    lead: Option<String>,
+    /// The model that the user has chosen for the lead.
+    model: Option<ModelSelector>,
+    past: Past,
+}
+
+/// Where the turns so far are.
+#[derive(Clone, Debug)]
+enum Past {
+    /// No run has been opened. This history, which is empty unless the host brought it, will begin one.
+    Unrecorded(History),
+    /// In the journal, where another session left them.
+    Stored { run: RunId, leads: Vec<Arc<SavedAgent>>, charged: Charge },
+    /// In the run of the last turn. Its launch may have been dropped before the lead had `imported`.
+    Held { run: Run, imported: History },
 }
 
 /// What a slash command gives.
@@ -33,7 +64,39 @@ pub enum Reply {
 impl Session {
     /// A conversation that `agent` leads, or else the built-in lead, until a handoff.
     pub fn new(host: Host, agent: Option<String>) -> Self {
-        Self { host, agent, conversation: Arc::default() }
+        Self::import(host, agent, History::default())
+    }
+
+    /// A conversation that begins with a history from the host's own store. The first prompt records it.
+    pub fn import(host: Host, agent: Option<String>, history: History) -> Self {
+        Self::with(host, Conversation { lead: agent, model: None, past: Past::Unrecorded(history) })
+    }
+
+    /// Goes on with a recorded conversation, by any unique prefix of its run's id, or else with the one of this
+    /// workspace that was used last. It keeps its lead. This only reads: the first prompt takes the run over.
+    pub async fn open(host: Host, id: Option<&str>) -> Result<Self, Error> {
+        let stored = match id {
+            Some(_) => host.stored_run(id).await?,
+            None => host.manager().inspect(latest_conversation(&host).await?).await?,
+        };
+        let run = stored.report.run;
+        if !is_conversation(&stored) {
+            return Err(Error::NotAConversation(run));
+        }
+        if stored.header.workspace != host.paths().workspace {
+            return Err(Error::OtherWorkspace { run, workspace: stored.header.workspace });
+        }
+        let lead = stored.leads.first().map(|first| &first.definition).filter(|first| !is_built_in(first));
+        let lead = lead.map(|definition| definition.name.clone());
+        let charged = Charge { usage: stored.report.usage, cost_usd: stored.report.cost_usd };
+        Ok(Self::with(
+            host,
+            Conversation { lead, model: None, past: Past::Stored { run, leads: stored.leads, charged } },
+        ))
+    }
+
+    fn with(host: Host, conversation: Conversation) -> Self {
+        Self { host, turn: Arc::default(), conversation: Arc::new(Mutex::new(conversation)) }
     }
 
     /// Its host.
@@ -41,26 +104,108 @@ impl Session {
         &self.host
     }
 
-    /// Prepares the next turn, or fails with [`Error::Busy`] while the last one's launch exists.
+    /// The id of its run, by which it can be [opened](Self::open) again. There is none before the first prompt.
+    pub fn id(&self) -> Option<RunId> {
+        match &self.conversation.lock().past {
+            Past::Unrecorded(_) => None,
+            Past::Stored { run, .. } => Some(*run),
+            Past::Held { run, .. } => Some(run.id()),
+        }
+    }
+
+    /// Prepares the next turn under the agent files as they are now, or fails with [`Error::Busy`] while the last
+    /// one's launch exists. If a command has resumed one of the conversation's agents, it waits for that.
     ///
-    /// The turn joins the conversation when [`Launch::complete`] returns, however it ended: to stop it and keep it,
-    /// call [`Run::cancel_all`](crate::Run::cancel_all). Dropping the launch leaves the conversation as it was.
-    pub async fn prompt(&self, text: &str) -> Result<Launch, Error> {
-        let conversation = self.conversation.clone().try_lock_owned().map_err(|_| Error::Busy)?;
-        let job = match conversation.clone() {
-            Some(lead) => Job::Turn(lead.continued(text).into()),
-            None => Prompt { agent: self.agent.clone(), ..text.into() }.into(),
+    /// The prompt joins the conversation when [`Launch::complete`] is first polled. From then on nothing that the turn
+    /// does is forgotten, also if it is cancelled or its future is dropped. What an unfinished turn had not begun is
+    /// not done: resume the run first if it should be. Dropping this future adds nothing.
+    pub async fn prompt(&self, prompt: impl Into<Content>) -> Result<Launch, Error> {
+        let prompt = prompt.into();
+        self.begin_turn(|lead| Lead::new(lead, prompt, None)).await
+    }
+
+    /// The same, for an answer that must fit `schema`. The schema holds for this prompt only.
+    pub async fn prompt_with_schema(&self, prompt: impl Into<Content>, schema: ResultSchema) -> Result<Launch, Error> {
+        let prompt = prompt.into();
+        self.begin_turn(|lead| Lead::new(lead, prompt, Some(schema))).await
+    }
+
+    /// Prepares a turn in which the lead summarises the conversation. If it completes, the summary is its output and
+    /// takes the place of the history; else the history stays as it is. Dropping the future changes nothing.
+    pub async fn compact(&self) -> Result<Launch, Error> {
+        if matches!(&self.conversation.lock().past, Past::Unrecorded(history) if history.messages().is_empty()) {
+            return Err(Error::NothingToSummarise);
+        }
+        self.begin_turn(Lead::summarising).await
+    }
+
+    /// Starts a new conversation with the first lead, unless a turn is under way. The old one stays in the journal.
+    pub fn clear(&self) -> Result<(), Error> {
+        let _no_turn = self.turn.try_lock().map_err(|_| Error::Busy)?;
+        self.conversation.lock().past = Past::Unrecorded(History::default());
+        Ok(())
+    }
+
+    /// What the conversation has been charged, over all its prompts.
+    pub fn cost(&self) -> Charge {
+        match &self.conversation.lock().past {
+            Past::Unrecorded(_) => Charge::ZERO,
+            Past::Stored { charged, .. } => *charged,
+            Past::Held { run, .. } => run.charged(),
+        }
+    }
+
+    /// The model that the next prompt would go to first.
+    pub fn model(&self) -> Result<ModelRef, Error> {
+        let conversation = self.conversation.lock().clone();
+        conversation.model_on(&self.host)
+    }
+
+    /// Sets the lead's model for this session's later prompts, and so that of the agents that inherit it. It returns
+    /// the first choice, and changes nothing if there is no such model.
+    pub fn set_model(&self, model: ModelSelector) -> Result<ModelRef, Error> {
+        let changed = Conversation { model: Some(model), ..self.conversation.lock().clone() };
+        let first = changed.model_on(&self.host)?;
+        self.conversation.lock().model = changed.model;
+        Ok(first)
+    }
+
+    async fn begin_turn(&self, ask: impl FnOnce(&ResolvedAgent) -> Lead) -> Result<Launch, Error> {
+        let turn = self.turn.clone().try_lock_owned().map_err(|_| Error::Busy)?;
+        let conversation = self.conversation.lock().clone();
+        if let Past::Held { run, .. } = &conversation.past {
+            // If its launch was dropped, it has been interrupted and not yet closed.
+            run.finish().await;
+        }
+        let host = conversation.todays(&self.host);
+        host.check_restrictions()?;
+        let (first, handoffs) = conversation.definitions(&host)?;
+        let (Prepared { mut options, notices }, _) = host.prepare_lead(&first).await?;
+        let agent = conversation.resolve(&host, &options.resolver, &first, &handoffs)?;
+
+        let imported = conversation.past.unrecorded();
+        let lead = ask(&agent).after(imported.clone())?;
+        let manager = host.manager();
+        let run = match &conversation.past {
+            Past::Unrecorded(_) => {
+                options.title = lead.prompt().to_owned();
+                manager.start_run(options).await?
+            }
+            Past::Stored { run, .. } => manager.continue_conversation(*run, None, options).await?,
+            Past::Held { run, .. } => manager.continue_conversation(run.id(), Some(run), options).await?,
         };
-        let mut launch = self.host.prepare(job).await?;
-        launch.conversation = Some(conversation);
+        self.conversation.lock().past = Past::Held { run: run.clone(), imported };
+        let mut launch = Launch::new(run, notices, Some(Kickoff::Lead(lead.into())));
+        launch.turn = Some(turn);
         Ok(launch)
     }
 
-    /// Does a person's command, also during a turn. What it starts is explicit, and no part of the conversation.
+    /// Does a person's command, also during a turn. An agent that it starts is explicit, and no part of the conversation.
     ///
     /// Dropping the future starts nothing, but takes back no cancellation or merge.
     pub async fn command(&self, command: SlashCommand) -> Result<Reply, Error> {
-        let (host, manager, origin) = (&self.host, self.host.manager(), SpawnOrigin::Explicit);
+        let host = &self.conversation.lock().clone().todays(&self.host);
+        let (manager, origin) = (host.manager(), SpawnOrigin::Explicit);
         let launch = async |job: Job| host.prepare(job).await.map(Reply::Launch);
         Ok(Reply::Text(match command {
             SlashCommand::Spawn { name, task } => return launch(SpawnRequest::new(name, task).explicit().into()).await,
@@ -89,10 +234,109 @@ impl Session {
                 applied => return Err(Error::Conflicts(applied)),
             },
             SlashCommand::Discard { id } => host.discard(&id).await.map(|()| "discarded".into())?,
+            SlashCommand::Clear => self.clear().map(|()| "The next prompt starts a new conversation.".into())?,
+            SlashCommand::Compact => return self.compact().await.map(Reply::Launch),
+            SlashCommand::Cost => text::charge(self.cost()),
+            SlashCommand::Model { name: None } => self.model()?.to_string(),
+            SlashCommand::Model { name: Some(name) } => self.set_model(name.as_str().into())?.to_string(),
             SlashCommand::Help => {
                 SlashCommand::HELP.iter().map(|it| format!("{:27}{}\n", it.usage(), it.about)).collect()
             }
         }))
+    }
+}
+
+impl Conversation {
+    /// `host`, with the agent files as they are now and the model that the user chose.
+    fn todays(&self, host: &Host) -> Host {
+        host.changed(|parts| {
+            parts.discover();
+            parts.lay_over(&Overrides { model: self.model.clone(), ..Overrides::default() });
+        })
+    }
+
+    /// Today's definitions of the first lead, and of each agent that was handed the conversation.
+    fn definitions(&self, host: &Host) -> Result<(Arc<AgentDefinition>, Vec<Arc<AgentDefinition>>), Error> {
+        let first = match &self.lead {
+            Some(name) => host.find(name)?.clone(),
+            None => AgentDefinition::built_in_lead().into(),
+        };
+        let leads = match &self.past {
+            Past::Unrecorded(_) => Vec::new(),
+            Past::Stored { leads, .. } => leads.clone(),
+            Past::Held { run, .. } => run.leads(),
+        };
+        let handoffs = leads.iter().skip(1).map(|lead| host.find(&lead.definition.name).cloned());
+        Ok((first, handoffs.collect::<Result<_, _>>()?))
+    }
+
+    /// The present lead. Each is resolved under the one before, so that a handoff never widens what a lead may do.
+    fn resolve(
+        &self,
+        host: &Host,
+        resolver: &Resolver,
+        first: &Arc<AgentDefinition>,
+        handoffs: &[Arc<AgentDefinition>],
+    ) -> Result<ResolvedAgent, Error> {
+        // A definition without a model of its own inherits the default, which is the one that the user chose.
+        let with_choice = |definition: &Arc<AgentDefinition>| {
+            let mut definition = definition.clone();
+            if self.model.is_some() {
+                Arc::make_mut(&mut definition).model = None;
+            }
+            definition
+        };
+        let mut lead = resolver.resolve(&with_choice(first), None)?;
+        for next in handoffs {
+            lead = resolver.resolve(&with_choice(next), Some(&lead))?;
+        }
+        if !lead.can_lead() {
+            return Err(Error::NeedsWorktree(lead.definition.name.clone()));
+        }
+        host.check_prices(&lead).map(|()| lead)
+    }
+
+    fn model_on(&self, host: &Host) -> Result<ModelRef, Error> {
+        let host = self.todays(host);
+        let (first, handoffs) = self.definitions(&host)?;
+        let lead = self.resolve(&host, &host.plain_options().resolver, &first, &handoffs)?;
+        Ok(lead.models.first().model.clone())
+    }
+}
+
+impl Past {
+    /// The history that no run holds yet.
+    fn unrecorded(&self) -> History {
+        match self {
+            Self::Unrecorded(history) => history.clone(),
+            Self::Held { run, imported } if run.lead_handle().is_none() => imported.clone(),
+            Self::Stored { .. } | Self::Held { .. } => History::default(),
+        }
+    }
+}
+
+fn is_conversation(run: &StoredRun) -> bool {
+    run.lead.is_some() && run.header.program.is_none()
+}
+
+/// A user's own definition may have the same name.
+fn is_built_in(definition: &AgentDefinition) -> bool {
+    let built_in = AgentDefinition::built_in_lead();
+    definition.path.is_none() && definition.name == built_in.name && definition.description == built_in.description
+}
+
+/// Runs are found in the order in which they began, so more and more are read until one is a conversation.
+async fn latest_conversation(host: &Host) -> Result<RunId, Error> {
+    let last_used = |run: StoredRun| is_conversation(&run).then(|| (run.summary().updated_at, run.report.run));
+    let mut limit = RECENT_RUNS;
+    loop {
+        let runs = host.read_runs(RunQuery::Workspace(&host.paths().workspace), limit, last_used).await?;
+        // Of equals, `max_by_key` takes the last, which must be the one that began last.
+        match runs.iter().rev().flatten().max_by_key(|(at, _)| *at) {
+            Some((_, run)) => return Ok(*run),
+            None if runs.len() < limit => return Err(Error::NoConversation),
+            None => limit *= 8,
+        }
     }
 }
 

@@ -16,6 +16,10 @@ pub enum SlashCommand {
     Apply { id: String },
     Discard { id: String },
     SpawnExternal { name: String, task: String },
+    Clear,
+    Compact,
+    Cost,
+    Model { name: Option<String> },
     Help,
 }
 
@@ -72,21 +76,29 @@ impl SlashCommand {
         SlashHelp::new("/agent apply", "ID", "Merges those changes into its parent's folder"),
         SlashHelp::new("/agent discard", "ID", "Drops an agent's worktree, with its changes"),
         SlashHelp::new("/subagent spawn", "NAME TASK", "Starts an external agent, or else a definition"),
+        SlashHelp::new("/clear", "", "Starts a new conversation"),
+        SlashHelp::new("/compact", "", "Replaces the conversation's history by a summary"),
+        SlashHelp::new("/cost", "", "Shows what the conversation has spent"),
+        SlashHelp::new("/model", "[MODEL]", "Shows the lead's model, or sets it for the later prompts"),
         SlashHelp::new("/help", "", "Lists the commands"),
     ];
 
     /// Reads a line that a person typed. `None` means that it is a prompt, as one that begins with a path is.
+    /// Any other word after a slash is a command or a mistake.
     ///
     /// A command is an explicit request, so nothing that a model or a tool wrote may be given to this.
     pub fn parse(line: &str) -> Option<Result<Self, SlashError>> {
         let (first, rest) = word(line.trim_start_matches('\u{feff}'));
+        let word_after_slash = first.strip_prefix('/').filter(|it| !it.is_empty() && !it.contains('/'));
+        let is_path = std::path::Path::new(first).exists();
         let first = first.to_lowercase();
         // One slip of the finger must not send a command to the model.
         let is_near = |it: &SlashHelp| strsim::osa_distance(word(it.name).0, &first) <= 1;
-        if first.strip_prefix('/').is_none_or(|it| it.contains('/')) || !Self::HELP.iter().any(is_near) {
+        if word_after_slash.is_none() || (is_path && !Self::HELP.iter().any(is_near)) {
             return None;
         }
-        let (verb, arguments) = if first == "/help" { ("", rest) } else { word(rest) };
+        let has_verb = Self::HELP.iter().filter(|it| is_near(it)).any(|it| it.name.contains(' '));
+        let (verb, arguments) = if has_verb { word(rest) } else { ("", rest) };
         let typed = format!("{first} {}", verb.to_lowercase()).trim_end().to_owned();
         let nearest = *Self::HELP.iter().min_by_key(|it| strsim::osa_distance(it.name, &typed))?;
         Some(match nearest.name == typed {
@@ -110,6 +122,10 @@ impl SlashCommand {
             ("/agent apply", Some(id), None) => Self::Apply { id },
             ("/agent discard", Some(id), None) => Self::Discard { id },
             ("/subagent spawn", Some(name), Some(task)) => Self::SpawnExternal { name, task },
+            ("/clear", None, None) => Self::Clear,
+            ("/compact", None, None) => Self::Compact,
+            ("/cost", None, None) => Self::Cost,
+            ("/model", name, None) => Self::Model { name },
             ("/help", None, None) => Self::Help,
             _ => return None,
         })

@@ -5,7 +5,7 @@
 use std::fmt::Write;
 
 use depute_definitions::Definitions;
-use depute_subagent::Applied;
+use depute_subagent::{Applied, Charge};
 
 use crate::{AgentDescription, DelegateRecord};
 
@@ -87,6 +87,14 @@ pub fn table(agents: &[DelegateRecord]) -> String {
             text
         },
     )
+}
+
+/// What a conversation has spent.
+pub fn charge(charge: Charge) -> String {
+    let cost = charge.cost_usd.map_or("not known, as a model has no price".into(), |cost| cost.to_string());
+    let usage = charge.usage;
+    let tokens = format!("{} in, {} out", usage.input_tokens, usage.output_tokens);
+    fields([("tokens", tokens), ("cost", cost)])
 }
 
 /// What applying a worktree did.

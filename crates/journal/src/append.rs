@@ -48,7 +48,7 @@ impl Append {
     }
 
     pub(crate) fn begins_a_run(&self) -> bool {
-        self.start == 0
+        self.start == 0 && !self.entries.is_empty()
     }
 
     /// Stores the entries within the caller's transaction. The inner error is this append's alone, and leaves the

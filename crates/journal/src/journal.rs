@@ -8,7 +8,7 @@ use std::{
 
 use async_trait::async_trait;
 use depute_config::{JournalSettings, Paths};
-use depute_subagent::{AgentId, Entry, Journal, JournalError, Lease, Owners, RunId, RunQuery};
+use depute_subagent::{AgentId, Entry, Journal, JournalError, Lease, OwnerRequest, Owners, RunId, RunQuery};
 use parking_lot::Mutex;
 use rusqlite::Connection;
 
@@ -128,6 +128,10 @@ impl Owners for SqliteJournal {
     }
 
     async fn request_cancel(&self, run: RunId, agent: AgentId) -> Result<(), JournalError> {
-        self.with_owners(move |files| owners::request_cancel(files, run, agent)).await
+        self.request(run, OwnerRequest::Cancel(agent)).await
+    }
+
+    async fn request(&self, run: RunId, request: OwnerRequest) -> Result<(), JournalError> {
+        self.with_owners(move |files| owners::request(files, run, &request)).await
     }
 }

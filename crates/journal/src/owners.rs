@@ -1,4 +1,5 @@
-//! Who owns a run: whoever holds the lock on `owners/RUN.lock`. Requests for that owner are lines of `RUN.cancel`.
+//! Who owns a run: whoever holds the lock on `owners/RUN.lock`. Requests for that owner are lines of `RUN.cancel`:
+//! an agent's id for a cancellation, and JSON for anything else.
 //!
 //! These files are opened for locking, made and removed only under [`Files::guard`]. So no one locks a file that is
 //! being removed, and a process that locks one just to look is never mistaken for its owner.
@@ -12,7 +13,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use depute_subagent::{AgentId, Lease, RunId};
+use depute_subagent::{AgentId, Lease, OwnerRequest, RunId};
 
 use crate::{
     fault::Fault,
@@ -52,11 +53,20 @@ pub(crate) fn is_owned(files: &Files, run: RunId) -> Result<bool, Fault> {
 }
 
 /// Does nothing if the run has no owner.
-pub(crate) fn request_cancel(files: &Files, run: RunId, agent: AgentId) -> Result<(), Fault> {
+pub(crate) fn request(files: &Files, run: RunId, request: &OwnerRequest) -> Result<(), Fault> {
+    let line = match request {
+        // An owner that knows only format 1 understands this too.
+        OwnerRequest::Cancel(agent) => agent.to_string(),
+        other => serde_json::to_string(other).map_err(std::io::Error::from)?,
+    };
     if let Some(_guard) = guard_if_owned(files, run)? {
-        open_private(&requests_file(&lock_file(files, run)))?.write_all(format!("{agent}\n").as_bytes())?;
+        open_private(&requests_file(&lock_file(files, run)))?.write_all(format!("{line}\n").as_bytes())?;
     }
     Ok(())
+}
+
+fn parse_request(line: &str) -> Option<OwnerRequest> {
+    line.parse().ok().map(OwnerRequest::Cancel).or_else(|| serde_json::from_str(line).ok())
 }
 
 /// Removes the files of owners that died.
@@ -98,11 +108,19 @@ fn remove(lock_file: &Path) -> std::io::Result<()> {
 impl Lease for FileLease {
     async fn cancel_request(&mut self) -> AgentId {
         loop {
+            if let OwnerRequest::Cancel(agent) = self.next_request().await {
+                return agent;
+            }
+        }
+    }
+
+    async fn next_request(&mut self) -> OwnerRequest {
+        loop {
             // The file is tiny and nearly always absent, so this is quicker than handing it to another thread.
             let requests = fs::read_to_string(requests_file(&self.path)).unwrap_or_default();
-            if let Some(agent) = requests.lines().filter_map(|line| line.parse().ok()).nth(self.served) {
+            if let Some(request) = requests.lines().filter_map(parse_request).nth(self.served) {
                 self.served += 1;
-                return agent;
+                return request;
             }
             tokio::time::sleep(POLL).await;
         }

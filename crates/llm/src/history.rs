@@ -2,7 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    mem,
+    fmt, mem,
     sync::Arc,
 };
 
@@ -10,7 +10,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::{Message, ModelRef, Reply, ToolCall, ToolResult, ToolSpec};
+use crate::{Content, Message, ModelRef, Reply, ToolCall, ToolResult, ToolSpec};
 
 const ELIDED: &str = "[This result was removed to free the context window.]";
 
@@ -18,7 +18,7 @@ const ELIDED: &str = "[This result was removed to free the context window.]";
 ///
 /// Call ids are unique, and nothing follows a reply until each of its calls has one result. Until then the step is
 /// *open*, and its results so far are held aside.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(into = "Vec<Message>", try_from = "Vec<Message>")]
 pub struct History {
     messages: Vec<Message>,
@@ -29,6 +29,8 @@ pub struct History {
     unanswered: usize,
     /// No message before this index has anything left to elide.
     elided_to: usize,
+    /// Whether a message was ever added that had an attachment.
+    had_attachments: bool,
     cache: EncodingCache,
 }
 
@@ -39,7 +41,7 @@ pub struct OutOfOrder;
 
 impl History {
     /// A history of one message from the user.
-    pub fn from_prompt(prompt: impl Into<Arc<str>>) -> Self {
+    pub fn from_prompt(prompt: impl Into<Content>) -> Self {
         let mut history = Self::default();
         history.append(Message::user(prompt));
         history
@@ -67,6 +69,35 @@ impl History {
     pub fn open_calls(&self) -> impl Iterator<Item = &ToolCall> {
         let calls = self.last_reply().into_iter().flat_map(|reply| &reply.calls);
         calls.filter(|call| matches!(self.answers.get(&call.id), Some(None)))
+    }
+
+    /// Whether the call with this id belongs to the open step, and has no result yet.
+    pub fn is_open(&self, call_id: &str) -> bool {
+        matches!(self.answers.get(call_id), Some(None))
+    }
+
+    /// Whether any call still waits for its result.
+    pub fn has_open_calls(&self) -> bool {
+        self.unanswered > 0
+    }
+
+    /// Whether any message has an image or a document.
+    pub fn has_attachments(&self) -> bool {
+        self.had_attachments && self.messages.iter().any(|message| message.attachments().next().is_some())
+    }
+
+    /// Drops all but the first `length` messages. It fails if a step is open, or if the cut would open one.
+    ///
+    /// The ids of the dropped calls stay taken, so that no later call is mistaken for one of them.
+    pub fn truncate(&mut self, length: usize) -> Result<(), OutOfOrder> {
+        if self.has_open_calls() || matches!(self.messages.get(length), Some(Message::Results(_))) {
+            return Err(OutOfOrder);
+        }
+        self.messages.truncate(length);
+        self.size = self.messages.iter().map(Message::size).sum();
+        self.elided_to = self.elided_to.min(self.messages.len().saturating_sub(1));
+        self.forget_encoding();
+        Ok(())
     }
 
     /// Adds a message. [`Message::Results`] may hold any of the open calls' results, in any order.
@@ -112,12 +143,14 @@ impl History {
     /// Replaces the oldest tool results by a short note until `bytes` are freed, and returns how many were.
     /// Results that the model has not seen yet are kept.
     pub fn elide(&mut self, bytes: usize) -> usize {
-        let seen = self.messages.iter().rposition(|message| matches!(message, Message::Assistant(_))).unwrap_or(0);
+        let seen = self.seen();
         let mut freed = 0;
         while freed < bytes && self.elided_to < seen {
             if let Message::Results(results) = &mut self.messages[self.elided_to] {
-                for result in Arc::make_mut(results).iter_mut().filter(|r| r.content.len() > ELIDED.len()) {
-                    freed += mem::replace(&mut result.content, ELIDED.into()).len() - ELIDED.len();
+                for result in Arc::make_mut(results).iter_mut().filter(|r| r.size() > ELIDED.len()) {
+                    freed += result.size() - ELIDED.len();
+                    result.content = ELIDED.into();
+                    result.attachments.clear();
                 }
             }
             self.elided_to += 1;
@@ -129,6 +162,15 @@ impl History {
         freed
     }
 
+    /// The most that [`elide`](Self::elide) could free.
+    pub fn elidable(&self) -> usize {
+        let freed_in = |message: &Message| match message {
+            Message::Results(results) => results.iter().map(|it| it.size().saturating_sub(ELIDED.len())).sum(),
+            Message::User(_) | Message::Assistant(_) => 0,
+        };
+        self.messages[..self.seen()].iter().skip(self.elided_to).map(freed_in).sum()
+    }
+
     /// The messages in `reader`'s wire format, in a row. `encode` is called only for messages that it has not yet
     /// encoded for this reader; its first argument is the message's index.
     pub fn encoded(&self, reader: &ModelRef, mut encode: impl FnMut(usize, &Message, &mut Vec<u8>)) -> Bytes {
@@ -136,8 +178,13 @@ impl History {
     }
 
     /// Frees the encoded bytes.
-    pub fn forget_encoding(&mut self) {
-        self.cache = EncodingCache::default();
+    pub fn forget_encoding(&self) {
+        *self.cache.0.lock() = Encoded::default();
+    }
+
+    /// How many messages the model has read: those before its last reply.
+    fn seen(&self) -> usize {
+        self.messages.iter().rposition(|message| matches!(message, Message::Assistant(_))).unwrap_or(0)
     }
 
     fn answer(&mut self, result: ToolResult) -> Result<(), OutOfOrder> {
@@ -155,7 +202,17 @@ impl History {
 
     fn append(&mut self, message: Message) {
         self.size += message.size();
+        self.had_attachments |= message.attachments().next().is_some();
         self.messages.push(message);
+    }
+}
+
+/// Two histories that say the same are shown the same, whatever each has cached.
+impl fmt::Debug for History {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let calls = self.last_reply().into_iter().flat_map(|reply| &reply.calls);
+        let held: Vec<_> = calls.filter_map(|call| self.answers.get(&call.id)?.as_ref()).collect();
+        f.debug_struct("History").field("messages", &self.messages).field("held_results", &held).finish()
     }
 }
 

@@ -3,26 +3,28 @@
 //! A host plugs in a model by implementing [`LlmProvider`], which makes one attempt at one request, and tools by
 //! implementing [`ToolExecutor`]. Retries, failover, budgets and permissions are applied around them.
 
+mod content;
 mod context;
 mod endpoint;
 mod error;
+mod executor;
 mod history;
 mod message;
-mod policy;
 mod provider;
 mod registry;
 mod tool;
 mod usage;
 
 pub use async_trait::async_trait;
+pub use content::{Attachment, AttachmentHash, Content};
 pub use context::ToolContext;
 pub use depute_config::{FilePath, FileUse, PathPattern};
 pub use endpoint::{DynProvider, Endpoint, Route};
 pub use error::{LlmError, LlmErrorKind};
+pub use executor::{ToolExecutor, ToolOutput};
 pub use history::{History, OutOfOrder};
 pub use message::{Finish, Message, ModelRef, Reply, ToolCall, ToolResult};
-pub use policy::{SimpleCommand, ToolPolicy};
 pub use provider::{LlmProvider, Preamble, Request, Tuning};
 pub use registry::ProviderRegistry;
-pub use tool::{ToolExecutor, ToolOutput, ToolSpec, group};
+pub use tool::{SimpleCommand, ToolPolicy, ToolSpec, group};
 pub use usage::Usage;

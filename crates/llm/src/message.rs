@@ -5,13 +5,15 @@ use std::{fmt, sync::Arc};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
+use crate::{Attachment, Content};
+
 /// One entry of a [`History`](crate::History). An agent's instructions are no message: see
 /// [`Preamble`](crate::Preamble).
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Message {
     /// Text from the user, the parent agent or the runtime.
-    User(Arc<str>),
+    User(Content),
     /// What the model said.
     Assistant(Arc<Reply>),
     /// The results of all the calls of the preceding reply, in call order.
@@ -20,20 +22,30 @@ pub enum Message {
 
 impl Message {
     /// A message from the user.
-    pub fn user(text: impl Into<Arc<str>>) -> Self {
+    pub fn user(text: impl Into<Content>) -> Self {
         Self::User(text.into())
+    }
+
+    /// The images and documents that stand beside its text.
+    pub fn attachments(&self) -> impl Iterator<Item = &Attachment> {
+        let (own, results): (&[Attachment], &[ToolResult]) = match self {
+            Self::User(content) => (content.attachments(), &[]),
+            Self::Assistant(_) => (&[], &[]),
+            Self::Results(results) => (&[], results),
+        };
+        own.iter().chain(results.iter().flat_map(|result| &result.attachments))
     }
 
     /// The bytes that a model reads, with an allowance for the framing of each part.
     pub fn size(&self) -> usize {
         const FRAME: usize = 32;
         match self {
-            Self::User(text) => FRAME + text.len(),
+            Self::User(text) => FRAME + text.size(),
             Self::Assistant(reply) => {
                 let calls = reply.calls.iter().map(|c| FRAME + c.id.len() + c.name.len() + c.arguments.len());
                 FRAME + reply.text.len() + reply.replay.as_ref().map_or(0, |raw| raw.get().len()) + calls.sum::<usize>()
             }
-            Self::Results(results) => results.iter().map(|r| FRAME + r.call_id.len() + r.content.len()).sum(),
+            Self::Results(results) => results.iter().map(|r| FRAME + r.call_id.len() + r.size()).sum(),
         }
     }
 }
@@ -153,6 +165,9 @@ pub struct ToolResult {
     pub name: String,
     /// The text.
     pub content: Arc<str>,
+    /// The images and documents beside it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Attachment>,
     /// Whether the call failed or was refused.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_error: bool,
@@ -161,7 +176,18 @@ pub struct ToolResult {
 impl ToolResult {
     /// The result of a call that worked.
     pub fn ok(call: &ToolCall, content: impl Into<Arc<str>>) -> Self {
-        Self { call_id: call.id.clone(), name: call.name.clone(), content: content.into(), is_error: false }
+        Self {
+            call_id: call.id.clone(),
+            name: call.name.clone(),
+            content: content.into(),
+            attachments: Vec::new(),
+            is_error: false,
+        }
+    }
+
+    /// The bytes of its text and attachments together.
+    pub fn size(&self) -> usize {
+        self.content.len() + self.attachments.iter().map(|it| it.data().len()).sum::<usize>()
     }
 
     /// The result of a call that failed or was refused.

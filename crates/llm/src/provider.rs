@@ -31,6 +31,12 @@ pub trait LlmProvider: Send + Sync {
     ///
     /// Dropping the future must abandon the request.
     async fn complete(&self, request: Request<'_>) -> Result<Reply, LlmError>;
+
+    /// Whether it sends a message's [attachments](crate::Content::attachments) to the model. If not, a history that
+    /// has any is never given to it, since the model would answer without having seen them.
+    fn reads_attachments(&self) -> bool {
+        false
+    }
 }
 
 /// One attempt at a request.

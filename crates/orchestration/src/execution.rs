@@ -68,7 +68,7 @@ impl Execution {
                     Err(refusal) => answers[index] = Some(Answer::Refused(refusal)),
                 }
             }
-            let Some((index, answer)) = running.next().await else { break };
+            let Some((index, answer)) = run.wait_or_park(running.next()).await else { break };
             if ending(&answer).0 == Status::Completed {
                 frontier.complete(index);
             }
@@ -107,6 +107,7 @@ impl Execution {
             [Status::Refused] if answers.iter().flatten().any(is_past_a_limit) && has_progress => Status::Failed,
             [shared] => shared,
             ref several if several.contains(&Status::Interrupted) => Status::Interrupted,
+            ref several if several.contains(&Status::AwaitingApproval) => Status::AwaitingApproval,
             _ => Status::Failed,
         };
         // The report lists every delegation and refusal, but skipped tasks are named only here.
@@ -115,7 +116,7 @@ impl Execution {
         }
         let rest = match skipped.len() {
             0 => String::new(),
-            count if status == Status::Interrupted => format!("; not started: {count}"),
+            count if status.is_resumable() => format!("; not started: {count}"),
             _ => format!("; skipped: {}", skipped.join(", ")),
         };
         let error = (!faults.is_empty()).then(|| format!("tasks that did not complete: {}{rest}", faults.join(", ")));

@@ -1,58 +1,38 @@
 //! Serves the delegation tools, for an agent's turn or for a host with a model loop of its own.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
+use async_trait::async_trait;
 use depute_config::{Access, SpawnOrigin};
-use depute_control_plane::{ResolvedAgent, WriteRights};
+use depute_control_plane::WriteRights;
 use depute_llm::ToolCall;
 use depute_turn_runner::{
-    AgentId, Answer, ApprovalRequest, Approver, ChildAction, ChildCall, Pending, Refusal, SUBAGENT_TOOL_NAME,
-    render_answers,
+    AgentId, Answer, ApprovalRequest, ChildAction, ChildCall, Delegation, Delegator, DelegatorCall, News, Pending,
+    SUBAGENT_TOOL_NAME, Stop,
 };
 use futures_util::FutureExt;
 
 use crate::{
-    AgentError, AgentHandle, Record, SpawnRequest, Start, apply_rights,
-    control::Control,
+    Activity, AgentError, AgentHandle, Record, SpawnRequest, Start,
+    agent::LiveAgent,
+    approvals, closing,
     error::only,
-    life::Life,
-    state::{AgentState, Served},
-    tree::Tree,
+    gate::{Admission, Admitted, Gate},
+    live::LiveRun,
+    prepared::Offer,
+    state::Served,
+    worktrees::{apply, folders, rights},
 };
 
-/// What an agent is being told.
-#[derive(Debug, Default)]
-pub(crate) struct Delivery {
-    children: Vec<AgentId>,
-    pub(crate) messages: usize,
-}
+/// Starts an admitted agent's task. It is passed in, because that task in turn serves its own children here.
+pub(crate) type Launcher = fn(Admission) -> AgentHandle;
 
-impl Delivery {
-    /// Adds the background children whose final results are among `answers`.
-    pub(crate) fn add(&mut self, tree: &Tree, answers: &[Answer]) {
-        let core = tree.core.lock();
-        self.children.extend(answers.iter().filter_map(|answer| match answer {
-            Answer::Agent { record, .. } if !record.status.is_live() => {
-                let child = &core.state.agents[&record.id];
-                // The answer to `diff` or `apply` has other text in place of the result.
-                (child.is_owed && child.record.result == record.result).then_some(record.id)
-            }
-            _ => None,
-        }));
-    }
-
-    pub(crate) fn record(self, tree: &Tree, id: AgentId) {
-        if self.messages > 0 || !self.children.is_empty() {
-            tree.record(id, Record::Delivered { children: self.children, messages: self.messages });
-        }
-    }
-}
-
-/// Whoever calls a delegation tool: an agent, or the host standing in for the built-in lead.
+/// The children of one caller: an agent, or the host standing in for the built-in lead.
 #[derive(Clone, Copy)]
-pub(crate) struct Caller<'a> {
-    pub(crate) tree: &'a Arc<Tree>,
-    pub(crate) life: Option<&'a Life>,
+pub(crate) struct Children<'a> {
+    run: &'a Arc<LiveRun>,
+    parent: Option<&'a LiveAgent>,
+    launch: Launcher,
 }
 
 /// What came of a message.
@@ -63,49 +43,34 @@ pub(crate) enum Sending {
     Resumed(AgentHandle),
 }
 
-impl Caller<'_> {
-    fn id(self) -> AgentId {
-        self.life.map_or(self.tree.id.root(), Life::id)
+impl<'a> Children<'a> {
+    pub(crate) fn of(parent: &'a LiveAgent, launch: Launcher) -> Self {
+        Self { run: parent.run(), parent: Some(parent), launch }
     }
 
-    pub(crate) fn delegate(
-        self,
-        request: SpawnRequest,
-        resolve: impl FnOnce(&str) -> Result<ResolvedAgent, Refusal>,
-    ) -> Pending {
-        match self.tree.spawn(self.life, request, resolve) {
-            Err(refusal) => Pending::Ready(Answer::Refused(refusal)),
-            Ok(handle) if self.tree.core.lock().state.agents[&handle.id].start.background => self.now(handle.id, 0),
-            Ok(handle) => when_done(handle),
-        }
+    pub(crate) fn of_host(run: &'a Arc<LiveRun>, launch: Launcher) -> Self {
+        Self { run, parent: None, launch }
     }
 
-    /// Serves `__subagent`, which reaches only the caller's own children.
-    pub(crate) async fn steer(self, key: Option<&str>, call: ChildCall) -> Pending {
-        self.try_steer(key, call).await.unwrap_or_else(|error| match error {
+    /// Sets a call going. One with a `key` finds what an earlier call with that key did, also before a crash.
+    pub(crate) async fn serve(self, key: Option<&str>, call: DelegatorCall) -> Pending {
+        let served = match call {
+            DelegatorCall::Delegate(delegation) => self.delegate(key, delegation),
+            DelegatorCall::Child(call) => Box::pin(self.steer(key, call)).await,
+            DelegatorCall::Handoff(request) => self.hand_off(key, &request.child_agent_id),
+        };
+        served.unwrap_or_else(|error| match error {
             AgentError::Refused(refusal) => Pending::Ready(Answer::Refused(refusal)),
             other => Pending::Ready(Answer::Error(other.to_string())),
         })
     }
 
-    async fn try_steer(self, key: Option<&str>, call: ChildCall) -> Result<Pending, AgentError> {
-        let (id, offset) = (self.child(call.id.trim())?, call.offset.unwrap_or(0));
-        Ok(match (call.action, call.text) {
-            (ChildAction::Wait, _) => when_done(self.tree.core.lock().handle(id)),
-            (ChildAction::Read, _) => self.now(id, offset),
-            (ChildAction::Cancel, _) => when_done(self.tree.cancel_agent(id, "its parent cancelled it")),
-            (ChildAction::Send, None) => Pending::Ready(Answer::Error("`send` needs `text`.".into())),
-            (ChildAction::Send, Some(text)) => match self.send(key, id, text.into(), SpawnOrigin::Autonomous).await? {
-                Sending::Posted(_) => self.now(id, 0),
-                Sending::Resumed(handle) => when_done(handle),
-            },
-            (ChildAction::Diff, _) => self.saying(id, self.tree.changes(id).await?.diff, offset),
-            (ChildAction::Apply, _) => match self.apply(id).await {
-                // A parent whose call was interrupted cannot know that it took effect, so to ask again is no mistake.
-                Err(AgentError::AlreadyApplied(_)) => self.saying(id, "Its changes are already applied.".into(), 0),
-                other => other?,
-            },
-        })
+    /// The handle of an agent that the gate has admitted, now or before.
+    pub(crate) fn start(self, admitted: Admitted) -> AgentHandle {
+        match admitted {
+            Admitted::Now(admission) => (self.launch)(admission),
+            Admitted::Before(handle) => handle,
+        }
     }
 
     /// Gives a message to a running agent, or admits a stopped one again.
@@ -116,132 +81,277 @@ impl Caller<'_> {
         text: Arc<str>,
         origin: SpawnOrigin,
     ) -> Result<Sending, AgentError> {
-        let (tree, key) = (self.tree, key.map(str::to_owned));
+        let key = key.map(str::to_owned);
         loop {
             let ending = {
-                let core = &mut *tree.core.lock();
-                match key.as_ref().and_then(|key| core.state.agents[&self.id()].served.get(key)) {
-                    Some(&Served::Sent(id)) => return Ok(Sending::Posted(core.handle(id))),
-                    Some(&Served::Started(id)) => return Ok(Sending::Resumed(tree.reattach(core, self.life, id)?)),
-                    Some(&Served::Refused(index)) => return Err(core.state.refusals[index].clone().into()),
+                let guard = &mut self.run.lock();
+                let caller = guard.agent(self.id());
+                match key.as_ref().and_then(|key| caller.served.get(key)) {
+                    Some(&Served::Sent(id)) => return Ok(Sending::Posted(guard.handle(id))),
+                    Some(&Served::Started(id)) => {
+                        return Ok(Sending::Resumed(self.start(self.gate().reattach(guard, id)?)));
+                    }
+                    Some(&Served::Refused(index)) => return Err(guard.state().refusals[index].clone().into()),
                     Some(Served::HandedOff) | None => {}
                 }
-                let agent = &core.state.agents[&id];
+                let agent = guard.agent(id);
                 agent.profile().ok_or(AgentError::External(id))?;
                 // After a handoff, the lead's children may have tools that it could not grant.
-                if self.life.and_then(Life::profile).is_some_and(|own| agent.granted_by != Some(own.index)) {
+                if self.parent.is_some() && agent.spawned_after_handoffs != Some(caller.handoffs) {
                     return Err(AgentError::NotOwn(id));
                 }
-                let Some(control) = core.live.get(&id).cloned() else {
-                    let start = Start { origin, key, by_host: self.life.is_none(), background: false };
-                    return Ok(Sending::Resumed(tree.resume(core, self.life, id, start, Some(text))?));
+                let Some(control) = guard.control(id).cloned() else {
+                    let start = Start { origin, key, by_host: self.parent.is_none(), background: false };
+                    return Ok(Sending::Resumed((self.launch)(self.gate().resume(guard, id, start, Some(text))?)));
                 };
-                if !control.cancel.is_cancelled() {
-                    tree.commit(core, id, Record::Sent { key, text });
-                    return Ok(Sending::Posted(control.handle.clone()));
+                if !control.is_ending() {
+                    guard.commit(id, Record::Sent { key, text });
+                    return Ok(Sending::Posted(control.handle().clone()));
                 }
                 control
             };
             // An agent that is ending needs no slot, so the caller may keep its own.
-            ending.handle.done.wait().await;
+            ending.handle().stopped().await;
         }
     }
 
-    async fn apply(self, id: AgentId) -> Result<Pending, AgentError> {
-        // Checked before anyone is asked, so that the diff that is approved is the one that is merged.
-        self.tree.check_vacant(id)?;
-        if let Some(why) = self.refusal_to_apply(id).await? {
-            return Ok(Pending::Ready(Answer::Error(format!("Refused: {why}."))));
+    /// Restarts the interrupted background children, which no open call will ask for again.
+    pub(crate) fn revive(self) {
+        let guard = &mut self.run.lock();
+        let is_due = |id: &&AgentId| guard.agent(**id).is_owed && guard.agent(**id).can_continue();
+        let due: Vec<_> = guard.agent(self.id()).children.iter().filter(is_due).copied().collect();
+        for id in due {
+            // If it is refused, that is recorded, and the parent is told that it was interrupted.
+            if let Ok(admitted) = self.gate().reattach(guard, id) {
+                self.start(admitted);
+            }
         }
-        let applied = self.tree.apply(id).await?;
-        Ok(if applied.conflicts.is_empty() {
-            self.saying(id, format!("Applied to: {}", applied.files.join(", ")), 0)
-        } else {
-            let files = applied.conflicts.join(", ");
-            Pending::Ready(Answer::Error(format!("The merge has conflicts, with both sides kept, in: {files}")))
+    }
+
+    /// Waits for the background children whose results the caller has not been told.
+    pub(crate) async fn await_owed(self) {
+        let running = self.run.lock().live_children(self.id(), |_, child| child.is_owed);
+        self.answers(running.into_iter().map(|handle| self.when_done(handle)).collect()).await;
+    }
+
+    /// Waits for begun calls. An agent gives up its slot meanwhile.
+    pub(crate) async fn answers(self, pending: Vec<Pending>) -> Vec<Answer> {
+        let has_to_wait = pending.iter().any(|pending| matches!(pending, Pending::Waiting(_)));
+        // Agents run in tasks of their own, so waiting for one after the other loses no time.
+        let gathering = async {
+            let mut answers = Vec::with_capacity(pending.len());
+            for pending in pending {
+                answers.push(pending.answer().await);
+            }
+            answers
+        };
+        let Some(parent) = self.parent else { return gathering.await };
+        let answers = match has_to_wait {
+            true => parent.without_slot(Activity::AwaitingChildren, gathering).await,
+            false => gathering.await,
+        };
+        parent.control().awaits_nobody();
+        if parent.check().is_err() {
+            // The children stopped because this agent is stopping. To record that as their answer would keep a
+            // resumed run from continuing them.
+            std::future::pending::<()>().await;
+        }
+        answers
+    }
+
+    /// The background children whose final results are among `answers`.
+    pub(crate) fn delivered_by(self, answers: &[Answer]) -> Vec<AgentId> {
+        let guard = self.run.lock();
+        let delivered = answers.iter().filter_map(|answer| match answer {
+            Answer::Agent { record, .. } if !record.status.is_live() => {
+                let child = guard.agent(record.id);
+                // The answer to `diff` or `apply` has other text in place of the result.
+                (child.is_owed && child.record.result == record.result).then_some(record.id)
+            }
+            _ => None,
+        });
+        delivered.collect()
+    }
+
+    fn delegate(self, key: Option<&str>, delegation: Delegation) -> Result<Pending, AgentError> {
+        let offer = self.offer();
+        let request = SpawnRequest { key: key.map(str::to_owned), ..delegation.into() };
+        let handle = self.start(self.gate().spawn(request, |name| offer.delegate(name).map(Cow::Borrowed))?);
+        let is_background = self.run.lock().agent(handle.id()).start.background;
+        Ok(if is_background { self.now(handle.id(), 0) } else { self.when_done(handle) })
+    }
+
+    fn hand_off(self, key: Option<&str>, name: &str) -> Result<Pending, AgentError> {
+        let Some(key) = key.filter(|_| self.parent.is_some_and(|parent| parent.payer().is_lead)) else {
+            return Ok(Pending::Ready(Answer::Error("Only the lead can hand the conversation off.".into())));
+        };
+        let offer = self.offer();
+        self.gate().hand_off(key, name, || offer.handoff(name))?;
+        Ok(Pending::Ready(Answer::HandedOff))
+    }
+
+    /// Serves `__subagent`, which reaches only the caller's own children.
+    async fn steer(self, key: Option<&str>, call: ChildCall) -> Result<Pending, AgentError> {
+        let (id, offset) = (self.child(call.id.trim())?, call.offset.unwrap_or(0));
+        Ok(match (call.action, call.text) {
+            (ChildAction::Wait, _) => self.when_done(self.run.lock().handle(id)),
+            (ChildAction::Read, _) => self.now(id, offset),
+            (ChildAction::Cancel, _) => self.when_done(self.run.lock().cancel(id, "its parent cancelled it")),
+            (ChildAction::Send, None) => Pending::Ready(Answer::Error("`send` needs `text`.".into())),
+            (ChildAction::Send, Some(text)) => match self.send(key, id, text.into(), SpawnOrigin::Autonomous).await? {
+                Sending::Posted(_) => self.now(id, 0),
+                Sending::Resumed(handle) => self.when_done(handle),
+            },
+            (ChildAction::Diff, _) => self.saying(id, folders::changes(self.run, id).await?.diff, offset),
+            (ChildAction::Apply, _) => match self.apply(key, id).await {
+                // A parent whose call was interrupted cannot know that it took effect, so to ask again is no mistake.
+                Err(AgentError::AlreadyApplied(_)) => self.saying(id, "Its changes are already applied.".into(), 0),
+                other => other?,
+            },
         })
     }
 
+    async fn apply(self, key: Option<&str>, id: AgentId) -> Result<Pending, AgentError> {
+        let error = |text: String| Ok(Pending::Ready(Answer::Error(text)));
+        // Checked before anyone is asked, so that the diff that is approved is the one that is merged.
+        folders::check_vacant(self.run, id)?;
+        if let Some(refusal) = self.refusal_to_apply(key, id).await? {
+            return error(refusal);
+        }
+        if let Err(stop) = self.begin_apply(key).await {
+            return error(format!("Not run: {}.", stop.message));
+        }
+        let applied = apply::apply(self.run, id).await?;
+        if applied.conflicts.is_empty() {
+            return Ok(self.saying(id, format!("Applied to: {}", applied.files.join(", ")), 0));
+        }
+        error(format!("The merge has conflicts, with both sides kept, in: {}", applied.conflicts.join(", ")))
+    }
+
+    async fn begin_apply(self, key: Option<&str>) -> Result<(), Stop> {
+        match self.parent.zip(key) {
+            Some((parent, call)) => parent.begin_side_effects(vec![Record::Began(call.to_owned())]).await,
+            None if self.run.lock().is_draining() => Err(Stop::failed("the run is being drained")),
+            None => Ok(()),
+        }
+    }
+
     /// Why the caller may not apply the worktree of `id`, if it may not. Where a rule says so, the user is asked.
-    async fn refusal_to_apply(self, id: AgentId) -> Result<Option<String>, AgentError> {
-        let ceiling = self.tree.options.resolver.ceiling();
-        let authority = self.life.and_then(Life::profile).map_or(ceiling, |profile| &profile.agent.authority);
-        let rights = WriteRights::of(authority);
+    async fn refusal_to_apply(self, key: Option<&str>, id: AgentId) -> Result<Option<String>, AgentError> {
+        let options = self.run.options();
+        let own = self.parent.and_then(LiveAgent::prepared).map(|prepared| &prepared.resolved().authority);
+        let rights = WriteRights::of(own.unwrap_or(options.resolver.ceiling()));
         // An inspection is slow, so it is made only if the verdict or the user needs it.
         match rights.on_every_file() {
-            Some(Access::Allow) => return Ok(None),
-            Some(Access::Deny) => return Ok(Some("`apply` needs the right to write files".into())),
+            Some(Access::Allow) => return Ok(self.earlier_refusal(key)),
+            Some(Access::Deny) => return Ok(Some("Refused: `apply` needs the right to write files.".into())),
             Some(Access::Ask) | None => {}
         }
-        let changes = self.tree.changes(id).await?;
-        match apply_rights::strictest(&rights, &self.tree.options, &changes.files) {
-            None | Some((Access::Allow, _)) => return Ok(None),
+        let changes = folders::changes(self.run, id).await?;
+        match rights::strictest(&rights, options, &changes.files) {
+            None | Some((Access::Allow, _)) => return Ok(self.earlier_refusal(key)),
             Some((Access::Deny, file)) => {
-                return Ok(Some(format!("`apply` needs the right to write `{file}`, so nothing is applied")));
+                return Ok(Some(format!("Refused: `apply` needs the right to write `{file}`, so nothing is applied.")));
             }
             Some((Access::Ask, _)) => {}
         }
         let call = ToolCall::new(SUBAGENT_TOOL_NAME, serde_json::json!({"action": "apply", "id": id}));
         let request = ApprovalRequest::new(call, Some(changes.diff));
-        let decision = match self.life {
-            Some(life) => life.approve(request).await,
-            None => self.tree.ask(self.id(), request).await,
-        };
-        Ok((!decision.is_granted()).then(|| "the user did not approve this call".into()))
+        let key = key.map_or_else(|| AgentId::random().to_string(), str::to_owned);
+        Ok(match approvals::ask(self.run, self.parent, &key, request).await {
+            Ok(ruling) => (!ruling.is_granted()).then(|| ruling.refusal()),
+            Err(stop) => Some(format!("Not run: {}.", stop.message)),
+        })
     }
 
-    /// The results that the caller is still owed by background children that have stopped.
-    pub(crate) fn owed_results(self, delivery: &mut Delivery) -> Option<String> {
-        let core = self.tree.core.lock();
-        let children = core.state.agents[&self.id()].children.iter().map(|child| &core.state.agents[child]);
-        let owed: Vec<_> = children.filter(|child| child.is_owed && !child.record.status.is_live()).collect();
-        delivery.children.extend(owed.iter().map(|child| child.record.id));
-        let answers: Vec<_> = owed.iter().map(|child| Answer::from(child.record.clone())).collect();
-        let results = render_answers(&answers, self.tree.config.max_result_bytes).join("\n");
-        (!owed.is_empty())
-            .then(|| format!("Your background agents have stopped. Answer with their results:\n{results}"))
+    /// A no from before a resume stands, even if today's rules would not have asked.
+    fn earlier_refusal(self, key: Option<&str>) -> Option<String> {
+        let guard = self.run.lock();
+        let ruling = guard.agent(self.id()).questions.get(key?)?.ruling.as_ref()?;
+        (!ruling.is_granted()).then(|| ruling.refusal())
     }
 
-    pub(crate) fn live_children(self, wanted: impl Fn(&Control, &AgentState) -> bool) -> Vec<AgentHandle> {
-        let core = self.tree.core.lock();
-        let live = core.state.agents[&self.id()].children.iter().filter_map(|child| core.live.get(child));
-        live.filter(|it| wanted(it, &core.state.agents[&it.handle.id])).map(|it| it.handle.clone()).collect()
+    fn id(self) -> AgentId {
+        self.parent.map_or(self.run.id().root(), LiveAgent::id)
+    }
+
+    fn gate(self) -> Gate<'a> {
+        Gate::new(self.run, self.parent)
+    }
+
+    fn offer(self) -> &'a Offer {
+        match self.parent.and_then(LiveAgent::prepared) {
+            Some(prepared) => &prepared.build(&self.run.options().resolver, self.run.config()).1,
+            None => self.run.host_offer(),
+        }
     }
 
     fn child(self, prefix: &str) -> Result<AgentId, AgentError> {
-        let state = &self.tree.core.lock().state;
+        let guard = self.run.lock();
+        let state = guard.state();
         let is_child =
             |id: &AgentId| *id != self.id() && state.agents.contains_key(id) && state.parent_of(*id) == self.id();
         let by_prefix =
-            || only(prefix, state.agents[&self.id()].children.iter().copied().filter(|id| id.starts_with(prefix)));
+            || only(prefix, guard.agent(self.id()).children.iter().copied().filter(|id| id.starts_with(prefix)));
         prefix.parse().ok().filter(is_child).map_or_else(by_prefix, Ok)
     }
 
+    fn when_done(self, handle: AgentHandle) -> Pending {
+        if let Some(record) = handle.record() {
+            return Pending::Ready(record.clone().into());
+        }
+        if let Some(parent) = self.parent {
+            parent.control().will_await(handle.id());
+        }
+        Pending::Waiting(async move { handle.wait().await.into() }.boxed())
+    }
+
     fn now(self, id: AgentId, offset: usize) -> Pending {
-        let record = self.tree.core.lock().state.agents[&id].record.clone().into();
+        let record = self.run.lock().agent(id).record.clone().into();
         Pending::Ready(Answer::Agent { record, offset })
     }
 
     /// How the child stands, with `text` in place of its result.
     fn saying(self, id: AgentId, text: String, offset: usize) -> Pending {
-        let mut record = Box::new(self.tree.core.lock().state.agents[&id].record.clone());
+        let mut record = Box::new(self.run.lock().agent(id).record.clone());
         record.result = text.into();
         Pending::Ready(Answer::Agent { record, offset })
     }
 }
 
-pub(crate) fn when_done(handle: AgentHandle) -> Pending {
-    match handle.done.get() {
-        Some(record) => Pending::Ready(Answer::Agent { record: record.clone(), offset: 0 }),
-        None => Pending::Waiting(async move { handle.wait().await.into() }.boxed()),
+/// What an agent is about to be told counts as delivered only with the message that tells it, so that a crash between
+/// the two neither loses nor repeats it.
+#[async_trait]
+impl Delegator for Children<'_> {
+    async fn begin(&self, call_id: &str, call: DelegatorCall) -> Pending {
+        self.serve(Some(call_id), call).await
     }
-}
 
-/// Agents run in tasks of their own, so waiting for one after the other loses no time.
-pub(crate) async fn answers(pending: Vec<Pending>) -> Vec<Answer> {
-    let mut answers = Vec::with_capacity(pending.len());
-    for pending in pending {
-        answers.push(pending.answer().await);
+    async fn wait(&self, pending: Vec<Pending>) -> Vec<Answer> {
+        let answers = self.answers(pending).await;
+        let children = self.delivered_by(&answers);
+        if !children.is_empty() {
+            self.run.record(self.id(), Record::Delivering { children, messages: 0 });
+        }
+        answers
     }
-    answers
+
+    async fn news(&self, finishing: bool) -> Option<News> {
+        if finishing {
+            Box::pin(self.await_owed()).await;
+        }
+        let mut guard = self.run.lock();
+        let allowance = self.run.config().max_result_bytes;
+        let owed = finishing.then(|| closing::owed_results(guard.state(), self.id(), allowance)).flatten();
+        let mailbox = &guard.agent(self.id()).mailbox;
+        let (children, news) = match owed {
+            None if mailbox.is_empty() => return None,
+            None => (Vec::new(), News::Messages(mailbox.join("\n\n"))),
+            Some((children, text)) if mailbox.is_empty() => (children, News::Results(text)),
+            Some((children, text)) => (children, News::Results(format!("{text}\n\n{}", mailbox.join("\n\n")))),
+        };
+        let messages = mailbox.len();
+        guard.commit(self.id(), Record::Delivering { children, messages });
+        Some(news)
+    }
 }

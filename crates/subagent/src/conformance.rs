@@ -38,6 +38,8 @@ async fn only_one_of_two_owners_continues_a_run(journal: &dyn Journal) -> Result
     for seq in [0, 2] {
         assert_eq!(append(seq).await, Err(JournalError::Conflict(run)), "a wrong sequence number is a conflict");
     }
+    assert_eq!(journal.append(run, 1, Vec::new()).await, Ok(()), "an empty append adds nothing");
+    assert_eq!(journal.append(run, 2, Vec::new()).await, Err(JournalError::Conflict(run)), "but it is checked");
     let (first, second) = tokio::join!(append(1), append(1));
     assert!(first.is_ok() != second.is_ok(), "exactly one of two rival appends wins");
     assert_eq!(journal.load(run).await?.len(), 3, "a refused append leaves nothing");

@@ -1,22 +1,17 @@
-//! The handle on one life of an agent: how it is stopped, how it is awaited, and how long it has worked.
+//! The handles on one launch of an agent: how it is stopped, and how it is awaited.
 
-use std::{
-    pin::pin,
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::sync::{Arc, OnceLock};
 
 use depute_turn_runner::{AgentId, DelegateRecord, Stop};
-use futures_util::FutureExt;
 use parking_lot::Mutex;
-use tokio::{sync::SetOnce, time::Instant};
+use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 
 /// A started agent. Clones can all be awaited. Dropping one leaves the agent running.
 #[derive(Clone, Debug)]
 pub struct AgentHandle {
-    pub(crate) id: AgentId,
-    pub(crate) done: Arc<SetOnce<Box<DelegateRecord>>>,
+    id: AgentId,
+    done: Arc<SetOnce<Box<DelegateRecord>>>,
 }
 
 impl AgentHandle {
@@ -37,119 +32,75 @@ impl AgentHandle {
     pub async fn wait(&self) -> DelegateRecord {
         DelegateRecord::clone(self.done.wait().await)
     }
+
+    /// The same, without a copy of the record.
+    pub(crate) async fn stopped(&self) {
+        self.done.wait().await;
+    }
+
+    /// Its record, if it has stopped.
+    pub(crate) fn record(&self) -> Option<&DelegateRecord> {
+        self.done.get().map(|record| &**record)
+    }
+
+    pub(crate) fn resolve(&self, record: DelegateRecord) {
+        // An agent ends once, so this is the first.
+        let _ = self.done.set(record.into());
+    }
 }
 
-/// Lineage as the manager holds it. An agent gets a new one each time that it starts or resumes.
+/// The run's hold on a live agent. An agent gets a new one each time that it starts or resumes.
 #[derive(Debug)]
 pub(crate) struct Control {
-    pub(crate) handle: AgentHandle,
+    handle: AgentHandle,
     /// A child of the parent's token, so that a child spawned during a cancellation is born cancelled.
-    pub(crate) cancel: CancellationToken,
+    cancel: CancellationToken,
     /// Why it was cancelled, if that began here and not above.
-    pub(crate) reason: OnceLock<Stop>,
-    parent: Option<Arc<Control>>,
-    clock: Mutex<Clock>,
-}
-
-/// Stands still while the agent is *stalled*: it queues or waits for an approval, or it waits for children that are
-/// all stalled. A change travels up only as far as it changes that, so work that flows costs the same at any depth.
-#[derive(Debug, Default)]
-struct Clock {
-    /// The counts are signed, since changes from several threads may arrive out of order.
-    own_stalls: isize,
-    waits_for_children: isize,
-    children: isize,
-    stalled_children: isize,
-    /// `None` while it is stalled.
-    since: Option<Instant>,
-    used: Duration,
-}
-
-/// One of a clock's counts.
-type Count = fn(&mut Clock) -> &mut isize;
-
-impl Clock {
-    fn is_stalled(&self) -> bool {
-        self.own_stalls > 0 || (self.waits_for_children > 0 && (1..=self.stalled_children).contains(&self.children))
-    }
+    reason: OnceLock<Box<Stop>>,
+    /// The children that it waits for, or is about to.
+    awaited: Mutex<Vec<AgentId>>,
 }
 
 impl Control {
-    pub(crate) fn new(id: AgentId, parent: Option<Arc<Self>>, run: &CancellationToken) -> Arc<Self> {
-        let cancel = parent.as_ref().map_or(run, |parent| &parent.cancel).child_token();
-        let clock = Mutex::new(Clock { since: Some(Instant::now()), ..Clock::default() });
-        Arc::new(Self { handle: AgentHandle::new(id), cancel, reason: OnceLock::new(), parent, clock })
+    pub(crate) fn new(id: AgentId, above: &CancellationToken) -> Arc<Self> {
+        let (handle, cancel) = (AgentHandle::new(id), above.child_token());
+        Arc::new(Self { handle, cancel, reason: OnceLock::new(), awaited: Mutex::default() })
+    }
+
+    pub(crate) fn handle(&self) -> &AgentHandle {
+        &self.handle
+    }
+
+    /// Fires when the agent is told to stop, or is ending by itself.
+    pub(crate) fn token(&self) -> &CancellationToken {
+        &self.cancel
+    }
+
+    pub(crate) fn is_ending(&self) -> bool {
+        self.cancel.is_cancelled()
     }
 
     pub(crate) fn stop(&self, reason: Stop) {
-        if !self.cancel.is_cancelled() {
-            self.reason.get_or_init(|| reason);
+        if !self.is_ending() {
+            self.reason.get_or_init(|| reason.into());
             self.cancel.cancel();
         }
     }
 
-    /// The time on the clock, and whether it is running.
-    pub(crate) fn worked(&self) -> (Duration, bool) {
-        let clock = self.clock.lock();
-        (clock.used + clock.since.map_or(Duration::ZERO, |since| since.elapsed()), clock.since.is_some())
+    pub(crate) fn reason(&self) -> Option<Stop> {
+        self.reason.get().map(|reason| Stop::clone(reason))
     }
 
-    /// Counts the agent among its parent's live children.
-    pub(crate) fn join_parent(&self) -> Option<Counted> {
-        self.parent.as_ref().map(|parent| Counted::new(parent, |clock| &mut clock.children))
+    pub(crate) fn will_await(&self, child: AgentId) {
+        self.awaited.lock().push(child);
     }
 
-    /// Counts the agent as stalled.
-    pub(crate) fn stall(self: &Arc<Self>) -> Counted {
-        Counted::new(self, |clock| &mut clock.own_stalls)
+    pub(crate) fn awaits_nobody(&self) {
+        *self.awaited.lock() = Vec::new();
     }
 
-    /// Counts the agent as waiting for its children.
-    pub(crate) fn await_children(self: &Arc<Self>) -> Counted {
-        Counted::new(self, |clock| &mut clock.waits_for_children)
-    }
-
-    /// Counts the agent as stalled, if it has to wait for `turn`.
-    pub(crate) async fn queue<T>(self: &Arc<Self>, turn: impl Future<Output = T>) -> T {
-        let mut turn = pin!(turn);
-        if let Some(output) = turn.as_mut().now_or_never() {
-            return output;
-        }
-        let _stalled = self.stall();
-        turn.await
-    }
-
-    fn add(&self, mut count: Count, mut change: isize) {
-        for control in std::iter::successors(Some(self), |control| control.parent.as_deref()) {
-            let mut clock = control.clock.lock();
-            *count(&mut clock) += change;
-            match (clock.is_stalled(), clock.since) {
-                (false, None) => (clock.since, change) = (Some(Instant::now()), -1),
-                (true, Some(since)) => (clock.used, clock.since, change) = (clock.used + since.elapsed(), None, 1),
-                _ => return,
-            }
-            count = |clock| &mut clock.stalled_children;
-        }
-    }
-}
-
-/// Adds one to a count of a clock, until it is dropped.
-#[derive(Debug)]
-#[must_use]
-pub(crate) struct Counted {
-    control: Arc<Control>,
-    count: Count,
-}
-
-impl Counted {
-    fn new(control: &Arc<Control>, count: Count) -> Self {
-        control.add(count, 1);
-        Self { control: control.clone(), count }
-    }
-}
-
-impl Drop for Counted {
-    fn drop(&mut self) {
-        self.control.add(self.count, -1);
+    pub(crate) fn awaits_any(&self, wanted: impl Fn(&AgentId) -> bool) -> bool {
+        // Children tend to stop in the order of their admission, so a live one is found soonest from the end.
+        self.awaited.lock().iter().rev().any(wanted)
     }
 }

@@ -20,6 +20,9 @@ pub enum AgentError {
     /// Several ids start with this.
     #[error("several ids start with `{0}`: give more of it")]
     Ambiguous(String),
+    /// No open question has this id.
+    #[error("no open question has the id `{0}`: it may have been decided, or its agent may have stopped")]
+    NoQuestion(String),
     /// It must stop first.
     #[error("{0} is still running: wait for it, or cancel it")]
     Running(AgentId),
@@ -45,17 +48,15 @@ pub enum AgentError {
         /// Why it is not in the journal.
         cause: JournalError,
     },
-    /// Another process was asked to cancel the agent, and has not done so. The request stands.
-    #[error(
-        "the process that runs {id} has not stopped it after {waited:?}; it may be suspended, so continue or end it"
-    )]
+    /// Another process was asked to cancel the agent or to record a decision for it, and has not done so. The request stands.
+    #[error("the process that runs {id} has not answered after {waited:?}; it may be suspended, so continue or end it")]
     OwnerUnresponsive {
         /// The agent.
         id: AgentId,
         /// How long its end was waited for.
         waited: Duration,
     },
-    /// A lead must be the first thing that a run starts.
+    /// A lead needs a prompt, and a run that is new or was reopened for that prompt.
     #[error("this run has begun without that lead")]
     CannotLead,
     /// The run was finished. It must be reopened first.
@@ -73,6 +74,13 @@ pub enum AgentError {
     /// A worktree could not be inspected or ended.
     #[error(transparent)]
     Isolation(#[from] IsolationError),
+}
+
+impl AgentError {
+    /// The same, where the id that was looked for is a question's.
+    pub(crate) fn about_question(self) -> Self {
+        if let Self::NotFound(id) = self { Self::NoQuestion(id) } else { self }
+    }
 }
 
 fn conflicts_of(applied: &Applied) -> String {

@@ -15,7 +15,10 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::mpsc::{self, error::TrySendError};
 
-use crate::{Activity, Charge, Record, RunId, state::AgentState};
+use crate::{
+    Activity, Charge, Question, QuestionId, Record, RunId,
+    state::{AgentState, RunState},
+};
 
 /// How far a subscriber may fall behind before it misses events.
 const BACKLOG: usize = 1 << 16;
@@ -95,6 +98,18 @@ pub enum EventKind {
         /// Whether it failed or was refused.
         is_error: bool,
     },
+    /// One of its calls waits for approval.
+    Asked {
+        /// The question.
+        question: Box<Question>,
+    },
+    /// That question was decided.
+    Decided {
+        /// The question.
+        id: QuestionId,
+        /// Whether the call may run.
+        is_granted: bool,
+    },
     /// The gate refused what it asked for.
     Refused(Refusal),
     /// It stopped.
@@ -117,13 +132,13 @@ impl EventKind {
     }
 
     /// The events that tell of `record`, once it has been applied to `agent`.
-    pub(crate) fn of(record: &Record, agent: &AgentState) -> Vec<Self> {
+    pub(crate) fn of(record: &Record, state: &RunState, agent: &AgentState) -> Vec<Self> {
         let started = |task: &str| {
             let DelegateRecord { parent, depth, origin, ref agent_id, .. } = agent.record;
             Self::Started { parent, agent_id: agent_id.clone(), depth, origin, task: excerpt(task) }
         };
         vec![match record {
-            Record::Led { .. } | Record::HandedOff { .. } => started(""),
+            Record::Prompted(_) | Record::HandedOff { .. } => started(""),
             Record::Spawned(spawn) => started(&spawn.prompt),
             Record::Resumed { prompt, .. } => started(prompt.as_deref().unwrap_or_default()),
             Record::Activity(activity) => Self::Activity { activity: *activity },
@@ -133,6 +148,14 @@ impl EventKind {
                 let answers =
                     results.iter().map(|it| Self::Answered { call_id: it.call_id.clone(), is_error: it.is_error });
                 return answers.collect();
+            }
+            Record::Asked(_) => {
+                let newest = state.questions_of(agent).last();
+                return Vec::from_iter(newest.map(|question| Self::Asked { question: question.into() }));
+            }
+            Record::Decided { key, ruling } => {
+                let id = agent.questions.get(key).map(|kept| kept.id(agent.record.id));
+                return Vec::from_iter(id.map(|id| Self::Decided { id, is_granted: ruling.is_granted() }));
             }
             Record::Refused { refusal, .. } => Self::Refused(Refusal::clone(refusal)),
             Record::Finished(_) => Self::Finished { record: agent.record.clone().into() },

@@ -1,30 +1,49 @@
-//! The one gate. [`Tree::admit`] decides every start, resume and handoff, and only it makes the [`Pass`] that they
-//! need.
+//! The one gate. [`Gate::admit`] decides every start, resume and handoff, and only this module makes the
+//! [`Admission`] that a launch takes.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use depute_config::{IsolationMode, SpawnOrigin};
-use depute_control_plane::ResolvedAgent;
+use depute_control_plane::{ModelError, ResolvedAgent};
 use depute_llm::ToolSpec;
-use depute_turn_runner::{AgentId, Estimate, Refusal, RefusalReason, Status};
+use depute_turn_runner::{AgentId, Estimate, Refusal, RefusalReason};
 use tokio::time::Instant;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::{
     AgentHandle, Record, Role, Spawn, SpawnRequest, Start, Worker,
+    agent::{AgentKind, LiveAgent},
+    closing,
     ledger::Payer,
-    life::{Life, Mind},
-    profile::Profile,
+    live::{LiveRun, RunGuard},
+    prepared::{PreparedAgent, PreparedChildren, refusal_before_target},
     state::Served,
-    tree::{Core, Tree},
 };
 
-/// Proof that the gate admitted a sub-agent.
-pub(crate) struct Pass(());
+/// An agent that is recorded as queued, and has no task yet. The run cannot close until it has been launched and has
+/// ended.
+#[must_use = "an admitted agent must be launched"]
+pub(crate) struct Admission {
+    agent: LiveAgent,
+    keeps_run_open: TaskTrackerToken,
+}
+
+impl Admission {
+    pub(crate) fn into_parts(self) -> (LiveAgent, TaskTrackerToken) {
+        (self.agent, self.keeps_run_open)
+    }
+}
+
+/// What came of asking for an agent.
+#[must_use = "an admitted agent must be launched"]
+pub(crate) enum Admitted {
+    Now(Admission),
+    /// The same request was admitted before, and its agent runs or has ended.
+    Before(AgentHandle),
+}
 
 /// What the gate needs to know.
 struct Application<'a> {
-    /// The agent that asks, or the root for the host. A refusal is recorded under it.
-    caller: AgentId,
     key: Option<&'a String>,
     name: &'a str,
     origin: SpawnOrigin,
@@ -38,9 +57,8 @@ struct Application<'a> {
 }
 
 /// A target that has been found, and perhaps not recorded yet: a refusal leaves no other trace.
-enum Found {
-    Known(Arc<Profile>),
-    New(Box<ResolvedAgent>),
+enum Found<'a> {
+    Resolved(Cow<'a, ResolvedAgent>),
     External(Arc<dyn Worker>),
 }
 
@@ -50,224 +68,240 @@ trait Target {
     fn agent(&self) -> Option<&ResolvedAgent>;
 }
 
-impl Target for ResolvedAgent {
+impl Target for &ResolvedAgent {
     fn agent(&self) -> Option<&ResolvedAgent> {
         Some(self)
     }
 }
 
-impl Target for Arc<Profile> {
+impl Target for Arc<PreparedAgent> {
     fn agent(&self) -> Option<&ResolvedAgent> {
-        Some(&self.agent)
+        Some(self.resolved())
     }
 }
 
-impl Target for Found {
+impl Target for Found<'_> {
     fn agent(&self) -> Option<&ResolvedAgent> {
-        match self {
-            Self::Known(profile) => profile.agent(),
-            Self::New(agent) => Some(agent),
-            Self::External(_) => None,
-        }
+        if let Self::Resolved(agent) = self { Some(agent) } else { None }
     }
 }
 
-impl Tree {
+/// The gate, as one caller stands before it.
+#[derive(Clone, Copy)]
+pub(crate) struct Gate<'a> {
+    run: &'a Arc<LiveRun>,
+    /// `None` for the host, which stands in for the built-in lead.
+    caller: Option<&'a LiveAgent>,
+}
+
+impl<'a> Gate<'a> {
+    pub(crate) fn new(run: &'a Arc<LiveRun>, caller: Option<&'a LiveAgent>) -> Self {
+        Self { run, caller }
+    }
+
     /// Checks mode, depth, target, spawn count and budget, in that order. `find` is the target check.
     fn admit<T: Target>(
-        &self,
-        core: &mut Core,
+        self,
+        guard: &mut RunGuard<'_>,
         application: &Application<'_>,
-        find: impl FnOnce(&mut Core) -> Result<T, Refusal>,
-    ) -> Result<(T, Pass), Refusal> {
-        let &Application { caller, key, name, origin, depth, is_counted, .. } = application;
+        find: impl FnOnce(&RunGuard<'_>) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        let &Application { key, name, origin, depth, is_counted, .. } = application;
         let refuse = |reason| Err(Refusal::new(name, reason));
-        let check = |core: &mut Core| {
-            if core.tenure.is_over {
+        let check = |guard: &mut RunGuard<'_>| {
+            if guard.is_closed() {
                 let message = "the run has ended".into();
                 return Err(Refusal { message, ..Refusal::new(name, RefusalReason::DelegationDisabled) });
             }
-            if let Some(reason) = self.refusal_before_target(origin, depth) {
+            if let Some(reason) = refusal_before_target(self.run.config(), origin, depth) {
                 return refuse(reason);
             }
-            let target = find(core)?;
-            if is_counted && core.state.spawns - core.tenure.spawns_before >= self.config.max_spawns {
+            let target = find(guard)?;
+            if is_counted && guard.spawns() >= self.run.config().max_spawns {
                 return refuse(RefusalReason::SpawnLimit);
             }
-            if !self.can_afford(core, application, target.agent()) {
+            if !self.can_afford(guard, application, target.agent()) {
                 return refuse(RefusalReason::BudgetExhausted);
             }
-            Ok((target, Pass(())))
+            Ok(target)
         };
-        check(core).inspect_err(|refusal| {
-            self.commit(core, caller, Record::Refused { key: key.cloned(), refusal: refusal.clone().into() });
+        check(guard).inspect_err(|refusal| {
+            guard.commit(self.caller_id(), Record::Refused { key: key.cloned(), refusal: refusal.clone().into() });
         })
     }
 
     /// Whether there is time left, and room for a first request. Interrupted work is let through while anything is
     /// left, since it may have an answer that needs no request.
-    fn can_afford(&self, core: &mut Core, application: &Application<'_>, agent: Option<&ResolvedAgent>) -> bool {
-        let payer = Payer { account: self.account(core, application.payer), is_lead: false };
+    fn can_afford(
+        self,
+        guard: &mut RunGuard<'_>,
+        application: &Application<'_>,
+        agent: Option<&ResolvedAgent>,
+    ) -> bool {
+        let payer = Payer { account: guard.account(application.payer), is_lead: false };
         let fits = |agent: &ResolvedAgent| {
             let tools: usize = agent.authority.tools().iter().map(ToolSpec::size).sum();
             let bytes = (application.bytes + tools + agent.definition.instructions.len()) as u64;
             let input = if application.is_counted { bytes + Estimate::FRAMING_TOKENS } else { 0 };
-            self.ledger.has_room(payer, input, agent.models.first().info.price)
+            self.run.ledger().has_room(payer, input, agent.models.first().info.price)
         };
-        agent.is_none_or(fits) && self.deadline(core, false).is_none_or(|end| Instant::now() < end)
+        agent.is_none_or(fits) && guard.deadline(false).is_none_or(|end| Instant::now() < end)
     }
 
-    /// The checks that are the same for every target, and so also decide whether any target is offered.
-    pub(crate) fn refusal_before_target(&self, origin: SpawnOrigin, depth: u32) -> Option<RefusalReason> {
-        let is_permitted = match origin {
-            SpawnOrigin::Explicit => self.config.delegation_mode.permits_explicit(),
-            SpawnOrigin::Autonomous => self.config.delegation_mode.permits_autonomous(),
-        };
-        match is_permitted {
-            false if self.config.delegation_mode.permits_explicit() => Some(RefusalReason::ExplicitOnly),
-            false => Some(RefusalReason::DelegationDisabled),
-            true => (depth > self.config.max_spawn_depth).then_some(RefusalReason::DepthLimit),
-        }
-    }
-
-    /// Starts a new child of `caller`, or of the host. `resolve` finds its target among those that the caller has.
+    /// Admits a new child of the caller. `resolve` finds its target among those that the caller has.
     pub(crate) fn spawn(
-        self: &Arc<Self>,
-        caller: Option<&Life>,
+        self,
         request: SpawnRequest,
-        resolve: impl FnOnce(&str) -> Result<ResolvedAgent, Refusal>,
-    ) -> Result<AgentHandle, Refusal> {
+        resolve: impl FnOnce(&str) -> Result<Cow<'a, ResolvedAgent>, Refusal>,
+    ) -> Result<Admitted, Refusal> {
         let SpawnRequest { delegation, origin, key, is_external } = request;
-        let (name, parent) = (&*delegation.target_agent_id, caller.map_or(self.id.root(), Life::id));
-        let (core, above) = (&mut *self.core.lock(), caller.and_then(Life::profile));
-        match key.as_ref().and_then(|key| core.state.agents[&parent].served.get(key)) {
-            Some(&Served::Started(id)) => return self.reattach(core, caller, id),
-            Some(&Served::Refused(index)) => return Err(core.state.refusals[index].clone()),
+        let (name, parent) = (&*delegation.target_agent_id, self.caller_id());
+        let prompt = delegation.prompt();
+        let guard = &mut self.run.lock();
+        match key.as_ref().and_then(|key| guard.agent(parent).served.get(key)) {
+            Some(&Served::Started(id)) => return self.reattach(guard, id),
+            Some(&Served::Refused(index)) => return Err(guard.state().refusals[index].clone()),
             _ => {}
         }
-        let (depth, prompt) = (core.state.agents[&parent].record.depth + 1, delegation.prompt());
-        let (payer, bytes) = (parent, prompt.len());
-        let application =
-            Application { caller: parent, key: key.as_ref(), name, origin, depth, is_counted: true, payer, bytes };
-        let (found, pass) = self.admit(core, &application, |core| {
-            if is_external {
-                return self.worker(name).map(Found::External);
-            }
-            // The host's commands reach agents that its model's calls do not, so its names are resolved each time.
-            let known = caller.and_then(|_| core.profiles.known(above, depth, name));
-            known.map_or_else(|| resolve(name).map(|agent| Found::New(agent.into())), |it| Ok(Found::Known(it)))
-        })?;
-
-        let mind = match found {
-            Found::External(worker) => Mind::External(worker),
-            Found::Known(profile) => Mind::Own(profile),
-            Found::New(agent) => Mind::Own(match core.profiles.known(above, depth, &agent.definition.name) {
-                Some(profile) => profile,
-                None => self.add_profile(core, above, depth, *agent),
-            }),
+        let depth = guard.agent(parent).record.depth + 1;
+        let application = Application {
+            key: key.as_ref(),
+            name,
+            origin,
+            depth,
+            is_counted: true,
+            payer: parent,
+            bytes: prompt.len(),
         };
-        let (role, isolation, background) = match &mind {
-            Mind::Own(it) => {
-                (Role::Profile(it.index), it.agent.isolation(self.config.isolation), it.agent.definition.background)
-            }
-            Mind::External(_) => (Role::External(name.to_owned()), self.config.isolation, false),
+        let find = |_: &RunGuard<'_>| match is_external {
+            true => self.worker(name).map(Found::External),
+            false => resolve(name).map(Found::Resolved),
         };
-        let background = delegation.background.unwrap_or(background && caller.is_some());
+        let setting = self.run.config().isolation;
+        let (kind, role, isolation, background) = match self.admit(guard, &application, find)? {
+            Found::External(worker) => (AgentKind::External(worker), Role::External(name.to_owned()), setting, false),
+            Found::Resolved(agent) => {
+                let prepared = self.children().prepare(&agent, depth, || guard.record_profile(&agent));
+                let role = Role::Profile(prepared.profile());
+                (AgentKind::Own(prepared), role, agent.isolation(setting), agent.definition.background)
+            }
+        };
+        let background = delegation.background.unwrap_or(background && self.caller.is_some());
         let spawn = Spawn {
             parent,
             role,
-            start: Start { origin, key, by_host: caller.is_none(), background },
+            start: Start { origin, key, by_host: self.caller.is_none(), background },
             prompt: prompt.into(),
             isolated: delegation.isolation.unwrap_or_default().max(isolation) == IsolationMode::Worktree,
             result_schema: delegation.result_schema,
         };
         let id = AgentId::random();
-        self.commit(core, id, Record::Spawned(spawn.into()));
-        Ok(Life::launch(self, core, id, mind, caller, Some(pass)))
+        guard.commit(id, Record::Spawned(spawn.into()));
+        Ok(Admitted::Now(self.admission(guard, id, kind)))
     }
 
     /// Lets a stopped sub-agent go on: with a `prompt` as a new turn, and without one where it left off.
     pub(crate) fn resume(
-        self: &Arc<Self>,
-        core: &mut Core,
-        caller: Option<&Life>,
+        self,
+        guard: &mut RunGuard<'_>,
         id: AgentId,
         start: Start,
         prompt: Option<Arc<str>>,
-    ) -> Result<AgentHandle, Refusal> {
-        let agent = &core.state.agents[&id];
-        let (name, depth, index) = (agent.record.agent_id.clone(), agent.record.depth, agent.profile());
+    ) -> Result<Admission, Refusal> {
+        let agent = guard.agent(id);
+        let (name, depth, profile) = (agent.record.agent_id.clone(), agent.record.depth, agent.profile());
         let application = Application {
-            caller: caller.map_or(self.id.root(), Life::id),
             key: start.key.as_ref(),
             name: &name,
             origin: start.origin,
             depth,
             is_counted: prompt.is_some(),
             payer: id,
-            bytes: agent.history.as_ref().map_or(0, |history| history.size()),
+            bytes: agent.thread.history().size(),
         };
-        let (profile, pass) = self.admit(core, &application, |core| {
-            let index = index.ok_or_else(|| unavailable(&name, "an external agent cannot be resumed"))?;
-            self.profile(core, index, depth).map_err(|error| unavailable(&name, error))
+        let prepared = self.admit(guard, &application, |guard| {
+            let profile = profile.ok_or_else(|| unavailable(&name, "an external agent cannot be resumed"))?;
+            self.restore(guard, profile, depth).map_err(|error| unavailable(&name, error))
         })?;
-        self.commit(core, id, Record::Resumed { start, prompt });
-        Ok(Life::launch(self, core, id, Mind::Own(profile), caller, Some(pass)))
-    }
-
-    /// A handle on an agent that was admitted before. If it was interrupted, it passes today's gate with its recorded
-    /// origin, uncounted.
-    pub(crate) fn reattach(
-        self: &Arc<Self>,
-        core: &mut Core,
-        caller: Option<&Life>,
-        id: AgentId,
-    ) -> Result<AgentHandle, Refusal> {
-        let agent = &core.state.agents[&id];
-        if agent.record.status == Status::Interrupted && agent.profile().is_some() {
-            let start = Start { by_host: caller.is_none(), ..agent.start.clone() };
-            return self.resume(core, caller, id, start, None);
+        // What an agent was about to do when it was stopped for good is not done behind the new prompt's back.
+        if !guard.agent(id).record.status.is_resumable()
+            && let Some(results) = closing::open_step(guard.state(), id, self.run.config().max_result_bytes)
+        {
+            guard.commit(id, Record::Message(results));
         }
-        Ok(core.handle(id))
+        guard.commit(id, Record::Resumed { start, prompt });
+        Ok(self.admission(guard, id, AgentKind::Own(prepared)))
     }
 
-    /// Makes the lead another agent, with no more than the present one may grant.
-    pub(crate) fn hand_off(&self, lead: &Profile, key: &str, name: &str) -> Result<(), Refusal> {
-        let (core, root, key) = (&mut *self.core.lock(), self.id.root(), key.to_owned());
-        match core.state.root().served.get(&key) {
-            Some(Served::HandedOff) => return Ok(()),
-            Some(&Served::Refused(index)) => return Err(core.state.refusals[index].clone()),
-            _ => {}
+    /// Finds an agent that was admitted before. If it was interrupted, it passes today's gate with its recorded
+    /// origin, uncounted.
+    pub(crate) fn reattach(self, guard: &mut RunGuard<'_>, id: AgentId) -> Result<Admitted, Refusal> {
+        let agent = guard.agent(id);
+        if !agent.can_continue() {
+            return Ok(Admitted::Before(guard.handle(id)));
+        }
+        let start = Start { by_host: self.caller.is_none(), ..agent.start.clone() };
+        self.resume(guard, id, start, None).map(Admitted::Now)
+    }
+
+    /// Makes the lead another agent, which `find` gives with no more than the present one may grant.
+    pub(crate) fn hand_off(
+        self,
+        key: &str,
+        name: &str,
+        find: impl FnOnce() -> Result<&'a ResolvedAgent, Refusal>,
+    ) -> Result<(), Refusal> {
+        let (root, key) = (self.run.id().root(), key.to_owned());
+        let guard = &mut self.run.lock();
+        if let Some(&Served::Refused(index)) = guard.state().root().served.get(&key) {
+            return Err(guard.state().refusals[index].clone());
         }
         let origin = SpawnOrigin::Autonomous;
-        let application = Application {
-            caller: root,
-            key: Some(&key),
-            name,
-            origin,
-            depth: 1,
-            is_counted: true,
-            payer: root,
-            bytes: 0,
-        };
-        let find = |_: &mut Core| lead.handoff_target(self, name).map_err(|error| Refusal::unmatched(name, &error));
-        let (agent, Pass(())) = self.admit(core, &application, find)?;
-        let profile = self.add_profile(core, Some(lead), 0, agent).index;
-        self.commit(core, root, Record::HandedOff { profile, key: Some(key) });
+        let application =
+            Application { key: Some(&key), name, origin, depth: 1, is_counted: true, payer: root, bytes: 0 };
+        let agent = self.admit(guard, &application, |_| find())?;
+        let profile = guard.record_profile(agent);
+        guard.commit(root, Record::HandedOff { profile, key: Some(key) });
         Ok(())
     }
 
-    fn worker(&self, name: &str) -> Result<Arc<dyn Worker>, Refusal> {
-        let missing = || unavailable(name, "there is no external agent of that name (`[external.NAME]`)");
-        self.options.workers.get(name).cloned().ok_or_else(missing)
+    /// The admission of the lead, which `record` makes live. A lead is no sub-agent, so no check applies to it.
+    pub(crate) fn seat_lead(self, guard: &mut RunGuard<'_>, lead: Arc<PreparedAgent>, record: Record) -> Admission {
+        let root = self.run.id().root();
+        guard.commit(root, record);
+        self.admission(guard, root, AgentKind::Own(lead))
     }
-}
 
-impl Core {
-    /// A handle that waits for the agent's present life, or else gives its record at once.
-    pub(crate) fn handle(&self, id: AgentId) -> AgentHandle {
-        let stopped = || AgentHandle::finished(self.state.agents[&id].record.clone());
-        self.live.get(&id).map_or_else(stopped, |control| control.handle.clone())
+    /// A recorded profile, within what the caller can grant today.
+    pub(crate) fn restore(
+        self,
+        guard: &RunGuard<'_>,
+        profile: usize,
+        depth: u32,
+    ) -> Result<Arc<PreparedAgent>, ModelError> {
+        let parent = self.caller.and_then(LiveAgent::prepared).map(PreparedAgent::resolved);
+        let saved = &guard.state().profiles[profile];
+        self.children().restore(&self.run.options().resolver, parent, (profile, saved), depth)
+    }
+
+    fn admission(self, guard: &mut RunGuard<'_>, id: AgentId, kind: AgentKind) -> Admission {
+        let control = guard.add_control(id, self.caller.map(LiveAgent::id));
+        let above = self.caller.map_or(self.run.span(), LiveAgent::span);
+        let agent = LiveAgent::new(self.run, guard, control, kind, above);
+        Admission { agent, keeps_run_open: self.run.tasks().token() }
+    }
+
+    fn caller_id(self) -> AgentId {
+        self.caller.map_or(self.run.id().root(), LiveAgent::id)
+    }
+
+    fn children(self) -> &'a PreparedChildren {
+        self.caller.and_then(LiveAgent::prepared).map_or(self.run.host_children(), PreparedAgent::children)
+    }
+
+    fn worker(self, name: &str) -> Result<Arc<dyn Worker>, Refusal> {
+        let missing = || unavailable(name, "there is no external agent of that name (`[external.NAME]`)");
+        self.run.options().workers.get(name).cloned().ok_or_else(missing)
     }
 }
 

@@ -3,9 +3,10 @@
 use std::{fmt, path::Path, sync::Arc};
 
 use async_trait::async_trait;
-use depute_turn_runner::AgentId;
+use depute_turn_runner::{AgentId, Ruling};
+use serde::{Deserialize, Serialize};
 
-use crate::{Entry, Record, RunId};
+use crate::{Entry, QuestionId, Record, RunId, format};
 
 /// Stores each run as a list of entries that only grows. [`conformance::check`](crate::conformance::check) tests an
 /// implementation.
@@ -14,7 +15,7 @@ use crate::{Entry, Record, RunId};
 #[async_trait]
 pub trait Journal: Send + Sync {
     /// Adds all of `entries` or none, and only if the run has exactly `expected_seq` so far. That is what keeps two
-    /// owners from both continuing a run.
+    /// owners from both continuing a run. An empty list makes the same check, and adds nothing.
     ///
     /// Once it returns, the entries survive the death of this process; and a power cut too, if one of them
     /// [`needs_sync`](crate::Record::needs_sync).
@@ -73,6 +74,9 @@ pub enum JournalError {
     /// What is stored makes no sense.
     #[error("the journal is damaged: {0}")]
     Damaged(String),
+    /// The run made a record that cannot follow those before it. That is a fault of Depute's, and was not stored.
+    #[error("an internal error stopped the run, which can be resumed: {0}")]
+    Illegal(String),
     /// The storage is full, locked, of a newer format, or otherwise out of use.
     #[error("the journal cannot be used: {0}")]
     Unavailable(String),
@@ -89,6 +93,17 @@ pub trait Owners: Send + Sync {
 
     /// Asks the run's present owner to cancel an agent. A later owner never sees the request.
     async fn request_cancel(&self, run: RunId, agent: AgentId) -> Result<(), JournalError>;
+
+    /// Passes a request to the run's present owner, whose [`Lease::next_request`] gives it. A later owner never sees
+    /// it. The provided method passes on cancellations only.
+    async fn request(&self, run: RunId, request: OwnerRequest) -> Result<(), JournalError> {
+        match request {
+            OwnerRequest::Cancel(agent) => self.request_cancel(run, agent).await,
+            OwnerRequest::Decide(..) => {
+                Err(JournalError::Unavailable("it cannot pass a decision to a run that is live elsewhere".into()))
+            }
+        }
+    }
 }
 
 /// The ownership of one run.
@@ -96,6 +111,23 @@ pub trait Owners: Send + Sync {
 pub trait Lease: Send {
     /// Waits until another process asks for an agent to be cancelled.
     async fn cancel_request(&mut self) -> AgentId;
+
+    /// Waits until another process asks for anything. Dropping the future loses no request. The provided method waits
+    /// for cancellations only.
+    async fn next_request(&mut self) -> OwnerRequest {
+        OwnerRequest::Cancel(self.cancel_request().await)
+    }
+}
+
+/// What one process asks of a run that another owns.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum OwnerRequest {
+    /// To cancel this agent.
+    Cancel(AgentId),
+    /// To record this decision, if the question is still open.
+    Decide(QuestionId, #[serde(with = "format")] Ruling),
 }
 
 /// Where a manager keeps its runs.

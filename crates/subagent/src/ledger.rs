@@ -157,7 +157,7 @@ impl Ledger {
             }
             let room = account.left(payer).room(estimate, price.unwrap_or_default());
             if room < LEAST_OUTPUT.min(estimate.output_tokens) {
-                let why = "the next request does not fit the budget (`[budget]`, `--max-usd`, or a definition's)";
+                let why = "the next request does not fit the budget (the run's, or a definition's)";
                 return Err(Refused::ForGood(Stop::new(Status::BudgetExhausted, why)));
             }
             cap = cap.min(room);

@@ -1,7 +1,7 @@
 //! The sub-agent manager: one gate, slots, budgets, lineage, cancellation and resume.
 //!
-//! A [`SubAgentManager`] holds the limits and the slots that all runs share. A [`Run`] is one prompt or command and
-//! the tree of agents under it, with its own providers, tools, ceiling and budget. A run is driven in one of three
+//! A [`SubAgentManager`] holds the limits and the slots that all runs share. A [`Run`] is one conversation or command
+//! and the agents under it, with its own providers, tools, ceiling and budget. A run is driven in one of three
 //! ways:
 //!
 //! - by a lead model: [`Run::lead`];
@@ -47,50 +47,69 @@
 //! # Ok(()) }
 //! ```
 
-mod apply;
-mod apply_rights;
-mod children;
+// The modules depend one way, in this order.
+
+// What is stored, and the traits that hosts implement.
 pub mod conformance;
-mod control;
-mod delegator;
 mod error;
-mod events;
-mod folders;
-mod gate;
-mod hooks;
+mod format;
 mod isolation;
 mod journal;
-mod ledger;
-mod life;
-mod lookup;
-mod manager;
 mod memory;
-mod options;
-mod own_loop;
-mod profile;
+mod question;
 mod record;
-mod recovery;
-mod report;
-mod reservation;
-mod run;
-mod slots;
-mod state;
-mod tree;
 mod worker;
-mod worktree_locks;
 mod writer;
 
+// What the records add up to.
+mod closing;
+mod events;
+mod report;
+mod state;
+
+// Capacity, and a run as its owner holds it.
+mod agent;
+mod control;
+mod lead;
+mod ledger;
+mod live;
+mod options;
+mod prepared;
+mod reservation;
+mod slots;
+mod worktrees;
+
+// The gate.
+mod gate;
+
+// An agent's task, and what its driver works with.
+mod approvals;
+mod children;
+mod meter;
+mod task;
+mod thread_store;
+
+// The public handles.
+mod conversation;
+mod manager;
+mod own_loop;
+mod run;
+
 pub use control::AgentHandle;
-pub use depute_turn_runner::AgentId;
+pub use depute_turn_runner::{AgentId, Outcome};
 pub use error::AgentError;
 pub use events::{Event, EventKind, Events};
 pub use isolation::{Applied, Changes, Ending, Isolation, IsolationError, Worktree};
-pub use journal::{Journal, JournalError, Lease, Owners, RunQuery, Storage};
+pub use journal::{Journal, JournalError, Lease, OwnerRequest, Owners, RunQuery, Storage};
+pub use lead::Lead;
 pub use manager::SubAgentManager;
 pub use memory::MemoryJournal;
-pub use options::{Lead, RunOptions, SpawnRequest};
-pub use record::{Activity, ApplyOutcome, Charge, Entry, Outcome, Record, Role, RunHeader, RunId, Spawn, Start};
-pub use report::{RunReport, StoredRun};
+pub use options::{RunOptions, SpawnRequest};
+pub use question::{Question, QuestionId};
+pub use record::{
+    Activity, ApplyOutcome, Asked, Charge, Entry, Prompted, Record, Role, RunHeader, RunId, Spawn, Start, Terms,
+};
+pub use report::{RunReport, RunSummary, StoredRun};
 pub use reservation::Reservation;
 pub use run::Run;
 pub use tokio_util::sync::CancellationToken;

@@ -1,28 +1,25 @@
 //! The manager: what runs share, and the ways to start, reopen and find them.
 
-use std::{
-    collections::HashMap,
-    fmt,
-    path::Path,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{fmt, path::Path, sync::Arc, time::Duration};
 
-use depute_config::{SpawnOrigin, SubAgentConfig};
-use depute_turn_runner::{AgentId, DelegateRecord, Status};
-use parking_lot::Mutex;
+use depute_config::SpawnOrigin;
+use depute_turn_runner::{AgentId, DelegateRecord, Ruling, Status};
+use futures_util::future::join_all;
 use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
 
 use crate::{
-    AgentError, AgentHandle, Events, JournalError, Lease, Run, RunId, RunOptions, SpawnRequest, Storage,
-    events::Subscribers, slots::Slots, state::RunState, tree::Tree,
+    AgentError, AgentHandle, Changes, Entry, Events, JournalError, Lease, OwnerRequest, Question, QuestionId, Record,
+    Run, RunId, RunOptions, RunQuery, SpawnRequest, Storage, StoredRun,
+    error::only,
+    live::{LiveRun, RunPool, Scope},
+    state::RunState,
+    worktrees::recovery,
 };
 
-/// How often another process's answer to a cancellation is looked for.
-const CANCEL_POLL: Duration = Duration::from_millis(100);
+/// How often another process's answer to a request is looked for.
+const OWNER_POLL: Duration = Duration::from_millis(100);
 /// How long that answer is waited for. A stopping agent's worktree is inspected first, which may take seconds.
-const CANCEL_PATIENCE: Duration = Duration::from_secs(30);
+const OWNER_PATIENCE: Duration = Duration::from_secs(30);
 
 /// Decides whether sub-agents may start, and runs, records and resumes them. Clones share everything.
 ///
@@ -30,52 +27,31 @@ const CANCEL_PATIENCE: Duration = Duration::from_secs(30);
 /// manager from [`for_tenant`](Self::for_tenant).
 #[derive(Clone)]
 pub struct SubAgentManager {
-    pub(crate) shared: Arc<Shared>,
-    pub(crate) defaults: Arc<RunOptions>,
+    pool: Arc<RunPool>,
+    defaults: Arc<RunOptions>,
     /// Set if it reaches only the runs in this workspace.
-    pub(crate) only: Option<Arc<Path>>,
-}
-
-pub(crate) struct Shared {
-    pub(crate) config: SubAgentConfig,
-    pub(crate) slots: Slots,
-    pub(crate) storage: Option<Storage>,
-    pub(crate) subscribers: Subscribers,
-    pub(crate) shutdown: CancellationToken,
-    pub(crate) live: Mutex<HashMap<RunId, Weak<Tree>>>,
-}
-
-impl Shared {
-    pub(crate) fn forget(&self, tree: &Tree) {
-        let mut live = self.live.lock();
-        // The run may have been reopened since this tree had it.
-        if live.get(&tree.id).is_some_and(|known| std::ptr::eq(known.as_ptr(), tree)) {
-            live.remove(&tree.id);
-        }
-    }
+    only: Option<Arc<Path>>,
 }
 
 impl SubAgentManager {
     /// A manager under the limits in the settings of `defaults.resolver`. Without storage, a run is forgotten as
     /// soon as it is finished, and cannot be resumed.
     pub fn new(defaults: RunOptions, storage: Option<Storage>) -> Self {
-        let config = defaults.resolver.config().clone();
-        let shared = Shared {
-            slots: Slots::new(config.max_concurrent),
-            config,
-            storage,
-            subscribers: Subscribers::default(),
-            shutdown: CancellationToken::new(),
-            live: Mutex::default(),
-        };
-        Self { shared: Arc::new(shared), defaults: Arc::new(defaults), only: None }
+        let pool = RunPool::new(defaults.resolver.config().clone(), storage);
+        Self { pool: Arc::new(pool), defaults: Arc::new(defaults), only: None }
     }
 
     /// A manager that shares this one's slots, limits and storage, but has its own defaults, and reaches only the runs
     /// in their workspace.
     #[must_use]
     pub fn for_tenant(&self, defaults: RunOptions) -> Self {
-        Self { shared: self.shared.clone(), only: Some(defaults.workspace.clone()), defaults: Arc::new(defaults) }
+        Self { pool: self.pool.clone(), only: Some(defaults.workspace.clone()), defaults: Arc::new(defaults) }
+    }
+
+    /// The same manager, with other defaults.
+    #[must_use]
+    pub fn with_defaults(&self, defaults: RunOptions) -> Self {
+        Self { defaults: Arc::new(defaults), ..self.clone() }
     }
 
     /// The options of the runs that [`spawn`](Self::spawn), [`resume`](Self::resume) and [`send`](Self::send) open.
@@ -87,13 +63,37 @@ impl SubAgentManager {
     pub async fn start_run(&self, options: RunOptions) -> Result<Run, JournalError> {
         let id = RunId::random();
         let lease = self.claim(id).await?;
-        self.open(options, RunState::new(id), id.root(), lease)
+        LiveRun::open(&self.pool, options, RunState::new(id), Scope::Whole, lease).map(Run::new)
     }
 
     /// Takes over a recorded run that has no live owner. Nothing goes on until the host says so, as with
     /// [`Run::continue_unfinished`]. It works in its recorded workspace, whatever `options` say.
     pub async fn reopen_run(&self, id: RunId, options: RunOptions) -> Result<Run, AgentError> {
-        self.reopen(id, id.root(), options).await
+        self.reopen(id, Scope::Whole, options).await
+    }
+
+    /// Takes a conversation over for its next prompt, which [`Run::lead`] then gives. That prompt runs under `options`
+    /// alone, with a budget and a spawn count of its own.
+    ///
+    /// `last` is the finished run of the prompt before, if this process has it. Unless another owner has had the
+    /// conversation since, that saves reading it back; without storage it is the only copy. If a command in this
+    /// process has the conversation open, this waits for it to end. Dropping the future opens nothing.
+    pub async fn continue_conversation(
+        &self,
+        id: RunId,
+        last: Option<&Run>,
+        options: RunOptions,
+    ) -> Result<Run, AgentError> {
+        let in_use = self.pool.get(id).map(|live| live.released().clone());
+        if let Some(released) = in_use {
+            released.cancelled().await;
+        }
+        let lease = self.claim(id).await?;
+        let state = match self.unchanged_state(last.filter(|last| last.id() == id)).await? {
+            Some(state) => state,
+            None => RunState::replay(id, &self.entries(id).await?)?,
+        };
+        self.take_over(state, Scope::NextPrompt, options, lease).await
     }
 
     /// The run of a sub-agent, and whether it was reopened for this, in which case the caller must finish it.
@@ -104,7 +104,7 @@ impl SubAgentManager {
         match self.live_agent(agent) {
             Err(AgentError::NotFound(_)) => {
                 let (stored, record) = self.stored_agent(agent).await?;
-                Ok((self.reopen(stored.report.run, record.id, options).await?, true))
+                Ok((self.reopen(stored.report.run, Scope::Agent(record.id), options).await?, true))
             }
             live => Ok((live?.0, false)),
         }
@@ -151,7 +151,7 @@ impl SubAgentManager {
             live => return Ok(live?.0.cancel(id)?.wait().await),
         }
         let mut is_asked = false;
-        let deadline = Instant::now() + CANCEL_PATIENCE;
+        let deadline = Instant::now() + OWNER_PATIENCE;
         loop {
             let (stored, record) = self.stored_agent(id).await?;
             let run = stored.report.run;
@@ -159,31 +159,57 @@ impl SubAgentManager {
                 Some(owners) if record.status.is_live() && !is_asked => owners.request_cancel(run, record.id).await?,
                 _ if record.status.is_live() && Instant::now() < deadline => {}
                 _ if record.status.is_live() => {
-                    return Err(AgentError::OwnerUnresponsive { id: record.id, waited: CANCEL_PATIENCE });
+                    return Err(AgentError::OwnerUnresponsive { id: record.id, waited: OWNER_PATIENCE });
                 }
-                _ if record.status == Status::Interrupted => return self.abandon(run, record.id).await,
+                _ if record.status.is_resumable() => return self.abandon(run, record.id).await,
                 _ => return Ok(record),
             }
             is_asked = true;
-            tokio::time::sleep(CANCEL_POLL).await;
+            tokio::time::sleep(OWNER_POLL).await;
+        }
+    }
+
+    /// Decides an open question, whichever process has its run, and returns once the journal has the decision. A live
+    /// run takes it up at once, and a parked one when it is resumed. Dropping the future does not take it back.
+    ///
+    /// Another process is waited for 30 seconds, after which this fails with [`AgentError::OwnerUnresponsive`].
+    pub async fn decide(&self, id: impl ToString, ruling: impl Into<Ruling>) -> Result<Question, AgentError> {
+        let (id, ruling) = (&id.to_string(), ruling.into());
+        let question = self.question(id).await?;
+        let deadline = Instant::now() + OWNER_PATIENCE;
+        // The run may change hands at any moment, so each round starts by finding out who has it.
+        loop {
+            match self.offer_decision(&question, &ruling).await {
+                Err(AgentError::Ended | AgentError::Journal(JournalError::Owned(_))) => {}
+                done => return done,
+            }
+            tokio::time::sleep(OWNER_POLL).await;
+            let stored = self.inspect(question.run).await?;
+            if stored.questions.iter().all(|open| open.id != question.id) {
+                let is_taken = stored.ruling_on(question.id) == Some(&ruling);
+                return if is_taken { Ok(question) } else { Err(AgentError::NoQuestion(id.clone())) };
+            }
+            if Instant::now() >= deadline {
+                return Err(AgentError::OwnerUnresponsive { id: question.agent, waited: OWNER_PATIENCE });
+            }
         }
     }
 
     /// How many more sub-agents could work right now.
     pub fn free_slots(&self) -> usize {
-        self.shared.slots.free()
+        self.pool.slots().free()
     }
 
     /// The events of every run from now on.
     pub fn subscribe(&self) -> Events {
-        self.shared.subscribers.subscribe(self.only.clone())
+        self.pool.subscribers().subscribe(self.only.clone())
     }
 
     /// Interrupts the runs within reach, and waits until each is recorded. Unless this is a tenant's manager, later
     /// runs are interrupted as they begin. Dropping the future does not take that back.
     pub async fn shutdown(&self) {
         if self.only.is_none() {
-            self.shared.shutdown.cancel();
+            self.pool.shutdown().cancel();
         }
         let runs = self.runs();
         runs.iter().for_each(Run::interrupt);
@@ -192,40 +218,218 @@ impl SubAgentManager {
         }
     }
 
+    /// [Drains](Run::drain) the runs within reach, and waits until each is recorded. Unless this is a tenant's manager,
+    /// later runs are drained as they begin. Dropping the future does not take that back.
+    pub async fn drain(&self, grace: Duration) {
+        if self.only.is_none() {
+            self.pool.drain_later_runs(grace);
+        }
+        let runs = self.runs();
+        runs.iter().for_each(|run| run.drain(grace));
+        let finish = async |run: &Run| {
+            // A host's own request is no task of the run, so it is the drain that waits for it.
+            run.live().token().cancelled().await;
+            run.finish().await
+        };
+        join_all(runs.iter().map(finish)).await;
+    }
+
+    /// How a sub-agent stands, in this process or in the journal.
+    pub async fn status(&self, id: impl ToString) -> Result<DelegateRecord, AgentError> {
+        let id = &id.to_string();
+        match self.live_agent(id) {
+            Err(AgentError::NotFound(_)) => Ok(self.stored_agent(id).await?.1),
+            live => live?.0.status(id),
+        }
+    }
+
+    /// What a sub-agent has changed in its worktree, whichever process owns its run. Dropping the future changes
+    /// nothing.
+    pub async fn diff(&self, id: impl ToString) -> Result<Changes, AgentError> {
+        let id = &id.to_string();
+        match self.live_agent(id) {
+            Err(AgentError::NotFound(_)) => {}
+            live => return live?.0.diff(id).await,
+        }
+        let (stored, record) = self.stored_agent(id).await?;
+        let worktree = stored.worktree(record.id)?;
+        Ok(self.defaults.isolation()?.changes(&worktree).await?)
+    }
+
+    /// The sub-agents of the runs that are live in this manager.
+    pub fn list(&self) -> Vec<DelegateRecord> {
+        self.runs().iter().flat_map(Run::list).collect()
+    }
+
+    /// The runs that are live in this manager.
+    pub fn runs(&self) -> Vec<Run> {
+        self.pool.runs().into_iter().filter(|live| self.reaches(&live.options().workspace)).map(Run::new).collect()
+    }
+
+    /// The recorded runs that match, latest first.
+    pub async fn find_runs(&self, query: RunQuery<'_>, limit: usize) -> Result<Vec<RunId>, AgentError> {
+        Ok(self.storage()?.journal.find(query, limit).await?)
+    }
+
+    /// The one recorded run whose id starts with `prefix`.
+    pub async fn find_run(&self, prefix: &str) -> Result<RunId, AgentError> {
+        only(prefix, self.find_runs(RunQuery::Run(prefix), 2).await?)
+    }
+
+    /// Whether this manager or a live process has the run.
+    pub async fn is_owned(&self, id: RunId) -> Result<bool, AgentError> {
+        let is_here = self.pool.get(id).is_some();
+        match &self.storage()?.owners {
+            Some(owners) if !is_here => Ok(owners.is_owned(id).await?),
+            _ => Ok(is_here),
+        }
+    }
+
+    /// Reads a run from the journal, without taking it over. If nobody owns it, the isolation is asked what became of
+    /// its worktrees, since their last owner may have died before it could record that.
+    pub async fn inspect(&self, id: RunId) -> Result<StoredRun, AgentError> {
+        // Ownership is read first: an owner that lets go in between has closed the run by then.
+        let is_owned = self.is_owned(id).await?;
+        let entries = self.entries(id).await?;
+        let mut state = RunState::as_read(id, &entries, is_owned)?;
+        if !is_owned && let Some(isolation) = &self.defaults.isolation {
+            recovery::catch_up_copy(&mut state, &**isolation).await;
+        }
+        Ok(StoredRun::of(state, entries, is_owned))
+    }
+
+    /// The sub-agents whose changes wait in a worktree, from all the recorded runs of `workspace` but those in
+    /// `except`, latest run first. A damaged run is passed over with a warning. Dropping the future changes nothing.
+    pub async fn unapplied(&self, workspace: &Path, except: &[RunId]) -> Result<Vec<DelegateRecord>, AgentError> {
+        let runs = self.storage()?.journal.find_unapplied(workspace).await?;
+        let mut agents = Vec::new();
+        for run in runs.into_iter().filter(|run| !except.contains(run)) {
+            match self.inspect(run).await {
+                Ok(stored) => agents.extend(stored.report.unapplied().cloned()),
+                // It is out of reach, or was settled and pruned a moment ago.
+                Err(AgentError::NotFound(_)) => {}
+                Err(AgentError::Journal(error @ JournalError::Damaged(_))) => {
+                    tracing::warn!(%error, "run {run} may hold unapplied work");
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(agents)
+    }
+
+    /// The recorded run of the one sub-agent whose id starts with `prefix`, and that agent.
+    pub async fn stored_agent(&self, prefix: &str) -> Result<(StoredRun, DelegateRecord), AgentError> {
+        let stored = self.inspect(only(prefix, self.find_runs(RunQuery::Agent(prefix), 2).await?)?).await?;
+        let record = only(prefix, stored.report.delegations.iter().filter(|it| it.id.starts_with(prefix)))?.clone();
+        Ok((stored, record))
+    }
+
+    fn live_agent(&self, prefix: &str) -> Result<(Run, AgentId), AgentError> {
+        let matches = |run: Run| {
+            let ids = run.live().lock().matching(prefix);
+            ids.into_iter().map(move |id| (run.clone(), id))
+        };
+        only(prefix, self.runs().into_iter().flat_map(matches))
+    }
+
+    /// A run that is out of reach is not found.
+    async fn entries(&self, id: RunId) -> Result<Vec<Entry>, AgentError> {
+        let entries = self.storage()?.journal.load(id).await?;
+        match entries.first().map(|entry| &entry.record) {
+            Some(Record::Opened(header)) if self.reaches(&header.workspace) => Ok(entries),
+            Some(Record::Opened(_)) | None => Err(AgentError::NotFound(id.to_string())),
+            Some(_) => Err(JournalError::Damaged(format!("run {id} lacks its opening")).into()),
+        }
+    }
+
+    fn reaches(&self, workspace: &Path) -> bool {
+        self.only.as_deref().is_none_or(|only| only == workspace)
+    }
+
+    fn storage(&self) -> Result<&Storage, AgentError> {
+        self.pool.storage().ok_or(AgentError::NoJournal)
+    }
+
+    /// The open question that `id` names, in a live run or a recorded one.
+    async fn question(&self, id: &str) -> Result<Question, AgentError> {
+        let mut open: Vec<_> = self.runs().iter().flat_map(Run::questions).collect();
+        open.retain(|question| question.id.is_named_by(id));
+        if let Some((agent, _)) = QuestionId::split(id).filter(|_| open.is_empty() && self.pool.storage().is_some()) {
+            // The agent is a sub-agent, or a lead, which has its run's id.
+            let mut runs = self.find_runs(RunQuery::Agent(agent), 2).await?;
+            runs.extend(self.find_runs(RunQuery::Run(agent), 2).await?);
+            runs.dedup();
+            for run in runs {
+                match self.inspect(run).await {
+                    Ok(stored) => open.extend(stored.questions.into_iter().filter(|it| it.id.is_named_by(id))),
+                    Err(AgentError::NotFound(_)) => {}
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        only(id, open).map_err(AgentError::about_question)
+    }
+
+    /// Records a decision if this process has the run or can take it. If another has it, that one is asked to, and
+    /// this fails with [`JournalError::Owned`].
+    async fn offer_decision(&self, question: &Question, ruling: &Ruling) -> Result<Question, AgentError> {
+        if let Some(live) = self.pool.get(question.run) {
+            return Run::new(live).decide(question.id, ruling.clone()).await;
+        }
+        let reopened = self.reopen(question.run, Scope::Whole, RunOptions::clone(&self.defaults)).await;
+        if let (Err(AgentError::Journal(JournalError::Owned(run))), Some(owners)) = (&reopened, &self.storage()?.owners)
+        {
+            owners.request(*run, OwnerRequest::Decide(question.id, ruling.clone())).await?;
+        }
+        let run = reopened?;
+        let decided = run.decide(question.id, ruling.clone()).await;
+        run.finish().await;
+        decided
+    }
+
     async fn abandon(&self, run: RunId, top: AgentId) -> Result<DelegateRecord, AgentError> {
-        let run = self.reopen(run, top, RunOptions::clone(&self.defaults)).await?;
+        let run = self.reopen(run, Scope::Agent(top), RunOptions::clone(&self.defaults)).await?;
         run.cancel(top)?;
-        run.tree.flush(u64::MAX).await?;
+        run.live().flush_all().await?;
         run.finish().await;
         run.status(top)
     }
 
-    async fn reopen(&self, id: RunId, top: AgentId, options: RunOptions) -> Result<Run, AgentError> {
-        let lease = self.claim(id).await?;
-        let entries = self.entries(id).await?;
-        let run = self.open(options, RunState::replay(id, &entries)?, top, lease)?;
-        run.tree.catch_up().await;
-        Ok(run)
+    /// The state of a finished run, if the journal has exactly the entries that led to it.
+    async fn unchanged_state(&self, last: Option<&Run>) -> Result<Option<RunState>, JournalError> {
+        let Some(live) = last.map(Run::live) else { return Ok(None) };
+        if live.flush_all().await.is_err() || !self.reaches(&live.options().workspace) {
+            return Ok(None);
+        }
+        let state = live.lock().state().clone();
+        let Some(storage) = self.pool.storage() else { return Ok(Some(state)) };
+        match storage.journal.append(state.id, state.seq, Vec::new()).await {
+            Ok(()) => Ok(Some(state)),
+            Err(JournalError::Conflict(_)) => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 
-    fn open(
+    async fn reopen(&self, id: RunId, scope: Scope, options: RunOptions) -> Result<Run, AgentError> {
+        let lease = self.claim(id).await?;
+        let state = RunState::replay(id, &self.entries(id).await?)?;
+        self.take_over(state, scope, options, lease).await
+    }
+
+    async fn take_over(
         &self,
-        options: RunOptions,
         state: RunState,
-        top: AgentId,
+        scope: Scope,
+        options: RunOptions,
         lease: Option<Box<dyn Lease>>,
-    ) -> Result<Run, JournalError> {
-        let mut live = self.shared.live.lock();
-        if live.get(&state.id).is_some_and(|tree| tree.strong_count() > 0) {
-            return Err(JournalError::Owned(state.id));
-        }
-        let tree = Tree::open(self.shared.clone(), options, state, top);
-        live.insert(tree.id, Arc::downgrade(&tree));
-        Ok(Run::new(tree, lease))
+    ) -> Result<Run, AgentError> {
+        let live = LiveRun::open(&self.pool, options, state, scope, lease)?;
+        recovery::catch_up(&live).await;
+        Ok(Run::new(live))
     }
 
     async fn claim(&self, id: RunId) -> Result<Option<Box<dyn Lease>>, JournalError> {
-        match self.shared.storage.as_ref().and_then(|storage| storage.owners.as_ref()) {
+        match self.pool.storage().and_then(|storage| storage.owners.as_ref()) {
             Some(owners) => owners.claim(id).await.map(Some),
             None => Ok(None),
         }
@@ -238,21 +442,22 @@ async fn close_behind(run: Run, started: Result<AgentHandle, AgentError>) -> Res
         run.finish().await;
         return started;
     };
-    let handle = AgentHandle::new(agent.id);
-    let done = handle.done.clone();
+    let handle = AgentHandle::new(agent.id());
+    let done = handle.clone();
     tokio::spawn(async move {
         run.finish().await;
         let mut record = agent.wait().await;
-        if let Err(error) = run.tree.flush(u64::MAX).await {
-            (record.status, record.error) = (Status::Failed, Some(error.to_string()));
+        if let Err(error) = run.live().flush_all().await {
+            record.status = Status::Failed;
+            record.error = Some(error.to_string());
         }
-        let _ = done.set(record.into());
+        done.resolve(record);
     });
     Ok(handle)
 }
 
 impl fmt::Debug for SubAgentManager {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SubAgentManager").field("config", &self.shared.config).finish_non_exhaustive()
+        f.debug_struct("SubAgentManager").field("config", self.pool.config()).finish_non_exhaustive()
     }
 }

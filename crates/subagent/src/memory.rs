@@ -17,7 +17,9 @@ impl Journal for MemoryJournal {
         if runs.get(&run).map_or(0, Vec::len) as u64 != expected_seq {
             return Err(JournalError::Conflict(run));
         }
-        runs.entry(run).or_default().extend(entries);
+        if !entries.is_empty() {
+            runs.entry(run).or_default().extend(entries);
+        }
         Ok(())
     }
 

@@ -3,11 +3,11 @@
 use std::{collections::BTreeMap, fmt, path::Path, sync::Arc};
 
 use depute_config::{Budget, DelegationMode, SpawnOrigin};
-use depute_control_plane::{ResolvedAgent, Resolver, SavedAgent};
-use depute_llm::{History, Message, ToolExecutor};
-use depute_turn_runner::{Approver, Delegation, ResultSchema};
+use depute_control_plane::Resolver;
+use depute_llm::ToolExecutor;
+use depute_turn_runner::{Approver, Delegation};
 
-use crate::{Isolation, IsolationError, Worker};
+use crate::{Isolation, IsolationError, RunHeader, Terms, Worker, record::FORMAT};
 
 /// What one run works with. Runs share nothing but the manager's limits, slots and storage.
 #[derive(Clone)]
@@ -27,6 +27,11 @@ pub struct RunOptions {
     pub mode: DelegationMode,
     /// Answers its asks, one at a time.
     pub approver: Option<Arc<dyn Approver>>,
+    /// Whether its asks wait in the journal, in place of going to an approver. Once nothing else can go on, the run
+    /// ends as `awaiting_approval`. The resolver's ceiling must say that it can ask.
+    pub parks: bool,
+    /// What the host has laid over its settings for this run. It is only stored, for the host to read when it resumes.
+    pub overrides: Option<serde_json::Value>,
     /// Makes its worktrees. Without this, an agent that needs one fails.
     pub isolation: Option<Arc<dyn Isolation>>,
     /// The agents with their own loops that [`SpawnRequest::external`] can start, by name.
@@ -54,10 +59,32 @@ impl RunOptions {
             user_home: std::env::home_dir().map(Arc::from),
             budget: Budget::default(),
             approver: None,
+            parks: false,
+            overrides: None,
             isolation: None,
             workers: BTreeMap::new(),
             title: String::new(),
             program: None,
+        }
+    }
+
+    pub(crate) fn header(&self) -> RunHeader {
+        RunHeader {
+            workspace: self.workspace.to_path_buf(),
+            title: self.title[..self.title.floor_char_boundary(200)].to_owned(),
+            terms: self.terms(),
+            program: self.program.clone(),
+            format: Some(FORMAT),
+        }
+    }
+
+    pub(crate) fn terms(&self) -> Terms {
+        Terms {
+            budget: self.budget,
+            ceiling: Some(self.resolver.ceiling().into()),
+            isolation: self.resolver.config().isolation,
+            parks: self.parks,
+            overrides: self.overrides.clone(),
         }
     }
 
@@ -121,44 +148,5 @@ impl fmt::Display for SpawnRequest {
 impl From<Delegation> for SpawnRequest {
     fn from(delegation: Delegation) -> Self {
         Self { delegation, origin: SpawnOrigin::default(), key: None, is_external: false }
-    }
-}
-
-/// A lead, and the conversation that it is to answer.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct Lead {
-    pub(crate) agent: Arc<SavedAgent>,
-    pub(crate) history: History,
-    pub(crate) result_schema: Option<ResultSchema>,
-}
-
-impl Lead {
-    /// The start of a conversation, whose answer must fit `result_schema` if there is one.
-    pub fn new(agent: &ResolvedAgent, prompt: &str, result_schema: Option<ResultSchema>) -> Self {
-        let prompt = result_schema.as_ref().map_or_else(|| prompt.to_owned(), |schema| schema.appended_to(prompt));
-        Self { agent: agent.save().into(), history: History::from_prompt(prompt), result_schema }
-    }
-
-    /// The same conversation, with the user's next prompt.
-    pub fn continued(mut self, prompt: &str) -> Self {
-        let pushed = self.history.push(Message::user(prompt));
-        debug_assert!(pushed.is_ok(), "a lead's history has no open step");
-        self
-    }
-
-    /// The agent that answers.
-    pub fn agent(&self) -> &SavedAgent {
-        &self.agent
-    }
-
-    /// The prompt that it is to answer, if that is the last message.
-    pub fn prompt(&self) -> &str {
-        if let Some(Message::User(prompt)) = self.history.messages().last() { prompt } else { "" }
-    }
-
-    /// The conversation so far.
-    pub fn history(&self) -> &History {
-        &self.history
     }
 }

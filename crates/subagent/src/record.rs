@@ -1,16 +1,19 @@
-//! What a journal holds. The serialized form of these types is the journal's format.
+//! What a journal holds. The serialized form of these types, with those of `format`, is the journal's format.
 
-use std::{fmt, ops::AddAssign, path::PathBuf, str::FromStr, sync::Arc};
+use std::{fmt, iter::Sum, ops::AddAssign, path::PathBuf, str::FromStr, sync::Arc};
 
 use depute_config::{Budget, IsolationMode, Price, SpawnOrigin, Usd};
 use depute_control_plane::{SavedAgent, SavedCeiling};
-use depute_llm::{Message, Usage};
-use depute_turn_runner::{AgentId, InvalidId, Refusal, ResultSchema, Status};
+use depute_llm::{Attachment, Content, Message, ToolCall, Usage};
+use depute_turn_runner::{AgentId, InvalidId, Outcome, Purpose, Refusal, Reminder, ResultSchema, Ruling, Status};
 use serde::{Deserialize, Serialize};
 
-use crate::{Applied, Worktree};
+use crate::{Applied, Worktree, format};
 
-/// One user prompt or command, and the tree under it. It is written like an [`AgentId`].
+/// The format of the records that this version writes.
+pub(crate) const FORMAT: u32 = 2;
+
+/// One conversation or command, and the agents under it. It is written like an [`AgentId`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct RunId(AgentId);
 
@@ -71,6 +74,10 @@ pub enum Record {
     Opened(Box<RunHeader>),
     /// A new owner took the run over. Whatever was still live is interrupted, and open reservations are spent.
     Reopened,
+    /// A run of format 1 goes on in format 2. Any call that it left open may have begun.
+    Upgraded,
+    /// The host stands in for the lead, so the run's status is not that of any one agent.
+    HostLeads,
     /// The owner let go of the run.
     Closed {
         /// Whether there is work left to resume.
@@ -79,14 +86,23 @@ pub enum Record {
         unapplied: bool,
     },
     /// The host said how the run ended, as it does for a plan.
-    Concluded(Box<Outcome>),
+    Concluded(#[serde(with = "format")] Box<Outcome>),
     /// An agent was resolved. Later records refer to it by its place among these.
     Profile(Arc<SavedAgent>),
-    /// The lead began.
+    /// The bytes of an attachment, which later records name by their hash.
+    Attached(#[serde(with = "format")] Box<Attachment>),
+    /// The agent's thread starts from these messages.
+    Imported(#[serde(with = "format")] Vec<Message>),
+    /// The lead was given a prompt, which opens a new budget and spawn count.
+    Prompted(Box<Prompted>),
+    /// The lead's last turn is taken out of its history: its prompt was too long, or it was a summary that failed.
+    Withdrawn,
+    /// The lead began, as format 1 says it.
     Led {
         /// Its profile.
         profile: usize,
         /// The conversation so far.
+        #[serde(with = "format")]
         history: Vec<Message>,
         /// What its answer must fit.
         result_schema: Option<ResultSchema>,
@@ -112,6 +128,7 @@ pub enum Record {
         /// The call or task that asked.
         key: Option<String>,
         /// Why.
+        #[serde(with = "format")]
         refusal: Box<Refusal>,
     },
     /// The agent began to work or to wait.
@@ -125,13 +142,46 @@ pub enum Record {
         /// What it cost.
         charge: Charge,
     },
-    /// This was pushed to the agent's history.
-    Message(Message),
+    /// From here on, the agent's requests carry the instructions and tools that have this fingerprint.
+    Briefed(u32),
+    /// The agent's next reply was cut off by its cap. If it was the answer, the agent ends with this status.
+    Capped(Status),
+    /// This was pushed to the agent's history. A reply has the usage that its provider reported.
+    Message(#[serde(with = "format")] Message),
+    /// The runtime told the agent this, as a message.
+    Reminded {
+        /// Why.
+        #[serde(with = "format")]
+        reminder: Reminder,
+        /// The message.
+        text: Arc<str>,
+    },
+    /// The answer that the agent has just given stands, although a message keeps it going.
+    Reported,
+    /// Old results were removed from the agent's history until this many bytes were freed.
+    Elided(usize),
+    /// This summary took the place of the agent's history.
+    Summarised(Arc<str>),
+    /// A call waits for approval.
+    Asked(Box<Asked>),
+    /// A call was approved or refused. If an earlier yes covered it, it was never asked about.
+    Decided {
+        /// The call, as in [`Asked::key`].
+        key: String,
+        /// The answer.
+        #[serde(with = "format")]
+        ruling: Ruling,
+    },
+    /// The call with this id is about to begin, and must not run twice. It changes no file, or is an apply, which has
+    /// records of its own for that.
+    Began(String),
     /// Side effects are about to begin: those of the call with this id, or else of an external agent. Unless a
     /// [`FilesChanged`](Self::FilesChanged) answers it, nobody knows which files they changed.
     Acting(Option<String>),
     /// One [`Acting`](Self::Acting) of the agent changed exactly these files, which may be none.
     FilesChanged(Vec<String>),
+    /// It changed these files, and perhaps others.
+    FilesKnown(Vec<String>),
     /// A message waits for the running agent.
     Sent {
         /// The parent's call that sent it.
@@ -139,7 +189,14 @@ pub enum Record {
         /// The message.
         text: Arc<str>,
     },
-    /// The agent's history now holds these.
+    /// The agent's next message holds these. If the agent stops first, they are still due.
+    Delivering {
+        /// The results of these background children.
+        children: Vec<AgentId>,
+        /// This many of its waiting messages.
+        messages: usize,
+    },
+    /// The host's own loop was given these. Format 1 also says it of agents, after the message.
     Delivered {
         /// The results of these background children.
         children: Vec<AgentId>,
@@ -159,7 +216,7 @@ pub enum Record {
     /// What came of that.
     ApplyEnded(Box<ApplyOutcome>),
     /// The agent stopped.
-    Finished(Box<Outcome>),
+    Finished(#[serde(with = "format")] Box<Outcome>),
 }
 
 impl Record {
@@ -172,6 +229,51 @@ impl Record {
             Self::Acting(_) | Self::WorktreeMade(_) | Self::WorktreeEnded | Self::ApplyBegan | Self::ApplyEnded(_)
         )
     }
+
+    /// The attachments that it names.
+    pub(crate) fn attachments(&self) -> impl Iterator<Item = &Attachment> {
+        let (messages, own): (&[Message], &[Attachment]) = match self {
+            Self::Message(message) => (std::slice::from_ref(message), &[]),
+            Self::Imported(messages) => (messages, &[]),
+            Self::Prompted(prompted) => (&[], prompted.prompt.attachments()),
+            _ => (&[], &[]),
+        };
+        messages.iter().flat_map(Message::attachments).chain(own)
+    }
+}
+
+/// One prompt of a conversation.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Prompted {
+    /// The lead's profile, as its definition is today.
+    pub profile: usize,
+    /// What the user said.
+    #[serde(with = "format")]
+    pub prompt: Content,
+    /// What this one answer must fit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub result_schema: Option<ResultSchema>,
+    /// What the turn is for.
+    #[serde(with = "format")]
+    pub purpose: Purpose,
+    /// The run's terms from here on, if they differ from those so far.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub terms: Option<Terms>,
+}
+
+/// A question, as it was put.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Asked {
+    /// Names the call among those of its agent. For a call in the agent's history, it is the call's id.
+    pub key: String,
+    /// The call.
+    #[serde(with = "format")]
+    pub call: ToolCall,
+    /// What it would do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preview: Option<String>,
 }
 
 /// How an attempt to apply a worktree ended.
@@ -206,14 +308,32 @@ pub struct RunHeader {
     pub workspace: PathBuf,
     /// A line for people: the prompt or the command.
     pub title: String,
+    /// What it may use and spend. In a [`StoredRun`](crate::StoredRun), these are the terms of the latest prompt.
+    #[serde(flatten)]
+    pub terms: Terms,
+    /// What the host needs to continue it, if the host drives it: a plan, say.
+    pub program: Option<serde_json::Value>,
+    /// The format in which it was begun. Format 1 did not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub format: Option<u32>,
+}
+
+/// What a command or a prompt was given, and so what a resume of it keeps.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Terms {
     /// Its budget. A later owner keeps each limit for which it has none of its own.
     pub budget: Budget,
     /// Its ceiling. A later owner grants no more.
     pub ceiling: Option<SavedCeiling>,
     /// Where its agents that can change files work. A later owner keeps them at least as far apart.
     pub isolation: IsolationMode,
-    /// What the host needs to continue it, if the host drives it: a plan, say.
-    pub program: Option<serde_json::Value>,
+    /// Whether it [parks](crate::RunOptions::parks) its questions.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub parks: bool,
+    /// The host's [overrides](crate::RunOptions::overrides) of its settings.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overrides: Option<serde_json::Value>,
 }
 
 /// A new agent.
@@ -264,7 +384,7 @@ pub struct Start {
     pub background: bool,
 }
 
-/// What a live agent is doing. Only a working sub-agent holds a slot.
+/// What a live agent is doing. Only a sub-agent that works or is throttled holds a slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -273,28 +393,19 @@ pub enum Activity {
     Queued,
     /// Making requests and calls.
     Working,
+    /// Waiting for its provider, or for room in a budget. It keeps its slot.
+    Throttled,
     /// Waiting for its children.
     AwaitingChildren,
     /// Waiting for an approval.
     AwaitingApproval,
 }
 
-/// How an agent or a run ended.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Outcome {
-    /// Why it stopped.
-    pub status: Status,
-    /// Its answer, whole or partial.
-    pub output: Arc<str>,
-    /// What went wrong.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub error: Option<String>,
-}
-
 /// Tokens, and what they cost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Charge {
     /// The tokens.
+    #[serde(with = "format")]
     pub usage: Usage,
     /// Their cost. `None` if some of them had no price.
     pub cost_usd: Option<Usd>,
@@ -313,5 +424,13 @@ impl AddAssign for Charge {
     fn add_assign(&mut self, other: Self) {
         self.usage += other.usage;
         self.cost_usd = self.cost_usd.zip(other.cost_usd).map(|(a, b)| a + b);
+    }
+}
+
+impl Sum for Charge {
+    fn sum<I: Iterator<Item = Self>>(charges: I) -> Self {
+        let mut total = Self::ZERO;
+        charges.for_each(|charge| total += charge);
+        total
     }
 }

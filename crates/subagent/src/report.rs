@@ -3,13 +3,17 @@
 use std::{collections::HashMap, sync::Arc};
 
 use depute_config::Usd;
+use depute_control_plane::SavedAgent;
 use depute_llm::Usage;
-use depute_turn_runner::{AgentId, DelegateRecord, Refusal, Status};
+use depute_turn_runner::{AgentId, DelegateRecord, Outcome, Refusal, Ruling, Status};
 use serde::Serialize;
 
-use crate::{AgentError, Charge, Entry, JournalError, Outcome, Record, RunHeader, RunId, Worktree, state::RunState};
+use crate::{
+    AgentError, Charge, Entry, JournalError, Question, QuestionId, Record, RunHeader, RunId, Worktree,
+    state::{AgentState, RunState},
+};
 
-/// A run, as the runtime saw it.
+/// A run, as the runtime saw it. In a conversation, the report of a turn covers that prompt alone.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct RunReport {
@@ -30,6 +34,9 @@ pub struct RunReport {
     pub delegations: Vec<DelegateRecord>,
     /// Every spawn that the gate refused.
     pub refusals: Vec<Refusal>,
+    /// The calls that still wait for approval.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub questions: Vec<Question>,
 }
 
 impl RunReport {
@@ -57,11 +64,26 @@ impl RunReport {
     }
 
     /// The report on the subtree of `top`, with the refusals from the `since`th on.
-    pub(crate) fn of(state: &RunState, top: AgentId, since: usize, outcome: Outcome) -> Self {
+    pub(crate) fn of_subtree(state: &RunState, top: AgentId, since: usize, outcome: Outcome) -> Self {
         let mut agents = state.subtree(top);
         agents.sort_by_cached_key(|agent| state.agents.get_index_of(&agent.record.id));
-        let mut total = Charge::ZERO;
-        agents.iter().for_each(|agent| total += agent.charged());
+        Self::of(state, &agents, AgentState::charged, since, outcome)
+    }
+
+    /// The report on the present prompt, which for a run without a lead is all of it.
+    pub(crate) fn of_prompt(state: &RunState, outcome: Outcome) -> Self {
+        let agents: Vec<_> = state.agents_of_prompt().collect();
+        Self::of(state, &agents, |agent| agent.charged_in_prompt, state.prompt.refusals_before, outcome)
+    }
+
+    fn of(
+        state: &RunState,
+        agents: &[&AgentState],
+        charge_of: fn(&AgentState) -> Charge,
+        since: usize,
+        outcome: Outcome,
+    ) -> Self {
+        let total: Charge = agents.iter().copied().map(charge_of).sum();
         Self {
             run: state.id,
             status: outcome.status,
@@ -71,29 +93,35 @@ impl RunReport {
             cost_usd: total.cost_usd,
             delegations: agents.iter().map(|it| &it.record).filter(|it| it.depth > 0).cloned().collect(),
             refusals: state.refusals[since..].to_vec(),
+            questions: agents.iter().flat_map(|agent| state.questions_of(agent)).collect(),
         }
     }
 }
 
-impl RunState {
-    /// How the run ended, going by what it set out to do: the host's program, the lead, or the last command.
-    pub(crate) fn outcome(&self) -> Outcome {
-        let root = self.root();
-        match (&self.conclusion, root.children.last(), self.refusals.last()) {
-            (Some(conclusion), ..) => conclusion.clone(),
-            _ if root.role.is_some() => root.outcome(),
-            _ if self.header.program.is_some() => Outcome { status: Status::Interrupted, ..root.outcome() },
-            (_, Some(last), _) => self.agents[last].outcome(),
-            (_, None, Some(refusal)) => refusal.into(),
-            (_, None, None) => root.outcome(),
-        }
-    }
-}
-
-impl From<&Refusal> for Outcome {
-    fn from(refusal: &Refusal) -> Self {
-        Self { status: Status::Refused, output: Arc::default(), error: Some(refusal.to_string()) }
-    }
+/// One line of a list of runs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct RunSummary {
+    /// The run.
+    pub run: RunId,
+    /// When it began, in milliseconds since the Unix epoch.
+    pub began_at: u64,
+    /// When its last record was made.
+    pub updated_at: u64,
+    /// Where it stands: `running` while a live process has it open, and else how its last prompt or command ended.
+    pub status: Status,
+    /// What all its prompts were charged.
+    pub usage: Usage,
+    /// What that cost. `None` if a model had no price.
+    pub cost_usd: Option<Usd>,
+    /// Its first prompt, or its command.
+    pub title: String,
+    /// How many prompts its lead has had. It is 0 for a run without a lead.
+    pub prompts: usize,
+    /// The sub-agents whose changes wait in a worktree.
+    pub unapplied: Vec<AgentId>,
+    /// The calls that wait for approval.
+    pub questions: Vec<QuestionId>,
 }
 
 /// A run as its journal has it.
@@ -102,7 +130,7 @@ impl From<&Refusal> for Outcome {
 pub struct StoredRun {
     /// What was known at its start.
     pub header: RunHeader,
-    /// Where it stands. If its owner died, what was live then is `interrupted`.
+    /// Where it stands, over all its prompts. If its owner died, what was live then is `interrupted`.
     pub report: RunReport,
     /// Its lead, if it has one, as a record of depth 0.
     pub lead: Option<DelegateRecord>,
@@ -110,8 +138,14 @@ pub struct StoredRun {
     pub is_owned: bool,
     /// Everything that happened.
     pub entries: Vec<Entry>,
+    /// The calls that wait for approval.
+    pub questions: Vec<Question>,
+    /// Its first lead, and then each agent that was handed the conversation.
+    pub leads: Vec<Arc<SavedAgent>>,
+    prompts: usize,
+    has_pending_approvals: bool,
     /// Each sub-agent's worktree, or why it has none.
-    pub(crate) worktrees: HashMap<AgentId, Result<Worktree, AgentError>>,
+    worktrees: HashMap<AgentId, Result<Worktree, AgentError>>,
 }
 
 impl StoredRun {
@@ -130,9 +164,64 @@ impl StoredRun {
             outcome.status = Status::Running;
         }
         let lead = state.root().role.as_ref().map(|_| state.root().record.clone());
-        let report = RunReport::of(&state, state.id.root(), 0, outcome);
+        let report = RunReport::of_subtree(&state, state.id.root(), 0, outcome);
         let worktrees = state.agents.iter().map(|(id, agent)| (*id, agent.worktree().cloned())).collect();
-        Self { header: state.header, report, lead, is_owned, entries, worktrees }
+        Self {
+            questions: report.questions.clone(),
+            leads: state.lead_profiles(),
+            prompts: state.prompt.number,
+            has_pending_approvals: state.agents.values().any(|agent| agent.questions.any()),
+            header: state.header,
+            report,
+            lead,
+            is_owned,
+            entries,
+            worktrees,
+        }
+    }
+
+    /// Whether a call waits for approval, or has its decision and has not been taken up. A resume must then be able to
+    /// ask, or the call's tool would not be offered.
+    pub fn has_pending_approvals(&self) -> bool {
+        self.has_pending_approvals
+    }
+
+    /// What a list of runs shows of it.
+    pub fn summary(&self) -> RunSummary {
+        let report = &self.report;
+        RunSummary {
+            run: report.run,
+            began_at: self.entries.first().map_or(0, |entry| entry.at),
+            updated_at: self.entries.last().map_or(0, |entry| entry.at),
+            status: report.status,
+            usage: report.usage,
+            cost_usd: report.cost_usd,
+            title: self.header.title.clone(),
+            prompts: self.prompts,
+            unapplied: report.unapplied().map(|record| record.id).collect(),
+            questions: self.questions.iter().map(|question| question.id).collect(),
+        }
+    }
+
+    /// The ruling on one of its questions, if that was decided.
+    pub fn ruling_on(&self, question: QuestionId) -> Option<&Ruling> {
+        let mut records = self.entries.iter().filter(|entry| entry.agent == question.agent()).map(|it| &it.record);
+        let mut count = 0;
+        let asked = records.find_map(|record| {
+            let Record::Asked(asked) = record else { return None };
+            count += 1;
+            (QuestionId::new(question.agent(), count) == question).then_some(asked)
+        })?;
+        let next = records.find(|record| match record {
+            Record::Decided { key, .. } => *key == asked.key,
+            Record::Asked(again) => again.key == asked.key,
+            _ => false,
+        });
+        if let Some(Record::Decided { ruling, .. }) = next { Some(ruling) } else { None }
+    }
+
+    pub(crate) fn worktree(&self, id: AgentId) -> Result<Worktree, AgentError> {
+        self.worktrees.get(&id).cloned().unwrap_or(Err(AgentError::NoWorktree(id)))
     }
 
     /// The records of its lead and sub-agents.

@@ -6,12 +6,12 @@ use depute_config::Price;
 use depute_llm::Usage;
 use depute_turn_runner::{AgentId, Stop};
 
-use crate::{Charge, Record, ledger::Hold, tree::Tree};
+use crate::{Activity, Charge, Record, ledger::Hold, live::LiveRun};
 
 /// The right to send one request. Dropping it unsettled spends all of it.
 #[must_use = "dropping a reservation spends it in full"]
 pub struct Reservation {
-    tree: Arc<Tree>,
+    run: Arc<LiveRun>,
     agent: AgentId,
     hold: Hold,
     /// The place of its record in the run.
@@ -22,19 +22,30 @@ pub struct Reservation {
 
 impl Reservation {
     /// Returns once the reservation is in the journal, so that a crash cannot hide the request from the budget.
+    /// While the run drains, it frees the hold and gives `None`.
     pub(crate) async fn record(
-        tree: &Arc<Tree>,
+        run: &Arc<LiveRun>,
         agent: AgentId,
         hold: Hold,
         price: Option<Price>,
-    ) -> Result<Self, Stop> {
-        let seq = tree.record(agent, Record::Reserved(hold.charge));
+    ) -> Result<Option<Self>, Stop> {
+        let seq = {
+            let mut guard = run.lock();
+            if guard.is_draining() {
+                run.ledger().settle(&hold, Charge::ZERO);
+                return Ok(None);
+            }
+            if guard.agent(agent).clock.activity() == Some(Activity::Throttled) {
+                guard.commit(agent, Record::Activity(Activity::Working));
+            }
+            guard.commit(agent, Record::Reserved(hold.charge))
+        };
         // Until this returns, no request has left.
         let usage = Some(Usage::default());
-        let mut reservation = Self { tree: tree.clone(), agent, hold, seq, price, usage };
-        tree.flush(seq).await.map_err(Stop::failed)?;
+        let mut reservation = Self { run: run.clone(), agent, hold, seq, price, usage };
+        run.flush(seq).await.map_err(Stop::failed)?;
         reservation.usage = None;
-        Ok(reservation)
+        Ok(Some(reservation))
     }
 
     /// The output cap that the request must carry.
@@ -51,8 +62,8 @@ impl Reservation {
 impl Drop for Reservation {
     fn drop(&mut self) {
         let charge = self.usage.map_or(self.hold.charge, |usage| Charge::priced(usage, self.price.as_ref()));
-        self.tree.record(self.agent, Record::Settled { reservation: self.seq, charge });
-        self.tree.ledger.settle(&self.hold, charge);
+        self.run.record(self.agent, Record::Settled { reservation: self.seq, charge });
+        self.run.ledger().settle(&self.hold, charge);
     }
 }
 

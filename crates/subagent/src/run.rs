@@ -1,25 +1,29 @@
 //! The host's handle on one run.
 
 use std::{
+    borrow::Cow,
     fmt,
     sync::{Arc, OnceLock},
+    time::Duration,
 };
 
 use depute_config::SpawnOrigin;
-use depute_control_plane::{ResolvedAgent, ResolvedTargets};
-use depute_llm::{Message, ToolCall};
-use depute_turn_runner::{AgentId, Answer, DelegateRecord, Refusal, RunTurnOptions, Status, Stop, results_of};
-use tokio_util::task::AbortOnDropHandle;
+use depute_control_plane::SavedAgent;
+use depute_llm::{ToolCall, ToolResult, ToolSpec};
+use depute_turn_runner::{AgentId, DelegateRecord, Estimate, Outcome, Refusal, Ruling, Status, Stop, Targets};
 
 use crate::{
-    AgentError, AgentHandle, Applied, Changes, Events, Lead, Lease, Outcome, Record, RunId, RunReport, SpawnRequest,
-    Start,
-    children::{Caller, Delivery, Sending},
+    AgentError, AgentHandle, Applied, Changes, Charge, Events, Lead, Question, Record, Reservation, RunId, RunReport,
+    SpawnRequest, Start,
+    children::{Children, Sending},
+    conversation,
     error::only,
-    gate::unavailable,
-    life::{Life, Mind},
-    state::Served,
-    tree::Tree,
+    gate::{Gate, unavailable},
+    live::{LiveRun, Scope},
+    own_loop,
+    state::AgentState,
+    task::launch,
+    worktrees::{apply, folders},
 };
 
 /// One run. It sees only its own agents, and takes an [`AgentId`] or any unique prefix of one.
@@ -28,76 +32,65 @@ use crate::{
 /// in the journal.
 #[derive(Clone)]
 pub struct Run {
-    pub(crate) tree: Arc<Tree>,
-    /// What the built-in lead is offered, for a host that stands in for it.
-    pub(crate) offer: Arc<OnceLock<(ResolvedTargets, RunTurnOptions)>>,
+    live: Arc<LiveRun>,
+    /// What a host's own model is offered.
+    targets: Arc<OnceLock<Targets>>,
 }
 
 impl Run {
-    pub(crate) fn new(tree: Arc<Tree>, lease: Option<Box<dyn Lease>>) -> Self {
-        if let Some(mut lease) = lease {
-            let weak = Arc::downgrade(&tree);
-            *tree.lease.lock() = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-                loop {
-                    let id = lease.cancel_request().await;
-                    let Some(tree) = weak.upgrade() else { return };
-                    if tree.core.lock().state.agents.contains_key(&id) {
-                        tree.cancel_agent(id, "it was cancelled from another process");
-                    }
-                }
-            })));
-        }
-        Self { tree, offer: Arc::default() }
+    pub(crate) fn new(live: Arc<LiveRun>) -> Self {
+        Self { live, targets: Arc::default() }
+    }
+
+    pub(crate) fn live(&self) -> &Arc<LiveRun> {
+        &self.live
     }
 
     /// Its id.
     pub fn id(&self) -> RunId {
-        self.tree.id
+        self.live.id()
     }
 
-    /// Starts the lead, within this run's ceiling. It is no sub-agent: it passes no gate and holds no slot.
+    /// Gives the lead a prompt, within this run's ceiling. It is no sub-agent: it passes no gate and holds no slot.
+    ///
+    /// The run must be new, or come from [`continue_conversation`](crate::SubAgentManager::continue_conversation).
     pub fn lead(&self, lead: Lead) -> Result<AgentHandle, AgentError> {
-        let (tree, root) = (&self.tree, self.tree.id.root());
-        let agent = tree.options.resolver.restore(&lead.agent)?;
-        let core = &mut *tree.core.lock();
-        if core.tenure.is_over || core.state.seq > 1 {
-            return Err(AgentError::CannotLead);
-        }
-        let profile = tree.add_profile(core, None, 0, agent);
-        let Lead { history, result_schema, .. } = lead;
-        tree.commit(core, root, Record::Led { profile: profile.index, history: history.into(), result_schema });
-        Ok(Life::launch(tree, core, root, Mind::Own(profile), None, None))
+        conversation::prompt(&self.live, lead)
     }
 
-    /// The lead and its conversation, once it has stopped. After a handoff, it is the agent that took over.
+    /// A handle on the lead, running or not, if the run has one.
+    pub fn lead_handle(&self) -> Option<AgentHandle> {
+        let guard = self.live.lock();
+        guard.state().root().role.as_ref().map(|_| guard.handle(self.id().root()))
+    }
+
+    /// Its first lead, and then each agent that was handed the conversation.
+    pub fn leads(&self) -> Vec<Arc<SavedAgent>> {
+        self.live.lock().state().lead_profiles()
+    }
+
+    /// A copy of the lead and its conversation, once it has stopped: for a host's own store, or for a new run that
+    /// branches off here. After a handoff, it is the agent that took over.
     ///
     /// If it was stopped in mid-step, the conversation says how each of its children ended, so that the next turn does
     /// not do their work again. Its other open calls are closed, not run.
     pub fn conversation(&self) -> Option<Lead> {
-        let owed = Caller { tree: &self.tree, life: None }.owed_results(&mut Delivery::default());
-        let state = &self.tree.core.lock().state;
-        let (root, profile) = (state.root(), state.root().profile()?);
-        let mut history = root.history.as_deref().filter(|_| !root.record.status.is_live())?.clone();
+        conversation::export(&self.live)
+    }
 
-        let open: Vec<_> = history.open_calls().collect();
-        let answer = |call: &&ToolCall| match root.served.get(&call.id) {
-            Some(Served::Started(child)) => state.agents[child].record.clone().into(),
-            _ => Answer::Error("This call was interrupted. It may or may not have taken effect.".into()),
-        };
-        let results =
-            results_of(&open, &open.iter().map(answer).collect::<Vec<_>>(), self.tree.config.max_result_bytes);
-        let mut closing = [Message::Results(results.into())].into_iter().chain(owed.map(Message::user));
-        closing.try_for_each(|message| history.push(message)).ok()?;
-        Some(Lead { agent: state.profiles[profile].clone(), history, result_schema: root.result_schema.clone() })
+    /// What all its agents have been charged, over all its prompts.
+    pub fn charged(&self) -> Charge {
+        self.live.lock().state().agents.values().map(AgentState::charged).sum()
     }
 
     /// Starts a sub-agent at depth 1, if the gate admits it. It does not wait: past the limit, the agent queues.
     pub fn spawn(&self, request: SpawnRequest) -> Result<AgentHandle, Refusal> {
-        let resolver = &self.tree.options.resolver;
-        self.tree.spawn(None, request, |name| -> Result<ResolvedAgent, _> {
+        let resolver = &self.live.options().resolver;
+        let admitted = self.gate().spawn(request, |name| {
             let definition = resolver.find(name).map_err(|error| Refusal::unmatched(name, &error))?;
-            resolver.resolve(definition, None).map_err(|error| unavailable(name, error))
-        })
+            resolver.resolve(definition, None).map(Cow::Owned).map_err(|error| unavailable(name, error))
+        })?;
+        Ok(self.children().start(admitted))
     }
 
     /// Lets a stopped sub-agent go on, if the gate admits it. It keeps its history, model, depth, worktree and
@@ -109,16 +102,16 @@ impl Run {
         origin: SpawnOrigin,
     ) -> Result<AgentHandle, AgentError> {
         let id = self.find(id)?;
-        let core = &mut *self.tree.core.lock();
-        let prompt = match core.state.agents[&id].record.status {
+        let guard = &mut self.live.lock();
+        let prompt = match guard.agent(id).record.status {
             status if status.is_live() => return Err(AgentError::Running(id)),
-            Status::Interrupted => prompt,
+            status if status.is_resumable() => prompt,
             _ => prompt.or(Some("Go on.")),
         };
         let start = Start { origin, by_host: true, ..Start::default() };
-        let resumed = self.tree.resume(core, None, id, start, prompt.map(Arc::from));
-        if core.tenure.top == id {
-            core.tenure.subject = Some(resumed.as_ref().map(AgentHandle::id).map_err(Outcome::from));
+        let resumed = self.gate().resume(guard, id, start, prompt.map(Arc::from)).map(launch);
+        if self.live.scope() == Scope::Agent(id) {
+            guard.set_subject(resumed.as_ref().map(AgentHandle::id).map_err(Outcome::from));
         }
         Ok(resumed?)
     }
@@ -128,25 +121,25 @@ impl Run {
     ///
     /// A lead that failed or ran out of budget is tried again too, since the cause may have passed.
     pub fn continue_unfinished(&self) -> Result<(), AgentError> {
-        let (tree, root) = (&self.tree, self.tree.id.root());
-        let core = &mut *tree.core.lock();
-        if core.state.is_blank() {
-            let error = Some("the run ended before anything in it began: give its command again".into());
-            core.tenure.subject = Some(Err(Outcome { status: Status::Failed, output: Arc::default(), error }));
+        let guard = &mut self.live.lock();
+        if guard.state().is_blank() {
+            let stop = Stop::failed("the run ended before anything in it began: give its command again");
+            guard.set_subject(Err(Outcome::stopped(stop, "")));
         }
-        let is_cut = |status| matches!(status, Status::Interrupted | Status::Failed | Status::BudgetExhausted);
-        let lead = core.state.root().profile().filter(|_| is_cut(core.state.root().record.status));
-        if let Some(index) = lead.filter(|_| !core.tenure.is_over) {
-            let profile = tree.profile(core, index, 0)?;
-            tree.commit(core, root, Record::Resumed { start: Start::default(), prompt: None });
-            Life::launch(tree, core, root, Mind::Own(profile), None, None);
+        let root = guard.state().root();
+        let is_retried = matches!(root.record.status, Status::Failed | Status::BudgetExhausted);
+        let lead = root.profile().filter(|_| root.can_continue() || is_retried);
+        if let Some(profile) = lead.filter(|_| !guard.is_closed()) {
+            let prepared = self.gate().restore(guard, profile, 0)?;
+            launch(self.gate().seat_lead(guard, prepared, Record::Resumed { start: Start::default(), prompt: None }));
         }
-        let direct =
-            core.state.agents.values().filter(|it| it.start.by_host && it.record.status == Status::Interrupted);
+        let state = guard.state();
+        let is_command = lead.is_none() && state.header.program.is_none() && !state.host_leads;
+        let direct = state.agents.values().filter(|it| it.start.by_host && it.record.status.is_resumable());
         for id in direct.map(|agent| agent.record.id).collect::<Vec<_>>() {
-            let subject = tree.reattach(core, None, id).map(|_| id).map_err(|refusal| Outcome::from(&refusal));
-            if lead.is_none() && core.state.header.program.is_none() {
-                core.tenure.subject = Some(subject);
+            let resumed = self.gate().reattach(guard, id).map(|admitted| self.children().start(admitted).id());
+            if is_command {
+                guard.set_subject(resumed.map_err(|refusal| Outcome::from(&refusal)));
             }
         }
         Ok(())
@@ -155,61 +148,65 @@ impl Run {
     /// Gives a running agent a message, which it reads before its next request. A stopped agent is admitted again
     /// with this origin. Dropping the future sends nothing.
     pub async fn send(&self, id: impl ToString, text: &str, origin: SpawnOrigin) -> Result<AgentHandle, AgentError> {
-        let sending = Caller { tree: &self.tree, life: None }.send(None, self.find(id)?, text.into(), origin).await?;
+        let sending = self.children().send(None, self.find(id)?, text.into(), origin).await?;
         let (Sending::Posted(handle) | Sending::Resumed(handle)) = sending;
         Ok(handle)
     }
 
     /// Cancels a sub-agent and its descendants. Once the handle resolves, none of them is live.
     pub fn cancel(&self, id: impl ToString) -> Result<AgentHandle, AgentError> {
-        Ok(self.tree.cancel_agent(self.find(id)?, "it was cancelled"))
+        let id = self.find(id)?;
+        Ok(self.live.lock().cancel(id, "it was cancelled"))
     }
 
     /// Cancels every agent of the run, for good.
     pub fn cancel_all(&self) {
-        self.tree.stop(Stop::new(Status::Cancelled, "the run was cancelled"));
+        self.live.stop(Stop::new(Status::Cancelled, "the run was cancelled"));
     }
 
     /// Stops every agent of the run, as `interrupted`, so that a later owner can continue them.
     pub fn interrupt(&self) {
-        self.tree.stop(Stop::new(Status::Interrupted, "the run was interrupted"));
+        self.live.stop(Stop::new(Status::Interrupted, "the run was interrupted"));
+    }
+
+    /// Winds the run down without losing work: no new request or side effect starts, those under way get `grace` to
+    /// finish, and then the run is [interrupted](Self::interrupt). It returns at once, and needs a tokio runtime.
+    pub fn drain(&self, grace: Duration) {
+        self.live.drain(grace);
     }
 
     /// How a sub-agent stands.
     pub fn status(&self, id: impl ToString) -> Result<DelegateRecord, AgentError> {
         let id = self.find(id)?;
-        Ok(self.tree.core.lock().state.agents[&id].record.clone())
+        Ok(self.live.lock().agent(id).record.clone())
     }
 
     /// A report on one sub-agent and its descendants, as they stand.
     pub fn report_on(&self, id: impl ToString) -> Result<RunReport, AgentError> {
-        let (id, state) = (self.find(id)?, &self.tree.core.lock().state);
-        Ok(RunReport::of(state, id, state.refusals.len(), state.agents[&id].outcome()))
+        let id = self.find(id)?;
+        let guard = self.live.lock();
+        Ok(RunReport::of_subtree(guard.state(), id, guard.state().refusals.len(), guard.agent(id).outcome()))
     }
 
     /// A handle on a sub-agent, running or not.
     pub fn handle(&self, id: impl ToString) -> Result<AgentHandle, AgentError> {
         let id = self.find(id)?;
-        Ok(self.tree.core.lock().handle(id))
+        Ok(self.live.lock().handle(id))
     }
 
     /// All its sub-agents, in the order of their admission.
     pub fn list(&self) -> Vec<DelegateRecord> {
-        self.tree.core.lock().state.agents.values().skip(1).map(|agent| agent.record.clone()).collect()
+        self.live.lock().state().agents.values().skip(1).map(|agent| agent.record.clone()).collect()
     }
 
     /// Its events from now on, until it is finished.
     pub fn subscribe(&self) -> Events {
-        let (core, events) = (self.tree.core.lock(), self.tree.subscribers.subscribe(None));
-        if core.tenure.is_over {
-            self.tree.subscribers.close();
-        }
-        events
+        self.live.subscribe()
     }
 
     /// What has changed in a sub-agent's worktree. Dropping the future changes nothing.
     pub async fn diff(&self, id: impl ToString) -> Result<Changes, AgentError> {
-        self.tree.changes(self.find(id)?).await
+        folders::changes(&self.live, self.find(id)?).await
     }
 
     /// Merges a stopped sub-agent's worktree into its parent's folder, on the host's own authority. The merge goes on
@@ -218,108 +215,121 @@ impl Run {
     /// After an error or a conflict, the agent's record has an [`apply_error`](DelegateRecord::apply_error) until its
     /// worktree is applied or discarded.
     pub async fn apply(&self, id: impl ToString) -> Result<Applied, AgentError> {
-        self.tree.apply(self.find(id)?).await
+        apply::apply(&self.live, self.find(id)?).await
     }
 
     /// Drops a stopped sub-agent's worktree, with its changes. That goes on if the future is dropped.
     pub async fn discard(&self, id: impl ToString) -> Result<(), AgentError> {
-        self.tree.discard(self.find(id)?).await
+        apply::discard(&self.live, self.find(id)?).await
     }
 
     /// Says how a run that the host drives has ended. It goes into the report, and into the journal.
     pub fn conclude(&self, outcome: Outcome) {
-        self.tree.record(self.id().root(), Record::Concluded(outcome.into()));
+        self.live.record(self.id().root(), Record::Concluded(outcome.into()));
     }
 
-    /// Waits for every agent to stop, closes the run, and reports on it. If the journal could not take all of it,
-    /// the report's status is `failed`.
+    /// Says that the host stands in for the lead. The run then completes whatever becomes of its agents, as it does
+    /// under a lead model, unless it is stopped or [concluded](Self::conclude). [`handle_calls`](Self::handle_calls)
+    /// and [`reserve`](Self::reserve) say so by themselves.
+    pub fn lead_by_host(&self) {
+        own_loop::mark(&self.live);
+    }
+
+    /// The delegation tools to show the host's own model. There are none if the gate would refuse every call.
+    pub fn tool_specs(&self) -> Vec<ToolSpec> {
+        self.targets().specs()
+    }
+
+    /// Serves one step's calls of those tools together, as autonomous, and returns their results in order.
+    /// [`is_reserved_name`](depute_turn_runner::is_reserved_name) tells these calls from the host's own.
+    ///
+    /// A call with the id and arguments of an earlier one, as when the host takes a step up again after a crash, gets
+    /// the same agent. A call with no id always starts a new one.
+    ///
+    /// Dropping the future leaves the agents that it started running.
+    pub async fn handle_calls(&self, calls: &[ToolCall]) -> Vec<ToolResult> {
+        own_loop::handle_calls(&self.live, self.targets(), calls).await
+    }
+
+    /// Waits for the background agents whose results the host's model has not seen, and returns those as a message
+    /// for it. Call it when the model gives its answer. Dropping the future loses nothing.
+    pub async fn background_results(&self) -> Option<String> {
+        own_loop::background_results(&self.live).await
+    }
+
+    /// Counts one of the host's own requests against the run's budget. From the first such call, workers leave the
+    /// last tenth to the host.
+    ///
+    /// It waits while other reservations are in the way; dropping the future holds nothing.
+    pub async fn reserve(&self, estimate: Estimate<'_>) -> Result<Reservation, Stop> {
+        own_loop::reserve(&self.live, estimate).await
+    }
+
+    /// The calls that wait for approval.
+    pub fn questions(&self) -> Vec<Question> {
+        self.live.lock().state().questions()
+    }
+
+    /// Decides an open question. If its agent is live, it goes on at once. This returns when the journal has the
+    /// decision; dropping the future does not take it back.
+    pub async fn decide(&self, id: impl ToString, ruling: impl Into<Ruling>) -> Result<Question, AgentError> {
+        let question = self.live.lock().decide(&id.to_string(), ruling.into())?;
+        self.live.flush_all().await?;
+        Ok(question)
+    }
+
+    /// Awaits `waiting`, a wait for some of this run's agents. If the run [parks](crate::RunOptions::parks) and only
+    /// a decision could end the wait, the agents stop as `awaiting_approval`, which ends it.
+    ///
+    /// A host that waits on an [`AgentHandle`] without this waits until someone decides. Dropping the future drops
+    /// `waiting`.
+    pub async fn wait_or_park<T>(&self, waiting: impl Future<Output = T>) -> T {
+        self.live.wait_or_park(waiting).await
+    }
+
+    /// Waits for every agent to stop or park, closes the run, and reports on it. If the journal could not take all of
+    /// it, the report's status is `failed`.
     ///
     /// It can be called again, and dropping the future leaves the run as it was or closed.
     pub async fn finish(&self) -> RunReport {
-        let tree = &self.tree;
-        tree.tasks.close();
-        tree.tasks.wait().await;
-        tree.review_worktrees_before_closing();
-        while !tree.close_if_idle() {
-            tree.tasks.wait().await;
+        let live = &self.live;
+        live.tasks().close();
+        live.wait_or_park(live.tasks().wait()).await;
+        folders::review_worktrees_before_closing(live);
+        while !live.lock().close_if_idle() {
+            live.wait_or_park(live.tasks().wait()).await;
         }
-        let flushed = tree.flush(u64::MAX).await;
-        let keeper = tree.lease.lock().take();
-        if let Some(keeper) = keeper {
-            keeper.abort();
-            // Once the task is gone, so is the lease.
-            let _ = keeper.await;
-        }
-        tree.manager.forget(tree);
-        tree.subscribers.close();
+        let flushed = live.flush_all().await;
+        live.release().await;
 
-        let core = tree.core.lock();
-        let mut outcome = match &core.tenure.subject {
-            Some(Ok(id)) => core.state.agents[id].outcome(),
-            Some(Err(outcome)) => outcome.clone(),
-            None => core.state.outcome(),
-        };
+        let mut report = live.lock().report();
         if let Err(error) = flushed {
-            (outcome.status, outcome.error) = (Status::Failed, Some(error.to_string()));
+            report.status = Status::Failed;
+            report.error = Some(error.to_string());
         }
-        RunReport::of(&core.state, core.tenure.top, core.tenure.refusals_before, outcome)
+        report
     }
 
     fn find(&self, id: impl ToString) -> Result<AgentId, AgentError> {
         let prefix = id.to_string();
-        only(&prefix, self.tree.matching(&prefix))
-    }
-}
-
-impl Tree {
-    /// The sub-agents whose ids start with `prefix`.
-    pub(crate) fn matching(&self, prefix: &str) -> Vec<AgentId> {
-        let agents = &self.core.lock().state.agents;
-        match prefix.parse::<AgentId>() {
-            Ok(id) => Vec::from_iter(agents.get_index_of(&id).filter(|&index| index > 0).map(|_| id)),
-            Err(_) => agents.keys().skip(1).copied().filter(|id| id.starts_with(prefix)).collect(),
-        }
+        only(&prefix, self.live.lock().matching(&prefix))
     }
 
-    /// Stops whatever is live at or below `id`, and keeps what was interrupted there from being continued.
-    /// Cancelling the root cancels the run.
-    pub(crate) fn cancel_agent(&self, id: AgentId, why: &str) -> AgentHandle {
-        let (core, reason) = (&mut *self.core.lock(), Stop::new(Status::Cancelled, why));
-        if id == self.id.root() {
-            self.stop(reason.clone());
-        }
-        let subtree: Vec<_> = core.state.subtree(id).into_iter().map(|it| (it.record.id, it.outcome())).collect();
-        for (id, outcome) in subtree {
-            if let Some(control) = core.live.get(&id) {
-                control.stop(reason.clone());
-            } else if outcome.status == Status::Interrupted {
-                let outcome = Outcome { status: reason.status, error: Some(why.to_owned()), ..outcome };
-                self.commit(core, id, Record::Finished(outcome.into()));
-            }
-        }
-        core.handle(id)
+    fn gate(&self) -> Gate<'_> {
+        Gate::new(&self.live, None)
     }
 
-    /// Agents are launched under the same lock, so none can slip in between the check and the close.
-    fn close_if_idle(&self) -> bool {
-        let core = &mut *self.core.lock();
-        if self.tasks.is_empty() {
-            let unapplied = core.state.agents.values().any(|agent| agent.record.worktree.is_some());
-            self.commit(core, self.id.root(), Record::Closed { unfinished: core.state.is_unfinished(), unapplied });
-            core.tenure.is_over = true;
-        }
-        core.tenure.is_over
+    fn children(&self) -> Children<'_> {
+        Children::of_host(&self.live, launch)
     }
-}
 
-impl Drop for Tree {
-    fn drop(&mut self) {
-        self.manager.forget(self);
+    fn targets(&self) -> &Targets {
+        self.targets.get_or_init(|| self.live.host_offer().targets(self.live.config()))
     }
 }
 
 impl fmt::Debug for Run {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Run").field(&self.tree.id).finish()
+        f.debug_tuple("Run").field(&self.id()).finish()
     }
 }

@@ -3,7 +3,7 @@
 use depute_llm::{ToolCall, ToolResult};
 use serde::Serialize;
 
-use crate::{AgentId, DelegateRecord, Refusal, RefusalReason, Status};
+use crate::{AgentId, DelegateRecord, Refusal, RefusalReason, Status, record::is_zero};
 
 const MAX_ERROR_BYTES: usize = 2000;
 const MAX_FILES: usize = 200;
@@ -60,6 +60,8 @@ impl Answer {
                 files: ShownFiles::of(record),
                 worktree: record.worktree.as_ref().map(|_| "its changes are in a worktree, and not applied"),
                 apply_error: record.apply_error.as_deref().map(shortened),
+                helpers_unfinished: record.helpers_unfinished,
+                helpers_refused: record.helpers_refused,
                 error: record.error.as_deref().map(shortened),
             },
             Self::Refused(it) => Shown::Refused { status: Status::Refused, reason: it.reason, error: &it.message },
@@ -88,6 +90,10 @@ enum Shown<'a> {
         worktree: Option<&'a str>,
         #[serde(skip_serializing_if = "Option::is_none")]
         apply_error: Option<&'a str>,
+        #[serde(skip_serializing_if = "is_zero")]
+        helpers_unfinished: usize,
+        #[serde(skip_serializing_if = "is_zero")]
+        helpers_refused: usize,
         #[serde(skip_serializing_if = "Option::is_none")]
         error: Option<&'a str>,
     },

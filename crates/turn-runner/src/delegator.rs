@@ -18,9 +18,20 @@ pub trait Delegator: Send + Sync {
     /// Waits for begun calls, while the agent has nothing else to do. Returns their answers in the same order.
     async fn wait(&self, pending: Vec<Pending>) -> Vec<Answer>;
 
-    /// Text that the agent should be told before its next request. If it is `finishing`, this first waits for the
-    /// children that still run.
-    async fn news(&self, finishing: bool) -> Option<String>;
+    /// What the agent should be told before its next request. If it is `finishing`, this first waits for the
+    /// children that still run. Dropping the future loses nothing.
+    async fn news(&self, _finishing: bool) -> Option<News> {
+        None
+    }
+}
+
+/// Something that reached an agent from outside its own steps.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum News {
+    /// The results of its background children, and perhaps messages. An answer that it gave without them is void.
+    Results(String),
+    /// Messages alone. An answer that it has already given stands, and what it says next is added to it.
+    Messages(String),
 }
 
 /// A begun call.

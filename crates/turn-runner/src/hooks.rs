@@ -1,12 +1,12 @@
-//! Where budgets and journals attach to a turn.
+//! Where budgets and observers attach to a turn.
 
 use async_trait::async_trait;
 use depute_config::Price;
 use depute_llm::{LlmError, Message, ModelRef, ToolCall, Usage};
 
-use crate::Status;
+use crate::Stop;
 
-/// Pays for a turn's requests and records what it does. One value serves one agent.
+/// Pays for a turn's requests, and is told what it does. One value serves one agent.
 #[async_trait]
 pub trait TurnHooks: Send + Sync {
     /// Called before each attempt at a request. Returns the output cap to send, at most the estimate's.
@@ -69,34 +69,6 @@ pub enum TurnEvent<'a> {
     FilesChanged(&'a [String]),
     /// An attempt failed, and any text that it streamed is void. A retry or the next model may follow.
     AttemptFailed(&'a ModelRef, &'a LlmError),
-}
-
-/// Why a turn must end before it is complete.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{status}: {message}")]
-pub struct Stop {
-    /// The status that the agent ends with.
-    pub status: Status,
-    /// The cause, in words.
-    pub message: String,
-}
-
-impl Stop {
-    /// A stop with this status.
-    pub fn new(status: Status, message: impl ToString) -> Self {
-        Self { status, message: message.to_string() }
-    }
-
-    /// A stop with the status `failed`.
-    pub fn failed(message: impl ToString) -> Self {
-        Self::new(Status::Failed, message)
-    }
-
-    /// The stop of an agent whose provider or tool panicked with `payload`.
-    pub fn panicked(payload: &(dyn std::any::Any + Send)) -> Self {
-        let text = payload.downcast_ref::<&str>().copied().or(payload.downcast_ref::<String>().map(String::as_str));
-        Self::failed(format_args!("panicked: {}", text.unwrap_or("no message")))
-    }
 }
 
 /// The hooks of a turn that has none: everything fits, and nothing is kept.

@@ -1,8 +1,11 @@
 //! Runs one agent's turn: model requests, tool calls and delegations, until the agent answers or must stop.
 //!
+//! An agent is a [`Thread`], which changes only by applying a [`ThreadRecord`], and an [`Assignment`]. From those two,
+//! [`next_action`] says what happens next, and [`drive`] does it.
+//!
 //! [`run_turn_with`] is usable alone. Then a worker runs as a nested turn that cannot delegate further, and tool
 //! scopes hold, but there is no gate, budget or journal. Those come from `depute-subagent`, which plugs in here as
-//! the [`Delegator`] and the [`TurnHooks`].
+//! the [`ThreadStore`], the [`Delegator`] and the [`TurnHooks`].
 //!
 //! ```
 //! use std::{path::Path, sync::Arc};
@@ -34,36 +37,50 @@
 //!
 //! This crate never builds a [`DelegateDescriptor`] from a definition, and never reads a model selector.
 
+mod action;
 mod answer;
 mod approval;
+mod assignment;
+mod conclusion;
 mod delegator;
 mod descriptor;
+mod driver;
 mod hooks;
 mod id;
 mod input;
+mod memory;
 mod nested;
 mod options;
+mod outcome;
 mod record;
-mod request;
 mod schema;
 pub mod spans;
-mod specs;
-mod step;
+mod store;
+mod targets;
+mod thread;
 mod turn;
 mod window;
 
+pub use action::{Action, Batch, OpenCall, next_action};
 pub use answer::{Answer, render_answers, results_of};
-pub use approval::{ApprovalRequest, Approver, Decision};
-pub use delegator::{ChildAction, ChildCall, Delegation, Delegator, DelegatorCall, HandoffRequest, Pending};
+pub use approval::{ApprovalRequest, Approver, Decision, Ruling};
+pub use assignment::Assignment;
+pub use delegator::{ChildAction, ChildCall, Delegation, Delegator, DelegatorCall, HandoffRequest, News, Pending};
 pub use depute_llm as llm;
 pub use descriptor::{DelegateDescriptor, FindError, find_by_name, find_descriptor};
-pub use hooks::{Estimate, Stop, TurnEvent, TurnHooks};
+pub use driver::{Driven, Surroundings, drive};
+pub use hooks::{Estimate, TurnEvent, TurnHooks};
 pub use id::{AgentId, InvalidId};
 pub use input::{
     Bindings, DescriptorInput, ToolKey, TurnInput, UnknownProvider, narrow_tools, resolve_delegate_descriptors,
 };
 pub use options::{RunTurnOptions, TextSink, TurnOutcome, TurnServices};
+pub use outcome::{Outcome, Stop};
 pub use record::{DelegateRecord, Refusal, RefusalReason, Status};
 pub use schema::{InvalidSchema, ResultSchema};
-pub use specs::{DELEGATE_TOOL_NAME, FIND_TOOL_NAME, HANDOFF_TOOL_NAME, SUBAGENT_TOOL_NAME, is_reserved_name};
-pub use turn::{PreparedTurn, run_turn_with};
+pub use store::ThreadStore;
+pub use targets::{
+    DELEGATE_TOOL_NAME, FIND_TOOL_NAME, HANDOFF_TOOL_NAME, SUBAGENT_TOOL_NAME, Targets, is_reserved_name,
+};
+pub use thread::{CallState, IllegalRecord, Purpose, Reminder, Thread, ThreadRecord};
+pub use turn::{answer_calls, run_turn_with};

@@ -1,30 +1,36 @@
 //! Delegation without a manager: each worker is a nested turn, and depth is one.
 
-use std::{panic::AssertUnwindSafe, sync::Arc};
+use std::{
+    panic::AssertUnwindSafe,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
 
 use async_trait::async_trait;
 use depute_config::IsolationMode;
-use depute_llm::History;
+use depute_llm::{History, Tuning};
 use futures_util::{FutureExt, future::join_all};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span};
 
 use crate::{
-    AgentId, Answer, ApprovalRequest, Approver, Decision, DelegateDescriptor, DelegateRecord, Delegation, Delegator,
-    DelegatorCall, Pending, Refusal, RefusalReason, RunTurnOptions, Status, Stop, TurnOutcome, TurnServices,
-    find_by_name, find_descriptor, run_turn_with, spans,
+    AgentId, Answer, ApprovalRequest, Approver, Assignment, Decision, DelegateDescriptor, DelegateRecord, Delegation,
+    Delegator, DelegatorCall, Pending, Refusal, RefusalReason, Ruling, Status, Stop, Targets, TurnServices,
+    find_by_name, find_descriptor, memory::MemoryThread, spans,
 };
 
 pub(crate) struct NestedTurns<'a> {
-    options: &'a RunTurnOptions,
+    targets: &'a Targets,
     services: &'a TurnServices,
     records: Mutex<Vec<DelegateRecord>>,
 }
 
 impl<'a> NestedTurns<'a> {
-    pub(crate) fn new(options: &'a RunTurnOptions, services: &'a TurnServices) -> Self {
-        Self { options, services, records: Mutex::default() }
+    pub(crate) fn new(targets: &'a Targets, services: &'a TurnServices) -> Self {
+        Self { targets, services, records: Mutex::default() }
     }
 
     pub(crate) fn into_records(self) -> Vec<DelegateRecord> {
@@ -33,7 +39,7 @@ impl<'a> NestedTurns<'a> {
 
     fn start(&self, delegation: Delegation) -> Result<Pending, Answer> {
         let name = &delegation.target_agent_id;
-        let target = find_descriptor(&self.options.delegate_descriptors, name);
+        let target = find_descriptor(&self.targets.descriptors, name);
         let target = target.map_err(|error| Answer::Refused(Refusal::unmatched(name, &error)))?;
         if delegation.isolation == Some(IsolationMode::Worktree) {
             return Err(Answer::Error("This host has no worktrees.".into()));
@@ -42,7 +48,6 @@ impl<'a> NestedTurns<'a> {
         let under = |approver| Arc::new(Under { parent: context.agent().to_owned(), approver }) as _;
         let services = TurnServices {
             approver: self.services.approver.clone().map(under),
-            delegator: Some(Arc::new(TooDeep)),
             result_schema: delegation.result_schema.clone(),
             ..TurnServices::new(target.agent_id.as_str(), tools, context.folder().clone())
         };
@@ -54,33 +59,43 @@ impl<'a> NestedTurns<'a> {
 }
 
 async fn work(target: DelegateDescriptor, prompt: String, services: TurnServices) -> DelegateRecord {
+    let mut record = DelegateRecord::queued(AgentId::random(), target.agent_id.as_str().into());
+    record.resolved_provider = target.provider_name.as_str().into();
+    record.resolved_model = target.model.as_str().into();
+    record.cost_usd = None;
+
+    let assignment = Assignment::new(target, Tuning::default(), Targets::default());
     let mut history = History::from_prompt(prompt);
-    let turn = run_turn_with(&target.provider, &mut history, (&target).into(), services);
-    let outcome = AssertUnwindSafe(turn).catch_unwind().await.unwrap_or_else(|panic| {
-        let Stop { status, message } = Stop::panicked(&*panic);
-        // What the turn had done is lost with it.
-        TurnOutcome { status, error: Some(message), has_unlisted_changes: true, ..TurnOutcome::running(0) }
-    });
-    if outcome.status != Status::Completed {
-        spans::record_error(&Span::current(), outcome.status);
+    let thread = MemoryThread::new(&mut history, &services);
+    let too_deep = TooDeep::default();
+    match AssertUnwindSafe(thread.run(&assignment, &too_deep)).catch_unwind().await {
+        Ok(outcome) => {
+            if let Some(model) = outcome.answered_by {
+                record.resolved_provider = model.provider;
+                record.resolved_model = model.model;
+            }
+            record.status = outcome.status;
+            record.steps = outcome.steps;
+            record.tool_calls = outcome.tool_calls;
+            record.files_changed = outcome.files_changed.into_iter().collect();
+            record.has_unlisted_changes = outcome.has_unlisted_changes;
+            record.usage = outcome.usage;
+            record.result = outcome.text.into();
+            record.error = outcome.error;
+        }
+        Err(panic) => {
+            let Stop { status, message } = Stop::panicked(&*panic);
+            record.status = status;
+            record.error = Some(message);
+            // It may have been in the middle of a call.
+            record.has_unlisted_changes = true;
+        }
     }
-    let first_choice = || (target.provider_name.as_str().into(), target.model.as_str().into());
-    let (resolved_provider, resolved_model) =
-        outcome.answered_by.map_or_else(first_choice, |by| (by.provider, by.model));
-    DelegateRecord {
-        status: outcome.status,
-        resolved_provider,
-        resolved_model,
-        steps: outcome.steps,
-        tool_calls: outcome.tool_calls,
-        files_changed: outcome.files_changed.into_iter().collect(),
-        has_unlisted_changes: outcome.has_unlisted_changes,
-        usage: outcome.usage,
-        cost_usd: None,
-        result: outcome.text.into(),
-        error: outcome.error,
-        ..DelegateRecord::queued(AgentId::random(), target.agent_id.as_str().into())
+    record.helpers_refused = too_deep.refused.load(Relaxed);
+    if record.status != Status::Completed {
+        spans::record_error(&Span::current(), record.status);
     }
+    record
 }
 
 #[async_trait]
@@ -91,7 +106,7 @@ impl Delegator for NestedTurns<'_> {
             DelegatorCall::Child(_) => Pending::Ready(Answer::Error("This host has no such tool.".into())),
             DelegatorCall::Handoff(request) => {
                 let name = &request.child_agent_id;
-                Pending::Ready(match find_by_name(&self.options.handoff_targets, name, |id| id) {
+                Pending::Ready(match find_by_name(&self.targets.handoffs, name, |id| id) {
                     Ok(_) => Answer::HandedOff,
                     Err(error) => Answer::Refused(Refusal::unmatched(name, &error)),
                 })
@@ -108,20 +123,20 @@ impl Delegator for NestedTurns<'_> {
         }
         answers
     }
-
-    async fn news(&self, _: bool) -> Option<String> {
-        None
-    }
 }
 
 /// The delegator of a nested worker.
-struct TooDeep;
+#[derive(Default)]
+struct TooDeep {
+    refused: AtomicUsize,
+}
 
 #[async_trait]
 impl Delegator for TooDeep {
     async fn begin(&self, _: &str, call: DelegatorCall) -> Pending {
         Pending::Ready(match call {
             DelegatorCall::Delegate(it) => {
+                self.refused.fetch_add(1, Relaxed);
                 Answer::Refused(Refusal::new(&it.target_agent_id, RefusalReason::DepthLimit))
             }
             DelegatorCall::Child(_) | DelegatorCall::Handoff(_) => Answer::Error("You have no such tool.".into()),
@@ -130,10 +145,6 @@ impl Delegator for TooDeep {
 
     async fn wait(&self, pending: Vec<Pending>) -> Vec<Answer> {
         join_all(pending.into_iter().map(Pending::answer)).await
-    }
-
-    async fn news(&self, _: bool) -> Option<String> {
-        None
     }
 }
 
@@ -145,8 +156,12 @@ struct Under {
 
 #[async_trait]
 impl Approver for Under {
-    async fn approve(&self, mut request: ApprovalRequest) -> Decision {
+    async fn approve(&self, request: ApprovalRequest) -> Decision {
+        self.decide(request).await.decision()
+    }
+
+    async fn decide(&self, mut request: ApprovalRequest) -> Ruling {
         request.lineage.insert(0, self.parent.clone());
-        self.approver.approve(request).await
+        self.approver.decide(request).await
     }
 }

@@ -3,11 +3,11 @@
 use std::{collections::BTreeMap, fmt, path::Path, sync::Arc};
 
 use depute_config::SubAgentConfig;
-use depute_llm::{ModelRef, ToolContext, ToolExecutor, ToolSpec, Tuning, Usage};
+use depute_llm::{DynProvider, ModelRef, ToolContext, ToolExecutor, ToolSpec, Tuning, Usage};
 
 use crate::{
-    Approver, DelegateDescriptor, DelegateRecord, Delegator, HandoffRequest, ResultSchema, Status, TurnHooks,
-    hooks::Unmetered,
+    Approver, Assignment, DelegateDescriptor, DelegateRecord, Delegator, HandoffRequest, ResultSchema, Status, Targets,
+    TurnHooks, hooks::Unmetered,
 };
 
 /// What an agent is: the same for every turn that it takes, and for its siblings.
@@ -55,6 +55,28 @@ impl RunTurnOptions {
             max_result_bytes: limits.max_result_bytes,
             managed: false,
         }
+    }
+
+    /// The assignment of the agent `name`, which runs on `provider` with these options.
+    pub(crate) fn into_assignment(self, name: &str, provider: &DynProvider) -> Assignment {
+        let descriptor = DelegateDescriptor {
+            agent_id: name.to_owned(),
+            instructions: self.instructions,
+            provider: Arc::new(provider.clone()),
+            provider_name: provider.name().to_owned(),
+            model: self.model,
+            tool_specs: self.tool_specs,
+            max_steps: self.max_steps,
+            native_search_allowed: self.native_search_allowed,
+        };
+        let targets = Targets {
+            descriptors: self.delegate_descriptors,
+            handoffs: self.handoff_targets,
+            descriptions: self.descriptions,
+            max_result_bytes: self.max_result_bytes,
+            is_managed: self.managed,
+        };
+        Assignment::new(descriptor, self.tuning, targets)
     }
 }
 
@@ -145,22 +167,4 @@ pub struct TurnOutcome {
     pub answered_by: Option<ModelRef>,
     /// The workers that ran as nested turns. A [`Delegator`] keeps its own records.
     pub delegations: Vec<DelegateRecord>,
-}
-
-impl TurnOutcome {
-    pub(crate) fn running(steps: usize) -> Self {
-        Self {
-            status: Status::Running,
-            text: String::new(),
-            error: None,
-            handoff: None,
-            steps,
-            tool_calls: 0,
-            files_changed: Vec::new(),
-            has_unlisted_changes: false,
-            usage: Usage::default(),
-            answered_by: None,
-            delegations: Vec::new(),
-        }
-    }
 }

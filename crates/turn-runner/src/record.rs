@@ -33,6 +33,8 @@ pub enum Status {
     Failed,
     /// Its process stopped or died. It can be resumed.
     Interrupted,
+    /// It is parked: it, or an agent that it waits for, has a question that nobody has decided. It can be resumed.
+    AwaitingApproval,
     /// The gate did not admit it.
     Refused,
 }
@@ -41,6 +43,11 @@ impl Status {
     /// Whether it is queued or running.
     pub const fn is_live(self) -> bool {
         matches!(self, Self::Queued | Self::Running)
+    }
+
+    /// Whether it was stopped in the middle of its work, so that resuming its run continues it.
+    pub const fn is_resumable(self) -> bool {
+        matches!(self, Self::Interrupted | Self::AwaitingApproval)
     }
 }
 
@@ -86,6 +93,10 @@ pub struct DelegateRecord {
     pub worktree: Option<PathBuf>,
     /// Why the last attempt to apply that worktree failed: an error, or the files that conflict.
     pub apply_error: Option<String>,
+    /// How many of the agents below it had not completed when it stopped. Its answer may rest on their work.
+    pub helpers_unfinished: usize,
+    /// How many agents the gate had refused to it, or to those below it, when it stopped.
+    pub helpers_refused: usize,
     /// What it was charged, without its descendants.
     pub usage: Usage,
     /// What that cost. `None` if a model had no price.
@@ -124,6 +135,8 @@ impl DelegateRecord {
             has_unlisted_changes: false,
             worktree: None,
             apply_error: None,
+            helpers_unfinished: 0,
+            helpers_refused: 0,
             usage: Usage::default(),
             cost_usd: Some(Usd::ZERO),
             result: Arc::default(),
@@ -151,11 +164,19 @@ struct RecordJson<'a> {
     worktree: Option<&'a PathBuf>,
     #[serde(skip_serializing_if = "Option::is_none")]
     apply_error: Option<&'a str>,
+    #[serde(skip_serializing_if = "is_zero")]
+    helpers_unfinished: usize,
+    #[serde(skip_serializing_if = "is_zero")]
+    helpers_refused: usize,
     usage: Usage,
     cost_usd: Option<Usd>,
     result: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<&'a str>,
+}
+
+pub(crate) fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 impl Serialize for DelegateRecord {
@@ -176,6 +197,8 @@ impl Serialize for DelegateRecord {
             known_files_changed: has_partial_list.then_some(&self.files_changed),
             worktree: self.worktree.as_ref(),
             apply_error: self.apply_error.as_deref(),
+            helpers_unfinished: self.helpers_unfinished,
+            helpers_refused: self.helpers_refused,
             usage: self.usage,
             cost_usd: self.cost_usd,
             result: &self.result,

@@ -1,38 +1,48 @@
 //! One agent's part of a run's state.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
 use depute_config::Budget;
-use depute_llm::{History, Message};
-use depute_turn_runner::{AgentId, DelegateRecord, ResultSchema, Status};
+use depute_control_plane::SavedAgent;
+use depute_llm::Message;
+use depute_turn_runner::{AgentId, DelegateRecord, IllegalRecord, Outcome, Purpose, Status, Thread, ThreadRecord};
 
-use super::{Files, Illegal};
-use crate::{Activity, AgentError, Charge, Outcome, Record, Role, Start, Worktree};
+use super::{Clock, Files, Questions};
+use crate::{AgentError, Charge, Record, Role, Start, Worktree};
 
-#[derive(Debug)]
+/// The rest of the crate only ever gets `&AgentState`, so nothing but a record can change these fields.
+#[derive(Clone, Debug)]
 pub(crate) struct AgentState {
     pub(crate) record: DelegateRecord,
     /// `None` for a root that has no lead.
     pub(crate) role: Option<Role>,
     pub(crate) start: Start,
-    /// `None` while a turn has it.
-    pub(crate) history: Option<Box<History>>,
-    pub(crate) result_schema: Option<ResultSchema>,
+    /// Shared, so that a request can read it without the run's lock.
+    pub(crate) thread: Arc<Thread>,
     pub(crate) budget: Budget,
-    pub(crate) steps_this_turn: usize,
+    pub(crate) clock: Clock,
+    pub(crate) questions: Questions,
     pub(crate) children: Vec<AgentId>,
-    /// The profile of the agent that spawned it, from whose grant its own scope comes. `None` if the host did.
-    pub(crate) granted_by: Option<usize>,
+    /// How often it has handed off.
+    pub(crate) handoffs: usize,
+    /// How often its parent had handed off when it spawned it. `None` if the host spawned it.
+    pub(crate) spawned_after_handoffs: Option<usize>,
     /// What became of each of its calls that is not safe to serve twice.
-    pub(crate) served: HashMap<String, Served>,
+    pub(crate) served: BTreeMap<String, Served>,
     pub(crate) mailbox: Vec<Arc<str>>,
     /// It runs in the background, and its parent has not been told its result.
     pub(crate) is_owed: bool,
     /// The nearest agent, itself included, that needs a worktree.
     pub(crate) rooted_in: Option<AgentId>,
     pub(crate) files: Files,
-    pub(crate) worked: Duration,
-    working_since: Option<u64>,
+    /// The last of the run's prompts in which it took part.
+    pub(crate) prompt: usize,
+    /// What it was charged in that one.
+    pub(crate) charged_in_prompt: Charge,
+    /// How many of its own requests for an agent the gate has refused.
+    pub(super) refusals: usize,
+    /// The results and the count of messages that its next message holds.
+    pub(super) delivering: Option<(Vec<AgentId>, usize)>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -44,29 +54,41 @@ pub(crate) enum Served {
 }
 
 impl AgentState {
-    pub(super) fn new(record: DelegateRecord, history: Option<History>, start: Start) -> Self {
+    pub(super) fn new(record: DelegateRecord, start: Start) -> Self {
         Self {
             record,
             role: None,
             is_owed: start.background,
             start: Start { key: None, ..start },
-            history: history.map(Box::new),
-            result_schema: None,
+            thread: Arc::default(),
             budget: Budget::default(),
-            steps_this_turn: 0,
+            clock: Clock::default(),
+            questions: Questions::default(),
             children: Vec::new(),
-            granted_by: None,
-            served: HashMap::new(),
+            handoffs: 0,
+            spawned_after_handoffs: None,
+            served: BTreeMap::new(),
             mailbox: Vec::new(),
             rooted_in: None,
             files: Files::default(),
-            worked: Duration::ZERO,
-            working_since: None,
+            prompt: 0,
+            charged_in_prompt: Charge::ZERO,
+            refusals: 0,
+            delivering: None,
         }
     }
 
     pub(crate) fn profile(&self) -> Option<usize> {
         if let Some(Role::Profile(index)) = self.role { Some(index) } else { None }
+    }
+
+    pub(crate) fn is_external(&self) -> bool {
+        matches!(self.role, Some(Role::External(_)))
+    }
+
+    /// Whether resuming its run would continue it. An external agent is never resumed.
+    pub(crate) fn can_continue(&self) -> bool {
+        self.record.status.is_resumable() && self.profile().is_some()
     }
 
     /// Its own worktree, or why it has none.
@@ -86,21 +108,24 @@ impl AgentState {
         Outcome { status: self.record.status, output: self.record.result.clone(), error: self.record.error.clone() }
     }
 
-    pub(super) fn apply(&mut self, record: &Record, at: u64) -> Result<(), Illegal> {
-        let needs_life = match record {
-            Record::Finished(_) => self.record.status != Status::Interrupted,
-            other => matches!(other, Record::Activity(_) | Record::Message(_)),
-        };
-        if needs_life && !self.record.status.is_live() {
-            return Err(Illegal("is about an agent that has stopped"));
-        }
+    /// Applies a record that concerns no other agent.
+    pub(super) fn apply(&mut self, record: &Record) -> Result<(), IllegalRecord> {
         match record {
-            Record::Activity(activity) => {
-                self.stop_clock(at);
-                self.working_since = matches!(activity, Activity::Working | Activity::AwaitingChildren).then_some(at);
-                self.record.status = Status::Running;
+            Record::Withdrawn => self.extend_thread(ThreadRecord::Withdrawn)?,
+            Record::Briefed(fingerprint) => self.extend_thread(ThreadRecord::Briefed(*fingerprint))?,
+            Record::Capped(status) => self.extend_thread(ThreadRecord::Capped(*status))?,
+            Record::Reminded { reminder, text } => {
+                self.extend_thread(ThreadRecord::Reminded(*reminder, text.clone()))?
             }
-            Record::Message(message) => self.hear(message)?,
+            Record::Elided(bytes) => self.extend_thread(ThreadRecord::Elided(*bytes))?,
+            Record::Summarised(summary) => self.extend_thread(ThreadRecord::Summarised(summary.clone()))?,
+            Record::Began(call) => self.start_call(call, false)?,
+            Record::Reported => {
+                self.extend_thread(ThreadRecord::Reported)?;
+                self.record.result = self.thread.partial_answer().into();
+            }
+            Record::Delivering { children, messages } => self.delivering = Some((children.clone(), *messages)),
+            Record::FilesKnown(files) => self.record.files_changed.extend(files.iter().cloned()),
             Record::FilesChanged(files) => {
                 self.record.files_changed.extend(files.iter().cloned());
                 self.update_files(Files::answer_side_effect);
@@ -115,13 +140,44 @@ impl AgentState {
                 self.update_files(Files::note_inspection);
             }
             Record::WorktreeRemoving => self.update_files(Files::begin_removal),
-            Record::Finished(outcome) => {
-                self.stop_clock(at);
-                let Outcome { status, output, error } = Outcome::clone(outcome);
-                (self.record.result, self.record.error) = (output, error);
-                self.set_status(status);
+            _ => return Err(IllegalRecord("is not about one agent")),
+        }
+        Ok(())
+    }
+
+    pub(super) fn extend_thread(&mut self, record: ThreadRecord) -> Result<(), IllegalRecord> {
+        Arc::make_mut(&mut self.thread).apply(record)
+    }
+
+    pub(super) fn start_call(&mut self, call: &str, may_change_files: bool) -> Result<(), IllegalRecord> {
+        self.check_live()?;
+        self.extend_thread(ThreadRecord::Started { call: call.to_owned(), may_change_files })?;
+        self.questions.forget(|key| key == call);
+        Ok(())
+    }
+
+    /// A stopped agent may still be given results or text, to close its last step before a new turn.
+    pub(super) fn add_message(&mut self, message: Message) -> Result<(), IllegalRecord> {
+        if matches!(message, Message::Assistant(_)) {
+            self.check_live()?;
+        }
+        self.extend_thread(ThreadRecord::Message(message.clone()))?;
+        match message {
+            Message::User(_) => {}
+            Message::Results(results) => {
+                self.record.tool_calls += results.len();
+                self.questions.forget(|key| results.iter().any(|result| result.call_id == key));
             }
-            _ => {}
+            Message::Assistant(reply) => {
+                self.record.steps += 1;
+                if !reply.text.is_empty() && !reply.calls.is_empty() {
+                    self.record.result = self.thread.partial_answer().into();
+                }
+                if let Some(author) = &reply.author {
+                    self.record.resolved_provider = author.provider.clone();
+                    self.record.resolved_model = author.model.clone();
+                }
+            }
         }
         Ok(())
     }
@@ -136,50 +192,70 @@ impl AgentState {
     pub(super) fn set_status(&mut self, status: Status) {
         self.record.status = status;
         self.files.show_in(&mut self.record);
+        if !status.is_live() {
+            self.delivering = None;
+            self.thread.history().forget_encoding();
+        }
+        if !status.is_live() && !self.can_continue() {
+            self.questions.forget(|_| true);
+        }
     }
 
-    fn hear(&mut self, message: &Message) -> Result<(), Illegal> {
-        if let Some(history) = &mut self.history {
-            history.push(message.clone()).map_err(|_| Illegal("breaks the agent's history"))?;
-        }
-        match message {
-            Message::User(_) => {}
-            Message::Results(results) => self.record.tool_calls += results.len(),
-            Message::Assistant(reply) => {
-                self.record.steps += 1;
-                self.steps_this_turn += 1;
-                if !reply.text.is_empty() && !reply.calls.is_empty() {
-                    self.record.result = reply.text.as_str().into();
-                }
-                if let Some(author) = reply.author.clone() {
-                    (self.record.resolved_provider, self.record.resolved_model) = (author.provider, author.model);
-                }
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) fn resume(&mut self, start: &Start, prompt: Option<&Arc<str>>) -> Result<(), Illegal> {
+    pub(super) fn resume(&mut self, start: &Start, prompt: Option<&Arc<str>>) -> Result<(), IllegalRecord> {
         if self.record.status.is_live() || self.profile().is_none() {
-            return Err(Illegal("resumes an agent that cannot be resumed"));
+            return Err(IllegalRecord("resumes an agent that cannot be resumed"));
         }
         if let Some(prompt) = prompt {
+            // It goes through the mailbox, since the last step may still be open.
             self.mailbox.push(prompt.clone());
-            (self.steps_this_turn, self.record.result) = (0, Arc::default());
+            let result_schema = self.thread.result_schema().cloned();
+            self.extend_thread(ThreadRecord::Prompted { prompt: None, result_schema, purpose: Purpose::Task })?;
+            self.record.result = Arc::default();
+            self.clock.begin_turn();
+        } else if !self.record.status.is_resumable() {
+            self.extend_thread(ThreadRecord::Retried)?;
         }
-        (self.record.origin, self.record.error) = (start.origin, None);
-        self.set_status(Status::Queued);
+        self.record.origin = start.origin;
+        self.record.error = None;
         self.start = Start { key: None, ..start.clone() };
+        self.set_status(Status::Queued);
         Ok(())
+    }
+
+    /// `profile` is the one that `role` names, if it names one.
+    pub(super) fn assign(&mut self, role: Role, profile: Option<&SavedAgent>) {
+        let (name, provider, model) = match (profile, &role) {
+            (Some(SavedAgent { definition, .. }), _) => {
+                self.budget = self.budget.stricter(definition.budget);
+                let first = definition.model.as_ref().and_then(|chain| chain.names().first()?.split_once('/'));
+                let (provider, model) = first.unwrap_or_default();
+                (definition.name.as_str(), provider, model)
+            }
+            (None, Role::External(name)) => (name.as_str(), "external", name.as_str()),
+            (None, Role::Profile(_)) => Default::default(),
+        };
+        self.record.agent_id = name.into();
+        self.record.resolved_provider = provider.into();
+        self.record.resolved_model = model.into();
+        self.role = Some(role);
+    }
+
+    pub(super) fn take_part_in(&mut self, prompt: usize) {
+        if self.prompt != prompt {
+            self.prompt = prompt;
+            self.charged_in_prompt = Charge::ZERO;
+        }
     }
 
     pub(super) fn charge(&mut self, charge: Charge) {
         let mut total = self.charged();
         total += charge;
-        (self.record.usage, self.record.cost_usd) = (total.usage, total.cost_usd);
+        self.record.usage = total.usage;
+        self.record.cost_usd = total.cost_usd;
+        self.charged_in_prompt += charge;
     }
 
-    pub(super) fn stop_clock(&mut self, at: u64) {
-        self.worked += Duration::from_millis(self.working_since.take().map_or(0, |since| at.saturating_sub(since)));
+    pub(super) fn check_live(&self) -> Result<(), IllegalRecord> {
+        if self.record.status.is_live() { Ok(()) } else { Err(IllegalRecord("is about an agent that has stopped")) }
     }
 }

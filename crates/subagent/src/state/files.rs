@@ -5,7 +5,7 @@ use depute_turn_runner::DelegateRecord;
 use crate::Worktree;
 
 /// All that decides whether an agent's list of changed files is exact, and whether its worktree is listed.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Files {
     worktree: Option<Box<OwnWorktree>>,
     /// How many of its side effects have not said what they changed. It is a count, because the host may apply a
@@ -53,6 +53,11 @@ impl Files {
 
     pub(crate) fn was_applied(&self) -> bool {
         self.was_applied
+    }
+
+    /// Whether a side effect has begun and has not said what it changed.
+    pub(crate) fn is_acting(&self) -> bool {
+        self.unanswered > 0
     }
 
     pub(super) fn begin_side_effect(&mut self) {

@@ -2,68 +2,101 @@
 //! [`RunState::apply`], so they cannot disagree.
 
 mod agent;
+mod attachments;
+mod clock;
 mod files;
+mod questions;
 
-use std::{collections::HashMap, mem, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
 
+use depute_config::{Budget, CommandPattern};
 use depute_control_plane::SavedAgent;
-use depute_llm::History;
-use depute_turn_runner::{AgentId, DelegateRecord, Refusal, Status};
+use depute_llm::{Content, Message};
+use depute_turn_runner::{
+    AgentId, DelegateRecord, IllegalRecord, Outcome, Purpose, Refusal, ResultSchema, Ruling, Status, ThreadRecord,
+};
 use indexmap::IndexMap;
 
 pub(crate) use self::{
     agent::{AgentState, Served},
+    clock::Clock,
     files::{Files, OwnWorktree, Stage},
+    questions::Questions,
 };
+use self::{attachments::Attachments, clock::ChildChange};
 use crate::{
-    ApplyOutcome, Charge, Entry, JournalError, Outcome, Record, Role, RunHeader, RunId, Spawn, Start, Worktree,
+    Activity, ApplyOutcome, Asked, Charge, Entry, JournalError, Prompted, Question, Record, Role, RunHeader, RunId,
+    Spawn, Start, Worktree,
 };
 
-#[derive(Debug)]
+/// The rest of the crate changes it only through [`apply`](Self::apply). Its maps are ordered, so that two equal
+/// states are also shown alike.
+#[derive(Clone, Debug)]
 pub(crate) struct RunState {
     pub(crate) id: RunId,
+    /// With the terms of the latest prompt.
     pub(crate) header: RunHeader,
     /// The root first, and every parent before its children.
     pub(crate) agents: IndexMap<AgentId, AgentState>,
     pub(crate) profiles: Vec<Arc<SavedAgent>>,
+    /// The profiles of the first lead, and of each that was handed the conversation.
+    pub(crate) leads: Vec<usize>,
     pub(crate) refusals: Vec<Refusal>,
     pub(crate) conclusion: Option<Outcome>,
     pub(crate) spawns: usize,
+    pub(crate) prompt: PresentPrompt,
+    /// The commands that the user has approved for the whole conversation, by tool.
+    pub(crate) approved_commands: BTreeMap<String, Vec<CommandPattern>>,
+    pub(crate) attachments: Attachments,
+    /// The host stands in for the lead.
+    pub(crate) host_leads: bool,
+    /// The last owner wrote format 1.
+    pub(crate) is_format_1: bool,
     /// How many entries there are.
     pub(crate) seq: u64,
-    /// How long the run's earlier owners had it.
-    pub(crate) elapsed: Duration,
     /// The worktrees that have ended since the run was last closed. Their owner may have died before it could say
     /// that their receipts are no longer needed.
-    pub(crate) ended_worktrees: HashMap<AgentId, Worktree>,
-    reservations: HashMap<u64, (AgentId, Charge)>,
-    opened_at: u64,
-    last_at: u64,
+    pub(crate) ended_worktrees: BTreeMap<AgentId, Worktree>,
+    pub(crate) reservations: BTreeMap<u64, (AgentId, Charge)>,
+    pub(crate) last_at: u64,
 }
 
-/// A record that cannot follow those before it.
-#[derive(Debug)]
-pub(crate) struct Illegal(&'static str);
+/// What a prompt opens anew. A run with no lead has only the one that its opening stands for.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct PresentPrompt {
+    /// How many prompts the lead has had.
+    pub(crate) number: usize,
+    pub(crate) spawns_before: usize,
+    pub(crate) refusals_before: usize,
+    /// How long earlier owners worked on it.
+    pub(crate) elapsed: Duration,
+    /// When the present owner began to.
+    taken_at: u64,
+}
 
 impl RunState {
     /// The state before the first record.
     pub(crate) fn new(id: RunId) -> Self {
-        let record = DelegateRecord::queued(id.root(), "lead".into());
-        let mut root = AgentState::new(record, None, Start::default());
-        (root.record.depth, root.record.status) = (0, Status::Completed);
+        let mut root = AgentState::new(DelegateRecord::queued(id.root(), "lead".into()), Start::default());
+        root.record.depth = 0;
+        root.record.status = Status::Completed;
         Self {
             id,
             header: RunHeader::default(),
             agents: IndexMap::from([(id.root(), root)]),
             profiles: Vec::new(),
+            leads: Vec::new(),
             refusals: Vec::new(),
             conclusion: None,
             spawns: 0,
+            prompt: PresentPrompt::default(),
+            approved_commands: BTreeMap::new(),
+            attachments: Attachments::default(),
+            host_leads: false,
+            is_format_1: false,
             seq: 0,
-            elapsed: Duration::ZERO,
-            ended_worktrees: HashMap::new(),
-            reservations: HashMap::new(),
-            opened_at: 0,
+            ended_worktrees: BTreeMap::new(),
+            reservations: BTreeMap::new(),
             last_at: 0,
         }
     }
@@ -71,7 +104,7 @@ impl RunState {
     pub(crate) fn replay(id: RunId, entries: &[Entry]) -> Result<Self, JournalError> {
         let mut state = Self::new(id);
         for entry in entries {
-            if let Err(Illegal(why)) = state.apply(entry) {
+            if let Err(why) = state.apply(entry) {
                 return Err(JournalError::Damaged(format!("in run {id}, entry {} {why}", state.seq)));
             }
         }
@@ -83,67 +116,67 @@ impl RunState {
         let mut state = Self::replay(id, entries)?;
         if !is_owned {
             // What the next owner would record first.
-            let _ = state.apply(&Entry::now(id.root(), Record::Reopened));
+            state.reopen(state.last_at);
         }
         Ok(state)
     }
 
-    pub(crate) fn apply(&mut self, entry: &Entry) -> Result<(), Illegal> {
+    pub(crate) fn apply(&mut self, entry: &Entry) -> Result<(), IllegalRecord> {
         let &Entry { at, agent: id, ref record } = entry;
         if (self.seq == 0) != matches!(record, Record::Opened(_)) {
-            return Err(Illegal("is on the wrong side of the run's opening"));
+            return Err(IllegalRecord("is on the wrong side of the run's opening"));
         }
+        self.agent_mut(if let Record::Spawned(spawn) = record { spawn.parent } else { id })?;
         match record {
-            Record::Opened(header) => (self.header, self.opened_at) = (RunHeader::clone(header), at),
+            Record::Opened(header) => self.open(header, at),
             Record::Reopened => self.reopen(at),
+            Record::Upgraded => self.upgrade()?,
             Record::Closed { .. } => self.ended_worktrees.clear(),
+            Record::HostLeads => self.host_leads = true,
             Record::Concluded(outcome) => self.conclusion = Some(Outcome::clone(outcome)),
             Record::Profile(profile) => self.profiles.push(profile.clone()),
+            Record::Attached(attachment) => self.attachments.insert((**attachment).clone()),
+            Record::Imported(messages) => self.import(id, messages)?,
+            Record::Prompted(prompted) => self.prompt(id, prompted, at)?,
             Record::Led { profile, history, result_schema } => {
-                let history = History::try_from(history.clone()).map_err(|_| Illegal("has a broken history"))?;
-                let lead = self.cast(id, Role::Profile(*profile))?;
-                (lead.history, lead.result_schema) = (Some(history.into()), result_schema.clone());
-                lead.record.status = Status::Queued;
+                self.import(id, history)?;
+                self.begin_lead_turn(*profile, None, result_schema.clone(), Purpose::Task, at)?;
             }
-            Record::HandedOff { profile, key } => {
-                self.cast(id, Role::Profile(*profile))?.steps_this_turn = 0;
-                self.note(id, key, Served::HandedOff)?;
-                self.spawns += 1;
-            }
-            Record::Spawned(spawn) => self.spawn(id, spawn)?,
-            Record::Resumed { start, prompt } => {
-                self.agent_mut(id)?.resume(start, prompt.as_ref())?;
-                self.note(self.parent_of(id), &start.key, Served::Started(id))?;
-                self.spawns += usize::from(prompt.is_some());
-            }
+            Record::HandedOff { profile, key } => self.hand_off(id, *profile, key)?,
+            Record::Spawned(spawn) => self.spawn(id, spawn, at)?,
+            Record::Resumed { start, prompt } => self.resume(id, start, prompt.as_ref(), at)?,
             Record::Refused { key, refusal } => {
-                self.note(id, key, Served::Refused(self.refusals.len()))?;
+                self.note(id, key, Served::Refused(self.refusals.len()));
                 self.refusals.push(Refusal::clone(refusal));
+                self.agents[&id].refusals += 1;
             }
+            Record::Activity(activity) => {
+                self.agents[&id].check_live()?;
+                self.agents[&id].record.status = Status::Running;
+                self.set_activity(id, Some(*activity), at);
+            }
+            Record::Message(message) => self.add_message(id, message)?,
             Record::Sent { key, text } => {
-                self.agent_mut(id)?.mailbox.push(text.clone());
-                self.note(self.parent_of(id), key, Served::Sent(id))?;
+                self.agents[&id].mailbox.push(text.clone());
+                self.note(self.parent_of(id), key, Served::Sent(id));
             }
-            Record::Delivered { children, messages } => {
-                let mailbox = &mut self.agent_mut(id)?.mailbox;
-                mailbox.drain(..mailbox.len().min(*messages));
-                children.iter().try_for_each(|&child| self.agent_mut(child).map(|child| child.is_owed = false))?;
-            }
-            Record::Reserved(charge) => {
-                self.agent_mut(id)?;
-                self.reservations.insert(self.seq, (id, *charge));
-            }
+            Record::Delivered { children, messages } => self.deliver(id, children, *messages)?,
+            Record::Reserved(charge) => _ = self.reservations.insert(self.seq, (id, *charge)),
             Record::Settled { reservation, charge } => {
-                self.reservations.remove(reservation).ok_or(Illegal("settles no reservation"))?;
-                self.agent_mut(id)?.charge(*charge);
+                self.reservations.remove(reservation).ok_or(IllegalRecord("settles no reservation"))?;
+                self.agents[&id].charge(*charge);
             }
-            Record::Acting(_) => self.begin_side_effect(id)?,
-            Record::ApplyBegan => self.begin_apply(id)?,
-            Record::ApplyEnded(outcome) => self.end_apply(id, outcome)?,
-            Record::WorktreeEnded => self.end_worktree(id, false)?,
-            _ => self.agent_mut(id)?.apply(record, at)?,
+            Record::Asked(asked) => self.ask(id, asked, at)?,
+            Record::Decided { key, ruling } => self.decide(id, key, ruling, at)?,
+            Record::Acting(call) => self.act(id, call.as_deref())?,
+            Record::ApplyBegan => self.begin_apply(id),
+            Record::ApplyEnded(outcome) => self.end_apply(id, outcome),
+            Record::WorktreeEnded => self.end_worktree(id, false),
+            Record::Finished(outcome) => self.finish(id, outcome, at)?,
+            _ => self.agents[&id].apply(record)?,
         }
-        (self.seq, self.last_at) = (self.seq + 1, at);
+        self.seq += 1;
+        self.last_at = at;
         Ok(())
     }
 
@@ -163,6 +196,13 @@ impl RunState {
         std::iter::successors(self.agents.get(&id), above)
     }
 
+    /// The names of the agents from the root down to `id`.
+    pub(crate) fn names_down_to(&self, id: AgentId) -> Vec<String> {
+        let mut names: Vec<_> = self.lineage(id).map(|agent| agent.record.agent_id.to_string()).collect();
+        names.reverse();
+        names
+    }
+
     /// `id` and all its descendants, each parent before its children.
     pub(crate) fn subtree(&self, id: AgentId) -> Vec<&AgentState> {
         let mut found = Vec::from_iter(self.agents.get(&id));
@@ -174,9 +214,39 @@ impl RunState {
         found
     }
 
-    /// What `id` and its descendants were charged. The cost leaves out what had no price.
-    pub(crate) fn spent(&self, id: AgentId) -> impl Iterator<Item = Charge> {
-        self.subtree(id).into_iter().map(AgentState::charged)
+    /// The agents that have taken part in the present prompt, in the order of their admission.
+    pub(crate) fn agents_of_prompt(&self) -> impl Iterator<Item = &AgentState> {
+        self.agents.values().filter(|agent| agent.prompt == self.prompt.number)
+    }
+
+    /// What counts against a budget of `id`: all that a sub-agent and its descendants were ever charged, and for the
+    /// root, the present prompt.
+    pub(crate) fn spent(&self, id: AgentId) -> Vec<Charge> {
+        if id == self.id.root() {
+            return self.agents_of_prompt().map(|agent| agent.charged_in_prompt).collect();
+        }
+        self.subtree(id).into_iter().map(AgentState::charged).collect()
+    }
+
+    /// The questions of one agent that nobody has decided.
+    pub(crate) fn questions_of<'a>(&'a self, agent: &'a AgentState) -> impl Iterator<Item = Question> {
+        agent.questions.open().map(|kept| Question {
+            id: kept.id(agent.record.id),
+            run: self.id,
+            agent: agent.record.id,
+            lineage: self.names_down_to(agent.record.id),
+            call: kept.asked.call.clone(),
+            preview: kept.asked.preview.clone(),
+            asked_at: kept.asked_at,
+        })
+    }
+
+    pub(crate) fn questions(&self) -> Vec<Question> {
+        self.agents.values().flat_map(|agent| self.questions_of(agent)).collect()
+    }
+
+    pub(crate) fn lead_profiles(&self) -> Vec<Arc<SavedAgent>> {
+        self.leads.iter().map(|&profile| self.profiles[profile].clone()).collect()
     }
 
     /// Whether nothing was ever asked of the run.
@@ -189,11 +259,28 @@ impl RunState {
 
     /// Whether resuming the run would do anything that it set out to do.
     pub(crate) fn is_unfinished(&self) -> bool {
-        let is_cut = |agent: &AgentState| agent.record.status == Status::Interrupted;
-        let is_concluded = self.conclusion.as_ref().is_some_and(|it| it.status != Status::Interrupted);
-        is_cut(self.root())
-            || self.agents.values().any(|agent| agent.start.by_host && is_cut(agent) && agent.profile().is_some())
+        let is_concluded = self.conclusion.as_ref().is_some_and(|it| !it.status.is_resumable());
+        self.root().record.status.is_resumable()
+            || self.agents.values().any(|agent| agent.start.by_host && agent.can_continue())
             || (self.header.program.is_some() && !is_concluded)
+    }
+
+    /// How the run ended, going by what it set out to do: the host's program or loop, the lead, or the last command.
+    pub(crate) fn outcome(&self) -> Outcome {
+        let root = self.root();
+        match (&self.conclusion, root.children.last(), self.refusals.last()) {
+            (Some(conclusion), ..) => conclusion.clone(),
+            _ if root.role.is_some() => root.outcome(),
+            _ if self.header.program.is_some() => Outcome { status: Status::Interrupted, ..root.outcome() },
+            _ if self.host_leads => {
+                let mut children = root.children.iter().map(|child| &self.agents[child]);
+                let unfinished = children.find(|child| child.can_continue());
+                Outcome { status: unfinished.map_or(Status::Completed, |child| child.record.status), ..root.outcome() }
+            }
+            (_, Some(last), _) => self.agents[last].outcome(),
+            (_, None, Some(refusal)) => refusal.into(),
+            (_, None, None) => root.outcome(),
+        }
     }
 
     /// The agents whose worktrees have not ended, each parent before its children.
@@ -202,107 +289,256 @@ impl RunState {
         owners.map(|agent| agent.record.id).collect()
     }
 
-    fn begin_side_effect(&mut self, id: AgentId) -> Result<(), Illegal> {
-        self.agent_mut(id)?.update_files(Files::begin_side_effect);
-        let nearest = self.lineage(id).find(|agent| agent.files.worktree().is_some());
-        if let Some(owner) = nearest.map(|agent| agent.record.id).filter(|&owner| owner != id) {
-            self.agents[&owner].update_files(Files::note_descendants_side_effect);
-        }
-        Ok(())
+    fn agent_mut(&mut self, id: AgentId) -> Result<&mut AgentState, IllegalRecord> {
+        self.agents.get_mut(&id).ok_or(IllegalRecord("is about an unknown agent"))
     }
 
-    /// An apply counts as a side effect of the parent, whoever asked for it, since it changes the parent's folder.
-    fn begin_apply(&mut self, id: AgentId) -> Result<(), Illegal> {
-        self.agent_mut(id)?.update_files(Files::begin_apply);
-        self.begin_side_effect(self.parent_of(id))
-    }
-
-    fn end_apply(&mut self, id: AgentId, outcome: &ApplyOutcome) -> Result<(), Illegal> {
-        let agent = self.agent_mut(id)?;
-        agent.record.apply_error = outcome.error();
-        let is_applied = agent.record.apply_error.is_none();
-        let had_begun = agent.update_files(Files::end_apply);
-        if is_applied {
-            self.end_worktree(id, true)?;
-        }
-        let changed: &[String] = match outcome {
-            ApplyOutcome::Merged(applied) => &applied.files,
-            ApplyOutcome::Failed(_) => &[],
-            // An isolation that keeps no receipts may have merged any part of the work.
-            ApplyOutcome::Interrupted => return Ok(()),
-        };
-        let parent = self.agent_mut(self.parent_of(id))?;
-        parent.record.files_changed.extend(changed.iter().cloned());
-        parent.update_files(|files| {
-            if had_begun {
-                files.answer_side_effect();
-            }
-        });
-        Ok(())
-    }
-
-    fn end_worktree(&mut self, id: AgentId, was_applied: bool) -> Result<(), Illegal> {
-        if let Some(worktree) = self.agent_mut(id)?.update_files(|files| files.end_worktree(was_applied)) {
-            self.ended_worktrees.insert(id, worktree);
-        }
-        Ok(())
-    }
-
-    fn agent_mut(&mut self, id: AgentId) -> Result<&mut AgentState, Illegal> {
-        self.agents.get_mut(&id).ok_or(Illegal("is about an unknown agent"))
-    }
-
-    fn note(&mut self, caller: AgentId, key: &Option<String>, served: Served) -> Result<(), Illegal> {
-        self.agent_mut(caller).map(|caller| caller.served.extend(key.clone().map(|key| (key, served))))
+    fn open(&mut self, header: &RunHeader, at: u64) {
+        self.header = header.clone();
+        self.is_format_1 = header.format.is_none();
+        self.prompt.taken_at = at;
     }
 
     fn reopen(&mut self, at: u64) {
         for (id, charge) in mem::take(&mut self.reservations).into_values() {
             self.agents[&id].charge(charge);
         }
-        for agent in self.agents.values_mut().filter(|agent| agent.record.status.is_live()) {
-            agent.stop_clock(self.last_at);
-            agent.set_status(Status::Interrupted);
+        let live: Vec<_> = self.agents.iter().filter(|(_, it)| it.record.status.is_live()).map(|(id, _)| *id).collect();
+        for id in live {
+            // Nobody knows how long the last owner lived after its last record.
+            self.set_activity(id, None, self.last_at);
+            self.agents[&id].set_status(Status::Interrupted);
         }
-        self.elapsed += Duration::from_millis(self.last_at.saturating_sub(mem::replace(&mut self.opened_at, at)));
+        self.prompt.elapsed += Duration::from_millis(self.last_at.saturating_sub(self.prompt.taken_at));
+        self.prompt.taken_at = at;
     }
 
-    fn spawn(&mut self, id: AgentId, spawn: &Spawn) -> Result<(), Illegal> {
-        if self.agents.contains_key(&id) {
-            return Err(Illegal("spawns an agent twice"));
+    /// Format 1 did not record the start of every call, so any open one may have begun.
+    fn upgrade(&mut self) -> Result<(), IllegalRecord> {
+        self.is_format_1 = false;
+        self.agents.values_mut().try_for_each(|agent| agent.extend_thread(ThreadRecord::Doubted))
+    }
+
+    fn import(&mut self, id: AgentId, messages: &[Message]) -> Result<(), IllegalRecord> {
+        let filled = messages.iter().map(|message| self.attachments.fill_message(message)).collect::<Result<_, _>>()?;
+        self.agents[&id].extend_thread(ThreadRecord::Imported(filled))
+    }
+
+    fn prompt(&mut self, id: AgentId, prompted: &Prompted, at: u64) -> Result<(), IllegalRecord> {
+        if id != self.id.root() {
+            return Err(IllegalRecord("prompts an agent that is not the lead"));
         }
-        let parent = self.agent_mut(spawn.parent)?;
+        let prompt = self.attachments.fill(&prompted.prompt)?;
+        self.begin_lead_turn(prompted.profile, Some(prompt), prompted.result_schema.clone(), prompted.purpose, at)?;
+        if let Some(terms) = &prompted.terms {
+            self.header.terms = terms.clone();
+        }
+        Ok(())
+    }
+
+    fn begin_lead_turn(
+        &mut self,
+        profile: usize,
+        prompt: Option<Content>,
+        result_schema: Option<ResultSchema>,
+        purpose: Purpose,
+        at: u64,
+    ) -> Result<(), IllegalRecord> {
+        let root = self.id.root();
+        if self.root().record.status.is_live() {
+            return Err(IllegalRecord("prompts a lead that is still answering"));
+        }
+        self.agents[0].budget = Budget::default();
+        self.assign(root, Role::Profile(profile))?;
+        let number = self.prompt.number + 1;
+        let lead = &mut self.agents[0];
+        lead.extend_thread(ThreadRecord::Prompted { prompt, result_schema, purpose })?;
+        lead.take_part_in(number);
+        lead.clock.reset();
+        lead.record.result = Arc::default();
+        lead.record.error = None;
+        lead.set_status(Status::Queued);
+        self.set_activity(root, Some(Activity::Queued), at);
+        if self.leads.is_empty() {
+            self.leads.push(profile);
+        }
+        let (spawns_before, refusals_before) = (self.spawns, self.refusals.len());
+        self.prompt = PresentPrompt { number, spawns_before, refusals_before, elapsed: Duration::ZERO, taken_at: at };
+        Ok(())
+    }
+
+    fn hand_off(&mut self, id: AgentId, profile: usize, key: &Option<String>) -> Result<(), IllegalRecord> {
+        self.assign(id, Role::Profile(profile))?;
+        let lead = &mut self.agents[&id];
+        lead.extend_thread(ThreadRecord::HandedOff(key.clone().unwrap_or_default()))?;
+        lead.handoffs += 1;
+        self.note(id, key, Served::HandedOff);
+        self.leads.push(profile);
+        self.spawns += 1;
+        Ok(())
+    }
+
+    fn spawn(&mut self, id: AgentId, spawn: &Spawn, at: u64) -> Result<(), IllegalRecord> {
+        if self.agents.contains_key(&id) {
+            return Err(IllegalRecord("spawns an agent twice"));
+        }
+        let parent = &mut self.agents[&spawn.parent];
         parent.children.push(id);
         let mut record = DelegateRecord::queued(id, Arc::default());
         record.parent = (parent.record.depth > 0).then_some(spawn.parent);
-        (record.depth, record.origin) = (parent.record.depth + 1, spawn.start.origin);
-        let mut agent = AgentState::new(record, Some(History::from_prompt(spawn.prompt.clone())), spawn.start.clone());
+        record.depth = parent.record.depth + 1;
+        record.origin = spawn.start.origin;
+
+        let mut agent = AgentState::new(record, spawn.start.clone());
         agent.rooted_in = if spawn.isolated { Some(id) } else { parent.rooted_in };
-        agent.granted_by = parent.profile().filter(|_| !spawn.start.by_host);
-        agent.result_schema = spawn.result_schema.clone();
+        agent.spawned_after_handoffs = (!spawn.start.by_host).then_some(parent.handoffs);
+        agent.take_part_in(self.prompt.number);
+        let (prompt, result_schema) = (Some(spawn.prompt.clone().into()), spawn.result_schema.clone());
+        agent.extend_thread(ThreadRecord::Prompted { prompt, result_schema, purpose: Purpose::Task })?;
         self.agents.insert(id, agent);
         self.spawns += 1;
-        self.cast(id, spawn.role.clone())?;
-        self.note(spawn.parent, &spawn.start.key, Served::Started(id))
+        self.set_activity(id, Some(Activity::Queued), at);
+        self.note(spawn.parent, &spawn.start.key, Served::Started(id));
+        self.assign(id, spawn.role.clone())
+    }
+
+    fn resume(&mut self, id: AgentId, start: &Start, prompt: Option<&Arc<str>>, at: u64) -> Result<(), IllegalRecord> {
+        self.agents[&id].resume(start, prompt)?;
+        self.agents[&id].take_part_in(self.prompt.number);
+        self.set_activity(id, Some(Activity::Queued), at);
+        self.note(self.parent_of(id), &start.key, Served::Started(id));
+        self.spawns += usize::from(prompt.is_some());
+        Ok(())
+    }
+
+    fn finish(&mut self, id: AgentId, outcome: &Outcome, at: u64) -> Result<(), IllegalRecord> {
+        let agent = &self.agents[&id];
+        if outcome.status.is_live() {
+            return Err(IllegalRecord("ends an agent with a status that is no ending"));
+        }
+        // An agent that waits to be resumed can still be cancelled.
+        if !agent.record.status.is_resumable() {
+            agent.check_live()?;
+        }
+        let (mut unfinished, mut refused) = (0, agent.refusals);
+        for child in agent.children.iter().map(|child| &self.agents[child].record) {
+            unfinished += child.helpers_unfinished + usize::from(child.status != Status::Completed);
+            refused += child.helpers_refused;
+        }
+        self.set_activity(id, None, at);
+        let agent = &mut self.agents[&id];
+        agent.record.helpers_unfinished = unfinished;
+        agent.record.helpers_refused = refused;
+        agent.record.result = outcome.output.clone();
+        agent.record.error.clone_from(&outcome.error);
+        agent.set_status(outcome.status);
+        Ok(())
+    }
+
+    /// A change travels up only as far as it stalls or frees an ancestor, so it costs the same at any depth.
+    fn set_activity(&mut self, mut id: AgentId, activity: Option<Activity>, at: u64) {
+        let mut change = self.agents[&id].clock.set_activity(activity, at);
+        while id != self.id.root() && change != ChildChange::default() {
+            id = self.parent_of(id);
+            change = self.agents[&id].clock.count_child(change, at);
+        }
+    }
+
+    fn add_message(&mut self, id: AgentId, message: &Message) -> Result<(), IllegalRecord> {
+        let agent = &mut self.agents[&id];
+        agent.add_message(self.attachments.fill_message(message)?)?;
+        agent.delivering.take().map_or(Ok(()), |(children, messages)| self.deliver(id, &children, messages))
+    }
+
+    fn deliver(&mut self, id: AgentId, children: &[AgentId], messages: usize) -> Result<(), IllegalRecord> {
+        let mailbox = &mut self.agents[&id].mailbox;
+        mailbox.drain(..mailbox.len().min(messages));
+        children.iter().try_for_each(|&child| self.agent_mut(child).map(|child| child.is_owed = false))
+    }
+
+    /// The calls of an external agent, and of a host's own loop, are in no thread.
+    fn ask(&mut self, id: AgentId, asked: &Asked, at: u64) -> Result<(), IllegalRecord> {
+        let agent = &mut self.agents[&id];
+        if agent.thread.history().is_open(&asked.key) {
+            agent.extend_thread(ThreadRecord::Asked(asked.key.clone()))?;
+        }
+        agent.questions.ask(asked, at);
+        Ok(())
+    }
+
+    fn decide(&mut self, id: AgentId, key: &str, ruling: &Ruling, at: u64) -> Result<(), IllegalRecord> {
+        let agent = &mut self.agents[&id];
+        if agent.thread.history().is_open(key) || agent.questions.get(key).is_none() {
+            agent.extend_thread(ThreadRecord::Decided { call: key.to_owned(), ruling: ruling.clone(), at })?;
+        }
+        if let Some(call) = agent.questions.decide(key, ruling)?.filter(|_| !ruling.patterns().is_empty()) {
+            self.approved_commands.entry(call.name.clone()).or_default().extend_from_slice(ruling.patterns());
+        }
+        Ok(())
+    }
+
+    fn act(&mut self, id: AgentId, call: Option<&str>) -> Result<(), IllegalRecord> {
+        call.map(|call| self.agents[&id].start_call(call, true)).transpose()?;
+        self.begin_side_effect(id);
+        Ok(())
+    }
+
+    fn begin_side_effect(&mut self, id: AgentId) {
+        self.agents[&id].update_files(Files::begin_side_effect);
+        let nearest = self.lineage(id).find(|agent| agent.files.worktree().is_some());
+        if let Some(owner) = nearest.map(|agent| agent.record.id).filter(|&owner| owner != id) {
+            self.agents[&owner].update_files(Files::note_descendants_side_effect);
+        }
+    }
+
+    /// An apply counts as a side effect of the parent, whoever asked for it, since it changes the parent's folder.
+    fn begin_apply(&mut self, id: AgentId) {
+        self.agents[&id].update_files(Files::begin_apply);
+        self.agents[&id].take_part_in(self.prompt.number);
+        self.begin_side_effect(self.parent_of(id));
+    }
+
+    fn end_apply(&mut self, id: AgentId, outcome: &ApplyOutcome) {
+        let agent = &mut self.agents[&id];
+        agent.record.apply_error = outcome.error();
+        let is_applied = agent.record.apply_error.is_none();
+        let had_begun = agent.update_files(Files::end_apply);
+        if is_applied {
+            self.end_worktree(id, true);
+        }
+        let changed: &[String] = match outcome {
+            ApplyOutcome::Merged(applied) => &applied.files,
+            ApplyOutcome::Failed(_) => &[],
+            // An isolation that keeps no receipts may have merged any part of the work.
+            ApplyOutcome::Interrupted => return,
+        };
+        let parent = self.parent_of(id);
+        let parent = &mut self.agents[&parent];
+        parent.record.files_changed.extend(changed.iter().cloned());
+        parent.update_files(|files| {
+            if had_begun {
+                files.answer_side_effect();
+            }
+        });
+    }
+
+    fn end_worktree(&mut self, id: AgentId, was_applied: bool) {
+        if let Some(worktree) = self.agents[&id].update_files(|files| files.end_worktree(was_applied)) {
+            self.ended_worktrees.insert(id, worktree);
+        }
+    }
+
+    fn note(&mut self, caller: AgentId, key: &Option<String>, served: Served) {
+        self.agents[&caller].served.extend(key.clone().map(|key| (key, served)));
     }
 
     /// Gives an agent its role. A lead that hands off keeps the stricter of the two budgets.
-    fn cast(&mut self, id: AgentId, role: Role) -> Result<&mut AgentState, Illegal> {
-        let agent = self.agents.get_mut(&id).ok_or(Illegal("is about an unknown agent"))?;
-        let (name, provider, model) = match &role {
-            Role::External(name) => (name.as_str(), "external", name.as_str()),
-            Role::Profile(index) => {
-                let definition = &self.profiles.get(*index).ok_or(Illegal("names an unknown profile"))?.definition;
-                let first = definition.model.as_ref().and_then(|chain| chain.names().first()?.split_once('/'));
-                let (provider, model) = first.unwrap_or_default();
-                agent.budget = agent.budget.stricter(definition.budget);
-                (definition.name.as_str(), provider, model)
-            }
+    fn assign(&mut self, id: AgentId, role: Role) -> Result<(), IllegalRecord> {
+        let profile = match role {
+            Role::Profile(index) => Some(&**self.profiles.get(index).ok_or(IllegalRecord("names an unknown profile"))?),
+            Role::External(_) => None,
         };
-        let record = &mut agent.record;
-        (record.agent_id, record.resolved_provider, record.resolved_model) =
-            (name.into(), provider.into(), model.into());
-        agent.role = Some(role);
-        Ok(agent)
+        self.agents[&id].assign(role, profile);
+        Ok(())
     }
 }

@@ -6,10 +6,10 @@ use depute_llm::{LlmError, LlmErrorKind, Reply, Request, Route, Usage};
 use tokio::time::Instant;
 use tracing::Instrument;
 
+use super::Surroundings;
 use crate::{
-    Estimate, Status, Stop, TurnEvent, TurnHooks, spans,
-    turn::Turn,
-    window::{Gauge, exhausted, half_of_window, output_cap},
+    Assignment, Estimate, Status, Stop, ThreadRecord, TurnEvent, TurnHooks, spans,
+    window::{exhausted, half_of_window, output_cap},
 };
 
 /// The bytes that stand around one delegation's result.
@@ -21,57 +21,64 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 /// A provider that asks for a longer wait than this is taken to be down.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(10 * 60);
 
-impl Turn<'_> {
+/// Makes one agent's requests. It is the only caller of a provider.
+pub(super) struct Requester<'a> {
+    assignment: &'a Assignment,
+    around: &'a Surroundings<'a>,
+    /// What the providers have reported, for failed attempts too.
+    usage: Usage,
+}
+
+impl<'a> Requester<'a> {
+    pub(super) fn new(assignment: &'a Assignment, around: &'a Surroundings<'a>) -> Self {
+        Self { assignment, around, usage: Usage::default() }
+    }
+
+    pub(super) fn usage(&self) -> Usage {
+        self.usage
+    }
+
     /// Gets one whole reply from some model of the chain, starting with the one that answered last.
-    pub(crate) async fn request(&mut self, may_call_tools: bool) -> Result<Reply, Stop> {
-        let routes = &self.agent.routes;
+    pub(super) async fn request(&mut self, may_call_tools: bool) -> Result<Reply, Stop> {
+        let routes = self.assignment.routes();
+        let mut index = self.assignment.route_of(&self.around.store.thread());
         // Waiting out a long pause makes no sense while another model of the chain is free.
-        if is_long_paused(&routes[self.route])
-            && let Some(free) = routes.iter().position(|route| !is_long_paused(route))
-        {
-            self.take_route(free);
+        if is_long_paused(&routes[index]) {
+            index = routes.iter().position(|route| !is_long_paused(route)).unwrap_or(index);
         }
         let mut failures = Vec::new();
         for _ in routes {
-            let route = &routes[self.route];
+            let route = &routes[index];
             let (failure, next) = match self.request_from(route, may_call_tools).await {
-                Ok(Ok(reply)) => {
-                    self.outcome.answered_by = Some(route.model.clone());
-                    return Ok(Reply { author: Some(route.model.clone()), ..reply });
-                }
-                Ok(Err(error)) => (error.message, (self.route + 1) % routes.len()),
+                Ok(Ok(reply)) => return Ok(Reply { author: Some(route.model.clone()), ..reply }),
+                Ok(Err(error)) => (error.message, (index + 1) % routes.len()),
                 Err(stop) => match routes.iter().position(|other| has_larger_window(other, route)) {
                     Some(larger) if stop.status == Status::ContextExhausted => (stop.message, larger),
                     _ => return Err(stop),
                 },
             };
             failures.push(format!("{}: {failure}", route.model));
-            self.take_route(next);
+            index = next;
         }
         Err(Stop::failed(failures.join("; ")))
     }
 
     /// What the results of this many delegations may take together, if the next request is to fit budget and window.
-    pub(crate) fn result_allowance(&self, delegations: usize) -> usize {
-        if delegations == 0 {
-            return 0;
-        }
-        let route = &self.agent.routes[self.route];
-        let input = self.gauge.at_most(&self.agent.preamble, self.history) + delegations as u64 * RESULT_FRAME;
+    pub(super) fn room_for_results(&self, delegations: usize) -> usize {
+        let thread = self.around.store.thread();
+        let route = &self.assignment.routes()[self.assignment.route_of(&thread)];
+        let input = self.assignment.measure(&thread, route).at_most() + delegations as u64 * RESULT_FRAME;
         let estimate = Estimate::new(&route.model.model, input, output_cap(route).min(SHORT_ANSWER));
         // A quarter is left for JSON's escapes.
-        let affordable = self.services.hooks.headroom(Estimate { price: route.info.price, ..estimate }) / 4 * 3;
-        let bytes = usize::try_from(affordable.min(half_of_window(route))).unwrap_or(usize::MAX);
-        self.agent.options.max_result_bytes.min(bytes)
-    }
-
-    fn take_route(&mut self, index: usize) {
-        // Another model counts tokens in its own way.
-        (self.route, self.gauge) = (index, Gauge::default());
+        let affordable = self.around.hooks.headroom(Estimate { price: route.info.price, ..estimate }) / 4 * 3;
+        usize::try_from(affordable.min(half_of_window(route))).unwrap_or(usize::MAX)
     }
 
     /// The outer error ends the turn; the inner one gives up on this route.
     async fn request_from(&mut self, route: &Route, may_call_tools: bool) -> Result<Result<Reply, LlmError>, Stop> {
+        if self.around.store.thread().history().has_attachments() && !route.endpoint.provider().reads_attachments() {
+            return Ok(Err(LlmError::new(LlmErrorKind::Permanent, "this provider takes no images or documents")));
+        }
         let mut retries = 0;
         loop {
             let error = match self.attempt(route, may_call_tools).await? {
@@ -81,10 +88,9 @@ impl Turn<'_> {
                 }
                 Err(error) => error,
             };
-            self.services.hooks.record(TurnEvent::AttemptFailed(&route.model, &error)).await?;
+            self.around.hooks.record(TurnEvent::AttemptFailed(&route.model, &error)).await?;
             match error.kind {
-                LlmErrorKind::ContextOverflow if self.gauge.shrink(self.history) => {}
-                LlmErrorKind::ContextOverflow => return Err(exhausted(error)),
+                LlmErrorKind::ContextOverflow => self.elide_half(&error)?,
                 LlmErrorKind::Transient if retries < route.endpoint.max_retries() && is_worth_the_wait(&error) => {
                     tokio::time::sleep(backoff(retries)).await;
                     retries += 1;
@@ -94,11 +100,33 @@ impl Turn<'_> {
         }
     }
 
+    /// Frees half the history, after a server said that it was too long.
+    fn elide_half(&self, error: &LlmError) -> Result<(), Stop> {
+        let thread = self.around.store.thread();
+        if thread.history().elidable() == 0 {
+            return Err(exhausted(error));
+        }
+        let half = thread.history().size() / 2;
+        drop(thread);
+        self.around.store.record(ThreadRecord::Elided(half))
+    }
+
+    /// Makes room in the window if it is nearly full, and says what the request could then use.
+    fn estimate<'r>(&self, route: &'r Route) -> Result<Estimate<'r>, Stop> {
+        let store = self.around.store;
+        let excess = self.assignment.measure(&store.thread(), route).excess(route)?;
+        if let Some(bytes) = excess {
+            store.record(ThreadRecord::Elided(bytes))?;
+        }
+        let thread = store.thread();
+        let measure = self.assignment.measure(&thread, route);
+        let estimate = Estimate::new(&route.model.model, measure.at_most(), measure.output_cap(route)?);
+        Ok(Estimate { price: route.info.price, ..estimate })
+    }
+
     async fn attempt(&mut self, route: &Route, may_call_tools: bool) -> Result<Result<Reply, LlmError>, Stop> {
-        let (preamble, hooks) = (&self.agent.preamble, &*self.services.hooks);
-        let output_tokens = self.gauge.fit(route, preamble, self.history)?;
-        let input_tokens = self.gauge.at_most(preamble, self.history);
-        let estimate = Estimate { model: &route.model.model, price: route.info.price, input_tokens, output_tokens };
+        let Surroundings { store, hooks, on_text, .. } = *self.around;
+        let estimate = self.estimate(route)?;
         let (_place, max_output_tokens) = loop {
             if route.endpoint.is_busy() {
                 hooks.record(TurnEvent::Queueing).await?;
@@ -112,31 +140,28 @@ impl Turn<'_> {
             hooks.settle(Some(Usage::default()));
         };
         let mut in_flight = InFlight { hooks, usage: None };
-        self.if_cut = match max_output_tokens {
-            cap if cap < output_tokens => Status::BudgetExhausted,
-            cap if cap < output_cap(route) => Status::ContextExhausted,
-            _ => Status::Failed,
-        };
 
-        let on_text = self.services.on_text.as_deref().map(|sink| sink as _);
+        let thread = store.thread();
         let request = Request {
             model: &route.model,
-            preamble,
-            history: self.history,
+            preamble: self.assignment.preamble(),
+            history: thread.history(),
             max_output_tokens,
             may_call_tools,
             on_text,
         };
         let span = spans::chat(&request);
-        let result = route.endpoint.provider().complete(request).instrument(span.clone()).await;
+        let mut result = route.endpoint.provider().complete(request).instrument(span.clone()).await;
+        drop(thread);
 
-        match &result {
+        match &mut result {
             Ok(reply) => {
                 // No request is free, so a report of nothing is no report.
-                in_flight.usage = reply.usage.filter(|usage| usage.total() > 0);
-                if let Some(usage) = in_flight.usage {
-                    self.gauge = Gauge::reported(usage, preamble, self.history);
-                    spans::record_usage(&span, usage);
+                reply.usage.take_if(|usage| usage.total() == 0);
+                in_flight.usage = reply.usage;
+                reply.usage.inspect(|&usage| spans::record_usage(&span, usage));
+                if reply.finish == depute_llm::Finish::Cut {
+                    store.record(ThreadRecord::Capped(meaning_of_cut(max_output_tokens, &estimate, route)))?;
                 }
             }
             Err(error) => {
@@ -145,8 +170,19 @@ impl Turn<'_> {
                 error.retry_after.filter(|_| is_worth_the_wait(error)).inspect(|&wait| route.endpoint.pause(wait));
             }
         }
-        self.outcome.usage += in_flight.usage.unwrap_or_default();
+        self.usage += in_flight.usage.unwrap_or_default();
         Ok(result)
+    }
+}
+
+/// The status of an agent whose answer this cap cut off. It depends on what set the cap.
+fn meaning_of_cut(cap: u64, estimate: &Estimate<'_>, route: &Route) -> Status {
+    if cap < estimate.output_tokens {
+        Status::BudgetExhausted
+    } else if cap < output_cap(route) {
+        Status::ContextExhausted
+    } else {
+        Status::Failed
     }
 }
 

@@ -67,6 +67,16 @@ impl ToolPolicy {
         Self::from_layers(self.0.iter().map(|layer| Arc::new(layer.answering_asks(answer))))
     }
 
+    /// The policy that asks only before it [opens](Self::opens) a secret or a protected file.
+    #[must_use]
+    pub fn asking_only_to_open(&self) -> Self {
+        let answered = |layer: &Arc<Layer>| match layer.has_openings() {
+            true => layer.clone(),
+            false => Arc::new(layer.answering_asks(Access::Allow)),
+        };
+        Self::from_layers(self.0.iter().map(answered))
+    }
+
     /// A file tool's verdict on one file. In each layer the first path rule that matches decides, or else the rule on
     /// the tool. A file whose reading is denied by path cannot be written either.
     pub fn on_file(&self, file_use: FileUse, file: FilePath<'_>) -> Access {

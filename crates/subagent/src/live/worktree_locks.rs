@@ -11,10 +11,10 @@ use tokio::sync::OwnedMutexGuard;
 /// It is held while the folder is inspected, merged into or ended, and for a moment by an agent that moves in. Whoever
 /// needs two takes the descendant's first.
 #[derive(Debug, Default)]
-pub(crate) struct WorktreeLocks(Mutex<HashMap<AgentId, Arc<tokio::sync::Mutex<()>>>>);
+pub(super) struct WorktreeLocks(Mutex<HashMap<AgentId, Arc<tokio::sync::Mutex<()>>>>);
 
 impl WorktreeLocks {
-    pub(crate) async fn lock(&self, owner: AgentId) -> OwnedMutexGuard<()> {
+    pub(super) async fn lock(&self, owner: AgentId) -> OwnedMutexGuard<()> {
         let lock = self.0.lock().entry(owner).or_default().clone();
         lock.lock_owned().await
     }

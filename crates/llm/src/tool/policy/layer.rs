@@ -159,7 +159,7 @@ impl Layer {
 
 /// The uses whose path rules concern a tool.
 fn uses_of(tool: &ToolSpec) -> &'static [FileUse] {
-    if tool.is_in(FileUse::Write.group()) || tool.name() == "shell" {
+    if tool.is_in(FileUse::Write.group()) || tool.runs_commands() {
         &FileUse::ALL
     } else if tool.is_in(FileUse::Read.group()) {
         &[FileUse::Read]

@@ -1,12 +1,12 @@
-//! The specs of the delegation tools, and the search for a target among more than a spec can list.
+//! Whom an agent may delegate to, and the specs of the tools by which it does.
 
-use std::{cmp::Reverse, fmt::Write};
+use std::{cmp::Reverse, collections::BTreeMap, fmt::Write};
 
 use depute_llm::{ToolCall, ToolSpec};
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::RunTurnOptions;
+use crate::DelegateDescriptor;
 
 /// The tool that starts a sub-agent.
 pub const DELEGATE_TOOL_NAME: &str = "__delegate_to";
@@ -28,24 +28,40 @@ pub fn is_reserved_name(name: &str) -> bool {
     [DELEGATE_TOOL_NAME, SUBAGENT_TOOL_NAME, HANDOFF_TOOL_NAME, FIND_TOOL_NAME].contains(&name)
 }
 
-impl RunTurnOptions {
-    /// The specs of the delegation tools that these options call for.
-    pub fn delegation_specs(&self) -> Vec<ToolSpec> {
+/// The agents that one agent may start or hand off to, and how it is told of them.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Targets {
+    /// Whom it may delegate to. `__delegate_to` is offered only if there is someone.
+    pub descriptors: Vec<DelegateDescriptor>,
+    /// Whom it may hand the conversation to.
+    pub handoffs: Vec<String>,
+    /// What the model is told about each of those agents, by id. Long descriptions are capped.
+    pub descriptions: BTreeMap<String, String>,
+    /// The size of the results of one step's delegations, together.
+    pub max_result_bytes: usize,
+    /// Whether background work, worktrees and `__subagent` are served, and so offered.
+    pub is_managed: bool,
+}
+
+impl Targets {
+    /// The specs of the delegation tools that these targets call for.
+    pub fn specs(&self) -> Vec<ToolSpec> {
         let mut specs = Vec::new();
-        if !self.delegate_descriptors.is_empty() {
-            let (list, is_abridged) = self.list(self.targets());
-            specs.push(delegate_spec(&list, self.managed));
-            specs.extend(self.managed.then(subagent_spec));
+        if !self.descriptors.is_empty() {
+            let (list, is_abridged) = self.list(self.ids());
+            specs.push(delegate_spec(&list, self.is_managed));
+            specs.extend(self.is_managed.then(subagent_spec));
             specs.extend(is_abridged.then(find_spec));
         }
-        if !self.handoff_targets.is_empty() {
-            specs.push(handoff_spec(&self.list(self.handoff_targets.iter().map(String::as_str)).0));
+        if !self.handoffs.is_empty() {
+            specs.push(handoff_spec(&self.list(self.handoffs.iter().map(String::as_str)).0));
         }
         specs
     }
 
     /// Serves a call of [`FIND_TOOL_NAME`].
-    pub fn find_agents(&self, call: &ToolCall) -> Result<String, String> {
+    pub(crate) fn find_agents(&self, call: &ToolCall) -> Result<String, String> {
         #[derive(Deserialize)]
         struct Arguments {
             query: String,
@@ -57,14 +73,14 @@ impl RunTurnOptions {
             let name = id.to_lowercase();
             100 * usize::from(name == query) + 3 * hits(&name) + hits(&self.description(id).to_lowercase())
         };
-        let mut found: Vec<_> = self.targets().map(|id| (Reverse(score(id)), id)).filter(|(it, _)| it.0 > 0).collect();
+        let mut found: Vec<_> = self.ids().map(|id| (Reverse(score(id)), id)).filter(|(it, _)| it.0 > 0).collect();
         found.sort_unstable();
         let best = self.list(found.iter().take(MAX_FOUND).map(|(_, id)| *id)).0;
         Ok(format!("{} agents match. The best:{best}", found.len()))
     }
 
-    fn targets(&self) -> impl Iterator<Item = &str> + Clone {
-        self.delegate_descriptors.iter().map(|descriptor| descriptor.agent_id.as_str())
+    fn ids(&self) -> impl Iterator<Item = &str> + Clone {
+        self.descriptors.iter().map(|descriptor| descriptor.agent_id.as_str())
     }
 
     fn description(&self, id: &str) -> &str {

@@ -1,0 +1,200 @@
+//! A live agent's place in its run: its slot, its payer, and the limits on its time.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use depute_turn_runner::{AgentId, Status, Stop, spans};
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use tokio::{
+    sync::OwnedSemaphorePermit,
+    time::{Instant, sleep_until},
+};
+use tracing::{Span, field::display};
+
+use crate::{
+    Activity, Record, Worker,
+    control::Control,
+    ledger::Payer,
+    live::{LiveRun, RunGuard},
+    prepared::PreparedAgent,
+};
+
+/// How often a stopped clock with almost no time left is looked at again.
+const IDLE_CHECK: Duration = Duration::from_millis(100);
+
+/// Who makes an agent's moves.
+#[derive(Clone)]
+pub(crate) enum AgentKind {
+    /// The driver does.
+    Own(Arc<PreparedAgent>),
+    /// It runs its own loop.
+    External(Arc<dyn Worker>),
+}
+
+pub(crate) struct LiveAgent {
+    run: Arc<LiveRun>,
+    control: Arc<Control>,
+    kind: AgentKind,
+    payer: Payer,
+    slot: Mutex<Option<OwnedSemaphorePermit>>,
+    deadline: Option<Instant>,
+    span: Span,
+}
+
+impl LiveAgent {
+    /// For an agent that is recorded as live, and has this control.
+    pub(crate) fn new(
+        run: &Arc<LiveRun>,
+        guard: &mut RunGuard<'_>,
+        control: Arc<Control>,
+        kind: AgentKind,
+        above: &Span,
+    ) -> Self {
+        let id = control.handle().id();
+        let payer = Payer { account: guard.account(id), is_lead: id == run.id().root() };
+        if payer.is_lead {
+            guard.seat_lead(payer.account);
+        }
+        let record = &guard.agent(id).record;
+        let span = spans::agent(above, &record.agent_id, &record.resolved_provider, &record.resolved_model);
+        span.record("gen_ai.agent.id", display(id)).record("gen_ai.conversation.id", display(run.id()));
+        let deadline = guard.deadline(payer.is_lead);
+        Self { run: run.clone(), control, kind, payer, slot: Mutex::default(), deadline, span }
+    }
+
+    pub(crate) fn id(&self) -> AgentId {
+        self.control.handle().id()
+    }
+
+    pub(crate) fn run(&self) -> &Arc<LiveRun> {
+        &self.run
+    }
+
+    pub(crate) fn control(&self) -> &Arc<Control> {
+        &self.control
+    }
+
+    pub(crate) fn kind(&self) -> &AgentKind {
+        &self.kind
+    }
+
+    /// `None` for an external agent.
+    pub(crate) fn prepared(&self) -> Option<&PreparedAgent> {
+        if let AgentKind::Own(prepared) = &self.kind { Some(prepared) } else { None }
+    }
+
+    pub(crate) fn payer(&self) -> Payer {
+        self.payer
+    }
+
+    pub(crate) fn span(&self) -> &Span {
+        &self.span
+    }
+
+    pub(crate) fn record(&self, record: Record) -> u64 {
+        self.run.record(self.id(), record)
+    }
+
+    /// Queues for a slot, unless it is the lead, and then records that it works.
+    pub(crate) async fn take_slot(&self) {
+        if !self.payer.is_lead {
+            let slot = self.run.slots().acquire().await;
+            *self.slot.lock() = slot;
+        }
+        self.record(Record::Activity(Activity::Working));
+    }
+
+    pub(crate) fn free_slot(&self) {
+        *self.slot.lock() = None;
+    }
+
+    /// Gives up the slot while `waiting` runs, and then queues for one again.
+    pub(crate) async fn without_slot<T>(&self, activity: Activity, waiting: impl Future<Output = T>) -> T {
+        self.record(Record::Activity(activity));
+        self.free_slot();
+        let output = waiting.await;
+        self.record(Record::Activity(Activity::Queued));
+        self.take_slot().await;
+        output
+    }
+
+    /// Stops the clock if the agent has to wait for `turn`. The next reservation starts it again.
+    pub(crate) async fn throttled<T>(&self, turn: impl Future<Output = T>) -> T {
+        let mut turn = pin!(turn);
+        if let Some(output) = turn.as_mut().now_or_never() {
+            return output;
+        }
+        self.record(Record::Activity(Activity::Throttled));
+        turn.await
+    }
+
+    /// Records that side effects begin, and returns once the journal has that. While the run drains it never returns:
+    /// to end this agent would also end its children, whose work may be under way.
+    pub(crate) async fn begin_side_effects(&self, records: Vec<Record>) -> Result<(), Stop> {
+        let last = {
+            let mut guard = self.run.lock();
+            self.check()?;
+            let is_allowed = !guard.is_draining();
+            is_allowed.then(|| records.into_iter().fold(0, |_, record| guard.commit(self.id(), record)))
+        };
+        let Some(last) = last else { return std::future::pending().await };
+        self.run.flush(last).await.map_err(Stop::failed)?;
+        self.check()
+    }
+
+    /// Fails if the agent has been told to stop. Its task will notice too, but perhaps only after this poll.
+    pub(crate) fn check(&self) -> Result<(), Stop> {
+        if self.control.is_ending() { Err(self.reason()) } else { Ok(()) }
+    }
+
+    /// Drops `work` as soon as the agent is cancelled or out of time.
+    pub(crate) async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, Stop> {
+        tokio::select! {
+            biased;
+            () = self.control.token().cancelled() => Err(self.reason()),
+            stop = self.overtime() => Err(stop),
+            output = work => Ok(output),
+        }
+    }
+
+    async fn overtime(&self) -> Stop {
+        loop {
+            let now = Instant::now();
+            if self.deadline.is_some_and(|end| end <= now) {
+                return Stop::new(Status::BudgetExhausted, "the run's time is up");
+            }
+            let next_look = match self.time_left() {
+                Ok(left) => left.and_then(|left| now.checked_add(left)),
+                Err(stop) => return stop,
+            };
+            match next_look.into_iter().chain(self.deadline).min() {
+                Some(next) => sleep_until(next).await,
+                None => std::future::pending().await,
+            }
+        }
+    }
+
+    /// How long it can surely go on within its timeout and its definition's time budget, if it has either.
+    fn time_left(&self) -> Result<Option<Duration>, Stop> {
+        let guard = self.run.lock();
+        let (agent, now) = (guard.agent(self.id()), self.run.now());
+        let own_timeout = self.prepared().and_then(|prepared| prepared.resolved().definition.timeout);
+        let timeout = own_timeout.unwrap_or(Duration::MAX).min(self.run.config().timeout);
+        let timeout = (!self.payer.is_lead).then(|| (timeout, agent.clock.worked_this_turn(now), Status::TimedOut));
+        let budget = agent.budget.time.map(|time| (time, agent.clock.worked(now), Status::BudgetExhausted));
+        let nearest = timeout.into_iter().chain(budget).min_by_key(|(limit, used, _)| limit.saturating_sub(*used));
+        match nearest {
+            None => Ok(None),
+            Some((limit, used, status)) if limit <= used => {
+                Err(Stop::new(status, format_args!("it used up its {}", depute_config::duration::format(limit))))
+            }
+            Some((limit, used, _)) if agent.clock.is_running() => Ok(Some(limit - used)),
+            Some((limit, used, _)) => Ok(Some(IDLE_CHECK.max(limit - used))),
+        }
+    }
+
+    fn reason(&self) -> Stop {
+        let from_above = || Stop::new(Status::Cancelled, "the agent above it stopped");
+        self.control.reason().or_else(|| self.run.halted()).unwrap_or_else(from_above)
+    }
+}

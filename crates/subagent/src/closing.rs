@@ -1,0 +1,37 @@
+//! What an agent is told of work that ended without it: the step in which it was stopped, and its background children.
+
+use depute_llm::{Message, ToolCall};
+use depute_turn_runner::{AgentId, Answer, CallState, render_answers, results_of};
+
+use crate::state::{RunState, Served};
+
+/// The results that close a stopped agent's open step, if it has one. They say how each child ended, so that the next
+/// turn does not do its work again. No call is run.
+pub(crate) fn open_step(state: &RunState, id: AgentId, allowance: usize) -> Option<Message> {
+    let agent = &state.agents[&id];
+    let calls: Vec<_> = agent.thread.history().open_calls().collect();
+    let answer = |call: &&ToolCall| match (agent.served.get(&call.id), agent.thread.call_state(&call.id)) {
+        (Some(Served::Started(child) | Served::Sent(child)), _) => state.agents[child].record.clone().into(),
+        (Some(&Served::Refused(index)), _) => Answer::Refused(state.refusals[index].clone()),
+        (Some(Served::HandedOff), _) => Answer::HandedOff,
+        (None, CallState::Started) => {
+            Answer::Error("This call was interrupted. It may or may not have taken effect: check first.".into())
+        }
+        (None, _) => Answer::Error("Not run: you were stopped before this call did anything.".into()),
+    };
+    let answers: Vec<_> = calls.iter().map(answer).collect();
+    (!calls.is_empty()).then(|| Message::Results(results_of(&calls, &answers, allowance).into()))
+}
+
+/// The background children of `id` that have stopped and that it has not been told of, and the text that tells it.
+pub(crate) fn owed_results(state: &RunState, id: AgentId, allowance: usize) -> Option<(Vec<AgentId>, String)> {
+    let children = state.agents[&id].children.iter().map(|child| &state.agents[child]);
+    let owed: Vec<_> = children.filter(|child| child.is_owed && !child.record.status.is_live()).collect();
+    if owed.is_empty() {
+        return None;
+    }
+    let answers: Vec<_> = owed.iter().map(|child| Answer::from(child.record.clone())).collect();
+    let results = render_answers(&answers, allowance).join("\n");
+    let text = format!("Your background agents have stopped. Answer with their results:\n{results}");
+    Some((owed.iter().map(|child| child.record.id).collect(), text))
+}

@@ -1,0 +1,333 @@
+//! All that can be read or changed under a run's lock.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use depute_control_plane::ResolvedAgent;
+use depute_turn_runner::{AgentId, Outcome, Ruling, Status, Stop};
+use parking_lot::MutexGuard;
+use tokio::time::Instant;
+
+use super::{LiveRun, Scope};
+use crate::{
+    Activity, AgentError, AgentHandle, Entry, EventKind, JournalError, Question, Record, RunReport,
+    control::Control,
+    error::only,
+    ledger::AccountId,
+    state::{AgentState, RunState},
+};
+
+/// What the lock guards: the state, and what only this owner knows.
+pub(super) struct Guarded {
+    state: RunState,
+    controls: HashMap<AgentId, Arc<Control>>,
+    accounts: HashMap<AgentId, AccountId>,
+    spawns_before: usize,
+    refusals_before: usize,
+    /// What the report is about, if not what the run set out to do.
+    subject: Option<Result<AgentId, Outcome>>,
+    /// A lead or a host's own loop draws on the run's limits, so workers leave it the last tenth.
+    has_lead: bool,
+    is_draining: bool,
+    is_closed: bool,
+    /// The state after each record, which a replay of the journal must arrive at.
+    #[cfg(test)]
+    snapshots: Vec<(u64, String)>,
+}
+
+impl Guarded {
+    pub(super) fn new(state: RunState, scope: Scope) -> Self {
+        let (spawns_before, refusals_before) = match scope {
+            Scope::Whole => (state.prompt.spawns_before, state.prompt.refusals_before),
+            Scope::Agent(_) | Scope::NextPrompt => (state.spawns, state.refusals.len()),
+        };
+        Self {
+            state,
+            controls: HashMap::new(),
+            accounts: HashMap::new(),
+            spawns_before,
+            refusals_before,
+            subject: None,
+            has_lead: false,
+            is_draining: false,
+            is_closed: false,
+            #[cfg(test)]
+            snapshots: Vec::new(),
+        }
+    }
+}
+
+/// The run's lock, held.
+pub(crate) struct RunGuard<'a> {
+    run: &'a LiveRun,
+    held: MutexGuard<'a, Guarded>,
+}
+
+impl<'a> RunGuard<'a> {
+    pub(super) fn new(run: &'a LiveRun, held: MutexGuard<'a, Guarded>) -> Self {
+        Self { run, held }
+    }
+
+    pub(crate) fn state(&self) -> &RunState {
+        &self.held.state
+    }
+
+    /// An agent that the run is known to have.
+    pub(crate) fn agent(&self, id: AgentId) -> &AgentState {
+        &self.held.state.agents[&id]
+    }
+
+    #[cfg(test)]
+    pub(crate) fn snapshots(&self) -> Vec<(u64, String)> {
+        self.held.snapshots.clone()
+    }
+
+    /// Applies a record, tells the subscribers, and queues it for the journal. Returns the place of the run's last
+    /// entry, which is this one unless the run is closed.
+    ///
+    /// An illegal record fails the run. The journal keeps what came before it, from which the run can be resumed.
+    pub(crate) fn commit(&mut self, agent: AgentId, record: Record) -> u64 {
+        for attachment in record.attachments() {
+            if !self.state().attachments.has(attachment) {
+                self.commit(self.run.id.root(), Record::Attached(attachment.clone().into()));
+            }
+        }
+        if !self.held.is_closed {
+            let entry = Entry { at: self.run.now(), agent, record };
+            match self.held.state.apply(&entry) {
+                Ok(()) => self.publish(entry),
+                Err(why) => {
+                    let fault =
+                        JournalError::Illegal(format!("record {} of run {} {why}", self.state().seq, self.run.id));
+                    self.run.stop(Stop::failed(self.run.fault.get_or_init(|| fault)));
+                }
+            }
+        }
+        self.state().seq.saturating_sub(1)
+    }
+
+    fn publish(&mut self, entry: Entry) {
+        #[cfg(test)]
+        {
+            let snapshot = (self.state().seq, format!("{:?}", self.state()));
+            self.held.snapshots.push(snapshot);
+        }
+        let run = self.run;
+        if run.is_heard() {
+            for kind in EventKind::of(&entry.record, self.state(), self.agent(entry.agent)) {
+                run.emit(entry.agent, || kind);
+            }
+        }
+        if matches!(entry.record, Record::Decided { .. }) {
+            run.decided.notify_waiters();
+        }
+        if self.held.is_draining || run.options.parks {
+            run.moved.notify_waiters();
+        }
+        if let Some(writer) = run.writer.as_ref().filter(|_| run.fault.get().is_none()) {
+            writer.push(entry);
+        }
+    }
+
+    /// The place of an agent's profile, which is recorded unless the run has the same already.
+    pub(crate) fn record_profile(&mut self, agent: &ResolvedAgent) -> usize {
+        let (saved, profiles) = (agent.save(), &self.state().profiles);
+        if let Some(known) = profiles.iter().rposition(|known| **known == saved) {
+            return known;
+        }
+        let next = profiles.len();
+        self.commit(self.run.id.root(), Record::Profile(saved.into()));
+        next
+    }
+
+    /// Makes the control of an agent that has just been recorded as queued.
+    pub(crate) fn add_control(&mut self, id: AgentId, caller: Option<AgentId>) -> Arc<Control> {
+        // An agent that the host resumes still stops with the sub-agent above it, if that is live.
+        let parent = caller.or_else(|| self.state().agents.get(&id)?.record.parent);
+        let above = parent.and_then(|parent| self.control(parent));
+        let control = Control::new(id, above.map_or(&self.run.cancel, |above| above.token()));
+        self.held.controls.insert(id, control.clone());
+        control
+    }
+
+    /// Records the end of a live agent, and tells those who wait for it.
+    pub(crate) fn finish_agent(&mut self, id: AgentId, outcome: Outcome) {
+        self.commit(id, Record::Finished(outcome.into()));
+        if let Some(control) = self.held.controls.remove(&id) {
+            control.handle().resolve(self.agent(id).record.clone());
+        }
+    }
+
+    pub(crate) fn control(&self, id: AgentId) -> Option<&Arc<Control>> {
+        self.held.controls.get(&id)
+    }
+
+    /// A handle that waits for a live agent, or else gives its record at once.
+    pub(crate) fn handle(&self, id: AgentId) -> AgentHandle {
+        let stopped = || AgentHandle::finished(self.agent(id).record.clone());
+        self.control(id).map_or_else(stopped, |control| control.handle().clone())
+    }
+
+    pub(crate) fn live_children(
+        &self,
+        id: AgentId,
+        wanted: impl Fn(&Control, &AgentState) -> bool,
+    ) -> Vec<AgentHandle> {
+        let live = self.agent(id).children.iter().filter_map(|&child| self.control(child));
+        live.filter(|it| wanted(it, self.agent(it.handle().id()))).map(|it| it.handle().clone()).collect()
+    }
+
+    /// The sub-agents whose ids start with `prefix`.
+    pub(crate) fn matching(&self, prefix: &str) -> Vec<AgentId> {
+        let agents = &self.state().agents;
+        match prefix.parse::<AgentId>() {
+            Ok(id) => Vec::from_iter(agents.get_index_of(&id).filter(|&index| index > 0).map(|_| id)),
+            Err(_) => agents.keys().skip(1).copied().filter(|id| id.starts_with(prefix)).collect(),
+        }
+    }
+
+    /// Stops whatever is live at or below `id`, and keeps what was interrupted there from being continued.
+    /// Cancelling the root cancels the run.
+    pub(crate) fn cancel(&mut self, id: AgentId, why: &str) -> AgentHandle {
+        let reason = Stop::new(Status::Cancelled, why);
+        if id == self.run.id.root() {
+            self.run.stop(reason.clone());
+        }
+        let subtree: Vec<_> = self.state().subtree(id).into_iter().map(|it| (it.record.id, it.outcome())).collect();
+        for (id, outcome) in subtree {
+            if let Some(control) = self.control(id) {
+                control.stop(reason.clone());
+            } else if outcome.status.is_resumable() {
+                self.commit(id, Record::Finished(Outcome::stopped(reason.clone(), outcome.output).into()));
+            }
+        }
+        self.handle(id)
+    }
+
+    /// Records the decision on the open question that `id` names.
+    pub(crate) fn decide(&mut self, id: &str, ruling: Ruling) -> Result<Question, AgentError> {
+        if self.is_closed() {
+            return Err(AgentError::Ended);
+        }
+        let named = self.state().questions().into_iter().filter(|question| question.id.is_named_by(id));
+        let question = only(id, named).map_err(AgentError::about_question)?;
+        let mut open = self.agent(question.agent).questions.open();
+        let key = open.find(|kept| kept.id(question.agent) == question.id).map(|kept| kept.asked.key.clone());
+        drop(open);
+        self.commit(question.agent, Record::Decided { key: key.unwrap_or_default(), ruling });
+        Ok(question)
+    }
+
+    /// How many agents count against `max_spawns`.
+    pub(crate) fn spawns(&self) -> usize {
+        self.state().spawns - self.held.spawns_before
+    }
+
+    /// The account that pays for `id`: its own, if its definition has a budget, or else that of the nearest agent
+    /// above it that has one. Accounts are opened on first use, with what the journal says was spent.
+    pub(crate) fn account(&mut self, id: AgentId) -> AccountId {
+        let Guarded { state, accounts, .. } = &mut *self.held;
+        let unopened: Vec<_> = state.lineage(id).take_while(|it| !accounts.contains_key(&it.record.id)).collect();
+        let mut account = state.lineage(id).nth(unopened.len()).map_or(AccountId::RUN, |it| accounts[&it.record.id]);
+        for agent in unopened.into_iter().rev() {
+            let (id, budget) = (agent.record.id, agent.budget);
+            if budget.tokens.is_some() || budget.usd.is_some() {
+                account = self.run.ledger.open(Some(account), budget, state.spent(id).into_iter());
+            }
+            accounts.insert(id, account);
+        }
+        account
+    }
+
+    /// After a handoff the lead has another budget, so every account below the run's is opened anew.
+    pub(crate) fn forget_accounts(&mut self) {
+        self.held.accounts.clear();
+    }
+
+    /// From now on, workers leave the last tenth of the time, and of this account and those above it, to the lead.
+    pub(crate) fn seat_lead(&mut self, account: AccountId) {
+        self.held.has_lead = true;
+        self.run.ledger.seat_lead(account);
+    }
+
+    pub(crate) fn has_lead(&self) -> bool {
+        self.held.has_lead
+    }
+
+    /// When an agent's share of the run's time ends.
+    pub(crate) fn deadline(&self, is_lead: bool) -> Option<Instant> {
+        let kept = |time| if self.held.has_lead && !is_lead { time / 10 } else { Duration::ZERO };
+        self.run.time.map(|(end, time)| end.checked_sub(kept(time)).unwrap_or_else(Instant::now))
+    }
+
+    pub(super) fn begin_draining(&mut self) {
+        self.held.is_draining = true;
+    }
+
+    /// Whether no request or side effect may start.
+    pub(crate) fn is_draining(&self) -> bool {
+        self.held.is_draining
+    }
+
+    /// Whether a request, a call that cannot be repeated, or an external agent would be lost by stopping now.
+    pub(super) fn has_work_under_way(&self) -> bool {
+        let is_acting = |id: &AgentId| {
+            let agent = self.agent(*id);
+            agent.thread.has_started_call() || (agent.is_external() && agent.files.is_acting())
+        };
+        !self.state().reservations.is_empty() || self.held.controls.keys().any(is_acting)
+    }
+
+    /// Whether a question is open, and every live agent waits for one, or for children that do.
+    pub(super) fn only_waits_for_decisions(&self) -> bool {
+        let has_question = |id: &AgentId| self.agent(*id).questions.open().next().is_some();
+        let is_blocked = |(id, control): (&AgentId, &Arc<Control>)| match self.agent(*id).clock.activity() {
+            _ if control.is_ending() => false,
+            Some(Activity::AwaitingApproval) => has_question(id),
+            // If its last child has just stopped, it is about to go on.
+            Some(Activity::AwaitingChildren) => control.awaits_any(|child| self.control(*child).is_some()),
+            _ => false,
+        };
+        let controls = &self.held.controls;
+        controls.iter().all(is_blocked) && controls.keys().chain([&self.run.id.root()]).any(has_question)
+    }
+
+    pub(crate) fn set_subject(&mut self, subject: Result<AgentId, Outcome>) {
+        self.held.subject = Some(subject);
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.held.is_closed
+    }
+
+    /// Closes the run unless something still runs, and returns whether it is closed. Agents are admitted under the
+    /// same lock, so none can slip in between the check and the close.
+    pub(crate) fn close_if_idle(&mut self) -> bool {
+        if self.is_closed() || !self.run.tasks.is_empty() {
+            return self.is_closed();
+        }
+        let (state, root) = (self.state(), self.run.id.root());
+        // A host's own loop has no agent whose status would say that it was cancelled.
+        let is_own_loop = state.host_leads && state.root().role.is_none() && state.conclusion.is_none();
+        if let Some(stop) = self.run.halted().filter(|stop| is_own_loop && stop.status == Status::Cancelled) {
+            self.commit(root, Record::Concluded(Outcome::stopped(stop, "").into()));
+        }
+        let unapplied = self.state().agents.values().any(|agent| agent.record.worktree.is_some());
+        self.commit(root, Record::Closed { unfinished: self.state().is_unfinished(), unapplied });
+        self.held.is_closed = true;
+        true
+    }
+
+    /// The report on what this owner took the run over for.
+    pub(crate) fn report(&self) -> RunReport {
+        let (state, since) = (self.state(), self.held.refusals_before);
+        let outcome = match &self.held.subject {
+            Some(Ok(id)) => self.agent(*id).outcome(),
+            Some(Err(outcome)) => outcome.clone(),
+            None => state.outcome(),
+        };
+        match self.run.scope {
+            Scope::Agent(top) => RunReport::of_subtree(state, top, since, outcome),
+            Scope::Whole | Scope::NextPrompt => RunReport::of_prompt(state, outcome),
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! What the runs of one manager share.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock, Weak},
+    time::Duration,
+};
+
+use depute_config::SubAgentConfig;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::LiveRun;
+use crate::{JournalError, RunId, Storage, events::Subscribers, slots::Slots};
+
+pub(crate) struct RunPool {
+    config: SubAgentConfig,
+    slots: Slots,
+    storage: Option<Storage>,
+    subscribers: Subscribers,
+    shutdown: CancellationToken,
+    /// Set once the manager drains, for the runs that begin later.
+    grace: OnceLock<Duration>,
+    live: Mutex<HashMap<RunId, Weak<LiveRun>>>,
+}
+
+impl RunPool {
+    pub(crate) fn new(config: SubAgentConfig, storage: Option<Storage>) -> Self {
+        Self {
+            slots: Slots::new(config.max_concurrent),
+            config,
+            storage,
+            subscribers: Subscribers::default(),
+            shutdown: CancellationToken::new(),
+            grace: OnceLock::new(),
+            live: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn config(&self) -> &SubAgentConfig {
+        &self.config
+    }
+
+    pub(crate) fn slots(&self) -> &Slots {
+        &self.slots
+    }
+
+    pub(crate) fn storage(&self) -> Option<&Storage> {
+        self.storage.as_ref()
+    }
+
+    pub(crate) fn subscribers(&self) -> &Subscribers {
+        &self.subscribers
+    }
+
+    /// Fires when the manager shuts down.
+    pub(crate) fn shutdown(&self) -> &CancellationToken {
+        &self.shutdown
+    }
+
+    pub(crate) fn drain_later_runs(&self, grace: Duration) {
+        self.grace.get_or_init(|| grace);
+    }
+
+    pub(crate) fn runs(&self) -> Vec<Arc<LiveRun>> {
+        // Upgraded outside the lock, which the last handle on a run takes when it is dropped.
+        let runs: Vec<_> = self.live.lock().values().cloned().collect();
+        runs.iter().filter_map(Weak::upgrade).collect()
+    }
+
+    pub(crate) fn get(&self, id: RunId) -> Option<Arc<LiveRun>> {
+        self.live.lock().get(&id)?.upgrade()
+    }
+
+    /// Adds the run that `open` makes, unless one with this id is live.
+    pub(super) fn add(&self, id: RunId, open: impl FnOnce() -> LiveRun) -> Result<Arc<LiveRun>, JournalError> {
+        let mut live = self.live.lock();
+        if live.get(&id).is_some_and(|run| run.strong_count() > 0) {
+            return Err(JournalError::Owned(id));
+        }
+        let run = Arc::new(open());
+        live.insert(id, Arc::downgrade(&run));
+        drop(live);
+        self.grace.get().inspect(|&&grace| run.drain(grace));
+        Ok(run)
+    }
+
+    pub(super) fn forget(&self, run: &LiveRun) {
+        let mut live = self.live.lock();
+        // The run may have been reopened since this owner had it.
+        if live.get(&run.id()).is_some_and(|known| std::ptr::eq(known.as_ptr(), run)) {
+            live.remove(&run.id());
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! A resolved agent at one place in a tree, built once and shared by all the siblings that follow it.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+};
+
+use depute_config::{SpawnOrigin, SubAgentConfig};
+use depute_control_plane::{ModelError, ResolvedAgent, Resolver, SavedAgent};
+use depute_definitions::Targets as Named;
+use depute_llm::{ToolSpec, Tuning};
+use depute_turn_runner::{
+    Assignment, DelegateDescriptor, Refusal, RefusalReason, Targets, ToolKey, find_descriptor, narrow_tools,
+};
+use parking_lot::Mutex;
+
+/// The checks of the gate that are the same for every target, and so also decide whether any target is offered.
+pub(crate) fn refusal_before_target(config: &SubAgentConfig, origin: SpawnOrigin, depth: u32) -> Option<RefusalReason> {
+    let is_permitted = match origin {
+        SpawnOrigin::Explicit => config.delegation_mode.permits_explicit(),
+        SpawnOrigin::Autonomous => config.delegation_mode.permits_autonomous(),
+    };
+    match is_permitted {
+        false if config.delegation_mode.permits_explicit() => Some(RefusalReason::ExplicitOnly),
+        false => Some(RefusalReason::DelegationDisabled),
+        true => (depth > config.max_spawn_depth).then_some(RefusalReason::DepthLimit),
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct PreparedAgent {
+    /// The place of its [`Record::Profile`](crate::Record::Profile) among those of the run.
+    profile: usize,
+    resolved: ResolvedAgent,
+    depth: u32,
+    /// Built by the first agent that runs, so that the run's lock is not held meanwhile.
+    built: OnceLock<(Assignment, Offer)>,
+    children: PreparedChildren,
+}
+
+impl PreparedAgent {
+    pub(crate) fn new(profile: usize, resolved: ResolvedAgent, depth: u32) -> Arc<Self> {
+        Arc::new(Self { profile, resolved, depth, built: OnceLock::new(), children: PreparedChildren::default() })
+    }
+
+    pub(crate) fn profile(&self) -> usize {
+        self.profile
+    }
+
+    pub(crate) fn resolved(&self) -> &ResolvedAgent {
+        &self.resolved
+    }
+
+    pub(crate) fn children(&self) -> &PreparedChildren {
+        &self.children
+    }
+
+    /// What the driver runs it from, and the agents behind its targets.
+    pub(crate) fn build(&self, resolver: &Resolver, config: &SubAgentConfig) -> &(Assignment, Offer) {
+        self.built.get_or_init(|| {
+            let definition = &self.resolved.definition;
+            let mut descriptor = self.resolved.descriptor();
+            descriptor.max_steps = descriptor.max_steps.min(config.max_steps);
+            let tuning = Tuning { effort: definition.effort, temperature: definition.temperature };
+            let offer = Offer::new(resolver, config, Some(&self.resolved), self.depth);
+            (Assignment::new(descriptor, tuning, offer.targets(config)), offer)
+        })
+    }
+}
+
+/// The agents that one caller is offered. There are none where mode or depth would refuse them.
+#[derive(Debug, Default)]
+pub(crate) struct Offer {
+    delegates: Candidates,
+    handoffs: Candidates,
+}
+
+impl Offer {
+    /// The offer to `caller`, which stands at `depth`, or else to a host that stands in for the built-in lead.
+    pub(crate) fn new(
+        resolver: &Resolver,
+        config: &SubAgentConfig,
+        caller: Option<&ResolvedAgent>,
+        depth: u32,
+    ) -> Self {
+        if refusal_before_target(config, SpawnOrigin::Autonomous, depth + 1).is_some() {
+            return Self::default();
+        }
+        let delegates = resolver.targets(caller.map_or(&Named::All, |it| &it.definition.can_delegate_to), caller);
+        // Only a lead has a conversation to hand off.
+        let handoffs = caller.filter(|_| depth == 0).map(|lead| lead.definition.can_handoff_to.clone());
+        let mut handoffs = resolver.targets(&Named::Named(handoffs.unwrap_or_default()), caller).offered;
+        handoffs.retain(ResolvedAgent::can_lead);
+        Self { delegates: Candidates::new(delegates.offered), handoffs: Candidates::new(handoffs) }
+    }
+
+    pub(crate) fn targets(&self, config: &SubAgentConfig) -> Targets {
+        let definitions = self.delegates.agents.iter().chain(&self.handoffs.agents).map(|agent| &agent.definition);
+        let mut targets = Targets::default();
+        targets.descriptors = self.delegates.descriptors.clone();
+        targets.handoffs = self.handoffs.descriptors.iter().map(|it| it.agent_id.clone()).collect();
+        targets.descriptions = definitions.map(|it| (it.name.clone(), it.description.clone())).collect();
+        targets.max_result_bytes = config.max_result_bytes;
+        targets.is_managed = true;
+        targets
+    }
+
+    pub(crate) fn delegate(&self, name: &str) -> Result<&ResolvedAgent, Refusal> {
+        self.delegates.find(name)
+    }
+
+    pub(crate) fn handoff(&self, name: &str) -> Result<&ResolvedAgent, Refusal> {
+        self.handoffs.find(name)
+    }
+}
+
+/// Agents, and their descriptors in the same order.
+#[derive(Debug, Default)]
+struct Candidates {
+    agents: Vec<ResolvedAgent>,
+    descriptors: Vec<DelegateDescriptor>,
+}
+
+impl Candidates {
+    fn new(agents: Vec<ResolvedAgent>) -> Self {
+        Self { descriptors: agents.iter().map(ResolvedAgent::outline).collect(), agents }
+    }
+
+    fn find(&self, name: &str) -> Result<&ResolvedAgent, Refusal> {
+        let found = find_descriptor(&self.descriptors, name).map_err(|error| Refusal::unmatched(name, &error))?;
+        let agent = self.agents.iter().find(|agent| agent.definition.name == found.agent_id);
+        agent.ok_or_else(|| Refusal::new(name, RefusalReason::UnknownTarget))
+    }
+}
+
+/// The prepared agents that one caller has started or resumed.
+#[derive(Debug, Default)]
+pub(crate) struct PreparedChildren {
+    by_name: Mutex<HashMap<String, Arc<PreparedAgent>>>,
+    /// By profile and depth.
+    by_profile: Mutex<HashMap<(usize, u32), Arc<PreparedAgent>>>,
+}
+
+impl PreparedChildren {
+    /// The one for this definition. If there is none yet, `record` gives its profile.
+    pub(crate) fn prepare(
+        &self,
+        agent: &ResolvedAgent,
+        depth: u32,
+        record: impl FnOnce() -> usize,
+    ) -> Arc<PreparedAgent> {
+        if let Some(known) = self.by_name.lock().get(&agent.definition.name) {
+            return known.clone();
+        }
+        let prepared = PreparedAgent::new(record(), agent.clone(), depth);
+        self.by_name.lock().insert(agent.definition.name.clone(), prepared.clone());
+        self.by_profile.lock().insert((prepared.profile, depth), prepared.clone());
+        prepared
+    }
+
+    /// The one for a recorded profile. It gets no more than it had, than today's ceiling gives, or than `parent` can
+    /// grant today.
+    pub(crate) fn restore(
+        &self,
+        resolver: &Resolver,
+        parent: Option<&ResolvedAgent>,
+        (profile, saved): (usize, &SavedAgent),
+        depth: u32,
+    ) -> Result<Arc<PreparedAgent>, ModelError> {
+        if let Some(known) = self.by_profile.lock().get(&(profile, depth)) {
+            return Ok(known.clone());
+        }
+        let resolved = match parent {
+            Some(parent) => resolver.restore(&within_grant(saved, parent))?,
+            None => resolver.restore(saved)?,
+        };
+        let prepared = PreparedAgent::new(profile, resolved, depth);
+        self.by_profile.lock().insert((profile, depth), prepared.clone());
+        Ok(prepared)
+    }
+}
+
+/// A lead follows today's definition at each prompt, so it may have less to grant than when it started `child`.
+fn within_grant(child: &SavedAgent, parent: &ResolvedAgent) -> SavedAgent {
+    let keys = |tools: Vec<ToolSpec>| tools.iter().map(ToolKey::from).collect();
+    let mut narrowed = child.clone();
+    narrowed.tools = keys(narrow_tools(parent.authority.grant(), &child.tools));
+    narrowed.grant = keys(narrow_tools(parent.authority.grant(), &child.grant));
+    let mode = parent.authority.mode();
+    narrowed.definition.permission_mode = Some(child.definition.permission_mode.map_or(mode, |own| own.min(mode)));
+    narrowed
+}

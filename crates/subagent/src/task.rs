@@ -1,0 +1,167 @@
+//! An agent's task, from its launch to its last record. Every way out goes through [`AgentTask::end`].
+
+use std::{panic::AssertUnwindSafe, path::Path, pin::pin, sync::Arc, time::SystemTime};
+
+use depute_llm::{Message, ToolContext};
+use depute_turn_runner::{Driven, Outcome, Status, Stop, Surroundings, ThreadStore, drive, spans};
+use futures_util::FutureExt;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+use tracing::Instrument;
+
+use crate::{
+    AgentHandle, EventKind, Record, Worker, WorkerTask,
+    agent::{AgentKind, LiveAgent},
+    approvals::ExternalApprover,
+    children::Children,
+    gate::{Admission, Gate},
+    meter::Meter,
+    prepared::PreparedAgent,
+    thread_store::JournalledThread,
+    worktrees::folders,
+};
+
+/// Starts the task of an admitted agent.
+pub(crate) fn launch(admission: Admission) -> AgentHandle {
+    let (agent, keeps_run_open) = admission.into_parts();
+    let (handle, span) = (agent.control().handle().clone(), agent.span().clone());
+    let task = AgentTask { agent: Arc::new(agent), launched: SystemTime::now(), _keeps_run_open: keeps_run_open };
+    tokio::spawn(task.run().instrument(span));
+    handle
+}
+
+struct AgentTask {
+    agent: Arc<LiveAgent>,
+    launched: SystemTime,
+    _keeps_run_open: TaskTrackerToken,
+}
+
+impl AgentTask {
+    async fn run(self) {
+        let ending = match self.agent.unless_stopped(self.agent.take_slot()).await {
+            // Boxed, so that a queued agent is small.
+            Ok(()) => unless_panicked(Box::pin(self.work())).await.flatten(),
+            Err(stop) => Err(stop),
+        };
+        Box::pin(self.end(ending)).await;
+    }
+
+    async fn work(&self) -> Result<Outcome, Stop> {
+        let folder = self.folder().await?;
+        match self.agent.kind() {
+            AgentKind::Own(prepared) => self.take_turns(prepared.clone(), folder).await,
+            AgentKind::External(worker) => {
+                self.agent.unless_stopped(Box::pin(self.run_worker(&**worker, folder))).await?
+            }
+        }
+    }
+
+    /// Unlike other work, the making of a worktree is told to stop and then awaited, so that none is left unrecorded.
+    async fn folder(&self) -> Result<Arc<Path>, Stop> {
+        let agent = &self.agent;
+        if agent.run().lock().is_draining() {
+            return agent.unless_stopped(std::future::pending()).await;
+        }
+        let mut making = pin!(folders::folder_for(agent.run(), agent.id(), agent.control().token()));
+        let stop = match agent.unless_stopped(&mut making).await {
+            Ok(folder) => return folder,
+            Err(stop) => stop,
+        };
+        agent.control().stop(stop.clone());
+        let _ = making.await;
+        Err(stop)
+    }
+
+    /// Drives the thread, and again after each handoff or each message that came just too late for the last turn.
+    async fn take_turns(&self, mut prepared: Arc<PreparedAgent>, folder: Arc<Path>) -> Result<Outcome, Stop> {
+        // After a handoff the span, the account and the limits are no longer those that the task began with.
+        let mut agent = self.agent.clone();
+        Children::of(&agent, launch).revive();
+        loop {
+            let driven = {
+                let turn = pin!(self.drive(&agent, &prepared, &folder));
+                agent.unless_stopped(turn.instrument(agent.span().clone())).await?
+            };
+            if driven.handoff.is_some() {
+                let successor = agent.unless_stopped(Box::pin(successor(&agent))).await??;
+                (agent, prepared) = successor;
+                continue;
+            }
+            let guard = agent.run().lock();
+            if driven.outcome.status != Status::Completed || guard.agent(agent.id()).mailbox.is_empty() {
+                // Under the lock, so that a sender sees either an agent that will read, or one that is ending.
+                agent.control().token().cancel();
+                return Ok(driven.outcome);
+            }
+        }
+    }
+
+    async fn drive(&self, agent: &LiveAgent, prepared: &PreparedAgent, folder: &Arc<Path>) -> Driven {
+        let (run, store) = (agent.run(), JournalledThread(agent));
+        let name = prepared.resolved().definition.name.as_str();
+        let context = ToolContext::new(name, folder.clone()).since(self.launched).after(store.thread().history());
+        let stream = |text: &str| run.emit(agent.id(), || EventKind::Text { text: text.to_owned() });
+        let around = Surroundings {
+            store: &store,
+            hooks: &Meter::new(agent),
+            delegator: &Children::of(agent, launch),
+            tools: &*run.options().tools,
+            context: &context,
+            on_text: agent.payer().is_lead.then_some(&stream),
+        };
+        drive(&prepared.build(&run.options().resolver, run.config()).0, &around).await
+    }
+
+    async fn run_worker(&self, worker: &dyn Worker, folder: Arc<Path>) -> Result<Outcome, Stop> {
+        let (run, id) = (self.agent.run().clone(), self.agent.id());
+        self.agent.begin_side_effects(vec![Record::Acting(None)]).await?;
+        let prompt = match run.lock().agent(id).thread.history().messages() {
+            [Message::User(prompt), ..] => prompt.text().clone(),
+            _ => Arc::default(),
+        };
+        let approver = Arc::new(ExternalApprover::new(self.agent.clone()));
+        let on_call = Box::new(move |call: &_| run.emit(id, || EventKind::calling(call)));
+        match worker.run(WorkerTask { prompt, folder, approver, on_call }).await? {
+            // It has a loop of its own, so it cannot be nudged.
+            answer if answer.trim().is_empty() => Err(Stop::failed("the agent gave an empty answer")),
+            answer => Ok(Outcome::completed(answer)),
+        }
+    }
+
+    /// Frees the slot, stops the descendants, looks at the worktree, and only then records the end.
+    async fn end(&self, ending: Result<Outcome, Stop>) {
+        let (run, id) = (self.agent.run(), self.agent.id());
+        self.agent.free_slot();
+        self.agent.control().token().cancel();
+        let stopping = run.lock().live_children(id, |control, _| control.is_ending());
+        for child in stopping {
+            child.stopped().await;
+        }
+        let mut outcome =
+            ending.unwrap_or_else(|stop| Outcome::stopped(stop, run.lock().agent(id).record.result.clone()));
+        let left = unless_panicked(folders::leave_folder(run, id, outcome.status)).await;
+        if let Err(Stop { message, .. }) = left.and_then(|left| left.map_err(Stop::failed)) {
+            outcome.error.get_or_insert_with(|| format!("its worktree is left in place: {message}"));
+        }
+        if outcome.status != Status::Completed {
+            spans::record_error(self.agent.span(), outcome.status);
+        }
+        run.lock().finish_agent(id, outcome);
+    }
+}
+
+/// The lead as it is after a handoff. Its children finish first, so that its accounts can be opened anew.
+async fn successor(lead: &LiveAgent) -> Result<(Arc<LiveAgent>, Arc<PreparedAgent>), Stop> {
+    Children::of(lead, launch).await_owed().await;
+    let run = lead.run();
+    let guard = &mut run.lock();
+    let profile = guard.state().root().profile().ok_or_else(|| Stop::failed("the run has no lead"))?;
+    let prepared = Gate::new(run, None).restore(guard, profile, 0).map_err(Stop::failed)?;
+    guard.forget_accounts();
+    let agent = LiveAgent::new(run, guard, lead.control().clone(), AgentKind::Own(prepared.clone()), lead.span());
+    Ok((agent.into(), prepared))
+}
+
+/// A host's providers, tools and worktrees may panic. That stops one agent, and must not keep it from ending.
+async fn unless_panicked<T>(work: impl Future<Output = T>) -> Result<T, Stop> {
+    AssertUnwindSafe(work).catch_unwind().await.map_err(|panic| Stop::panicked(&*panic))
+}

@@ -1,0 +1,97 @@
+//! Settles a stopped agent's worktree: its changes are applied to the folder above it, or discarded.
+
+use std::{panic::AssertUnwindSafe, path::PathBuf, sync::Arc};
+
+use depute_turn_runner::{AgentId, Stop};
+use futures_util::FutureExt;
+use tokio::sync::OwnedMutexGuard;
+
+use super::{
+    folders::{check_vacant, worktree_of},
+    receipts::record_and_confirm,
+};
+use crate::{AgentError, Applied, ApplyOutcome, Ending, IsolationError, Record, Worktree, live::LiveRun};
+
+/// Merges the worktree of `id`. That goes on if the future is dropped.
+pub(crate) async fn apply(run: &Arc<LiveRun>, id: AgentId) -> Result<Applied, AgentError> {
+    let own = run.clone();
+    run_to_end(run, async move { merge(&own, id).await }).await
+}
+
+/// Drops the worktree of `id`. That goes on if the future is dropped.
+pub(crate) async fn discard(run: &Arc<LiveRun>, id: AgentId) -> Result<(), AgentError> {
+    let own = run.clone();
+    run_to_end(run, async move {
+        let (_no_one_moves_in, worktree) = lock_vacant(&own, id).await?;
+        // Nothing is dropped for a journal that is already known to have failed.
+        own.flush_all().await?;
+        own.options().isolation()?.end(&worktree, Ending::Discard).await?;
+        record_and_confirm(&own, id, &worktree, Record::WorktreeEnded).await
+    })
+    .await
+}
+
+/// Runs `work` in a task of its own, since half a merge must not be left behind when the caller is cancelled.
+pub(crate) async fn run_to_end<T: Send + 'static>(
+    run: &LiveRun,
+    work: impl Future<Output = Result<T, AgentError>> + Send + 'static,
+) -> Result<T, AgentError> {
+    run.tasks().spawn(work).await.map_err(|panic| IsolationError(panic.to_string()))?
+}
+
+async fn merge(run: &LiveRun, id: AgentId) -> Result<Applied, AgentError> {
+    let (_no_one_moves_in, worktree) = lock_vacant(run, id).await?;
+    let isolation = run.options().isolation()?;
+    let (_target_stays, target) = lock_folder_above(run, id).await;
+    run.flush(run.record(id, Record::ApplyBegan)).await?;
+    let merging = AssertUnwindSafe(isolation.end(&worktree, Ending::ApplyTo(&target))).catch_unwind();
+    let (outcome, error) = match merging.await {
+        Ok(Ok(applied)) => return record_merge(run, id, &worktree, applied).await,
+        Ok(Err(error)) => (ApplyOutcome::Failed(error.to_string()), error),
+        Err(panic) => (ApplyOutcome::Interrupted, IsolationError(Stop::panicked(&*panic).message)),
+    };
+    // The merge's error is the one worth telling. The journal's shows when the run is finished.
+    let _ = run.flush(run.record(id, Record::ApplyEnded(outcome.into()))).await;
+    Err(error.into())
+}
+
+async fn record_merge(
+    run: &LiveRun,
+    id: AgentId,
+    worktree: &Worktree,
+    applied: Applied,
+) -> Result<Applied, AgentError> {
+    let record = Record::ApplyEnded(ApplyOutcome::Merged(applied.clone()).into());
+    match record_and_confirm(run, id, worktree, record).await {
+        Ok(()) => Ok(applied),
+        Err(AgentError::Journal(cause)) => Err(AgentError::AppliedButNotRecorded { id, applied, cause }),
+        Err(other) => Err(other),
+    }
+}
+
+/// The worktree of `id` with its lock, if no agent works in it.
+async fn lock_vacant(run: &LiveRun, id: AgentId) -> Result<(OwnedMutexGuard<()>, Worktree), AgentError> {
+    let lock = run.lock_worktree(id).await;
+    let worktree = worktree_of(run, id)?;
+    if run.lock().is_closed() {
+        return Err(AgentError::Ended);
+    }
+    check_vacant(run, id)?;
+    Ok((lock, worktree))
+}
+
+/// The nearest worktree above `id`, or else the workspace. The lock keeps it from being removed as unchanged while
+/// work is merged into it.
+async fn lock_folder_above(run: &LiveRun, id: AgentId) -> (OwnedMutexGuard<()>, PathBuf) {
+    let mut above = id;
+    loop {
+        above = run.lock().state().parent_of(above);
+        let lock = run.lock_worktree(above).await;
+        if above == run.id().root() {
+            return (lock, run.options().workspace.to_path_buf());
+        }
+        if let Ok(worktree) = worktree_of(run, above) {
+            return (lock, worktree.path);
+        }
+    }
+}

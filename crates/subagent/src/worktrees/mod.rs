@@ -1,0 +1,7 @@
+//! The lifetime of a run's worktrees: making, inspecting, applying, and finding out what a crash left.
+
+pub(crate) mod apply;
+pub(crate) mod folders;
+mod receipts;
+pub(crate) mod recovery;
+pub(crate) mod rights;

@@ -1,0 +1,56 @@
+//! Keeps the journal and an isolation's receipts in step, so that a crash between the two loses nothing.
+
+use depute_turn_runner::AgentId;
+
+use crate::{
+    AgentError, Applied, ApplyOutcome, Ending, Isolation, IsolationError, Record, Worktree,
+    live::LiveRun,
+    state::{OwnWorktree, Stage},
+};
+
+/// Records what the isolation did to a worktree. Only once the journal has that may the isolation forget it.
+pub(crate) async fn record_and_confirm(
+    run: &LiveRun,
+    id: AgentId,
+    worktree: &Worktree,
+    record: Record,
+) -> Result<(), AgentError> {
+    run.flush(run.record(id, record)).await?;
+    run.options().isolation()?.recorded(worktree).await;
+    Ok(())
+}
+
+/// Records what the journal lacks about the worktree of `id`, if it has one. The caller holds its lock.
+pub(crate) async fn record_receipt(run: &LiveRun, id: AgentId) -> Result<(), AgentError> {
+    let Some(own) = run.lock().agent(id).files.own_worktree().cloned() else { return Ok(()) };
+    let isolation = run.options().isolation()?;
+    if own.stage == Stage::Removing {
+        // The removal may not have begun. If it is over, this fails and does no harm.
+        let _ = isolation.end(&own.worktree, Ending::Discard).await;
+    }
+    if let Some(record) = missing_record(isolation, &own).await? {
+        run.record(id, record);
+    }
+    run.flush_all().await?;
+    // Also with nothing new to record: the last owner may have died just after it recorded the making.
+    isolation.recorded(&own.worktree).await;
+    Ok(())
+}
+
+/// The record that the journal lacks about this worktree, if it lacks one.
+pub(crate) async fn missing_record(
+    isolation: &dyn Isolation,
+    own: &OwnWorktree,
+) -> Result<Option<Record>, IsolationError> {
+    let was_applying = matches!(own.stage, Stage::Applying { .. });
+    Ok(match isolation.receipt(&own.worktree).await? {
+        Some(applied) if was_applying || applied != Applied::default() => {
+            Some(Record::ApplyEnded(ApplyOutcome::Merged(applied).into()))
+        }
+        // It was discarded, or cleared away unused.
+        Some(_) => Some(Record::WorktreeEnded),
+        None if was_applying => Some(Record::ApplyEnded(ApplyOutcome::Interrupted.into())),
+        None if own.stage == Stage::Removing => Some(Record::WorktreeEnded),
+        None => None,
+    })
+}

@@ -1,0 +1,189 @@
+//! What an agent does next. It follows from its thread and its assignment alone, so a turn can be dropped at any
+//! await and taken up again from what was recorded.
+
+use std::{ops::Deref, sync::Arc};
+
+use depute_config::Access;
+use depute_llm::{Finish, Reply, ToolCall, ToolResult, ToolSpec, group};
+
+use crate::{
+    Answer, Assignment, CallState, DelegatorCall, FIND_TOOL_NAME, Outcome, Purpose, Reminder, Status, Stop, Targets,
+    Thread,
+    conclusion::{Conclusion, conclude},
+    render_answers,
+};
+
+const CLOSING: &str = "You have no steps left and can call no more tools. Say what you found and what remains to do.";
+const IN_DOUBT: &str = "This call was interrupted. It may or may not have taken effect: check first.";
+
+/// An agent's next move.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Action {
+    /// Ask the model.
+    Request {
+        /// False for the last request of a turn that has used up its steps, and for a summary.
+        may_call_tools: bool,
+    },
+    /// Tell the model something.
+    Remind(Reminder, String),
+    /// Get a decision on a call.
+    Ask(OpenCall),
+    /// Run one call, alone.
+    Call(OpenCall, ToolSpec),
+    /// Serve calls that may run side by side: reads and delegations.
+    Gather(Batch),
+    /// Put this summary in place of the history.
+    Summarise(String),
+    /// End the turn.
+    Finish(Outcome),
+}
+
+/// A call of the last reply. It shares that reply, so that its arguments are not copied.
+#[derive(Clone, Debug)]
+pub struct OpenCall {
+    reply: Arc<Reply>,
+    index: usize,
+}
+
+impl Deref for OpenCall {
+    type Target = ToolCall;
+
+    fn deref(&self) -> &ToolCall {
+        &self.reply.calls[self.index]
+    }
+}
+
+/// Consecutive calls of which none has to wait for another.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Batch {
+    /// The results of those that need nothing to run, such as refusals.
+    pub results: Vec<ToolResult>,
+    /// Those that only read.
+    pub reads: Vec<(OpenCall, ToolSpec)>,
+    /// Those for the [`Delegator`](crate::Delegator).
+    pub delegations: Vec<(OpenCall, DelegatorCall)>,
+}
+
+/// The verdict of a tool's rules on one call.
+pub(crate) type Judge<'a> = &'a dyn Fn(&ToolCall, &ToolSpec) -> Access;
+
+/// What the agent does next. `judge` gives the verdict of a tool's rules on a call, as
+/// [`ToolExecutor::verdict`](depute_llm::ToolExecutor::verdict) does. Nothing else is consulted, and nothing changes.
+pub fn next_action(thread: &Thread, assignment: &Assignment, judge: &dyn Fn(&ToolCall, &ToolSpec) -> Access) -> Action {
+    if let Some(action) = next_calls(thread, assignment.tools(), assignment.targets(), judge) {
+        return action;
+    }
+    if let Some(summary) = thread.summary() {
+        return Action::Finish(Outcome::completed(summary.clone()));
+    }
+    let max_steps = assignment.max_steps();
+    let is_task = thread.purpose() == Purpose::Task;
+    let fail = |stop| Action::Finish(Outcome::stopped(stop, thread.partial_answer()));
+    match thread.final_reply() {
+        Some(_) if thread.steps() > max_steps => {
+            fail(Stop::new(Status::StepLimit, format_args!("it was not finished after {max_steps} steps")))
+        }
+        Some(reply) if reply.finish != Finish::Paused => match conclude(thread, reply, assignment.preamble().tools()) {
+            Conclusion::Answer(text) if is_task => Action::Finish(Outcome::completed(text)),
+            Conclusion::Answer(text) => Action::Summarise(text),
+            Conclusion::Remind(reminder, text) => Action::Remind(reminder, text),
+            Conclusion::Fail(stop) => fail(stop),
+        },
+        _ if thread.steps() < max_steps => Action::Request { may_call_tools: is_task },
+        _ if thread.was_reminded(Reminder::Closing) => Action::Request { may_call_tools: false },
+        _ => Action::Remind(Reminder::Closing, CLOSING.to_owned()),
+    }
+}
+
+/// What to do about one call.
+enum Move {
+    /// Answer it without running anything.
+    Answer(ToolResult),
+    Read(ToolSpec),
+    Delegate(DelegatorCall),
+    Ask,
+    Run(ToolSpec),
+}
+
+/// The next move in the open step, if a step is open. Consecutive reads and delegations go together, and any other
+/// call alone.
+pub(crate) fn next_calls(thread: &Thread, tools: &[ToolSpec], targets: &Targets, judge: Judge<'_>) -> Option<Action> {
+    let history = thread.history();
+    let reply = history.last_reply().filter(|_| history.has_open_calls())?;
+    let mut batch = Batch::default();
+    let open = reply.calls.iter().enumerate().filter(|(_, call)| history.is_open(&call.id));
+    for (position, (index, _)) in open.enumerate() {
+        let call = OpenCall { reply: reply.clone(), index };
+        let is_first = position == 0;
+        match choose(thread, &call, tools, targets, judge) {
+            Move::Answer(result) => batch.results.push(result),
+            Move::Read(spec) => batch.reads.push((call, spec)),
+            Move::Delegate(request) if !request.is_barrier() => batch.delegations.push((call, request)),
+            _ if !is_first => break,
+            Move::Delegate(request) => {
+                batch.delegations.push((call, request));
+                break;
+            }
+            Move::Ask => return Some(Action::Ask(call)),
+            Move::Run(spec) => return Some(Action::Call(call, spec)),
+        }
+    }
+    Some(Action::Gather(batch))
+}
+
+fn choose(thread: &Thread, call: &OpenCall, tools: &[ToolSpec], targets: &Targets, judge: Judge<'_>) -> Move {
+    let refuse = |why: &str| Move::Answer(ToolResult::error(call, why));
+    match (call.reply.finish, thread.handoff_call()) {
+        (Finish::Cut, _) => return refuse("Not run: the output cap cut your reply off. Make fewer or shorter calls."),
+        (Finish::Filtered, _) => return refuse("Not run: the provider's filter stopped your reply."),
+        (_, Some(id)) if id == call.id => return Move::Answer(ToolResult::ok(call, worded(Answer::HandedOff))),
+        (_, Some(_)) => return refuse("Not run: the conversation was handed off first."),
+        (Finish::Complete | Finish::Paused, None) => {}
+    }
+    let state = thread.call_state(&call.id);
+    let has_started = *state == CallState::Started;
+    match DelegatorCall::parse(call) {
+        // A delegation finds its child again by the call's id. A merge is a side effect like any other.
+        Some(Ok(request @ DelegatorCall::Child(_))) if request.is_barrier() && has_started => return refuse(IN_DOUBT),
+        Some(Ok(request)) => return Move::Delegate(request),
+        Some(Err(why)) => return refuse(&worded(Answer::Error(why))),
+        None if call.name == FIND_TOOL_NAME => {
+            let found = targets.find_agents(call);
+            return found.map_or_else(|why| refuse(&why), |found| Move::Answer(ToolResult::ok(call, found)));
+        }
+        None => {}
+    }
+    let spec = tools.iter().find(|spec| spec.name() == call.name);
+    if has_started && !spec.is_some_and(is_repeatable) {
+        return refuse(IN_DOUBT);
+    }
+    let Some(spec) = spec else {
+        let offered: Vec<_> = tools.iter().cloned().chain(targets.specs()).take(50).collect();
+        let names: Vec<_> = offered.iter().map(ToolSpec::name).collect();
+        return refuse(&format!("Refused: you have no tool `{}`. Yours are: [{}]", call.name, names.join(", ")));
+    };
+    if let Err(why) = call.parse::<serde::de::IgnoredAny>() {
+        return refuse(&why);
+    }
+    // Today's rules come first: a yes from before a resume does not outlast a denial.
+    match (judge(call, spec), state) {
+        (Access::Deny, _) => refuse(&format!("Refused: this call is not permitted. {}", spec.policy)),
+        (_, CallState::Decided(ruling)) if !ruling.is_granted() => refuse(&ruling.refusal()),
+        (Access::Allow, _) if spec.is_read_only() => Move::Read(spec.clone()),
+        (Access::Allow, _) | (Access::Ask, CallState::Decided(_)) => Move::Run(spec.clone()),
+        // Nobody knows whether it was approved, and a call that may have begun cannot be asked about.
+        (Access::Ask, CallState::Started) => refuse(IN_DOUBT),
+        (Access::Ask, _) => Move::Ask,
+    }
+}
+
+/// Whether a call that was cut off may simply run again. A tool that only claims to read, far away, may not.
+pub(crate) fn is_repeatable(spec: &ToolSpec) -> bool {
+    spec.is_read_only() && spec.is_in(group::READ)
+}
+
+fn worded(answer: Answer) -> String {
+    render_answers(&[answer], 0).concat()
+}

@@ -1,0 +1,80 @@
+//! What an agent is asked to be: its descriptor, its tuning and its targets, made ready for requests.
+
+use std::sync::Arc;
+
+use depute_llm::{Preamble, Route, ToolSpec, Tuning};
+
+use crate::{DelegateDescriptor, Targets, Thread, is_reserved_name, window::Measure};
+
+/// An agent with its tool specs built. Turns that share one also share the encoded start of their requests.
+#[derive(Debug)]
+pub struct Assignment {
+    /// The first choice and its fallbacks, so never empty.
+    routes: Vec<Route>,
+    preamble: Preamble,
+    fingerprint: u32,
+    tools: Arc<[ToolSpec]>,
+    targets: Targets,
+    max_steps: usize,
+}
+
+impl Assignment {
+    /// The assignment of the agent that `descriptor` describes. A tool with a reserved name is dropped.
+    pub fn new(descriptor: DelegateDescriptor, tuning: Tuning, targets: Targets) -> Self {
+        let tools: Arc<[_]> = descriptor.tool_specs.into_iter().filter(|spec| !is_reserved_name(spec.name())).collect();
+        let offered = tools.iter().cloned().chain(targets.specs()).collect();
+        let instructions = descriptor.instructions.map(Arc::from);
+        let preamble = Preamble::new(instructions, offered, descriptor.native_search_allowed, tuning);
+        Self {
+            routes: descriptor.provider.routes(&descriptor.model),
+            fingerprint: fingerprint(&preamble),
+            max_steps: descriptor.max_steps,
+            preamble,
+            tools,
+            targets,
+        }
+    }
+
+    /// Whom the agent may start or hand off to.
+    pub fn targets(&self) -> &Targets {
+        &self.targets
+    }
+
+    /// Its tools, without those for delegation.
+    pub(crate) fn tools(&self) -> &Arc<[ToolSpec]> {
+        &self.tools
+    }
+
+    pub(crate) fn routes(&self) -> &[Route] {
+        &self.routes
+    }
+
+    pub(crate) fn preamble(&self) -> &Preamble {
+        &self.preamble
+    }
+
+    pub(crate) fn fingerprint(&self) -> u32 {
+        self.fingerprint
+    }
+
+    pub(crate) fn max_steps(&self) -> usize {
+        self.max_steps
+    }
+
+    /// The place of the route to ask first: the one that answered last in this turn.
+    pub(crate) fn route_of(&self, thread: &Thread) -> usize {
+        self.routes.iter().position(|route| Some(&route.model) == thread.route()).unwrap_or(0)
+    }
+
+    pub(crate) fn measure<'t>(&self, thread: &'t Thread, route: &Route) -> Measure<'t> {
+        Measure::new(thread.last_usage(), &route.model, self.fingerprint, self.preamble.size(), thread.history())
+    }
+}
+
+/// FNV-1a over all that a model reads of a preamble. Journals hold it, so it cannot be the standard library's hash,
+/// which may change between releases.
+fn fingerprint(preamble: &Preamble) -> u32 {
+    let tools = preamble.tools().iter().flat_map(|tool| [tool.name(), tool.description(), tool.parameters().get()]);
+    let bytes = preamble.instructions().into_iter().chain(tools).flat_map(str::bytes);
+    bytes.fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
+}
