@@ -9,10 +9,13 @@ use crate::{
     exit::{Exit, Failure},
     setup,
     signals::Signals,
+    stopping,
 };
 
 pub(crate) async fn run(global: &Global) -> Result<Exit, Failure> {
-    let (global, paths, mut signals) = (global.clone(), Paths::from_env()?, Signals::listen()?);
+    let (global, grace) = (global.clone(), global.grace);
+    let paths = Paths::from_env()?;
+    let mut signals = Signals::listen()?;
     let server = Server::new(move |Workspace { folder, mut connectors, .. }| {
         let paths = Paths { workspace: folder, ..paths.clone() };
         // Standard input is the protocol's, so an untrusted file is an error here and never a question.
@@ -22,10 +25,11 @@ pub(crate) async fn run(global: &Global) -> Result<Exit, Failure> {
         settings.connectors = connectors;
         Ok(setup::builder_with(settings, &global, paths))
     });
-    tokio::select! {
-        ended = server.serve(stdin(), stdout()) => Ok(ended.map(|()| Exit::Completed)?),
-        () = signals.next() => {
-            server.shutdown().await;
+    let ended = stopping::serve(server.serve(stdin(), stdout()), &mut signals, grace, server.drain(grace)).await;
+    match ended {
+        Some(ended) => Ok(ended.map(|()| Exit::Completed)?),
+        None => {
+            stopping::unless_signalled(server.shutdown(), &mut signals).await;
             Ok(Exit::Interrupted)
         }
     }

@@ -1,14 +1,15 @@
 //! The `agent` commands that ask no model.
 
-use std::io;
+use std::{io, pin::pin, time::Duration};
 
 use depute::{
-    Error, Host,
+    DelegateRecord, Error, Host,
     definitions::Severity,
     subagent::{AgentError, Applied},
     text::{self, description, details, merged, table},
 };
 use serde_json::json;
+use tokio::time::timeout;
 
 use crate::{
     args::{Global, InspectCommand},
@@ -16,6 +17,9 @@ use crate::{
     output::{self, print, tell},
     setup,
 };
+
+/// How long a cancellation may take before the user is told what it waits for.
+const SILENT_WAIT: Duration = Duration::from_secs(2);
 
 pub(crate) async fn run(global: &Global, command: InspectCommand) -> Result<Exit, Failure> {
     let host = setup::host(global)?;
@@ -31,7 +35,7 @@ pub(crate) async fn serve(host: &Host, json: bool, command: InspectCommand) -> R
         InspectCommand::Check => return check(host, json),
         InspectCommand::Status { id: Some(id) } => show(json, &host.manager().status(&id).await?, details)?,
         InspectCommand::Status { id: None } => show(json, &host.recent_agents().await?, |all| table(all))?,
-        InspectCommand::Cancel(it) => show(json, &host.manager().cancel(&it.id).await?, details)?,
+        InspectCommand::Cancel(it) => show(json, &cancel(host, &it.id).await?, details)?,
         InspectCommand::Diff(it) => show(json, &host.diff(&it.id).await?, |changes| changes.diff.clone())?,
         InspectCommand::Apply(it) => {
             let applied = match host.apply(&it.id).await {
@@ -50,6 +54,16 @@ pub(crate) async fn serve(host: &Host, json: bool, command: InspectCommand) -> R
         }
     }
     Ok(Exit::Completed)
+}
+
+/// The manager gives up on an owner that does not answer. That takes a while, which should not pass in silence.
+async fn cancel(host: &Host, id: &str) -> Result<DelegateRecord, AgentError> {
+    let mut cancelling = pin!(host.manager().cancel(id));
+    if let Ok(cancelled) = timeout(SILENT_WAIT, &mut cancelling).await {
+        return cancelled;
+    }
+    tell("the process that runs this agent has not answered, and may be suspended; the request stands if you leave");
+    cancelling.await
 }
 
 fn show<T: serde::Serialize>(json: bool, value: &T, text: impl FnOnce(&T) -> String) -> io::Result<()> {

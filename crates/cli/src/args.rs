@@ -1,8 +1,8 @@
 //! The command line, as it is typed.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 use clap_complete::Shell;
 use depute::{
     RunId,
@@ -20,10 +20,12 @@ Examples:
   depute run --model ollama/qwen3 --allow write --isolation worktree 'Fix the typos in docs/'
   depute agent spawn explore 'Where are the settings loaded?'
   depute resume
-  depute chat
+  depute chat --continue
+  depute runs
   depute report
 
-Exit status: 0 completed, 1 ended otherwise, 2 bad usage or settings, 3 refused by the gate, 130 interrupted."
+Exit status: 0 completed, 1 ended otherwise, 2 bad usage or settings, 3 refused by the gate,
+4 awaiting approval, 130 interrupted."
 )]
 pub(crate) struct Args {
     #[command(flatten)]
@@ -44,12 +46,18 @@ pub(crate) struct Global {
     /// Who may start a sub-agent: disabled, explicit_request_only, proactive
     #[arg(long, global = true, value_name = "MODE")]
     pub(crate) delegation_mode: Option<DelegationMode>,
-    /// Adds to what runs without asking: write, shell, 'shell(cargo test *)', web_search. Repeat it for more
-    #[arg(long, global = true, value_name = "TOOL")]
+    /// Adds to what runs without asking: write, shell, 'write(docs/**)', 'shell(cargo test *)'. Repeat it for more
+    #[arg(long, global = true, value_name = "RULE")]
     pub(crate) allow: Vec<ToolRule>,
     /// How asks are answered: plan, dont_ask, default, accept_edits, bypass_permissions
     #[arg(long, global = true, value_name = "MODE")]
     pub(crate) permission_mode: Option<PermissionMode>,
+    /// What becomes of a call that needs approval
+    #[arg(long, global = true, value_name = "MODE", default_value = "ask")]
+    pub(crate) approvals: ApprovalMode,
+    /// How long requests and calls that are under way may go on after SIGTERM
+    #[arg(long, global = true, value_name = "DURATION", default_value = "25s", value_parser = humantime::parse_duration)]
+    pub(crate) grace: Duration,
     /// Where sub-agents that can write do their work: none, worktree
     #[arg(long, global = true, value_name = "MODE")]
     pub(crate) isolation: Option<IsolationMode>,
@@ -68,16 +76,20 @@ pub(crate) struct Global {
 }
 
 impl Global {
-    /// The command that continues `run`. It repeats the flags that gave the run something, which a resume would lack.
+    /// The command that continues `run`. The run keeps its flags, but it may take the settings file to find the run.
     pub(crate) fn resume_command(&self, run: RunId) -> String {
-        let flags = (self.config.iter().map(|file| ("--config", file.display().to_string())))
-            .chain(self.model.iter().map(|model| ("--model", model.clone())))
-            .chain(self.delegation_mode.map(|mode| ("--delegation-mode", mode.to_string())))
-            .chain(self.allow.iter().map(|rule| ("--allow", rule.to_string())))
-            .chain(self.permission_mode.map(|mode| ("--permission-mode", mode.to_string())));
-        let words = flags.map(|(flag, value)| format!(" {flag} {}", shlex::try_quote(&value).unwrap_or_default()));
-        format!("depute resume {run}{}", words.collect::<String>())
+        let file = self.config.as_ref().map(|file| file.display().to_string());
+        let flag = file.map(|file| format!(" --config {}", shlex::try_quote(&file).unwrap_or_default()));
+        format!("depute resume {run}{}", flag.unwrap_or_default())
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum ApprovalMode {
+    /// It is put to you, if there is a terminal or an editor to ask on
+    Ask,
+    /// It waits in the journal for `depute approve` or `depute deny`; when nothing else can go on, the run exits with 4
+    Park,
 }
 
 #[derive(Debug, Subcommand)]
@@ -98,7 +110,7 @@ Examples:
         /// What to do; `-` reads standard input
         prompt: String,
     },
-    /// Continues an interrupted run. Finished work is read back, not done again
+    /// Continues an interrupted or parked run, with the flags that it began with. Finished work is read back, not done again
     Resume {
         /// The run, by any unique prefix of its id [default: this folder's latest unfinished one]
         run: Option<String>,
@@ -107,21 +119,39 @@ Examples:
     #[command(after_help = "\
 Examples:
   depute chat --allow write
+  depute chat --continue
   echo '/agent spawn explore Where are the settings loaded?' | depute chat")]
-    Chat {
-        /// The definition that leads, in place of the built-in lead
-        #[arg(long, value_name = "NAME")]
-        agent: Option<String>,
+    Chat(ChatArgs),
+    /// Lists this folder's runs, latest first
+    Runs {
+        /// The most runs to list
+        #[arg(long, value_name = "COUNT", default_value = "20")]
+        limit: usize,
+    },
+    /// Lists the calls that wait for approval, in this folder's live and parked runs
+    #[command(after_help = "\
+Example:
+  depute run --approvals park 'Fix the typos in docs/'
+  depute approvals
+  depute approve 3fa8c2d1-1
+  depute deny 77b01e9a-1 'Leave the changelog alone'
+  depute resume")]
+    Approvals,
+    /// Lets a waiting call run: at once in a live run, and at `resume` in a parked one
+    Approve {
+        /// The question, as `depute approvals` shows it
+        id: String,
+    },
+    /// Refuses a waiting call
+    Deny {
+        /// The question, as `depute approvals` shows it
+        id: String,
+        /// What the agent is told
+        reason: Vec<String>,
     },
     /// Prints what a run's lead and each of its workers said and did
-    #[command(after_help = "Examples:\n  depute log\n  depute log 3fa8 --full | less\n  depute log --json")]
-    Log {
-        /// The run, by any unique prefix of its id [default: this folder's latest]
-        run: Option<String>,
-        /// Shows long calls and results whole
-        #[arg(long)]
-        full: bool,
-    },
+    #[command(after_help = "Examples:\n  depute log\n  depute log 3fa8 --full | less\n  depute log --follow")]
+    Log(LogArgs),
     /// Writes a run's tree, timeline, costs and transcripts as one HTML file, and prints its path
     #[command(after_help = "Examples:\n  depute report\n  depute report 3fa8 --output review.html")]
     Report {
@@ -147,7 +177,7 @@ Examples:
     /// Serves your agents to an MCP client, on standard input and output
     #[command(after_help = "Examples:\n  claude mcp add depute -- depute mcp\n  codex mcp add depute -- depute mcp")]
     Mcp,
-    /// Accepts ./depute.toml as it now stands
+    /// Accepts each depute.toml, from the top of the repository down to this folder, as it now stands
     Trust,
     /// Prints a script that completes commands and flags in a shell
     #[command(after_help = "\
@@ -158,6 +188,31 @@ Examples:
         /// The shell
         shell: Shell,
     },
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct ChatArgs {
+    /// The definition that leads, in place of the built-in lead
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["continue", "resume"])]
+    pub(crate) agent: Option<String>,
+    /// Goes on with this folder's latest conversation
+    #[arg(id = "continue", long, short, conflicts_with = "resume")]
+    pub(crate) continues: bool,
+    /// Goes on with that conversation, by any unique prefix of its id
+    #[arg(long, value_name = "RUN")]
+    pub(crate) resume: Option<String>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct LogArgs {
+    /// A run or one agent, by any unique prefix of its id [default: this folder's latest run]
+    pub(crate) id: Option<String>,
+    /// Shows long calls and results whole
+    #[arg(long)]
+    pub(crate) full: bool,
+    /// Goes on printing, in the order of time, until the run or the agent stops
+    #[arg(long, short)]
+    pub(crate) follow: bool,
 }
 
 pub(crate) fn completions(shell: Shell) -> String {
@@ -262,20 +317,4 @@ A schedule is TOML, with one such table for each job:
         #[arg(long)]
         once: bool,
     },
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_resume_command_repeats_what_the_flags_granted() {
-        let args =
-            Args::parse_from(["depute", "run", "--json", "--allow", "shell(ls *)", "--config", "a b.toml", "go"]);
-        let run = RunId::random();
-        assert_eq!(
-            args.global.resume_command(run),
-            format!("depute resume {run} --config 'a b.toml' --allow 'shell(ls *)'")
-        );
-    }
 }

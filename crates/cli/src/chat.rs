@@ -14,34 +14,56 @@ use tokio::{sync::Mutex, task::JoinSet};
 
 use self::{input::Input, typed::Typed};
 use crate::{
-    approve,
-    args::Global,
+    approver::OpenQuestions,
+    args::{ChatArgs, Global},
     drive,
     exit::{Exit, Failure},
     output::{self, tell},
     progress::{self, Mode},
     setup,
     signals::{Signal, Signals},
+    stopping::{self, Stop},
     words::plural,
 };
 
-pub(crate) async fn run(global: &Global, agent: Option<String>) -> Result<Exit, Failure> {
+const UNFINISHED: &str = "another prompt drops its open questions and whatever it had not begun";
+
+pub(crate) async fn run(global: &Global, arguments: ChatArgs) -> Result<Exit, Failure> {
     let host = setup::host(global)?;
-    agent.as_deref().map(|name| host.find(name)).transpose()?;
+    let _questions = OpenQuestions::of(&host);
     let mut chat = Chat {
-        session: Session::new(host.clone(), agent),
+        session: open(&host, arguments).await?,
         global: global.clone(),
         signals: Signals::listen()?,
         is_typed: io::stdin().is_terminal(),
         background: JoinSet::new(),
         stdout: Arc::default(),
         told: Vec::new(),
+        stop: None,
     };
     let exit = chat.converse(Input::open(host.paths())).await;
-    host.shutdown().await;
-    // Those that were just interrupted still say how to continue them.
-    chat.background.join_all().await;
+    chat.close().await;
     exit
+}
+
+async fn open(host: &Host, arguments: ChatArgs) -> Result<Session, Failure> {
+    let ChatArgs { agent, continues, resume } = arguments;
+    if !continues && resume.is_none() {
+        agent.as_deref().map(|name| host.find(name)).transpose()?;
+        return Ok(Session::new(host.clone(), agent));
+    }
+    let session = Session::open(host.clone(), resume.as_deref()).await?;
+    if let Some(id) = session.id() {
+        let run = host.manager().inspect(id).await?;
+        tell(format_args!("conversation {id}: {}", output::one_line(&run.header.title, 80)));
+        if run.report.status.is_resumable() {
+            tell(format_args!(
+                "its last prompt is {}, which `depute resume {id}` continues; {UNFINISHED}",
+                run.report.status
+            ));
+        }
+    }
+    Ok(session)
 }
 
 struct Chat {
@@ -54,6 +76,8 @@ struct Chat {
     /// A turn holds this, so that no other result lands in the middle of its answer.
     stdout: Arc<Mutex<()>>,
     told: Vec<Notice>,
+    /// How a signal has asked the whole chat to end.
+    stop: Option<Stop>,
 }
 
 impl Chat {
@@ -71,8 +95,12 @@ impl Chat {
                 Typed::Signal(signal) => self.heed(signal),
                 Typed::End => break,
             });
-            if exits.last() == Some(&Exit::Interrupted) {
+            if self.stop.is_some() {
                 return Ok(Exit::Interrupted);
+            }
+            // A script's next prompt would drop the questions before anyone had seen them.
+            if !self.is_typed && exits.last() == Some(&Exit::AwaitingApproval) {
+                break;
             }
         }
         exits.extend(std::iter::from_fn(|| self.background.try_join_next()).flatten());
@@ -85,24 +113,52 @@ impl Chat {
                     Some(exit) => exits.push(exit.unwrap_or(Exit::Otherwise)),
                     None => break,
                 },
-                () = self.signals.next() => return Ok(Exit::Interrupted),
+                signal = self.signals.which() => return Ok(self.end(Stop::after(signal, Stop::Interrupt))),
             }
         }
         Ok(exits.into_iter().find(|exit| *exit != Exit::Completed && !self.is_typed).unwrap_or(Exit::Completed))
     }
 
-    /// A person's Ctrl-C cancels the agent whose question is open, if any. Any other signal ends the chat.
-    fn heed(&self, signal: Signal) -> Exit {
-        if ends_chat(signal, self.is_typed) {
-            return Exit::Interrupted;
+    /// Stops what still runs, as the signal that ended the chat asks, and says how to go on.
+    async fn close(mut self) {
+        let host = self.session.host();
+        if self.stop == Some(Stop::Drain) {
+            stopping::unless_signalled(host.drain(self.global.grace), &mut self.signals).await;
         }
-        cancel_asker(self.session.host());
-        Exit::Completed
+        stopping::shut_down(host, &mut self.signals).await;
+        // Those that were just interrupted still say how to continue them.
+        stopping::or_exit(self.background.join_all(), &mut self.signals).await;
+        if let Some(id) = self.session.id().filter(|_| self.is_typed && host.settings().journal.enabled) {
+            tell(format_args!("`depute chat --resume {id}` goes on with this conversation"));
+        }
+    }
+
+    /// A person's Ctrl-C only cancels. A script's ends the chat.
+    fn on_ctrl_c(&self) -> Stop {
+        if self.is_typed { Stop::Cancel } else { Stop::Interrupt }
+    }
+
+    /// Acts on a signal that came between turns.
+    fn heed(&mut self, signal: Signal) -> Exit {
+        match Stop::after(signal, self.on_ctrl_c()) {
+            Stop::Cancel => {
+                drive::cancel_asker(self.session.host());
+                Exit::Completed
+            }
+            stop => self.end(stop),
+        }
+    }
+
+    fn end(&mut self, stop: Stop) -> Exit {
+        if !self.session.host().manager().runs().is_empty() {
+            stop.announce(self.global.grace);
+        }
+        self.stop = Some(stop);
+        Exit::Interrupted
     }
 
     async fn take(&mut self, line: &str) -> Result<Exit, Failure> {
         let command = SlashCommand::parse(line).transpose().map_err(Failure::usage)?;
-        let is_turn = command.is_none();
         let preparing = async {
             match command {
                 Some(command) => self.session.command(command).await,
@@ -123,28 +179,26 @@ impl Chat {
                         self.told.push(notice.clone());
                     }
                 }
-                return if is_turn { self.turn(launch).await } else { Ok(self.detach(launch).await) };
+                return if launch.is_turn() { self.turn(launch).await } else { Ok(self.detach(launch).await) };
             }
         }
         Ok(Exit::Completed)
     }
 
     async fn turn(&mut self, launch: Launch) -> Result<Exit, Failure> {
-        let (host, is_typed, _answering) = (self.session.host(), self.is_typed, self.stdout.lock().await);
+        let (host, on_ctrl_c) = (self.session.host(), self.on_ctrl_c());
+        let _answering = self.stdout.lock().await;
         // A pipe cannot take back the text of a failed attempt, so it gets only whole answers.
         let mode = if io::stdout().is_terminal() && !self.global.json { Mode::Streaming } else { Mode::Foreground };
-        let ending = drive::follow(host, launch, mode, &mut self.signals, |run, signal| {
-            if ends_chat(signal, is_typed) {
-                run.interrupt();
-            } else {
-                run.cancel_all();
-                cancel_asker(host);
-            }
-        });
-        let drive::Ending { report, signal, streamed } = ending.await?;
+        let ending = drive::follow(host, &self.global, launch, mode, &mut self.signals, on_ctrl_c).await?;
+        let drive::Ending { report, stop, streamed } = ending;
+        self.stop = stop.filter(|stop| *stop != Stop::Cancel);
         let is_shown = mode == Mode::Streaming && (report.status != Status::Completed || *report.output == streamed);
         let exit = conclude(host, &self.global, &report, is_shown)?;
-        Ok(if signal.is_some_and(|signal| ends_chat(signal, is_typed)) { Exit::Interrupted } else { exit })
+        if self.is_typed && exit == Exit::AwaitingApproval {
+            tell(UNFINISHED);
+        }
+        Ok(exit)
     }
 
     async fn detach(&mut self, launch: Launch) -> Exit {
@@ -165,17 +219,6 @@ impl Chat {
         // It starts now, so that the next command finds it.
         tokio::task::yield_now().await;
         Exit::Completed
-    }
-}
-
-fn ends_chat(signal: Signal, is_typed: bool) -> bool {
-    signal == Signal::Terminate || !is_typed
-}
-
-fn cancel_asker(host: &Host) {
-    if let Some(asker) = approve::asker() {
-        // Only the run that has this agent finds it.
-        host.manager().runs().iter().for_each(|run| _ = run.cancel(asker));
     }
 }
 

@@ -1,75 +1,101 @@
-//! Takes one job from its notices to its exit status, showing progress and heeding Ctrl-C on the way.
+//! Takes one job from its notices to its exit status, showing progress and heeding signals on the way.
 
 use std::{io, pin::pin};
 
 use depute::{DelegateRecord, Host, Job, Launch, Run, RunReport, Status};
 
 use crate::{
+    approver::{self, OpenQuestions},
     args::Global,
-    exit::{self, Exit, Failure},
+    exit::{Exit, Failure},
     output::{self, one_line, tell},
     progress::{self, Mode},
-    signals::{Signal, Signals},
+    question,
+    signals::Signals,
+    stopping::{self, Stop},
     words,
 };
 
 /// How many delegations the closing summary names.
 const LISTED: usize = 10;
 
+/// Does the job, and shuts the host down.
 pub(crate) async fn run(host: &Host, global: &Global, job: Job) -> Result<Exit, Failure> {
     let mut signals = Signals::listen()?;
+    let _questions = OpenQuestions::of(host);
+    let exit = complete(host, global, job, &mut signals).await;
+    stopping::shut_down(host, &mut signals).await;
+    exit
+}
+
+async fn complete(host: &Host, global: &Global, job: Job, signals: &mut Signals) -> Result<Exit, Failure> {
     let launch = tokio::select! {
         launch = host.prepare(job) => launch?,
         () = signals.next() => return Err(Failure::new(Exit::Interrupted, "interrupted before the run began")),
     };
-    let (report, was_interrupted) = watch(host, launch, &mut signals).await?;
-    print_result(global, &report)?;
-    summarize(host, global, &report);
-    Ok(if was_interrupted { Exit::Interrupted } else { Exit::of(&report, global.strict) })
-}
-
-/// Completes a launch while showing its progress. Also says whether a signal interrupted it.
-pub(crate) async fn watch(host: &Host, launch: Launch, signals: &mut Signals) -> Result<(RunReport, bool), Failure> {
     launch.notices().iter().for_each(|notice| tell(format_args!("warning: {notice}")));
     tell(format_args!("run {}", launch.run().id()));
-    let ending = follow(host, launch, Mode::Foreground, signals, |run, _| run.interrupt()).await?;
-    Ok((ending.report, ending.signal.is_some()))
+    let Ending { report, stop, .. } = follow(host, global, launch, Mode::Foreground, signals, Stop::Interrupt).await?;
+    print_result(global, &report)?;
+    summarize(host, global, &report);
+    // A run that reached its own end during the drain has nothing left to resume.
+    let was_stopped = stop == Some(Stop::Interrupt) || (stop.is_some() && report.status == Status::Interrupted);
+    Ok(if was_stopped { Exit::Interrupted } else { Exit::of(&report, global.strict) })
 }
 
 pub(crate) struct Ending {
     pub(crate) report: RunReport,
-    /// The signal that stopped the run.
-    pub(crate) signal: Option<Signal>,
+    /// What signals did to the run.
+    pub(crate) stop: Option<Stop>,
     /// The lead's last reply, as far as it was printed.
     pub(crate) streamed: String,
 }
 
-/// Completes a launch while showing its progress. The first signal goes to `stop`, and the second ends the process.
+/// Completes a launch while showing its progress. After a second signal it may end the process.
 pub(crate) async fn follow(
     host: &Host,
+    global: &Global,
     launch: Launch,
     mode: Mode,
     signals: &mut Signals,
-    stop: impl Fn(&Run, Signal),
+    on_ctrl_c: Stop,
 ) -> Result<Ending, Failure> {
     let run = launch.run().clone();
     let shown = tokio::spawn(progress::show(host, &run, mode));
     let mut completing = pin!(launch.complete());
-    let mut signal = None;
+    let mut stop = None;
     let report = loop {
-        tokio::select! {
+        let signal = tokio::select! {
             report = &mut completing => break report,
-            next = signals.which() => {
-                if signal.replace(next).is_some() {
-                    exit::at_once().await;
-                }
-                tell("stopping; Ctrl-C again exits at once");
-                stop(&run, next);
+            signal = signals.which() => signal,
+        };
+        if stop.is_some() {
+            stop = Some(Stop::Interrupt);
+            host.manager().runs().iter().for_each(Run::interrupt);
+            break stopping::or_exit(completing, signals).await;
+        }
+        let stop = *stop.insert(Stop::after(signal, on_ctrl_c));
+        stop.announce(global.grace);
+        match stop {
+            Stop::Cancel => {
+                run.cancel_all();
+                cancel_asker(host);
             }
+            Stop::Interrupt => run.interrupt(),
+            // A chat's background agents are runs of their own.
+            Stop::Drain => host.manager().runs().iter().for_each(|run| run.drain(global.grace)),
         }
     };
     let streamed = shown.await.unwrap_or_default();
-    Ok(Ending { report: report?, signal, streamed })
+    Ok(Ending { report: report?, stop, streamed })
+}
+
+/// Cancels the agent whose question is on the screen, if there is one.
+pub(crate) fn cancel_asker(host: &Host) {
+    if let Some(asker) = approver::asker() {
+        // Only the run that has this agent finds it.
+        host.manager().runs().iter().for_each(|run| _ = run.cancel(asker));
+    }
 }
 
 pub(crate) fn print_result(global: &Global, report: &RunReport) -> io::Result<()> {
@@ -82,7 +108,7 @@ pub(crate) fn print_result(global: &Global, report: &RunReport) -> io::Result<()
 
 /// Says on stderr whatever the answer alone would hide.
 pub(crate) fn summarize(host: &Host, global: &Global, report: &RunReport) {
-    let unfinished = report.unfinished().map(|it| {
+    let unfinished = report.unfinished().filter(|it| it.status != Status::AwaitingApproval).map(|it| {
         let error = it.error.as_deref().map(|error| format!(": {}", one_line(error, 300))).unwrap_or_default();
         format!("{} {:.8} {}{error}", it.agent_id, it.id, it.status)
     });
@@ -92,10 +118,12 @@ pub(crate) fn summarize(host: &Host, global: &Global, report: &RunReport) {
     list("delegations that were refused", refusals.map(|it| one_line(&it, 400)).collect(), LISTED);
     let unapplied = report.unapplied().map(unapplied_work);
     list("work that is not applied (`depute agent diff|apply|discard ID`)", unapplied.collect(), usize::MAX);
+    let questions = report.questions.iter().map(question::summary).collect();
+    list(&format!("open questions ({})", question::HOW_TO_DECIDE), questions, LISTED);
 
     let error = report.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
     tell(format_args!("{}{error} ({})", report.status, words::spending(report.usage, report.cost_usd)));
-    if report.status == Status::Interrupted && host.settings().journal.enabled {
+    if report.status.is_resumable() && host.settings().journal.enabled {
         tell(format_args!("continue with `{}`", global.resume_command(report.run)));
     }
 }
@@ -108,14 +136,6 @@ fn unapplied_work(agent: &DelegateRecord) -> String {
     };
     let failure = agent.apply_error.as_deref().map(|error| format!("; its apply failed: {}", one_line(error, 400)));
     format!("{} {}: {files}{}", agent.agent_id, agent.id, failure.unwrap_or_default())
-}
-
-/// Shuts the host down, unless another signal comes first.
-pub(crate) async fn shut_down(host: &Host, signals: &mut Signals) {
-    tokio::select! {
-        () = host.shutdown() => {}
-        () = signals.next() => {}
-    }
 }
 
 fn list(title: &str, lines: Vec<String>, most: usize) {

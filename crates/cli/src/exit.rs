@@ -25,6 +25,7 @@ pub(crate) enum Exit {
     Otherwise = 1,
     Usage = 2,
     Refused = 3,
+    AwaitingApproval = 4,
     Interrupted = 130,
 }
 
@@ -33,6 +34,7 @@ impl Exit {
         match report.status {
             Status::Completed if report.is_flawless() || !strict => Self::Completed,
             Status::Refused => Self::Refused,
+            Status::AwaitingApproval => Self::AwaitingApproval,
             _ => Self::Otherwise,
         }
     }
@@ -121,7 +123,11 @@ impl From<Error> for Failure {
         let exit = match error {
             Error::Agent(AgentError::Refused(_)) => Exit::Refused,
             Error::Agent(
-                AgentError::NotFound(_) | AgentError::Ambiguous(_) | AgentError::NoJournal | AgentError::Model(_),
+                AgentError::NotFound(_)
+                | AgentError::NoQuestion(_)
+                | AgentError::Ambiguous(_)
+                | AgentError::NoJournal
+                | AgentError::Model(_),
             ) => Exit::Usage,
             Error::Agent(_) | Error::Conflicts(_) => Exit::Otherwise,
             _ => Exit::Usage,

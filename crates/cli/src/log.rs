@@ -1,14 +1,19 @@
-//! `depute log`: a run's transcripts, as text.
+//! `depute log`: the transcripts of a run or of one agent, as text.
 
 use std::{fmt::Write, io, time::Duration};
 
-use depute::subagent::StoredRun;
+use depute::{
+    AgentId, DelegateRecord, Error, Host,
+    subagent::{AgentError, Entry, StoredRun},
+};
+use tokio::time::{Instant, sleep};
 
 use crate::{
-    args::Global,
+    args::{Global, LogArgs},
     exit::{Exit, Failure},
+    outlet::{self, Stream},
     output::{self, harmless, one_line},
-    setup,
+    question, setup,
     transcript::{self, Part, Transcript, Voice},
     words::{self, BAD, BOLD, BUSY, DIM, GOOD, Paint, WARY, plural},
 };
@@ -17,56 +22,168 @@ use crate::{
 const BRIEF_LINES: usize = 12;
 const BRIEF_BYTES: usize = 2000;
 
-pub(crate) async fn run(global: &Global, id: Option<&str>, is_full: bool) -> Result<Exit, Failure> {
-    let run = setup::host(global)?.stored_run(id).await?;
-    if global.json {
-        output::json(&run.entries)?;
-        return Ok(Exit::Completed);
-    }
-    let paint = Paint(output::has_color(&io::stdout()));
-    output::write_out(&heading(&run, paint));
-    for transcript in transcript::transcripts(&run) {
-        output::write_out(&story(&transcript, is_full, paint));
+/// How often `--follow` reads the journal, at most.
+const POLL: Duration = Duration::from_millis(200);
+
+pub(crate) async fn run(global: &Global, arguments: &LogArgs) -> Result<Exit, Failure> {
+    let host = setup::host(global)?;
+    let (run, only) = find(&host, arguments.id.as_deref()).await?;
+    let log =
+        Log { only, is_json: global.json, is_full: arguments.full, paint: Paint(output::has_color(&io::stdout())) };
+    if arguments.follow {
+        log.follow(&host, run).await?;
+    } else {
+        log.print(&run)?;
     }
     Ok(Exit::Completed)
 }
 
+/// The run that `id` names; or else the run of the agent that it names, and that agent.
+async fn find(host: &Host, id: Option<&str>) -> Result<(StoredRun, Option<AgentId>), Error> {
+    match (host.stored_run(id).await, id) {
+        (Err(Error::Agent(AgentError::NotFound(_))), Some(id)) => {
+            let (run, agent) = host.manager().stored_agent(id).await?;
+            Ok((run, Some(agent.id)))
+        }
+        (run, _) => Ok((run?, None)),
+    }
+}
+
+struct Log {
+    /// The one agent to show, if not all.
+    only: Option<AgentId>,
+    is_json: bool,
+    is_full: bool,
+    paint: Paint,
+}
+
+impl Log {
+    fn print(&self, run: &StoredRun) -> io::Result<()> {
+        if self.is_json {
+            return output::json(&self.entries(run, 0).collect::<Vec<_>>());
+        }
+        output::write_out(&heading(run, self.paint));
+        for Transcript { record, branch, parts, .. } in self.transcripts(run) {
+            let branch = if self.only.is_some() { "" } else { &branch };
+            let mut text = format!("\n{}: {}\n", self.name(branch, record), standing(record));
+            text.extend(parts.iter().map(|part| part_lines(part, self.is_full, self.paint)));
+            output::write_out(&text);
+        }
+        Ok(())
+    }
+
+    /// Prints what has happened and what happens next, until nothing more can.
+    async fn follow(&self, host: &Host, mut run: StoredRun) -> Result<(), Failure> {
+        if !self.is_json {
+            output::write_out(&title(&run, self.paint));
+        }
+        let (mut printed, mut speaker, mut pause) = (0, None, POLL);
+        loop {
+            if self.is_json {
+                self.entries(&run, printed).try_for_each(output::json)?;
+            } else {
+                output::write_out(&self.news(&run, printed, &mut speaker));
+            }
+            printed = run.entries.len();
+            Stream::Out.flush().await;
+            if !self.may_go_on(&run) || outlet::stdout_error().is_some() {
+                break;
+            }
+            sleep(pause).await;
+            let began = Instant::now();
+            run = host.manager().inspect(run.report.run).await?;
+            // A long run takes long to read, and watching it should not take a whole processor.
+            pause = POLL.max(began.elapsed() * 10);
+        }
+        if !self.is_json {
+            output::write_out(&format!("\n{}", heading(&run, self.paint)));
+        }
+        Ok(())
+    }
+
+    /// The parts from the entry `first` on, in the order of time, each under its agent's name.
+    fn news(&self, run: &StoredRun, first: usize, speaker: &mut Option<AgentId>) -> String {
+        let transcripts = self.transcripts(run);
+        let mut parts = Vec::new();
+        for transcript in &transcripts {
+            parts.extend(transcript.parts.iter().filter(|part| part.entry >= first).map(|it| (transcript.record, it)));
+        }
+        parts.sort_by_key(|(_, part)| part.entry);
+        let mut text = String::new();
+        for (record, part) in parts {
+            if speaker.replace(record.id) != Some(record.id) {
+                let _ = writeln!(text, "\n{}", self.name("", record));
+            }
+            text += &part_lines(part, self.is_full, self.paint);
+        }
+        text
+    }
+
+    fn may_go_on(&self, run: &StoredRun) -> bool {
+        let is_under_way = |agent: &DelegateRecord| agent.status.is_live() || agent.status.is_resumable();
+        run.is_owned && self.only.is_none_or(|only| run.agents().any(|agent| agent.id == only && is_under_way(agent)))
+    }
+
+    fn entries<'a>(&self, run: &'a StoredRun, first: usize) -> impl Iterator<Item = &'a Entry> {
+        run.entries.iter().skip(first).filter(|entry| self.shows(entry.agent))
+    }
+
+    fn transcripts<'a>(&self, run: &'a StoredRun) -> Vec<Transcript<'a>> {
+        let mut transcripts = transcript::transcripts(run);
+        transcripts.retain(|transcript| self.shows(transcript.record.id));
+        transcripts
+    }
+
+    fn shows(&self, agent: AgentId) -> bool {
+        self.only.is_none_or(|only| only == agent)
+    }
+
+    fn name(&self, branch: &str, agent: &DelegateRecord) -> String {
+        self.paint.with(BOLD, &format!("{branch}{} {}", one_line(&agent.agent_id, 80), agent.id))
+    }
+}
+
+fn title(run: &StoredRun, paint: Paint) -> String {
+    paint.with(BOLD, &format!("run {}: {}", run.report.run, one_line(&run.header.title, 200)))
+}
+
 fn heading(run: &StoredRun, paint: Paint) -> String {
     let report = &run.report;
-    let title = paint.with(BOLD, &format!("run {}: {}", report.run, one_line(&run.header.title, 200)));
     let (spent, workers) = (words::spending(report.usage, report.cost_usd), report.delegations.len());
     let facts = format!("{}, {}, {}, {spent}", transcript::date(run), report.status, plural(workers, "sub-agent"));
     let troubles = report.error.iter().cloned().chain(report.refusals.iter().map(ToString::to_string));
     let troubles = troubles.chain(report.failed_applies().filter_map(words::failed_apply));
     let troubles: String = troubles.map(|trouble| paint.with(BAD, &one_line(&trouble, 400)) + "\n").collect();
-    format!("{title}\n{facts}\n{troubles}")
+    let open = |it| paint.with(WARY, &format!("open question {}", question::summary(it))) + "\n";
+    let questions: String = run.questions.iter().map(open).collect();
+    format!("{}\n{facts}\n{troubles}{questions}", title(run, paint))
 }
 
-fn story(Transcript { record, branch, parts, .. }: &Transcript<'_>, is_full: bool, paint: Paint) -> String {
-    let name = paint.with(BOLD, &format!("{branch}{} {}", one_line(&record.agent_id, 80), record.id));
+fn standing(record: &DelegateRecord) -> String {
     let model = one_line(&record.model().to_string(), 80);
     let (steps, spent) = (plural(record.steps, "step"), words::spending(record.usage, record.cost_usd));
     let unapplied = if record.worktree.is_some() { ", not applied" } else { "" };
-    let mut text = format!("\n{name}: {}, {model}, {steps}, {spent}{unapplied}\n", record.status);
-    for Part { at, voice, label, text: said } in parts {
-        let style = match voice {
-            Voice::Prompt => WARY,
-            Voice::Reply => GOOD,
-            Voice::Call => BUSY,
-            Voice::Trouble => BAD,
-            Voice::Result | Voice::Note => DIM,
-        };
-        let at = paint.with(DIM, &format!("{:>7}", words::duration(Duration::from_millis(*at))));
-        let _ = writeln!(text, "{at}  {}", paint.with(style, &one_line(label, 100)));
-        let said = said.trim_end();
-        let shown = if is_full || !matches!(voice, Voice::Call | Voice::Result) { said } else { beginning(said) };
-        for line in harmless(shown).lines() {
-            let _ = writeln!(text, "{:11}{line}", "");
-        }
-        if shown.len() < said.len() {
-            let rest = format!("… {} (--full shows all)", plural(said.len() - shown.len(), "more byte"));
-            let _ = writeln!(text, "{:11}{}", "", paint.with(DIM, &rest));
-        }
+    format!("{}, {model}, {steps}, {spent}{unapplied}", record.status)
+}
+
+fn part_lines(Part { at, voice, label, text: said, .. }: &Part<'_>, is_full: bool, paint: Paint) -> String {
+    let style = match voice {
+        Voice::Prompt => WARY,
+        Voice::Reply => GOOD,
+        Voice::Call => BUSY,
+        Voice::Trouble => BAD,
+        Voice::Result | Voice::Note => DIM,
+    };
+    let at = paint.with(DIM, &format!("{:>7}", words::duration(Duration::from_millis(*at))));
+    let mut text = format!("{at}  {}\n", paint.with(style, &one_line(label, 100)));
+    let said = said.trim_end();
+    let shown = if is_full || !matches!(voice, Voice::Call | Voice::Result) { said } else { beginning(said) };
+    for line in harmless(shown).lines() {
+        let _ = writeln!(text, "{:11}{line}", "");
+    }
+    if shown.len() < said.len() {
+        let rest = format!("… {} (--full shows all)", plural(said.len() - shown.len(), "more byte"));
+        let _ = writeln!(text, "{:11}{}", "", paint.with(DIM, &rest));
     }
     text
 }

@@ -2,7 +2,8 @@
 
 mod acp;
 mod agents;
-mod approve;
+mod approvals;
+mod approver;
 mod args;
 mod chat;
 mod drive;
@@ -14,11 +15,14 @@ mod outlet;
 mod output;
 mod plan;
 mod progress;
+mod question;
 mod report;
+mod runs;
 mod schedule;
 mod screen;
 mod setup;
 mod signals;
+mod stopping;
 #[cfg(feature = "otlp")]
 mod telemetry;
 mod transcript;
@@ -28,7 +32,7 @@ mod words;
 use std::process::ExitCode;
 
 use clap::Parser;
-use depute::{Job, Prompt, SpawnOrigin, SpawnRequest};
+use depute::{Decision, Job, Prompt, Ruling, SpawnOrigin, SpawnRequest};
 use tokio::runtime::Runtime;
 use tracing_subscriber::layer::SubscriberExt;
 
@@ -76,7 +80,10 @@ async fn dispatch(global: &Global, command: Command) -> Result<Exit, Failure> {
             let result_schema = result_schema.as_deref().map(setup::read_schema).transpose()?;
             Prompt { text: setup::read_prompt(prompt)?, agent, result_schema }.into()
         }
-        Command::Resume { run } => Job::Resume(run),
+        Command::Resume { run } => {
+            let host = setup::host_to_resume(global, run.as_deref()).await?;
+            return drive::run(&host, global, Job::Resume(run)).await;
+        }
         Command::Agent(AgentCommand::Spawn { name, task }) => {
             SpawnRequest::new(name, setup::read_prompt(task)?).explicit().into()
         }
@@ -85,8 +92,16 @@ async fn dispatch(global: &Global, command: Command) -> Result<Exit, Failure> {
             Job::ResumeAgent { id, prompt, origin: SpawnOrigin::Explicit }
         }
         Command::Agent(AgentCommand::Inspect(command)) => return agents::run(global, command).await,
-        Command::Chat { agent } => return chat::run(global, agent).await,
-        Command::Log { run, full } => return log::run(global, run.as_deref(), full).await,
+        Command::Chat(arguments) => return chat::run(global, arguments).await,
+        Command::Runs { limit } => return runs::run(global, limit).await,
+        Command::Approvals => return approvals::list(global).await,
+        Command::Approve { id } => return approvals::decide(global, &id, Decision::Once.into()).await,
+        Command::Deny { id, reason } => {
+            let reason = reason.join(" ");
+            let ruling = if reason.trim().is_empty() { Decision::Deny.into() } else { Ruling::deny(reason) };
+            return approvals::decide(global, &id, ruling).await;
+        }
+        Command::Log(arguments) => return log::run(global, &arguments).await,
         Command::Report { run, output } => return report::run(global, run.as_deref(), output).await,
         Command::Completions { shell } => {
             output::write_out(&args::completions(shell));
@@ -98,8 +113,5 @@ async fn dispatch(global: &Global, command: Command) -> Result<Exit, Failure> {
         Command::Mcp => return Ok(mcp::run(global).await),
         Command::Trust => return setup::trust(),
     };
-    let host = setup::host(global)?;
-    let exit = drive::run(&host, global, job).await;
-    host.shutdown().await;
-    exit
+    drive::run(&setup::host(global)?, global, job).await
 }

@@ -4,11 +4,11 @@ use depute::{Host, Job, Paths};
 
 use crate::{
     args::Global,
-    drive::shut_down,
     exit::{Exit, Failure},
     output::tell,
     setup,
     signals::Signals,
+    stopping,
 };
 
 pub(crate) async fn run(global: &Global) -> Exit {
@@ -16,12 +16,9 @@ pub(crate) async fn run(global: &Global) -> Exit {
         let mut signals = Signals::listen()?;
         // No approver: the terminal, if there is one, belongs to the client.
         let host = setup::builder(global, Paths::from_env()?)?.build()?;
-        let exit = tokio::select! {
-            exit = serve(&host) => exit,
-            () = signals.next() => Ok(Exit::Interrupted),
-        };
-        shut_down(&host, &mut signals).await;
-        exit
+        let exit = stopping::serve(serve(&host), &mut signals, global.grace, host.drain(global.grace)).await;
+        stopping::shut_down(&host, &mut signals).await;
+        exit.unwrap_or(Ok(Exit::Interrupted))
     };
     served.await.unwrap_or_else(|failure: Failure| failure.report(false))
 }

@@ -11,7 +11,7 @@ use std::{
 
 use askama::Template;
 use depute::{
-    DelegateRecord, Status,
+    DelegateRecord, Question, Status,
     config::Usd,
     subagent::{Activity, StoredRun},
 };
@@ -20,7 +20,7 @@ use self::costs::Table;
 use crate::{
     args::Global,
     exit::{Exit, Failure},
-    output, setup,
+    output, question, setup,
     transcript::{self, Span, Transcript, Voice},
     words::{self, compact, plural},
 };
@@ -28,9 +28,10 @@ use crate::{
 /// How much of one call or one tool's result the page holds.
 const PART_BYTES: usize = 16 * 1024;
 /// Each activity's class in the style sheet, and its name.
-const ACTIVITIES: [(Activity, &str, &str); 4] = [
+const ACTIVITIES: [(Activity, &str, &str); 5] = [
     (Activity::Queued, "queued", "queued"),
     (Activity::Working, "working", "working"),
+    (Activity::Throttled, "throttled", "held back by its provider or budget"),
     (Activity::AwaitingChildren, "waiting", "waiting for children"),
     (Activity::AwaitingApproval, "asking", "waiting for approval"),
 ];
@@ -96,6 +97,24 @@ struct Bar {
     width: f64,
 }
 
+/// A call that waits for approval, with any hidden character in it spelled out.
+struct OpenQuestion {
+    id: String,
+    title: String,
+    arguments: String,
+}
+
+impl OpenQuestion {
+    fn of(open: &Question) -> Self {
+        let lines: Vec<_> = words::arguments(&open.call).split('\n').map(question::visible).collect();
+        Self {
+            id: open.id.to_string(),
+            title: question::title(&question::request_of(open)),
+            arguments: lines.join("\n"),
+        }
+    }
+}
+
 impl Page<'_> {
     fn bars(&self, spans: &[Span]) -> Vec<Bar> {
         let percent = |ms: u64| ms as f64 * 100.0 / self.length as f64;
@@ -114,11 +133,15 @@ impl Page<'_> {
     }
 
     fn unfinished(&self) -> usize {
-        self.run.report.unfinished().count()
+        self.run.report.delegations.iter().filter(|it| words::went_wrong(it.status)).count()
     }
 
     fn failed_applies(&self) -> Vec<String> {
         self.run.report.failed_applies().filter_map(words::failed_apply).collect()
+    }
+
+    fn questions(&self) -> Vec<OpenQuestion> {
+        self.run.questions.iter().map(OpenQuestion::of).collect()
     }
 
     fn title(&self) -> String {
@@ -164,8 +187,8 @@ fn dollars(cost: &Option<Usd>) -> String {
 fn tone(status: &Status) -> &'static str {
     match status {
         Status::Completed => "good",
-        status if status.is_live() => "live",
-        _ => "bad",
+        status if words::went_wrong(*status) => "bad",
+        _ => "live",
     }
 }
 

@@ -1,6 +1,6 @@
 //! `depute schedule`.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
 use depute::{
     Host, JobEvent, Paths, RunReport, Timing,
@@ -15,6 +15,7 @@ use crate::{
     output::{self, tell},
     setup,
     signals::Signals,
+    stopping,
 };
 
 /// One line of `--json`.
@@ -33,22 +34,27 @@ pub(crate) async fn run(
     // No approver: an ask that nobody sees would hold its job up for good.
     let host = setup::builder(global, Paths::from_env()?)?.build()?;
     let worst = Cell::new(Exit::Completed);
+    let under_way = RefCell::new(Vec::new());
     let observe = |job: &ScheduledJob, event: JobEvent<'_>| {
+        match &event {
+            JobEvent::Firing(launch) => under_way.borrow_mut().push((job.id().to_owned(), launch.run().id())),
+            JobEvent::Fired(_) => under_way.borrow_mut().retain(|(id, _)| id != job.id()),
+            _ => {}
+        }
         let exit = show(&host, global, job.id(), event).unwrap_or_else(|failure| failure.report(false));
         worst.set(std::cmp::max_by_key(worst.get(), exit, |&exit| exit as u8));
     };
     let timing = if once { Timing::Once } else { Timing::AsScheduled };
-    let exit = tokio::select! {
-        kept = host.keep_schedule(&schedule, timing, observe) => kept.map(|()| worst.get()),
-        live = async { signals.next().await; host.manager().runs() } => {
-            for run in live.iter().filter(|_| host.settings().journal.enabled) {
-                tell(format_args!("interrupted; continue with `{}`", global.resume_command(run.id())));
-            }
-            Ok(Exit::Interrupted)
-        }
-    };
-    drive::shut_down(&host, &mut signals).await;
-    Ok(exit?)
+    let keeping = host.keep_schedule(&schedule, timing, observe);
+    let kept = stopping::serve(keeping, &mut signals, global.grace, host.drain(global.grace)).await;
+    for (job, run) in under_way.take().into_iter().filter(|_| host.settings().journal.enabled) {
+        tell(format_args!("{job}: interrupted; continue with `{}`", global.resume_command(run)));
+    }
+    stopping::shut_down(&host, &mut signals).await;
+    match kept {
+        Some(kept) => Ok(kept.map(|()| worst.get())?),
+        None => Ok(Exit::Interrupted),
+    }
 }
 
 fn show(host: &Host, global: &Global, job: &str, event: JobEvent<'_>) -> Result<Exit, Failure> {

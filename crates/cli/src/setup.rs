@@ -2,19 +2,19 @@
 
 use std::{
     io::{self, IsTerminal},
-    path::Path,
+    path::{self, Path},
     sync::Arc,
 };
 
 use depute::{
-    Host, HostBuilder, Paths, Settings,
-    config::{ConfigError, Loader, ModelSelector, WORKSPACE_SETTINGS, read_text},
+    Error, Host, HostBuilder, Overrides, Paths, Settings, SettingsFile,
+    config::{ConfigError, Loader, ModelSelector, WORKSPACE_SETTINGS, digest, read_text},
     turn::ResultSchema,
 };
 
 use crate::{
-    approve::TerminalApprover,
-    args::Global,
+    approver::TerminalApprover,
+    args::{ApprovalMode, Global},
     exit::{Exit, Failure},
     output::tell,
 };
@@ -42,17 +42,50 @@ pub(crate) fn builder(global: &Global, paths: Paths) -> Result<HostBuilder, Fail
 
 /// The same, from settings that are loaded already.
 pub(crate) fn builder_with(settings: Settings, global: &Global, paths: Paths) -> HostBuilder {
-    depute_acp::with_external_agents(Host::builder(with_flags(settings, global), paths))
+    let builder = depute_acp::with_external_agents(Host::builder(settings, paths).overrides(overrides(global)));
+    match global.approvals {
+        ApprovalMode::Ask => builder,
+        ApprovalMode::Park => builder.park_approvals(),
+    }
 }
 
-fn with_flags(mut settings: Settings, flags: &Global) -> Settings {
-    settings.model = ModelSelector::chain(&flags.model).or(settings.model);
-    settings.agents.delegation_mode = flags.delegation_mode.unwrap_or(settings.agents.delegation_mode);
-    settings.agents.isolation = flags.isolation.unwrap_or(settings.agents.isolation);
-    settings.permissions.allow.extend(flags.allow.iter().cloned());
-    settings.permissions.mode = flags.permission_mode.unwrap_or(settings.permissions.mode);
-    settings.budget.usd = flags.max_usd.or(settings.budget.usd);
-    settings
+fn overrides(flags: &Global) -> Overrides {
+    let mut overrides = Overrides::default();
+    overrides.model = ModelSelector::chain(&flags.model);
+    overrides.delegation_mode = flags.delegation_mode;
+    overrides.isolation = flags.isolation;
+    overrides.allow.clone_from(&flags.allow);
+    overrides.permission_mode = flags.permission_mode;
+    overrides.max_usd = flags.max_usd;
+    overrides.settings_file = flags.config.as_deref().map(settings_file);
+    overrides
+}
+
+/// The file as it now stands. Its digest is empty if it cannot be read again, as a pipe cannot.
+fn settings_file(path: &Path) -> SettingsFile {
+    let content = path.is_file().then(|| read_text(path).ok()).flatten();
+    let path = path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    // The path is stored as JSON, which takes only Unicode.
+    SettingsFile { path: path.to_string_lossy().into_owned().into(), digest: content.map(digest).unwrap_or_default() }
+}
+
+/// A host for resuming a run. Unless a file of settings is named now, it has the one that the run was given.
+pub(crate) async fn host_to_resume(global: &Global, run: Option<&str>) -> Result<Host, Failure> {
+    let plain = host(global)?;
+    if global.config.is_some() {
+        return Ok(plain);
+    }
+    let run = plain.run_to_resume(run).await?;
+    let Some(named) = Overrides::of(&run).map_err(Error::from)?.settings_file else { return Ok(plain) };
+    // Settings can run programs, and naming the file vouched only for what it held then.
+    if named.digest.is_empty() || settings_file(&named.path) != named {
+        return Err(Failure::usage(format_args!(
+            "run {} began with `--config {}`, which has changed or gone: name the file to use with `--config`",
+            run.report.run,
+            named.path.display()
+        )));
+    }
+    host(&Global { config: Some(named.path), ..global.clone() })
 }
 
 /// Whether a person is there to be asked.

@@ -3,9 +3,10 @@
 use std::{borrow::Cow, collections::HashMap};
 
 use depute::{
-    AgentId, DelegateRecord,
+    AgentId, Decision, DelegateRecord, Ruling,
     llm::Message,
     subagent::{Activity, ApplyOutcome, Entry, Record, StoredRun},
+    turn::Purpose,
 };
 
 use crate::words;
@@ -19,9 +20,13 @@ pub(crate) struct Transcript<'a> {
     pub(crate) spans: Vec<Span>,
     /// What it has been doing, and since when.
     current: Option<(Activity, u64)>,
+    /// The tool of each question that it has open, by the question's key.
+    asked: HashMap<&'a str, &'a str>,
 }
 
 pub(crate) struct Part<'a> {
+    /// The place in the run of the entry that it comes from.
+    pub(crate) entry: usize,
     pub(crate) at: u64,
     pub(crate) voice: Voice,
     pub(crate) label: Cow<'a, str>,
@@ -61,13 +66,19 @@ pub(crate) fn transcripts(run: &StoredRun) -> Vec<Transcript<'_>> {
     let places: HashMap<_, _> = records.iter().enumerate().map(|(place, record)| (record.id, place)).collect();
     let parent = |record: &&DelegateRecord| places.get(&record.parent.unwrap_or(root)).filter(|_| record.depth > 0);
     let outline = words::outline(&records.iter().map(|record| parent(record).copied()).collect::<Vec<_>>());
-    let blank =
-        |(place, branch)| Transcript { record: records[place], branch, parts: vec![], spans: vec![], current: None };
+    let blank = |(place, branch)| Transcript {
+        record: records[place],
+        branch,
+        parts: vec![],
+        spans: vec![],
+        current: None,
+        asked: HashMap::new(),
+    };
     let mut all: Vec<Transcript<'_>> = outline.into_iter().map(blank).collect();
 
     let places: HashMap<AgentId, _> = all.iter().enumerate().map(|(place, it)| (it.record.id, place)).collect();
     let mut latest = 0;
-    for Entry { at, agent, record } in &run.entries {
+    for (entry, Entry { at, agent, record }) in run.entries.iter().enumerate() {
         if matches!(record, Record::Reopened) {
             // Nothing happened between the last owner's last entry and this one.
             all.iter_mut().for_each(|transcript| transcript.turn_to(None, latest));
@@ -75,7 +86,10 @@ pub(crate) fn transcripts(run: &StoredRun) -> Vec<Transcript<'_>> {
         // The clock may have been set back.
         latest = at.saturating_sub(began(run)).max(latest);
         if let Some(&place) = places.get(agent) {
-            all[place].add(record, latest);
+            let transcript = &mut all[place];
+            let earlier = transcript.parts.len();
+            transcript.add(record, latest);
+            transcript.parts[earlier..].iter_mut().for_each(|part| part.entry = entry);
         }
     }
     all.iter_mut().for_each(|transcript| transcript.turn_to(None, latest));
@@ -93,20 +107,23 @@ impl<'a> Transcript<'a> {
             _ => {}
         }
         match record {
-            Record::Prompted(prompted) => self.say(at, Voice::Prompt, "prompt", &*prompted.prompt),
-            Record::Reminded { text, .. } => self.say(at, Voice::Prompt, "prompt", &**text),
-            Record::Withdrawn => self.say(at, Voice::Note, "prompt withdrawn", ""),
-            Record::Summarised(_) => self.say(at, Voice::Note, "history replaced by this summary", ""),
-            Record::Asked(asked) => self.say(at, Voice::Note, format!("asks to call {}", asked.call.name), ""),
-            Record::Decided { ruling, .. } if ruling.is_granted() => self.say(at, Voice::Note, "approved", ""),
-            Record::Decided { ruling, .. } => {
-                self.say(at, Voice::Trouble, "denied", ruling.reason().unwrap_or_default())
+            Record::Prompted(prompted) if prompted.purpose == Purpose::Summary => {
+                self.say(at, Voice::Note, "asked for a summary", "");
             }
+            Record::Prompted(prompted) => self.say(at, Voice::Prompt, "prompt", &*prompted.prompt),
+            Record::Reminded { text, .. } => self.say(at, Voice::Note, "reminded", &**text),
+            Record::Withdrawn => self.say(at, Voice::Note, "that prompt is taken out of the history", ""),
+            Record::Summarised(_) => self.say(at, Voice::Note, "that summary replaces the history", ""),
+            Record::Asked(asked) => {
+                self.asked.insert(&asked.key, &asked.call.name);
+                self.say(at, Voice::Note, format!("asks to call {}", asked.call.name), "");
+            }
+            Record::Decided { key, ruling } => self.add_decision(key, ruling, at),
             Record::Led { history, .. } | Record::Imported(history) => {
-                history.iter().for_each(|message| self.hear(message, at))
+                history.iter().for_each(|message| self.add_message(message, at))
             }
             Record::Spawned(spawn) => self.say(at, Voice::Prompt, "task", &*spawn.prompt),
-            Record::Message(message) => self.hear(message, at),
+            Record::Message(message) => self.add_message(message, at),
             Record::Resumed { .. } => self.say(at, Voice::Note, "resumed", ""),
             Record::HandedOff { .. } => self.say(at, Voice::Note, "handed off", ""),
             Record::Refused { refusal, .. } => self.say(at, Voice::Trouble, "refused", refusal.to_string()),
@@ -134,7 +151,23 @@ impl<'a> Transcript<'a> {
         }
     }
 
-    fn hear(&mut self, message: &'a Message, at: u64) {
+    fn add_decision(&mut self, key: &str, ruling: &Ruling, at: u64) {
+        let tool = self.asked.remove(key);
+        if !ruling.is_granted() {
+            let label = format!("{} denied", tool.unwrap_or("call"));
+            return self.say(at, Voice::Trouble, label, ruling.reason().unwrap_or_default().to_owned());
+        }
+        let Some(tool) = tool else { return self.say(at, Voice::Note, "call approved without a question", "") };
+        let patterns: Vec<_> = ruling.patterns().iter().map(|pattern| format!("`{pattern}`")).collect();
+        let reach = match ruling.decision() {
+            _ if !patterns.is_empty() => format!("also {}, for the whole conversation", patterns.join(" and ")),
+            Decision::ForAgent(length) => format!("also its later calls, for {}", words::duration(length)),
+            _ => String::new(),
+        };
+        self.say(at, Voice::Note, format!("{tool} approved"), reach);
+    }
+
+    fn add_message(&mut self, message: &'a Message, at: u64) {
         match message {
             Message::User(text) => self.say(at, Voice::Prompt, "prompt", &**text),
             Message::Assistant(reply) => {
@@ -156,7 +189,7 @@ impl<'a> Transcript<'a> {
     }
 
     fn say(&mut self, at: u64, voice: Voice, label: impl Into<Cow<'a, str>>, text: impl Into<Cow<'a, str>>) {
-        self.parts.push(Part { at, voice, label: label.into(), text: text.into() });
+        self.parts.push(Part { entry: 0, at, voice, label: label.into(), text: text.into() });
     }
 
     fn turn_to(&mut self, activity: Option<Activity>, at: u64) {

@@ -1,6 +1,6 @@
 //! Counts, times, calls and trees, in the short forms that every view shares.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anstyle::{AnsiColor, Style};
 use depute::{
@@ -27,9 +27,9 @@ impl Paint {
     }
 }
 
-/// Whether it stopped without completing.
+/// Whether it stopped without completing. To wait for a person is no fault.
 pub(crate) fn went_wrong(status: Status) -> bool {
-    !status.is_live() && status != Status::Completed
+    !status.is_live() && !matches!(status, Status::Completed | Status::AwaitingApproval)
 }
 
 /// A sentence about the agent's failed apply, if it has one.
@@ -64,6 +64,17 @@ pub(crate) fn duration(length: Duration) -> String {
         1..60 => format!("{:.1}s", length.as_secs_f64()),
         seconds @ 60..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
         seconds => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+/// How long ago a time was, in its largest unit. The time is in milliseconds since the Unix epoch.
+pub(crate) fn age(at: u64) -> String {
+    let elapsed = (UNIX_EPOCH + Duration::from_millis(at)).elapsed().unwrap_or_default();
+    match elapsed.as_secs() {
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ 60..3600 => format!("{}m", seconds / 60),
+        seconds @ 3600..86_400 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
     }
 }
 

@@ -44,3 +44,4 @@ pub use paths::{Paths, WORKSPACE_SETTINGS};
 pub use pattern::{CommandPattern, Match, Word};
 pub use rules::{Access, Permissions, ToolRule, ToolRules};
 pub use settings::{ConnectorSettings, ExternalSettings, JournalSettings, SandboxSettings, Settings, WorktreeSettings};
+pub use trust::digest;

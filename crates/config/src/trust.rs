@@ -45,6 +45,7 @@ impl Paths {
     }
 }
 
-fn digest(bytes: impl AsRef<[u8]>) -> String {
+/// The SHA-256 of `bytes` in hexadecimal, by which a change to a file of settings is noticed.
+pub fn digest(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(Sha256::digest(bytes))
 }

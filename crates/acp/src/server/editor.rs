@@ -16,7 +16,6 @@ use agent_client_protocol::{
         },
     },
 };
-use depute::RunId;
 use parking_lot::Mutex;
 
 pub(super) struct Editor {
@@ -28,8 +27,7 @@ pub(super) struct Editor {
 }
 
 impl Editor {
-    pub(super) fn new(client: ConnectionTo<Client>, shows_notices: bool) -> Self {
-        let session = SessionId::new(RunId::random().to_string());
+    pub(super) fn new(session: SessionId, client: ConnectionTo<Client>, shows_notices: bool) -> Self {
         Self { session, client, shows_notices, warned: Mutex::default(), ids: AtomicU64::new(1) }
     }
 
@@ -54,6 +52,12 @@ impl Editor {
     /// Sends a whole message.
     pub(super) fn say(&self, text: impl Into<String>) {
         self.write(MessageId::new(self.fresh_id()), text.into());
+    }
+
+    /// Sends what the person said earlier.
+    pub(super) fn quote_user(&self, text: &str) {
+        let chunk = ContentChunk::new(text.to_owned().into()).message_id(MessageId::new(self.fresh_id()));
+        self.send(SessionUpdate::UserMessageChunk(chunk));
     }
 
     pub(super) fn warn(&self, warning: String) {

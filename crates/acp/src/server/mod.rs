@@ -1,9 +1,11 @@
 //! The agent's end of a connection: which request goes to which session.
 
 mod approval;
+mod bookmark;
 mod editor;
 mod prompt;
 mod render;
+mod replay;
 mod session;
 mod view;
 mod workspace;
@@ -11,7 +13,9 @@ mod workspace;
 use std::{
     collections::HashMap,
     fmt, io,
+    path::PathBuf,
     sync::{Arc, OnceLock},
+    time::Duration,
 };
 
 use agent_client_protocol::{
@@ -21,12 +25,13 @@ use agent_client_protocol::{
         ConnectionTo,
         schema::{
             AgentCapabilities, CancelNotification, CloseSessionRequest, CloseSessionResponse, InitializeRequest,
-            InitializeResponse, McpCapabilities, NewSessionRequest, NewSessionResponse, PromptCapabilities,
-            PromptRequest, PromptResponse, SessionCapabilities, SessionCloseCapabilities, SessionId,
+            InitializeResponse, LoadSessionRequest, LoadSessionResponse, McpCapabilities, McpServer, NewSessionRequest,
+            NewSessionResponse, PromptCapabilities, PromptRequest, PromptResponse, SessionCapabilities,
+            SessionCloseCapabilities, SessionId,
         },
     },
 };
-use depute::{Host, HostBuilder};
+use depute::{Host, HostBuilder, RunId};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -68,9 +73,20 @@ impl Server {
             )
             .on_receive_request(
                 async |request: NewSessionRequest, responder, client| {
-                    let session = self.open(request, client)?;
+                    let id = SessionId::new(RunId::random().to_string());
+                    let session = self.admit(self.open(id, request.cwd, &request.mcp_servers, client)?);
                     responder.respond(NewSessionResponse::new(session.id().clone()))?;
                     // Only now does the client know the session.
+                    session.advertise_commands();
+                    Ok(())
+                },
+                on_receive_request!(),
+            )
+            .on_receive_request(
+                async |request: LoadSessionRequest, responder, client| {
+                    let session = self.open(request.session_id, request.cwd, &request.mcp_servers, client)?;
+                    let session = self.admit(session.load().await?);
+                    responder.respond(LoadSessionResponse::new())?;
                     session.advertise_commands();
                     Ok(())
                 },
@@ -109,6 +125,15 @@ impl Server {
         ended.map_err(io::Error::other)
     }
 
+    /// Lets no run start a request or a side effect, gives those under way `grace` to finish, and waits until each run
+    /// is recorded. Keep polling [`serve`](Self::serve) meanwhile. Dropping the future does not take the drain back.
+    pub async fn drain(&self, grace: Duration) {
+        // All sessions share the first one's manager.
+        if let Some(first) = self.first.get() {
+            first.drain(grace).await;
+        }
+    }
+
     /// Interrupts every run, waits until each is recorded, and ends the connectors. Dropping the future does not
     /// take the interruption back.
     pub async fn shutdown(&self) {
@@ -121,24 +146,42 @@ impl Server {
         let shows_notices = request.client_capabilities.session.is_some_and(|session| session.notices.is_some());
         self.client_shows_notices.get_or_init(|| shows_notices);
         let capabilities = AgentCapabilities::new()
+            .load_session(true)
             .prompt_capabilities(PromptCapabilities::new().embedded_context(true))
             .mcp_capabilities(McpCapabilities::new().http(true))
             .session_capabilities(SessionCapabilities::new().close(SessionCloseCapabilities::new()));
         InitializeResponse::new(ProtocolVersion::V1).agent_capabilities(capabilities).agent_info(identity())
     }
 
-    fn open(&self, request: NewSessionRequest, client: ConnectionTo<Client>) -> Result<Arc<Session>, Error> {
-        let editor = Editor::new(client, self.client_shows_notices.get() == Some(&true));
-        let (workspace, mut warnings) = Workspace::of(&request)?;
+    fn open(
+        &self,
+        id: SessionId,
+        cwd: PathBuf,
+        servers: &[McpServer],
+        client: ConnectionTo<Client>,
+    ) -> Result<Session, Error> {
+        let editor = Editor::new(id, client, self.client_shows_notices.get() == Some(&true));
+        let (workspace, mut warnings) = Workspace::of(&cwd, servers)?;
         let mut builder = (self.configure)(workspace).map_err(failed)?;
         if let Some(first) = self.first.get() {
             warnings.extend(workspace::check_shared(builder.settings(), first.settings()).map_err(failed)?);
             builder = builder.sharing(first);
         }
-        let session = Arc::new(Session::new(builder, editor, request.cwd, warnings).map_err(failed)?);
-        self.first.get_or_init(|| session.host().clone());
-        self.sessions.lock().insert(session.id().clone(), session.clone());
-        Ok(session)
+        Session::new(builder, editor, cwd, warnings).map_err(failed)
+    }
+
+    /// Lets the client address `session`, in place of any earlier one with its id.
+    fn admit(&self, session: Session) -> Arc<Session> {
+        session.save_bookmark();
+        self.first.get_or_init(|| {
+            bookmark::prune(session.host());
+            session.host().clone()
+        });
+        let session = Arc::new(session);
+        if let Some(earlier) = self.sessions.lock().insert(session.id().clone(), session.clone()) {
+            earlier.cancel();
+        }
+        session
     }
 
     fn session(&self, id: &SessionId) -> Result<Arc<Session>, Error> {

@@ -1,6 +1,6 @@
 //! One session: its prompts and commands, each from its arrival to its stop reason.
 
-use std::{mem, path::PathBuf, sync::Arc};
+use std::{io, mem, path::PathBuf, sync::Arc};
 
 use agent_client_protocol::{
     Error, RequestCancellation,
@@ -17,10 +17,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     approval::{Ask, Relay},
+    bookmark::Bookmark,
     editor::Editor,
     failed, invalid,
     prompt::Input,
     render::fenced,
+    replay::replay,
     view::View,
 };
 
@@ -47,6 +49,29 @@ impl Session {
         let (relay, asks) = mpsc::unbounded_channel();
         let conversation = depute::Session::new(builder.approver(Arc::new(Relay(relay))).build()?, None);
         Ok(Self { conversation, editor, cwd, warnings: warnings.into(), asks: asks.into(), cancel: Mutex::default() })
+    }
+
+    /// Takes up the conversation that this session's id stands for, and shows it to the client.
+    pub(super) async fn load(mut self) -> Result<Self, Error> {
+        let unknown = || invalid(format_args!("there is no session `{}`", self.id()));
+        let run = match Bookmark::of(self.host(), self.id()).ok_or_else(unknown)?.read() {
+            Ok(Some(run)) => run.to_string(),
+            Ok(None) => return Ok(self),
+            // A conversation's own id will do too, wherever it began.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => self.id().to_string(),
+            Err(error) => return Err(failed(error)),
+        };
+        let host = self.host().clone();
+        self.conversation = depute::Session::open(host.clone(), Some(&run)).await.map_err(invalid)?;
+        replay(&host.stored_run(Some(&run)).await.map_err(failed)?, &self.editor);
+        Ok(self)
+    }
+
+    pub(super) fn save_bookmark(&self) {
+        let Some(bookmark) = Bookmark::of(self.host(), self.id()) else { return };
+        if let Err(error) = bookmark.write(self.conversation.id()) {
+            self.warnings.lock().push(format!("this session may not load again: {error}"));
+        }
     }
 
     pub(super) fn id(&self) -> &SessionId {
@@ -100,7 +125,7 @@ impl Session {
     async fn answer(&self, blocks: &[ContentBlock], cancel: &CancellationToken) -> Result<StopReason, Error> {
         let input = Input::read(blocks, &self.cwd)?;
         let mut asks = self.asks.try_lock().map_err(|_| invalid("this session is still answering a prompt"))?;
-        self.warnings.lock().drain(..).for_each(|warning| self.editor.warn(warning));
+        self.warnings.lock().drain(..).for_each(|warning| self.editor.warn_once(warning));
         let language = if matches!(input, Input::Command(SlashCommand::Diff { .. })) { "diff" } else { "" };
         let preparing = async {
             match input {
@@ -108,7 +133,9 @@ impl Session {
                 Input::Command(command) => self.conversation.command(command).await,
             }
         };
-        match cancel.run_until_cancelled(preparing).await.transpose().map_err(failed)? {
+        let reply = cancel.run_until_cancelled(preparing).await;
+        self.save_bookmark();
+        match reply.transpose().map_err(failed)? {
             None => Ok(StopReason::Cancelled),
             Some(Reply::Text(text)) => {
                 self.editor.say(fenced(language, &text));

@@ -131,6 +131,7 @@ impl<'a> View<'a> {
             Activity::Working => self.report(id, "working"),
             Activity::AwaitingChildren => self.report(id, "waiting for its sub-agents"),
             Activity::AwaitingApproval => self.report(id, "waiting for approval"),
+            Activity::Throttled => self.report(id, "waiting for its provider or its budget"),
             Activity::Queued => self.report(id, "waiting for a slot"),
             _ => {}
         }

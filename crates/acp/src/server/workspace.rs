@@ -1,11 +1,12 @@
 //! What a client asks a new session to work with, in Depute's terms.
 
-use std::{cmp::Ordering, collections::BTreeMap, path::PathBuf};
-
-use agent_client_protocol::{
-    Error,
-    v1::schema::{McpServer, NewSessionRequest},
+use std::{
+    cmp::Ordering,
+    collections::BTreeMap,
+    path::{Path, PathBuf},
 };
+
+use agent_client_protocol::{Error, v1::schema::McpServer};
 use depute::{Settings, config::ConnectorSettings};
 
 use super::invalid;
@@ -22,12 +23,11 @@ pub struct Workspace {
 
 impl Workspace {
     /// Also returns a warning for each server that is left out.
-    pub(super) fn of(request: &NewSessionRequest) -> Result<(Self, Vec<String>), Error> {
-        let cwd = &request.cwd;
+    pub(super) fn of(cwd: &Path, servers: &[McpServer]) -> Result<(Self, Vec<String>), Error> {
         let folder = cwd.canonicalize().ok().filter(|folder| cwd.is_absolute() && folder.is_dir());
         let folder = folder.ok_or_else(|| invalid(format!("`{}` is no absolute path of a folder", cwd.display())))?;
         let (mut connectors, mut warnings) = (BTreeMap::new(), Vec::new());
-        for (name, settings) in request.mcp_servers.iter().map(connector) {
+        for (name, settings) in servers.iter().map(connector) {
             let key = name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
             let mut leave_out = |why| warnings.push(format!("the editor's MCP server `{name}` is left out: {why}"));
             match settings {

@@ -6,5 +6,6 @@ mod approvals;
 mod editor;
 #[cfg(unix)]
 mod external;
+mod loading;
 mod prompts;
 mod sessions;

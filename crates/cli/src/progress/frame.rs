@@ -89,7 +89,7 @@ type Cells = [(String, Style); 7];
 fn cells(tree: &Tree, agent: usize, branch: &str) -> Cells {
     let (id, node) = (tree.agents.keys()[agent], &tree.agents[agent]);
     let style = match node.state {
-        State::Asking | State::Retrying => WARY,
+        State::Asking | State::Retrying | State::Throttled | State::Stopped(Status::AwaitingApproval) => WARY,
         State::Working => BUSY,
         State::Waiting | State::Queued => DIM,
         State::Stopped(Status::Completed) => GOOD,

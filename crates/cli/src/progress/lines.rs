@@ -4,7 +4,10 @@ use std::fmt::Write;
 
 use depute::{Event, EventKind};
 
-use crate::output::{harmless, one_line};
+use crate::{
+    output::{harmless, one_line},
+    question,
+};
 
 /// Adds the line that `event` deserves, if any.
 pub(super) fn describe(event: &Event, lines: &mut String) {
@@ -18,6 +21,10 @@ pub(super) fn describe(event: &Event, lines: &mut String) {
         }
         EventKind::AttemptFailed { model, error } => {
             writeln!(lines, "{id:.8}: an attempt on {} failed: {}", one_line(model, 80), one_line(error, 300))
+        }
+        EventKind::Asked { question } => writeln!(lines, "question {}", question::summary(question)),
+        EventKind::Decided { id, is_granted } => {
+            writeln!(lines, "question {id:.8} {}", if *is_granted { "approved" } else { "denied" })
         }
         EventKind::Lagged { missed } => writeln!(lines, "({missed} events came too fast to be shown)"),
         _ => Ok(()),

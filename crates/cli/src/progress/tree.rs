@@ -32,7 +32,7 @@ pub(super) struct Node {
     pub(super) steps: usize,
     pub(super) charge: Charge,
     task: String,
-    /// The calls that are running, by id.
+    /// The calls that are running or wait for approval, by id.
     calls: Vec<(String, String)>,
     /// Why its last attempt failed, or why it stopped.
     error: Option<String>,
@@ -43,6 +43,7 @@ pub(super) enum State {
     Asking,
     Retrying,
     Working,
+    Throttled,
     Waiting,
     Queued,
     Stopped(Status),
@@ -123,6 +124,9 @@ impl Node {
             EventKind::Activity { activity } => {
                 self.state = match activity {
                     Activity::Queued => State::Queued,
+                    // The pause after a failed attempt is part of the retry.
+                    Activity::Throttled if self.state == State::Retrying => State::Retrying,
+                    Activity::Throttled => State::Throttled,
                     Activity::AwaitingChildren => State::Waiting,
                     Activity::AwaitingApproval => State::Asking,
                     _ => State::Working,
@@ -132,6 +136,7 @@ impl Node {
                 (self.state, self.error) = (State::Retrying, Some(one_line(error, DETAIL_CHARS)));
             }
             EventKind::Replied { steps } => (self.state, self.error, self.steps) = (State::Working, None, *steps),
+            EventKind::Asked { question } => self.calls.push((question.call.id.clone(), brief(&question.call))),
             EventKind::Spent { total } => self.charge = *total,
             EventKind::Calling { call } => self.calls.push((call.id.clone(), brief(call))),
             EventKind::Answered { call_id, .. } => self.calls.retain(|(id, _)| id != call_id),
@@ -155,6 +160,7 @@ impl State {
             Self::Asking => "asking".into(),
             Self::Retrying => "retrying".into(),
             Self::Working => "working".into(),
+            Self::Throttled => "throttled".into(),
             Self::Waiting => "waiting".into(),
             Self::Queued => "queued".into(),
             Self::Stopped(status) => status.to_string(),
@@ -164,10 +170,10 @@ impl State {
     /// Where there is no room for all, the lowest are shown.
     pub(super) fn rank(self) -> u8 {
         match self {
-            Self::Asking => 0,
+            Self::Asking | Self::Stopped(Status::AwaitingApproval) => 0,
             Self::Retrying => 1,
             Self::Working => 2,
-            Self::Waiting => 3,
+            Self::Throttled | Self::Waiting => 3,
             Self::Stopped(status) if went_wrong(status) => 4,
             Self::Queued => 5,
             Self::Stopped(_) => 6,

@@ -45,6 +45,10 @@ impl Desk {
         desk
     }
 
+    pub(crate) fn give_worker_a_shell(&self) {
+        fs::write(self.path(".depute/agents/worker.md"), WORKER.replace("write]", "shell]")).unwrap();
+    }
+
     pub(crate) fn path(&self, name: &str) -> PathBuf {
         self.0.path().join("work").join(name)
     }
@@ -55,6 +59,12 @@ impl Desk {
         let output = child.wait_with_output().unwrap();
         let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         Ran { code: output.status.code(), out, err }
+    }
+
+    /// What a command prints with `--json`.
+    pub(crate) fn json(&self, arguments: &[&str]) -> serde_json::Value {
+        let ran = self.run(&[arguments, &["--json"]].concat(), "");
+        serde_json::from_str(&ran.out).unwrap_or_else(|_| panic!("{}{}", ran.out, ran.err))
     }
 
     /// Starts the binary, with a pipe for each of its streams.
@@ -106,6 +116,11 @@ pub(crate) fn lead_with(tasks: &[&str]) -> String {
         |task| format!("{{ tool = '__delegate_to', arguments = {{ target_agent_id = 'worker', task = \"{task}\" }} }}");
     let calls: Vec<_> = tasks.iter().map(call).collect();
     format!("[[lead]]\ncalls = [{}]\n[[lead]]\ntext = 'Lead: {{{{results}}}}'\n", calls.join(", "))
+}
+
+/// A call of `shell`, as a script spells it.
+pub(crate) fn shell(command: &str) -> String {
+    format!("{{ tool = 'shell', arguments = {{ command = '{command}' }} }}")
 }
 
 pub(crate) const ECHOING_WORKER: &str = "[[worker]]\ntext = 'did {{task}}'\n";

@@ -5,8 +5,14 @@
 mod acp;
 mod applying;
 mod approvals;
+#[cfg(unix)]
+mod cancelling;
 mod chat;
+mod conversations;
 mod desk;
+#[cfg(unix)]
+mod draining;
+mod parking;
 mod progress;
 mod records;
 mod terminal;

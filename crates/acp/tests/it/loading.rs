@@ -1,0 +1,72 @@
+//! A session is one lasting conversation, which a later process can load.
+
+use std::sync::Arc;
+
+use depute_testkit::{World, say, turns};
+use serde_json::{Value, json};
+
+use crate::editor::Editor;
+
+fn world() -> Arc<World> {
+    let world = Arc::new(World::new(""));
+    world.lead(turns([say("First."), say("Second."), say("Third.")]));
+    world
+}
+
+/// Connects anew, and returns the editor with its response to `session/load`.
+async fn load(world: &Arc<World>, session: &Value) -> (Editor, Value) {
+    let mut editor = Editor::connect(world, json!({})).await;
+    editor.session = session.clone();
+    let request = json!({"sessionId": session, "cwd": world.paths.workspace, "mcpServers": []});
+    let response = editor.call("session/load", request).await;
+    (editor, response)
+}
+
+/// Has a session in which these are typed, and returns its id.
+async fn session_with(world: &Arc<World>, prompts: &[&str]) -> Value {
+    let mut editor = Editor::open(world).await;
+    for &prompt in prompts {
+        assert_eq!(editor.prompt(prompt).await, "end_turn");
+    }
+    let session = editor.session.clone();
+    editor.leave().await;
+    session
+}
+
+fn replayed(editor: &Editor) -> Vec<String> {
+    let line = |it: &Value| Some(format!("{:.5} {}", it["sessionUpdate"].as_str()?, it["content"]["text"].as_str()?));
+    editor.updates.iter().filter_map(line).collect()
+}
+
+#[tokio::test]
+async fn a_loaded_session_shows_its_conversation_and_goes_on_in_the_same_run() {
+    let world = world();
+    let session = session_with(&world, &["One", "Two"]).await;
+    let (mut editor, _) = load(&world, &session).await;
+    assert_eq!(replayed(&editor), ["user_ One", "agent First.", "user_ Two", "agent Second."]);
+    assert_eq!(editor.prompt("Three").await, "end_turn");
+    assert_eq!(editor.messages(), ["Third."]);
+    let runs = world.host().runs(10).await.unwrap();
+    assert_eq!(runs.iter().map(|run| run.prompts).collect::<Vec<_>>(), [3]);
+}
+
+#[tokio::test]
+async fn what_was_cleared_does_not_come_back_but_loads_by_its_own_id() {
+    let world = world();
+    let session = session_with(&world, &["One", "/clear"]).await;
+    let (editor, response) = load(&world, &session).await;
+    assert_eq!((replayed(&editor), &response["error"]), (vec![], &Value::Null));
+
+    let run = world.host().runs(1).await.unwrap()[0].run;
+    assert_eq!(replayed(&load(&world, &json!(run)).await.0), ["user_ One", "agent First."]);
+}
+
+#[tokio::test]
+async fn an_unknown_session_does_not_load_and_takes_no_prompt() {
+    let world = world();
+    for id in ["../config.toml", "0123456789abcdef", ""] {
+        let (mut editor, response) = load(&world, &json!(id)).await;
+        assert_eq!(response["error"]["code"], -32602, "{response}");
+        assert!(editor.prompt("Go").await.starts_with("there is no session"));
+    }
+}

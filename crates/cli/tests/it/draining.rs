@@ -1,0 +1,120 @@
+//! The first SIGTERM lets what is under way finish, and leaves the rest to resume.
+
+use std::{
+    fs,
+    io::{BufRead, BufReader, Write},
+    process::Child,
+};
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::desk::{Desk, eventually, exit_code, shell, signal};
+
+/// The lead and the worker both run a command that waits for the file `go`, and then another.
+fn desk() -> Desk {
+    let waiting = shell("touch begun; until [ -e go ]; do sleep 0.02; done; echo once >>first");
+    let steps = |model| {
+        format!(
+            "[[{model}]]\ncalls = [{waiting}]\n[[{model}]]\ncalls = [{}]\n[[{model}]]\ntext = 'Done'\n",
+            shell("touch second")
+        )
+    };
+    let desk = Desk::new(&["lead", "worker"].map(steps).concat(), "permissions.allow = ['read', 'shell']");
+    desk.give_worker_a_shell();
+    desk
+}
+
+/// Sends SIGTERM during the first command, and returns once the drain has begun.
+fn begin_drain(desk: &Desk, child: &mut Child) {
+    eventually("the first command", || desk.path("begun").exists());
+    signal(child, Signal::TERM);
+    let mut messages = BufReader::new(child.stderr.as_mut().unwrap()).lines();
+    assert!(messages.any(|line| line.unwrap().starts_with("draining")));
+}
+
+#[track_caller]
+fn check_drains_and_resumes(desk: &Desk, mut child: Child) {
+    begin_drain(desk, &mut child);
+    fs::write(desk.path("go"), "").unwrap();
+    assert_eq!(exit_code(&mut child), Some(130));
+    assert!(desk.path("first").exists() && !desk.path("second").exists());
+
+    let resumed = desk.run(&["resume"], "");
+    assert!(desk.path("second").exists(), "{}", resumed.err);
+    assert_eq!(fs::read_to_string(desk.path("first")).unwrap(), "once\n");
+}
+
+fn send(child: &mut Child, line: impl std::fmt::Display) {
+    writeln!(child.stdin.as_mut().unwrap(), "{line}").unwrap();
+}
+
+fn request(child: &mut Child, id: u32, method: &str, params: Value) {
+    send(child, json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}));
+}
+
+#[test]
+fn a_run_drains() {
+    let desk = desk();
+    check_drains_and_resumes(&desk, desk.start(&["run", "Go"]));
+}
+
+#[test]
+fn a_chat_drains_its_turn_and_its_background_agents() {
+    for line in ["Go", "/agent spawn worker Go"] {
+        let desk = desk();
+        let mut child = desk.start(&["chat"]);
+        send(&mut child, line);
+        check_drains_and_resumes(&desk, child);
+    }
+}
+
+#[test]
+fn a_schedule_drains() {
+    let desk = desk();
+    fs::write(desk.path("jobs.toml"), "[[job]]\nid = 'j'\ncron = '0 9 * * *'\nagent = 'worker'\ntask = 'Go'").unwrap();
+    check_drains_and_resumes(&desk, desk.start(&["schedule", "run", "--once", "jobs.toml"]));
+}
+
+#[test]
+fn the_mcp_server_drains() {
+    let desk = desk();
+    let mut child = desk.start(&["mcp"]);
+    let client = json!({"name": "test", "version": "1"});
+    request(
+        &mut child,
+        1,
+        "initialize",
+        json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client}),
+    );
+    send(&mut child, json!({"jsonrpc": "2.0", "method": "notifications/initialized"}));
+    let arguments = json!({"target_agent_id": "worker", "task": "Go"});
+    request(&mut child, 2, "tools/call", json!({"name": "delegate_to", "arguments": arguments}));
+    check_drains_and_resumes(&desk, child);
+}
+
+#[test]
+fn the_acp_agent_drains() {
+    let desk = desk();
+    let mut child = desk.start(&["acp"]);
+    request(&mut child, 1, "initialize", json!({"protocolVersion": 1}));
+    request(&mut child, 2, "session/new", json!({"cwd": desk.path(""), "mcpServers": []}));
+    let response = BufReader::new(child.stdout.as_mut().unwrap()).lines().nth(1).unwrap().unwrap();
+    let session = &serde_json::from_str::<Value>(&response).unwrap()["result"]["sessionId"];
+    request(&mut child, 3, "session/prompt", json!({"sessionId": session, "prompt": [{"type": "text", "text": "Go"}]}));
+    check_drains_and_resumes(&desk, child);
+}
+
+#[test]
+fn the_end_of_the_grace_period_or_a_second_signal_stops_the_command() {
+    for (grace, signals_again) in [("10ms", false), ("1h", true)] {
+        let desk = desk();
+        let mut child = desk.start(&["run", "--grace", grace, "Go"]);
+        begin_drain(&desk, &mut child);
+        if signals_again {
+            signal(&child, Signal::TERM);
+        }
+        assert_eq!(exit_code(&mut child), Some(130));
+        assert_eq!(desk.json(&["runs"])[0]["status"], "interrupted");
+    }
+}
