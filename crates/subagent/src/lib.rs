@@ -95,6 +95,9 @@ mod manager;
 mod own_loop;
 mod run;
 
+#[cfg(test)]
+mod tests;
+
 pub use control::AgentHandle;
 pub use depute_turn_runner::{AgentId, Outcome};
 pub use error::AgentError;

@@ -9,6 +9,10 @@ use depute_turn_runner::{Approver, Delegation};
 
 use crate::{Isolation, IsolationError, RunHeader, Terms, Worker, record::FORMAT};
 
+/// The title by which a test asks for the state after each record, which is too slow to keep for every run.
+#[cfg(test)]
+pub(crate) const WATCHED: &str = "watched";
+
 /// What one run works with. Runs share nothing but the manager's limits, slots and storage.
 #[derive(Clone)]
 #[non_exhaustive]

@@ -41,7 +41,7 @@ async fn a_message_reaches_a_running_child_even_during_its_last_request() {
         steer("wait", None),
         say("done"),
     ]));
-    assert_eq!(&*world.run("go").await.delegations[0].result, "saw NEWS");
+    assert!(world.run("go").await.delegations[0].result.ends_with("\n\nsaw NEWS"));
 }
 
 #[tokio::test]

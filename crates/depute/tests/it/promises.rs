@@ -84,7 +84,7 @@ proptest! {
             let whole = forest.tools(world.builder()).build().unwrap().run("t").await.unwrap();
             let entries = world.journal.load(whole.run).await.unwrap();
             let entries: Vec<Entry> = serde_json::from_str(&serde_json::to_string(&entries).unwrap()).unwrap();
-            let first = entries.iter().position(|entry| matches!(entry.record, Record::Led { .. })).unwrap();
+            let first = entries.iter().position(|entry| matches!(entry.record, Record::Prompted(_))).unwrap();
             for cut in first + 1..=entries.len() {
                 let journal = Arc::new(MemoryJournal::default());
                 journal.append(whole.run, 0, entries[..cut].to_vec()).await.unwrap();

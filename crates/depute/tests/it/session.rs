@@ -41,6 +41,7 @@ fn a_line_is_a_command_a_mistake_or_a_prompt() {
     assert_eq!(error("/agent cancel a b"), "usage: /agent cancel ID");
     assert!(error("/agnet list").contains("did you mean `/agent list`?"));
     assert!(error("/agent stauts").contains("did you mean `/agent status`?"));
+    assert!(error("/frobnicate it").contains("`/frobnicate` is no command"));
     for help in SlashCommand::HELP {
         assert!(matches!(SlashCommand::parse(&help.usage()), Some(Ok(_))), "{help:?}");
     }
@@ -57,7 +58,7 @@ proptest! {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_cancelled_turn_stays_in_the_conversation_and_a_dropped_one_does_not() {
+async fn a_cancelled_turn_stays_in_the_conversation_and_one_that_never_began_does_not() {
     let world = World::new("");
     let session = Session::new(world.lead(attempts([say("one"), never(), say("three")])).host(), None);
     let first = turn(&session, "FIRST").await;
@@ -72,7 +73,7 @@ async fn a_cancelled_turn_stays_in_the_conversation_and_a_dropped_one_does_not()
     assert_eq!(second.unwrap().status, Status::Cancelled);
     drop(session.prompt("DROPPED").await.unwrap());
 
-    assert_ne!(turn(&session, "THIRD").await.run, first.run);
+    assert_eq!(turn(&session, "THIRD").await.run, first.run);
     let asked = world.models.last("lead");
     assert_eq!(
         ["FIRST", "one", "SECOND", "DROPPED", "THIRD"].map(|it| asked.mentions(it)),

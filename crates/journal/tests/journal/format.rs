@@ -73,10 +73,11 @@ async fn no_field_of_their_entries_is_passed_over() {
 }
 
 #[test]
-fn the_latest_holds_every_kind_of_record() {
+fn the_latest_holds_every_kind_of_record_that_is_still_written() {
     // Serde's complaint about an unknown kind lists those that there are.
     let complaint = serde_json::from_str::<Record>(r#""?""#).unwrap_err().to_string();
-    let known: BTreeSet<_> = complaint.split('`').skip(3).step_by(2).map(String::from).collect();
+    let mut known: BTreeSet<_> = complaint.split('`').skip(3).step_by(2).map(String::from).collect();
+    known.remove("led");
     let kinds = "SELECT coalesce(record.key, record.value)
                  FROM chunks, json_each(entries) AS entry, json_each(entry.value -> 'record') AS record";
     assert_eq!(BTreeSet::from_iter(column(&recorded(FORMAT_2), kinds)), known);

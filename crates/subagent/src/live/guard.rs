@@ -107,7 +107,7 @@ impl<'a> RunGuard<'a> {
 
     fn publish(&mut self, entry: Entry) {
         #[cfg(test)]
-        {
+        if self.run.options.title == crate::options::WATCHED {
             let snapshot = (self.state().seq, format!("{:?}", self.state()));
             self.held.snapshots.push(snapshot);
         }

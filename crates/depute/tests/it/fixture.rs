@@ -1,0 +1,63 @@
+//! The part of the journal's fixture that only a host of the library can write. The journal's `record.sh` runs it.
+
+use std::{num::NonZeroU64, sync::Arc, time::Duration};
+
+use depute::{
+    Decision, Job, RunId, Session, SpawnRequest, Tool, async_trait,
+    config::ModelInfo,
+    llm::{Attachment, Content, Finish, History, Reply, ToolCall, ToolContext, ToolExecutor, ToolOutput, ToolSpec},
+    subagent::{Entry, Journal, Record, RunHeader},
+};
+use depute_testkit::{World, attempts, call, calls, say, slowly, turns};
+use serde_json::json;
+
+use crate::approvals::process;
+
+struct Build;
+
+#[async_trait]
+impl ToolExecutor for Build {
+    async fn execute(&self, _: &ToolCall, _: &ToolContext) -> ToolOutput {
+        ToolOutput::ok("line\n".repeat(3000)).changed(["out".to_owned()]).with_unlisted_changes()
+    }
+}
+
+#[tokio::test]
+#[ignore = "it adds to the journal in FIXTURE_HOME"]
+async fn record() {
+    let Some(home) = std::env::var_os("FIXTURE_HOME") else { return };
+    let mut world = World::new("permissions.ask = ['build']");
+    world.paths.home = home.into();
+    world.facts.push(("lead", ModelInfo { context_window: NonZeroU64::new(8000), ..ModelInfo::default() }));
+    let cut = Reply { finish: Finish::Cut, ..Reply::text("Half") };
+    let step = calls([call("look", json!({})), call("build", json!({}))]);
+    world.lead(attempts([step, say(""), say("Built."), cut.into(), say("The gist.")]));
+    world.agent("worker", "", turns([slowly(1, say("Report.")), say("Noted.")]));
+    let look = Tool::new("look", "", async |_: serde_json::Value| Ok("Seen.".to_owned())).read_only();
+    let build = Tool::from_executor(ToolSpec::new("build", "", &json!({"type": "object"})), Arc::new(Build));
+    let host = process(&world).tool(look).tool(build).park_approvals().build().unwrap();
+
+    let session = Session::import(host.clone(), None, History::from_prompt("From elsewhere."));
+    let turn = async |prompt: Content| session.prompt(prompt).await.unwrap().complete().await.unwrap();
+    let parked = turn("Build.".into()).await;
+    host.decide(&parked.questions[0].id.to_string(), Decision::Once).await.unwrap();
+    host.run(Job::Resume(None)).await.unwrap();
+    turn("x".repeat(33_000).into()).await;
+    turn("Be cut off.".into()).await;
+    session.compact().await.unwrap().complete().await.unwrap();
+    turn(Content::from("Look.").with(Attachment::new("image/png", vec![1, 2, 3]))).await;
+
+    let launch = host.prepare(Job::Open("own loop".into())).await.unwrap();
+    let worker = launch.run().spawn(SpawnRequest::new("worker", "Report.")).unwrap();
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    launch.run().send(worker.id(), "Be brief.", Default::default()).await.unwrap();
+    let background = json!({"target_agent_id": "worker", "task": "Report.", "background": true});
+    launch.run().handle_calls(&[call(depute::turn::DELEGATE_TOOL_NAME, background)]).await;
+    launch.run().background_results().await.unwrap();
+    launch.complete().await.unwrap();
+
+    let (old, journal) = (RunId::random(), depute::journal::SqliteJournal::new(&world.paths, &world.settings.journal));
+    let opened = Entry::now(old.root(), Record::Opened(RunHeader::default().into()));
+    journal.append(old, 0, vec![opened]).await.unwrap();
+    host.manager().reopen_run(old, host.manager().defaults().clone()).await.unwrap().finish().await;
+}
