@@ -2,7 +2,8 @@
 
 mod acp;
 mod agents;
-mod approve;
+mod approvals;
+mod approver;
 mod args;
 mod chat;
 mod drive;
@@ -10,13 +11,18 @@ mod exit;
 mod keyboard;
 mod log;
 mod mcp;
+mod outlet;
 mod output;
 mod plan;
 mod progress;
+mod question;
 mod report;
+mod runs;
 mod schedule;
 mod screen;
 mod setup;
+mod signals;
+mod stopping;
 #[cfg(feature = "otlp")]
 mod telemetry;
 mod transcript;
@@ -26,7 +32,8 @@ mod words;
 use std::process::ExitCode;
 
 use clap::Parser;
-use depute::{Job, Prompt, SpawnOrigin, SpawnRequest};
+use depute::{Decision, Job, Prompt, Ruling, SpawnOrigin, SpawnRequest};
+use tokio::runtime::Runtime;
 use tracing_subscriber::layer::SubscriberExt;
 
 use crate::{
@@ -35,28 +42,36 @@ use crate::{
 };
 
 fn main() -> ExitCode {
+    setup::raise_file_limit();
+    // One thread is the cheapest: agents mostly wait, and what blocks runs on the blocking pool.
+    let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => runtime,
+        Err(error) => {
+            eprintln!("error: {error}");
+            return Exit::Otherwise.into();
+        }
+    };
+    let exit = run(&runtime);
+    let exit = runtime.block_on(exit::after_output(exit));
+    // A thread that still waits for the terminal must not hold the exit up.
+    runtime.shutdown_background();
+    exit.into()
+}
+
+fn run(runtime: &Runtime) -> Exit {
     let Args { global, command } = match Args::try_parse() {
         Ok(args) => args,
         Err(error) if error.use_stderr() && std::env::args_os().any(|argument| argument == "--json") => {
-            return Failure::usage(error.to_string().trim_start_matches("error: ").trim_end()).report(true).into();
+            return Failure::usage(error.to_string().trim_start_matches("error: ").trim_end()).report(true);
         }
         Err(error) => error.exit(),
     };
     output::set_events(global.events);
-    setup::raise_file_limit();
     #[cfg(feature = "otlp")]
     let _export = telemetry::Export::start();
     // An export has installed these already, beside its own.
     let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(warnings::layer()));
-    // One thread is the cheapest: agents mostly wait, and what blocks runs on the blocking pool.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let result = runtime.map_err(Failure::from).and_then(|runtime| {
-        let result = runtime.block_on(dispatch(&global, command));
-        // A thread that still waits for the terminal must not hold the exit up.
-        runtime.shutdown_background();
-        result
-    });
-    result.unwrap_or_else(|failure| failure.report(global.json)).into()
+    runtime.block_on(dispatch(&global, command)).unwrap_or_else(|failure| failure.report(global.json))
 }
 
 async fn dispatch(global: &Global, command: Command) -> Result<Exit, Failure> {
@@ -65,7 +80,10 @@ async fn dispatch(global: &Global, command: Command) -> Result<Exit, Failure> {
             let result_schema = result_schema.as_deref().map(setup::read_schema).transpose()?;
             Prompt { text: setup::read_prompt(prompt)?, agent, result_schema }.into()
         }
-        Command::Resume { run } => Job::Resume(run),
+        Command::Resume { run } => {
+            let host = setup::host_to_resume(global, run.as_deref()).await?;
+            return drive::run(&host, global, Job::Resume(run)).await;
+        }
         Command::Agent(AgentCommand::Spawn { name, task }) => {
             SpawnRequest::new(name, setup::read_prompt(task)?).explicit().into()
         }
@@ -74,11 +92,20 @@ async fn dispatch(global: &Global, command: Command) -> Result<Exit, Failure> {
             Job::ResumeAgent { id, prompt, origin: SpawnOrigin::Explicit }
         }
         Command::Agent(AgentCommand::Inspect(command)) => return agents::run(global, command).await,
-        Command::Chat { agent } => return chat::run(global, agent).await,
-        Command::Log { run, full } => return log::run(global, run.as_deref(), full).await,
+        Command::Chat(arguments) => return chat::run(global, arguments).await,
+        Command::Runs { limit } => return runs::run(global, limit).await,
+        Command::Approvals => return approvals::list(global).await,
+        Command::Approve { id } => return approvals::decide(global, &id, Decision::Once.into()).await,
+        Command::Deny { id, reason } => {
+            let reason = reason.join(" ");
+            let ruling = if reason.trim().is_empty() { Decision::Deny.into() } else { Ruling::deny(reason) };
+            return approvals::decide(global, &id, ruling).await;
+        }
+        Command::Log(arguments) => return log::run(global, &arguments).await,
         Command::Report { run, output } => return report::run(global, run.as_deref(), output).await,
         Command::Completions { shell } => {
-            return Ok(output::write_out(&args::completions(shell)).map(|()| Exit::Completed)?);
+            output::write_out(&args::completions(shell));
+            return Ok(Exit::Completed);
         }
         Command::Acp => return acp::run(global).await,
         Command::Plan(command) => plan::job(command)?,
@@ -86,8 +113,5 @@ async fn dispatch(global: &Global, command: Command) -> Result<Exit, Failure> {
         Command::Mcp => return Ok(mcp::run(global).await),
         Command::Trust => return setup::trust(),
     };
-    let host = setup::host(global)?;
-    let exit = drive::run(&host, global, job).await;
-    host.shutdown().await;
-    exit
+    drive::run(&setup::host(global)?, global, job).await
 }

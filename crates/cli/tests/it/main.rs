@@ -5,10 +5,18 @@
 mod acp;
 mod applying;
 mod approvals;
+#[cfg(unix)]
+mod cancelling;
 mod chat;
+mod conversations;
 mod desk;
+#[cfg(unix)]
+mod draining;
+mod parking;
 mod progress;
 mod records;
 mod terminal;
 mod traces;
 mod trust;
+#[cfg(unix)]
+mod unread;
