@@ -45,7 +45,10 @@ async fn a_parent_is_told_of_its_childs_helpers_that_failed_or_were_refused() {
     world.agent("broken", "", fail(LlmErrorKind::Permanent)).agent("middle", "can_delegate_to: [broken]", asks);
     world.lead(turns([calls([delegate("middle", "go")]), say("done")])).run("go").await;
     let told = &world.models.last("lead").delegations(0)[0];
-    assert_eq!([&told["status"], &told["helpers_unfinished"], &told["helpers_refused"]], [&json!("completed"), &json!(1), &json!(1)]);
+    assert_eq!(
+        [&told["status"], &told["helpers_unfinished"], &told["helpers_refused"]],
+        [&json!("completed"), &json!(1), &json!(1)]
+    );
 }
 
 #[tokio::test]

@@ -106,7 +106,8 @@ async fn a_timed_yes_does_not_cover_a_secret_or_a_protected_file() {
     world.lead(turns([calls(["a.txt", "b.txt", ".env"].map(write)), say("ok")]));
     let approver = Answers::after(0, Decision::ForAgent(Duration::from_secs(600)));
     world.builder().approver(approver.clone()).build().unwrap().run("go").await.unwrap();
-    let asked: Vec<_> = approver.asked().iter().map(|it| (it.call.arguments.contains(".env"), it.is_sensitive)).collect();
+    let asked: Vec<_> =
+        approver.asked().iter().map(|it| (it.call.arguments.contains(".env"), it.is_sensitive)).collect();
     assert_eq!(asked, [(false, false), (true, true)]);
 }
 
@@ -184,7 +185,8 @@ async fn park_ten_thousand_runs() {
     let host = process(&world).tool(refund).park_approvals().build().unwrap();
     let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
 
-    let parked: Vec<_> = stream::iter(0..10_000).map(|_| host.run("go")).buffered(50).map(Result::unwrap).collect().await;
+    let parked: Vec<_> =
+        stream::iter(0..10_000).map(|_| host.run("go")).buffered(50).map(Result::unwrap).collect().await;
 
     assert!(parked.iter().all(|report| report.status == Status::AwaitingApproval));
     // The writers of the last few may not have seen yet that their runs are gone.

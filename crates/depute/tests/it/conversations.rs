@@ -73,9 +73,10 @@ async fn a_result_schema_holds_for_one_prompt() {
 
 #[tokio::test]
 async fn a_prompt_that_is_too_long_for_the_window_or_the_budget_fails_alone() {
-    for (settings, window, status) in
-        [("", NonZeroU64::new(8000), Status::ContextExhausted), ("budget.tokens = 50_000", None, Status::BudgetExhausted)]
-    {
+    for (settings, window, status) in [
+        ("", NonZeroU64::new(8000), Status::ContextExhausted),
+        ("budget.tokens = 50_000", None, Status::BudgetExhausted),
+    ] {
         let mut world = World::new(settings);
         world.facts.push(("lead", ModelInfo { context_window: window, ..ModelInfo::default() }));
         let session = Session::new(world.lead(say("ok")).host(), None);

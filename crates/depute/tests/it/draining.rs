@@ -58,7 +58,10 @@ async fn a_request_that_outlasts_the_grace_is_given_up() {
     let world = World::new("");
     world.lead(attempts([never(), say("done")]));
     let began = Instant::now();
-    assert_eq!((drained(&world.host(), "go", 30 * SECOND).await.status, began.elapsed().as_secs()), (Status::Interrupted, 31));
+    assert_eq!(
+        (drained(&world.host(), "go", 30 * SECOND).await.status, began.elapsed().as_secs()),
+        (Status::Interrupted, 31)
+    );
     assert!(world.run(Job::Resume(None)).await.is_flawless());
 }
 

@@ -2,11 +2,16 @@
 
 #![allow(clippy::unwrap_used, reason = "this is test code, and a panic is how it fails")]
 
+mod answers;
 mod apply_rights;
+mod approvals;
 mod bare_turn;
 mod changed_files;
 mod children;
 mod connectors;
+mod conversations;
+mod draining;
+mod fixture;
 mod forest;
 mod limits;
 mod models;
@@ -20,11 +25,6 @@ mod resume;
 mod scopes;
 mod session;
 mod storm;
+mod upgrade;
 mod workshop;
 mod worktrees;
-mod answers;
-mod approvals;
-mod conversations;
-mod draining;
-mod fixture;
-mod upgrade;

@@ -30,7 +30,10 @@ async fn world_of_format_1() -> (World, Vec<RunId>) {
 async fn its_runs_are_listed_as_they_ended() {
     let listed = world_of_format_1().await.0.host().runs(9).await.unwrap();
     let shown: Vec<_> = listed.iter().rev().map(|run| (run.status, run.unapplied.len())).collect();
-    assert_eq!(shown, [(Status::Completed, 0), (Status::Completed, 0), (Status::Interrupted, 0), (Status::Completed, 1)]);
+    assert_eq!(
+        shown,
+        [(Status::Completed, 0), (Status::Completed, 0), (Status::Interrupted, 0), (Status::Completed, 1)]
+    );
 }
 
 #[tokio::test]

@@ -79,7 +79,11 @@ impl Scenario {
             if prompts == PROMPTS {
                 return (run.id(), snapshots);
             }
-            run = prompt(&manager, manager.continue_conversation(run.id(), Some(&run), options()).await.unwrap(), prompts);
+            run = prompt(
+                &manager,
+                manager.continue_conversation(run.id(), Some(&run), options()).await.unwrap(),
+                prompts,
+            );
         }
     }
 
