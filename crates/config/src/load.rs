@@ -127,10 +127,7 @@ fn merge(base: &mut Table, layer: Table) {
 
 #[cfg(test)]
 mod tests {
-    use std::path::PathBuf;
-
     use super::*;
-    use crate::WORKSPACE_SETTINGS;
     use crate::{DelegationMode, ToolRule};
 
     fn folders() -> (tempfile::TempDir, Paths) {

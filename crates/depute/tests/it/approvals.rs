@@ -101,14 +101,23 @@ async fn a_yes_from_before_a_resume_does_not_outlast_todays_denial() {
 
 #[tokio::test(start_paused = true)]
 async fn a_timed_yes_does_not_cover_a_secret_or_a_protected_file() {
-    let world = World::new("permissions.ask = ['write(.env)', 'write']");
-    let write = |path| call("write_file", json!({"path": path, "content": "new"}));
-    world.lead(turns([calls(["a.txt", "b.txt", ".env"].map(write)), say("ok")]));
-    let approver = Answers::after(0, Decision::ForAgent(Duration::from_secs(600)));
-    world.builder().approver(approver.clone()).build().unwrap().run("go").await.unwrap();
-    let asked: Vec<_> =
-        approver.asked().iter().map(|it| (it.call.arguments.contains(".env"), it.is_sensitive)).collect();
-    assert_eq!(asked, [(false, false), (true, true)]);
+    for (group, tool, guarded) in [("read", "read_file", ".env"), ("write", "write_file", ".depute/agents/new.md")] {
+        let world = World::new(&format!("permissions.ask = ['{group}({guarded})', '{group}']"));
+        if group == "read" {
+            world.put("a.txt", "a").put("b.txt", "b").put(guarded, "KEY=1");
+        }
+        let on = |path| call(tool, json!({"path": path, "content": "new"}));
+        world.lead(turns([calls(["a.txt", "b.txt", guarded].map(on)), say("ok")]));
+        let approver = Answers::after(0, Decision::ForAgent(Duration::from_secs(600)));
+        world.builder().approver(approver.clone()).build().unwrap().run("go").await.unwrap();
+        let asked = approver.asked().into_iter().map(|it| (it.call.arguments.contains(guarded), it.is_sensitive));
+        assert_eq!(
+            asked.collect::<Vec<_>>(),
+            [(false, false), (true, true)],
+            "{:?}",
+            world.models.last("lead").results(0)
+        );
+    }
 }
 
 /// Says yes for the patterns that it is offered, and keeps them.

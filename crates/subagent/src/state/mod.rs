@@ -4,6 +4,7 @@
 mod agent;
 mod attachments;
 mod clock;
+mod effects;
 mod files;
 mod questions;
 
@@ -25,7 +26,7 @@ pub(crate) use self::{
 };
 use self::{attachments::Attachments, clock::ChildChange};
 use crate::{
-    Activity, ApplyOutcome, Asked, Charge, Entry, JournalError, Prompted, Question, Record, Role, RunHeader, RunId,
+    Activity, Asked, Charge, Entry, JournalError, Prompted, Question, Record, Role, RunHeader, RunId,
     Spawn, Start, Worktree,
 };
 
@@ -168,10 +169,10 @@ impl RunState {
             }
             Record::Asked(asked) => self.ask(id, asked, at)?,
             Record::Decided { key, ruling } => self.decide(id, key, ruling, at)?,
-            Record::Acting(call) => self.act(id, call.as_deref())?,
-            Record::ApplyBegan => self.begin_apply(id),
-            Record::ApplyEnded(outcome) => self.end_apply(id, outcome),
-            Record::WorktreeEnded => self.end_worktree(id, false),
+            Record::Acting(call) => effects::act(self, id, call.as_deref())?,
+            Record::ApplyBegan => effects::begin_apply(self, id),
+            Record::ApplyEnded(outcome) => effects::end_apply(self, id, outcome),
+            Record::WorktreeEnded => effects::end_worktree(self, id, false),
             Record::Finished(outcome) => self.finish(id, outcome, at)?,
             _ => self.agents[&id].apply(record)?,
         }
@@ -475,57 +476,6 @@ impl RunState {
             self.approved_commands.entry(call.name.clone()).or_default().extend_from_slice(ruling.patterns());
         }
         Ok(())
-    }
-
-    fn act(&mut self, id: AgentId, call: Option<&str>) -> Result<(), IllegalRecord> {
-        call.map(|call| self.agents[&id].start_call(call, true)).transpose()?;
-        self.begin_side_effect(id);
-        Ok(())
-    }
-
-    fn begin_side_effect(&mut self, id: AgentId) {
-        self.agents[&id].update_files(Files::begin_side_effect);
-        let nearest = self.lineage(id).find(|agent| agent.files.worktree().is_some());
-        if let Some(owner) = nearest.map(|agent| agent.record.id).filter(|&owner| owner != id) {
-            self.agents[&owner].update_files(Files::note_descendants_side_effect);
-        }
-    }
-
-    /// An apply counts as a side effect of the parent, whoever asked for it, since it changes the parent's folder.
-    fn begin_apply(&mut self, id: AgentId) {
-        self.agents[&id].update_files(Files::begin_apply);
-        self.agents[&id].take_part_in(self.prompt.number);
-        self.begin_side_effect(self.parent_of(id));
-    }
-
-    fn end_apply(&mut self, id: AgentId, outcome: &ApplyOutcome) {
-        let agent = &mut self.agents[&id];
-        agent.record.apply_error = outcome.error();
-        let is_applied = agent.record.apply_error.is_none();
-        let had_begun = agent.update_files(Files::end_apply);
-        if is_applied {
-            self.end_worktree(id, true);
-        }
-        let changed: &[String] = match outcome {
-            ApplyOutcome::Merged(applied) => &applied.files,
-            ApplyOutcome::Failed(_) => &[],
-            // An isolation that keeps no receipts may have merged any part of the work.
-            ApplyOutcome::Interrupted => return,
-        };
-        let parent = self.parent_of(id);
-        let parent = &mut self.agents[&parent];
-        parent.record.files_changed.extend(changed.iter().cloned());
-        parent.update_files(|files| {
-            if had_begun {
-                files.answer_side_effect();
-            }
-        });
-    }
-
-    fn end_worktree(&mut self, id: AgentId, was_applied: bool) {
-        if let Some(worktree) = self.agents[&id].update_files(|files| files.end_worktree(was_applied)) {
-            self.ended_worktrees.insert(id, worktree);
-        }
     }
 
     fn note(&mut self, caller: AgentId, key: &Option<String>, served: Served) {

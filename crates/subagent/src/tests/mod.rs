@@ -4,6 +4,7 @@ mod scenario;
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use depute_llm::Message;
 use depute_turn_runner::{Outcome, Status};
 
 use self::scenario::{PROMPTS, Scenario};
@@ -17,7 +18,11 @@ async fn stored(journal: &MemoryJournal, run: RunId) -> Vec<Entry> {
 /// How the lead and each worker ended, whatever their ids and their order.
 fn ending(run: RunId, entries: &[Entry]) -> BTreeSet<String> {
     let stored = StoredRun::from_entries(run, entries.to_vec(), false).unwrap();
-    stored.agents().map(|it| format!("{} {} {} {}", it.result, it.status, it.steps, it.tool_calls)).collect()
+    stored.agents().map(|it| format!("{} {} {}", it.result, it.status, it.tool_calls)).collect()
+}
+
+fn replies(entries: &[Entry]) -> usize {
+    entries.iter().filter(|entry| matches!(entry.record, Record::Message(Message::Assistant(_)))).count()
 }
 
 fn assert_replay_equals_live(run: RunId, entries: &[Entry], live: &[(u64, String)]) {
@@ -84,6 +89,8 @@ async fn at_every_cut_the_replayed_state_is_the_live_one_and_a_resume_ends_as_th
             let after = stored(&journal, id).await;
             assert_replay_equals_live(id, &after, &live);
             assert_eq!(ending(id, &after), ending(id, &entries), "seed {seed}, cut {cut}");
+            // There may be fewer: a background child that ended before its call was answered is reported in that answer.
+            assert!(replies(&after) <= replies(&entries), "seed {seed}, cut {cut}: no reply is asked for twice");
             let mut effects = [scenario::effects_begun(&entries[..cut]), resumed.effects()].concat();
             effects.sort();
             assert_eq!(effects, whole.effects(), "seed {seed}, cut {cut}: each side effect happens once");

@@ -1,0 +1,59 @@
+//! The records about files that concern two agents: the one that acts, and the one whose folder it changes.
+
+use depute_turn_runner::{AgentId, IllegalRecord};
+
+use super::{Files, RunState};
+use crate::ApplyOutcome;
+
+pub(super) fn act(state: &mut RunState, id: AgentId, call: Option<&str>) -> Result<(), IllegalRecord> {
+    if let Some(call) = call {
+        state.agents[&id].start_call(call, true)?;
+    }
+    begin_side_effect(state, id);
+    Ok(())
+}
+
+fn begin_side_effect(state: &mut RunState, id: AgentId) {
+    state.agents[&id].update_files(Files::begin_side_effect);
+    let nearest = state.lineage(id).find(|agent| agent.files.worktree().is_some());
+    if let Some(owner) = nearest.map(|agent| agent.record.id).filter(|&owner| owner != id) {
+        state.agents[&owner].update_files(Files::note_descendants_side_effect);
+    }
+}
+
+/// An apply counts as a side effect of the parent, whoever asked for it, since it changes the parent's folder.
+pub(super) fn begin_apply(state: &mut RunState, id: AgentId) {
+    state.agents[&id].update_files(Files::begin_apply);
+    state.agents[&id].take_part_in(state.prompt.number);
+    begin_side_effect(state, state.parent_of(id));
+}
+
+pub(super) fn end_apply(state: &mut RunState, id: AgentId, outcome: &ApplyOutcome) {
+    let agent = state: &mut RunState.agents[&id];
+    agent.record.apply_error = outcome.error();
+    let is_applied = agent.record.apply_error.is_none();
+    let had_begun = agent.update_files(Files::end_apply);
+    if is_applied {
+        end_worktree(state, id, true);
+    }
+    let changed: &[String] = match outcome {
+        ApplyOutcome::Merged(applied) => &applied.files,
+        ApplyOutcome::Failed(_) => &[],
+        // An isolation that keeps no receipts may have merged any part of the work.
+        ApplyOutcome::Interrupted => return,
+    };
+    let parent = state.parent_of(id);
+    let parent = state: &mut RunState.agents[&parent];
+    parent.record.files_changed.extend(changed.iter().cloned());
+    parent.update_files(|files| {
+        if had_begun {
+            files.answer_side_effect();
+        }
+    });
+}
+
+pub(super) fn end_worktree(state: &mut RunState, id: AgentId, was_applied: bool) {
+    if let Some(worktree) = state.agents[&id].update_files(|files| files.end_worktree(was_applied)) {
+        state.ended_worktrees.insert(id, worktree);
+    }
+}
