@@ -204,7 +204,7 @@ impl Chat {
     async fn detach(&mut self, launch: Launch) -> Exit {
         let (host, global, stdout) = (self.session.host().clone(), self.global.clone(), self.stdout.clone());
         // A shared run is on show already, and outlasts this job.
-        let shown = (!launch.shares_run()).then(|| progress::show(&host, launch.run(), Mode::Background));
+        let shown = (!launch.shares_run()).then(|| progress::show(&host, &launch, Mode::Background));
         self.background.spawn(async move {
             let (report, _) = tokio::join!(launch.complete(), async { Some(shown?.await) });
             let _answering = stdout.lock().await;

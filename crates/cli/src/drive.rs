@@ -61,7 +61,7 @@ pub(crate) async fn follow(
     on_ctrl_c: Stop,
 ) -> Result<Ending, Failure> {
     let run = launch.run().clone();
-    let shown = tokio::spawn(progress::show(host, &run, mode));
+    let shown = tokio::spawn(progress::show(host, &launch, mode));
     let mut completing = pin!(launch.complete());
     let mut stop = None;
     let report = loop {

@@ -6,7 +6,8 @@ mod tree;
 
 use std::{collections::BTreeSet, io, mem, pin::pin, sync::Arc, time::Duration};
 
-use depute::{Event, EventKind, Host, Run};
+use depute::{Event, EventKind, Host, Launch, Run};
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
@@ -42,12 +43,13 @@ pub(crate) enum Mode {
 
 /// Subscribes at once, and gives the future that shows the run until it is finished. Its output is the lead's
 /// last reply, as far as that was printed.
-pub(crate) fn show(host: &Host, run: &Run, mode: Mode) -> impl Future<Output = String> + use<> {
+pub(crate) fn show(host: &Host, launch: &Launch, mode: Mode) -> impl Future<Output = String> + use<> {
+    let run = launch.run();
     let mut events = run.subscribe();
     let view = match output::writes_events() {
         true => View::Events,
         false if mode == Mode::Background => View::Lines,
-        false => Footer::claim().map_or(View::Lines, |footer| View::Tree(Tree::new(run.list()), footer)),
+        false => Footer::claim().map_or(View::Lines, |footer| View::Tree(first_tree(launch), footer)),
     };
     let mut progress = Progress {
         host: host.clone(),
@@ -76,6 +78,17 @@ pub(crate) fn show(host: &Host, run: &Run, mode: Mode) -> impl Future<Output = S
             }
         }
     }
+}
+
+fn first_tree(launch: &Launch) -> Tree {
+    let run = launch.run();
+    let mut agents = run.list();
+    if !launch.is_turn() {
+        return Tree::new(agents);
+    }
+    // Between two prompts the lead has stopped, so its record is there without a wait.
+    agents.extend(run.lead_handle().and_then(|lead| lead.wait().now_or_never()));
+    Tree::after(&agents)
 }
 
 enum View {

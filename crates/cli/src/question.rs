@@ -46,7 +46,7 @@ pub(crate) fn title(request: &ApprovalRequest) -> String {
 
 /// One line, which begins with the id to decide it by.
 pub(crate) fn summary(question: &Question) -> String {
-    let call = one_line(&format!("{} {}", question.call.name, words::arguments(&question.call)), 100);
+    let call = one_line(&words::brief(&question.call), 100);
     format!("{:.8} {}: {}", question.id, lineage(&question.lineage), visible(&call))
 }
 

@@ -89,6 +89,18 @@ pub(crate) fn arguments(call: &ToolCall) -> String {
     lines.collect::<Vec<_>>().join("\n")
 }
 
+/// A call's tool and its arguments. The shortest come first, so that a cut spares a path or a pattern.
+pub(crate) fn brief(call: &ToolCall) -> String {
+    let Ok(fields) = call.parse::<Map<String, Value>>() else { return format!("{} {}", call.name, call.arguments) };
+    let field = |(name, value): (&String, &Value)| match value {
+        Value::String(text) => format!("{name}: {text}"),
+        other => format!("{name}: {other}"),
+    };
+    let mut fields: Vec<_> = fields.iter().map(field).collect();
+    fields.sort_by_key(String::len);
+    format!("{} {}", call.name, fields.join(", "))
+}
+
 /// Orders a forest depth first. `parents` has each node's parent; the result has each node with its branch lines.
 pub(crate) fn outline(parents: &[Option<usize>]) -> Vec<(usize, String)> {
     let mut children = vec![Vec::new(); parents.len()];

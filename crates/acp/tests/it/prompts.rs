@@ -166,7 +166,10 @@ async fn a_spawn_command_completes_within_its_prompt_if_the_gate_admits_it() {
         world.agent("worker", "", say("Did it."));
         let mut editor = Editor::open(&world).await;
         let commands = editor.updates[0]["availableCommands"].as_array().unwrap();
-        assert_eq!(commands.iter().map(|it| &it["name"]).collect::<Vec<_>>(), ["agent", "subagent", "help"]);
+        assert_eq!(
+            commands.iter().map(|it| &it["name"]).collect::<Vec<_>>(),
+            ["agent", "subagent", "clear", "compact", "cost", "model", "help"]
+        );
 
         let ending = editor.prompt("/agent spawn worker Do it").await;
         if is_admitted {

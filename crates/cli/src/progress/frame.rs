@@ -25,7 +25,7 @@ const GAP: &str = "  ";
 /// The time, the spending and the count of sub-agents in each state.
 pub(super) fn headline(tree: &Tree, elapsed: Duration, columns: usize, paint: Paint) -> String {
     let mut total = Charge::ZERO;
-    tree.agents.values().for_each(|node| total += node.charge);
+    tree.agents.values().for_each(|node| total += node.charge());
     let spinner = SPINNER[(elapsed.as_millis() / 100) as usize % SPINNER.len()];
     let parts = [
         Some(format!("  {spinner} {}", words::duration(elapsed))),
@@ -95,15 +95,15 @@ fn cells(tree: &Tree, agent: usize, branch: &str) -> Cells {
         State::Stopped(Status::Completed) => GOOD,
         State::Stopped(_) => BAD,
     };
-    let if_begun = |text: String| if node.charge == Charge::ZERO { String::new() } else { text };
+    let if_begun = |text: String| if node.charge() == Charge::ZERO { String::new() } else { text };
     [
         (format!("{branch}{}", one_line(&node.name, 28)), Style::new()),
         (format!("{id:.8}"), DIM),
         (format!("{:9}", node.state.name()), style),
         (node.detail().to_owned(), Style::new()),
-        (if_begun(plural(node.steps, "step")), DIM),
-        (if_begun(format!("{} tok", compact(node.charge.usage.total()))), DIM),
-        (if_begun(node.charge.cost_usd.map(|cost| cost.to_string()).unwrap_or_default()), DIM),
+        (if_begun(plural(node.steps(), "step")), DIM),
+        (if_begun(format!("{} tok", compact(node.charge().usage.total()))), DIM),
+        (if_begun(node.charge().cost_usd.map(|cost| cost.to_string()).unwrap_or_default()), DIM),
     ]
 }
 

@@ -13,6 +13,9 @@ use crate::{
 pub(super) fn describe(event: &Event, lines: &mut String) {
     let id = event.agent;
     let _ = match &event.kind {
+        EventKind::Started { agent_id, depth: 1.., task, .. } if task.is_empty() => {
+            writeln!(lines, "{} {id:.8} goes on", harmless(agent_id))
+        }
         EventKind::Started { agent_id, depth: 1.., task, .. } => {
             writeln!(lines, "{} {id:.8}: {}", harmless(agent_id), one_line(task, 80))
         }

@@ -1,10 +1,10 @@
 //! What the live tree knows of each agent, gathered from events.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use depute::{
     AgentId, DelegateRecord, Event, EventKind, Status,
-    llm::ToolCall,
+    config::Usd,
     subagent::{Activity, Charge},
 };
 use indexmap::IndexMap;
@@ -22,6 +22,8 @@ pub(super) struct Tree {
     pub(super) agents: IndexMap<AgentId, Node>,
     pub(super) failed_attempts: usize,
     pub(super) refusals: usize,
+    /// What agents did for a conversation's earlier prompts, which the tree leaves out.
+    earlier: HashMap<AgentId, Work>,
 }
 
 pub(super) struct Node {
@@ -29,13 +31,28 @@ pub(super) struct Node {
     pub(super) depth: u32,
     parent: Option<AgentId>,
     pub(super) state: State,
-    pub(super) steps: usize,
-    pub(super) charge: Charge,
+    /// All that it has done, and the part of that which was for earlier prompts.
+    total: Work,
+    earlier: Work,
     task: String,
     /// The calls that are running or wait for approval, by id.
     calls: Vec<(String, String)>,
     /// Why its last attempt failed, or why it stopped.
     error: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Work {
+    steps: usize,
+    charge: Charge,
+}
+
+impl Work {
+    const NONE: Self = Self { steps: 0, charge: Charge::ZERO };
+
+    fn of(record: &DelegateRecord) -> Self {
+        Self { steps: record.steps, charge: Charge { usage: record.usage, cost_usd: record.cost_usd } }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,14 +69,24 @@ pub(super) enum State {
 impl Tree {
     /// A tree that starts with what an earlier owner of the run left.
     pub(super) fn new(records: Vec<DelegateRecord>) -> Self {
-        let mut tree = Self { agents: IndexMap::new(), failed_attempts: 0, refusals: 0 };
+        let mut tree = Self { agents: IndexMap::new(), failed_attempts: 0, refusals: 0, earlier: HashMap::new() };
         tree.catch_up(records);
         tree
     }
 
+    /// An empty tree for the next prompt of a conversation, whose agents stand as in `earlier`.
+    pub(super) fn after(earlier: &[DelegateRecord]) -> Self {
+        Self { earlier: earlier.iter().map(|record| (record.id, Work::of(record))).collect(), ..Self::new(Vec::new()) }
+    }
+
     /// Takes the sub-agents' records in place of events that were missed.
     pub(super) fn catch_up(&mut self, records: Vec<DelegateRecord>) {
-        records.iter().for_each(|record| self.update(record));
+        for record in &records {
+            let is_past = !record.status.is_live() && self.earlier.get(&record.id) == Some(&Work::of(record));
+            if !is_past || self.agents.contains_key(&record.id) {
+                self.update(record);
+            }
+        }
     }
 
     pub(super) fn apply(&mut self, event: &Event) {
@@ -91,7 +118,7 @@ impl Tree {
 
     fn update(&mut self, record: &DelegateRecord) {
         let node = self.node(record.id, &record.agent_id, record.depth, record.parent);
-        (node.steps, node.charge) = (record.steps, Charge { usage: record.usage, cost_usd: record.cost_usd });
+        node.total = Work::of(record);
         node.error = record.error.as_deref().map(|error| one_line(error, DETAIL_CHARS));
         node.calls.clear();
         node.state = match record.status {
@@ -102,13 +129,14 @@ impl Tree {
     }
 
     fn node(&mut self, id: AgentId, name: &Arc<str>, depth: u32, parent: Option<AgentId>) -> &mut Node {
+        let earlier = self.earlier.get(&id).copied().unwrap_or(Work::NONE);
         let node = self.agents.entry(id).or_insert_with(|| Node {
             name: Arc::default(),
             depth,
             parent,
             state: State::Queued,
-            steps: 0,
-            charge: Charge::ZERO,
+            total: earlier,
+            earlier,
             task: String::new(),
             calls: Vec::new(),
             error: None,
@@ -135,23 +163,41 @@ impl Node {
             EventKind::AttemptFailed { error, .. } => {
                 (self.state, self.error) = (State::Retrying, Some(one_line(error, DETAIL_CHARS)));
             }
-            EventKind::Replied { steps } => (self.state, self.error, self.steps) = (State::Working, None, *steps),
-            EventKind::Asked { question } => self.calls.push((question.call.id.clone(), brief(&question.call))),
-            EventKind::Spent { total } => self.charge = *total,
-            EventKind::Calling { call } => self.calls.push((call.id.clone(), brief(call))),
+            EventKind::Replied { steps } => {
+                self.state = State::Working;
+                self.error = None;
+                self.total.steps = *steps;
+            }
+            EventKind::Asked { question } => {
+                self.calls.push((question.call.id.clone(), one_line(&words::brief(&question.call), DETAIL_CHARS)))
+            }
+            EventKind::Spent { total } => self.total.charge = *total,
+            EventKind::Calling { call } => {
+                self.calls.push((call.id.clone(), one_line(&words::brief(call), DETAIL_CHARS)))
+            }
             EventKind::Answered { call_id, .. } => self.calls.retain(|(id, _)| id != call_id),
             _ => {}
         }
+    }
+
+    pub(super) fn steps(&self) -> usize {
+        self.total.steps.saturating_sub(self.earlier.steps)
+    }
+
+    pub(super) fn charge(&self) -> Charge {
+        let Charge { mut usage, cost_usd } = self.total.charge;
+        let earlier = self.earlier.charge;
+        // The tree shows only the sum of these two.
+        usage.input_tokens = usage.input_tokens.saturating_sub(earlier.usage.input_tokens);
+        usage.output_tokens = usage.output_tokens.saturating_sub(earlier.usage.output_tokens);
+        let nanos = cost_usd.zip(earlier.cost_usd).map(|(all, earlier)| all.nanos().saturating_sub(earlier.nanos()));
+        Charge { usage, cost_usd: nanos.map(Usd::from_nanos) }
     }
 
     /// The most telling thing about it: its trouble, its latest tool, or else its task.
     pub(super) fn detail(&self) -> &str {
         self.error.as_ref().or(self.calls.last().map(|(_, call)| call)).unwrap_or(&self.task)
     }
-}
-
-fn brief(call: &ToolCall) -> String {
-    one_line(&format!("{} {}", call.name, words::arguments(call)), DETAIL_CHARS)
 }
 
 impl State {

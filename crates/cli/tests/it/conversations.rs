@@ -116,4 +116,5 @@ fn the_tree_of_a_turn_leaves_out_the_workers_of_earlier_turns() {
     desk.run(&["chat"], "one\n");
     let screen = desk.terminal("echo two | depute chat --continue").sees("exit=0");
     assert!(screen.contains("└ worker") && !screen.contains("├ worker"), "{screen}");
+    assert!(screen.contains(" 2 steps "), "{screen}");
 }

@@ -53,6 +53,11 @@ fn request(child: &mut Child, id: u32, method: &str, params: Value) {
     send(child, json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}));
 }
 
+/// The next message. Any that came with it are lost.
+fn response(child: &mut Child) -> Value {
+    serde_json::from_str(&BufReader::new(child.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap()).unwrap()
+}
+
 #[test]
 fn a_run_drains() {
     let desk = desk();
@@ -98,9 +103,9 @@ fn the_acp_agent_drains() {
     let desk = desk();
     let mut child = desk.start(&["acp"]);
     request(&mut child, 1, "initialize", json!({"protocolVersion": 1}));
+    response(&mut child);
     request(&mut child, 2, "session/new", json!({"cwd": desk.path(""), "mcpServers": []}));
-    let response = BufReader::new(child.stdout.as_mut().unwrap()).lines().nth(1).unwrap().unwrap();
-    let session = &serde_json::from_str::<Value>(&response).unwrap()["result"]["sessionId"];
+    let session = response(&mut child)["result"]["sessionId"].take();
     request(&mut child, 3, "session/prompt", json!({"sessionId": session, "prompt": [{"type": "text", "text": "Go"}]}));
     check_drains_and_resumes(&desk, child);
 }
