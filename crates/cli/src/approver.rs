@@ -6,7 +6,7 @@ use std::{io, time::Duration};
 
 use depute::{AgentId, ApprovalRequest, Approver, Decision, Host, Question, Ruling, Run, async_trait};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use self::form::{Answer, Form};
 use crate::{
@@ -20,6 +20,8 @@ use crate::{
 
 /// How long after a question is withdrawn no answer counts, since it may have been meant for that one.
 const AFTERMATH: Duration = Duration::from_millis(1500);
+/// Siblings often ask at about the same moment. After this pause, the first question can count the others.
+const GATHERING: Duration = Duration::from_millis(100);
 
 // There is one terminal, so its state is the process's.
 static WITHDRAWN: Mutex<Option<Instant>> = Mutex::new(None);
@@ -56,6 +58,7 @@ impl Approver for TerminalApprover {
     }
 
     async fn decide(&self, request: ApprovalRequest) -> Ruling {
+        sleep(GATHERING).await;
         let mut dialogue = Dialogue { floor: Floor::take().await, request: &request, is_answered: false };
         let ruling = loop {
             match dialogue.put(&request, form_of(&request)).await {

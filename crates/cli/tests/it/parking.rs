@@ -106,3 +106,13 @@ fn a_scripted_chat_stops_at_a_prompt_that_parks() {
     assert_eq!(desk.json(&["approvals"]).as_array().unwrap().len(), 1);
     assert!(desk.run(&["chat", "--continue"], "").err.contains("its last prompt is awaiting_approval"));
 }
+
+#[test]
+fn questions_and_decisions_are_events() {
+    let desk = Desk::new(&(lead_with(&["a"]) + WRITING_WORKER), "");
+    let terminal = desk.terminal("depute run --events Go");
+    terminal.sees("Allow?");
+    terminal.press(&["a", "Enter"]);
+    let screen = terminal.sees("exit=0").replace('\n', "");
+    assert!(screen.contains(r#""event":"asked""#) && screen.contains(r#""is_granted":true"#), "{screen}");
+}

@@ -1,6 +1,6 @@
 //! Readers of stdout and stderr who stop, leave or fail.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 
 use rustix::process::Signal;
 
@@ -33,10 +33,22 @@ fn a_reader_who_comes_late_gets_every_event() {
 }
 
 #[test]
+fn events_beyond_the_backlog_are_dropped_and_counted() {
+    let worker = format!("[[worker]]\ntext = '{}'\n", "word ".repeat(3000));
+    let desk = Desk::new(&(lead_with(&["a"; 100]).repeat(7) + &worker), "agents.max_spawns = 100");
+    let mut child = desk.start(&["chat", "--events", "--json"]);
+    child.stdin.take().unwrap().write_all("Go\n".repeat(7).as_bytes()).unwrap();
+    assert_eq!(BufReader::new(child.stdout.take().unwrap()).lines().take(7).count(), 7);
+    let events = String::from_utf8(child.wait_with_output().unwrap().stderr).unwrap();
+    assert!(events.contains(r#""event":"lagged""#), "{} bytes", events.len());
+    assert!((8 << 20..9 << 20).contains(&events.len()), "{} bytes", events.len());
+}
+
+#[test]
 fn a_chat_goes_on_while_nobody_reads_its_answers_and_still_heeds_a_signal() {
     let desk = Desk::new(&format!("[[lead]]\ntext = '{}'\n[[lead]]\ntext = 'THE-END'\n", "word ".repeat(20_000)), "");
     let mut child = desk.start(&["chat"]);
-    std::io::Write::write_all(child.stdin.as_mut().unwrap(), b"one\ntwo\n").unwrap();
+    child.stdin.as_mut().unwrap().write_all(b"one\ntwo\n").unwrap();
     eventually("the second answer", || desk.run(&["log"], "").out.contains("THE-END"));
     signal(&child, Signal::TERM);
     assert_eq!(exit_code(&mut child), Some(130));
