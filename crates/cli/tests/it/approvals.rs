@@ -103,7 +103,7 @@ fn a_yes_for_a_pattern_lasts_the_whole_conversation_and_covers_nothing_else() {
     terminal.press(&["p", "Enter"]);
     terminal.sees("Ctrl-D leaves.\n>");
     terminal.press(&["two", "Enter"]);
-    terminal.sees("Done: git init two");
+    terminal.sees("Done: git init two\ncompleted");
     terminal.sees(")\n>");
     terminal.press(&["three", "Enter"]);
     terminal.sees("│ command: touch three");

@@ -1,6 +1,6 @@
 //! `depute chat`, from a script and from a terminal.
 
-use crate::desk::{Desk, ECHOING_WORKER, WRITING_WORKER, flaky_model, lead_with};
+use crate::desk::{Desk, ECHOING_WORKER, WRITING_WORKER, eventually, flaky_model, lead_with};
 
 const TWO_TURNS: &str = "[[lead]]\ntext = 'First: {{task}}'\n[[lead]]\ntext = 'Still: {{task}}'\n";
 
@@ -39,7 +39,8 @@ fn ctrl_c_cancels_the_turn_and_the_next_line_reaches_the_lead() {
     terminal.press(&["C-c"]);
     terminal.sees(")\n>");
     terminal.press(&["again", "Enter"]);
-    terminal.sees("Lead: ");
+    // Ctrl-D means the end only to the line editor, so the prompt must be back.
+    eventually("the next prompt", || terminal.sees("Lead: ").split_once("Lead: ").unwrap().1.contains(")\n>"));
     terminal.press(&["C-d"]);
     terminal.sees("exit=0");
     assert!(!desk.path("a-1").exists());
