@@ -127,8 +127,10 @@ fn merge(base: &mut Table, layer: Table) {
 
 #[cfg(test)]
 mod tests {
+    use std::path::PathBuf;
+
     use super::*;
-    use crate::{DelegationMode, ToolRule};
+    use crate::{DelegationMode, ToolRule, WORKSPACE_SETTINGS};
 
     fn folders() -> (tempfile::TempDir, Paths) {
         let root = tempfile::tempdir().unwrap();
