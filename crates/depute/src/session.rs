@@ -22,7 +22,7 @@ const LIVE_RUNS: usize = 16;
 const COLUMNS: usize = 100;
 
 /// A person's conversation with a lead. All of it is one run, in which each prompt has a budget and a spawn count of
-/// its own. Between prompts it holds no lock, task or file. Clones share the conversation.
+/// its own. Between prompts it holds no lock and no file. Clones share the conversation.
 #[derive(Clone, Debug)]
 pub struct Session {
     host: Host,

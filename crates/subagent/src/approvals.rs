@@ -61,7 +61,6 @@ impl Asker<'_> {
         let is_in_thread = agent.thread.history().is_open(self.key);
         let has_question = agent.questions.get(self.key).is_some();
         let options = self.run.options();
-        // A yes for a tool does not reach `apply`, whose every diff is different; that call has no command either.
         let at_once = match self.is_covered(guard, request) {
             true => Some(Decision::Once),
             false => (options.approver.is_none() && !options.parks).then_some(Decision::Deny),
@@ -81,6 +80,7 @@ impl Asker<'_> {
     fn is_covered(&self, guard: &RunGuard<'_>, request: &ApprovalRequest) -> bool {
         let patterns = guard.state().approved_commands.get(&request.call.name);
         let is_timed = guard.agent(self.id).thread.has_approval_for(request, self.run.now());
+        // Each `apply` brings another agent's work, which a timed yes for an earlier one has not seen.
         (is_timed && !depute_turn_runner::is_reserved_name(&request.call.name))
             || patterns.is_some_and(|patterns| request.is_covered_by(patterns))
     }
@@ -150,7 +150,7 @@ impl ExternalApprover {
     fn update_activity(&self) {
         let (mut guard, id) = (self.0.run().lock(), self.0.id());
         let agent = guard.agent(id);
-        let is_waiting = agent.questions.open().next().is_some();
+        let is_waiting = agent.questions.any_open();
         let activity = if is_waiting { Activity::AwaitingApproval } else { Activity::Working };
         if agent.clock.activity().is_some_and(|present| present != activity) {
             guard.commit(id, Record::Activity(activity));

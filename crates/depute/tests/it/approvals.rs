@@ -101,7 +101,7 @@ async fn a_yes_from_before_a_resume_does_not_outlast_todays_denial() {
 
 #[tokio::test(start_paused = true)]
 async fn a_timed_yes_does_not_cover_a_secret_or_a_protected_file() {
-    for (group, tool, guarded) in [("read", "read_file", ".env"), ("write", "write_file", ".depute/agents/new.md")] {
+    for (group, tool, guarded) in [("read", "read_file", ".env"), ("write", "write_file", ".vscode/tasks.json")] {
         let world = World::new(&format!("permissions.ask = ['{group}({guarded})', '{group}']"));
         if group == "read" {
             world.put("a.txt", "a").put("b.txt", "b").put(guarded, "KEY=1");

@@ -279,7 +279,7 @@ impl<'a> RunGuard<'a> {
 
     /// Whether a question is open, and every live agent waits for one, or for children that do.
     pub(super) fn only_waits_for_decisions(&self) -> bool {
-        let has_question = |id: &AgentId| self.agent(*id).questions.open().next().is_some();
+        let has_question = |id: &AgentId| self.agent(*id).questions.any_open();
         let is_blocked = |(id, control): (&AgentId, &Arc<Control>)| match self.agent(*id).clock.activity() {
             _ if control.is_ending() => false,
             Some(Activity::AwaitingApproval) => has_question(id),

@@ -29,7 +29,7 @@ pub(super) fn begin_apply(state: &mut RunState, id: AgentId) {
 }
 
 pub(super) fn end_apply(state: &mut RunState, id: AgentId, outcome: &ApplyOutcome) {
-    let agent = state: &mut RunState.agents[&id];
+    let agent = &mut state.agents[&id];
     agent.record.apply_error = outcome.error();
     let is_applied = agent.record.apply_error.is_none();
     let had_begun = agent.update_files(Files::end_apply);
@@ -43,7 +43,7 @@ pub(super) fn end_apply(state: &mut RunState, id: AgentId, outcome: &ApplyOutcom
         ApplyOutcome::Interrupted => return,
     };
     let parent = state.parent_of(id);
-    let parent = state: &mut RunState.agents[&parent];
+    let parent = &mut state.agents[&parent];
     parent.record.files_changed.extend(changed.iter().cloned());
     parent.update_files(|files| {
         if had_begun {

@@ -26,8 +26,8 @@ pub(crate) use self::{
 };
 use self::{attachments::Attachments, clock::ChildChange};
 use crate::{
-    Activity, Asked, Charge, Entry, JournalError, Prompted, Question, Record, Role, RunHeader, RunId,
-    Spawn, Start, Worktree,
+    Activity, Asked, Charge, Entry, JournalError, Prompted, Question, Record, Role, RunHeader, RunId, Spawn, Start,
+    Worktree,
 };
 
 /// The rest of the crate changes it only through [`apply`](Self::apply). Its maps are ordered, so that two equal
@@ -262,6 +262,7 @@ impl RunState {
     pub(crate) fn is_unfinished(&self) -> bool {
         let is_concluded = self.conclusion.as_ref().is_some_and(|it| !it.status.is_resumable());
         self.root().record.status.is_resumable()
+            || (self.header.terms.parks && self.root().questions.any_open())
             || self.agents.values().any(|agent| agent.start.by_host && agent.can_continue())
             || (self.header.program.is_some() && !is_concluded)
     }
@@ -273,6 +274,9 @@ impl RunState {
             (Some(conclusion), ..) => conclusion.clone(),
             _ if root.role.is_some() => root.outcome(),
             _ if self.header.program.is_some() => Outcome { status: Status::Interrupted, ..root.outcome() },
+            _ if self.header.terms.parks && root.questions.any_open() => {
+                Outcome { status: Status::AwaitingApproval, ..root.outcome() }
+            }
             _ if self.host_leads => {
                 let mut children = root.children.iter().map(|child| &self.agents[child]);
                 let unfinished = children.find(|child| child.can_continue());

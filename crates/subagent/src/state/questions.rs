@@ -36,6 +36,10 @@ impl Questions {
         self.kept.iter().filter(|question| question.ruling.is_none())
     }
 
+    pub(crate) fn any_open(&self) -> bool {
+        self.open().next().is_some()
+    }
+
     /// Whether any is open, or decided and not acted on.
     pub(crate) fn any(&self) -> bool {
         !self.kept.is_empty()
