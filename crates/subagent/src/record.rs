@@ -215,7 +215,7 @@ pub enum Record {
     ApplyBegan,
     /// What came of that.
     ApplyEnded(Box<ApplyOutcome>),
-    /// The agent stopped.
+    /// The agent stopped. If it completed and the output is empty, its answer is the text of its last reply.
     Finished(#[serde(with = "format")] Box<Outcome>),
 }
 

@@ -170,6 +170,8 @@ async fn a_chat_of_a_thousand_turns_stores_at_most_five_times_its_text() {
         assert_eq!(turn(&session, &prompt).await.status, Status::Completed);
     }
     drop(session);
+    // The last turn's writer then ends and closes the journal, which folds its write-ahead log into it.
+    tokio::task::yield_now().await;
     let files = std::fs::read_dir(&world.paths.home).unwrap().map(Result::unwrap);
     let journal = files.filter(|file| file.file_name().to_string_lossy().starts_with("journal.db"));
     let stored: u64 = journal.map(|file| file.metadata().unwrap().len()).sum();

@@ -43,7 +43,7 @@ async fn record() {
     host.decide(&parked.questions[0].id.to_string(), Decision::Once).await.unwrap();
     host.run(Job::Resume(None)).await.unwrap();
     turn("x".repeat(33_000).into()).await;
-    turn("Be cut off.".into()).await;
+    turn("Fill the window, and be cut off. ".repeat(270).into()).await;
     session.compact().await.unwrap().complete().await.unwrap();
     turn(Content::from("Look.").with(Attachment::new("image/png", vec![1, 2, 3]))).await;
 

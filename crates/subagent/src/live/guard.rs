@@ -150,7 +150,11 @@ impl<'a> RunGuard<'a> {
     }
 
     /// Records the end of a live agent, and tells those who wait for it.
-    pub(crate) fn finish_agent(&mut self, id: AgentId, outcome: Outcome) {
+    pub(crate) fn finish_agent(&mut self, id: AgentId, mut outcome: Outcome) {
+        // An answer that the journal has just stored as a reply is not stored again.
+        if outcome.status == Status::Completed && *outcome.output == *self.agent(id).last_reply_text() {
+            outcome.output = Arc::default();
+        }
         self.commit(id, Record::Finished(outcome.into()));
         if let Some(control) = self.held.controls.remove(&id) {
             control.handle().resolve(self.agent(id).record.clone());

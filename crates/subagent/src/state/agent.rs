@@ -189,6 +189,18 @@ impl AgentState {
         output
     }
 
+    /// The text of the reply in which its history ends, if it ends in one.
+    pub(crate) fn last_reply_text(&self) -> &str {
+        self.thread.history().last_reply().map_or("", |reply| &reply.text)
+    }
+
+    pub(super) fn end(&mut self, outcome: &Outcome) {
+        let is_last_reply = outcome.status == Status::Completed && outcome.output.is_empty();
+        self.record.result = if is_last_reply { self.last_reply_text().into() } else { outcome.output.clone() };
+        self.record.error.clone_from(&outcome.error);
+        self.set_status(outcome.status);
+    }
+
     pub(super) fn set_status(&mut self, status: Status) {
         self.record.status = status;
         self.files.show_in(&mut self.record);

@@ -434,9 +434,7 @@ impl RunState {
         let agent = &mut self.agents[&id];
         agent.record.helpers_unfinished = unfinished;
         agent.record.helpers_refused = refused;
-        agent.record.result = outcome.output.clone();
-        agent.record.error.clone_from(&outcome.error);
-        agent.set_status(outcome.status);
+        agent.end(outcome);
         Ok(())
     }
 
