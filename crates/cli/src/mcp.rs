@@ -1,9 +1,11 @@
 //! `depute mcp`. Standard output belongs to the protocol.
 
-use depute::{Host, Job, Paths};
+use std::sync::Arc;
+
+use depute::{ApprovalRequest, Approver, Decision, Host, Job, Paths, async_trait};
 
 use crate::{
-    args::Global,
+    args::{ApprovalMode, Global},
     exit::{Exit, Failure},
     output::tell,
     setup,
@@ -14,13 +16,33 @@ use crate::{
 pub(crate) async fn run(global: &Global) -> Exit {
     let served = async {
         let mut signals = Signals::listen()?;
-        // No approver: the terminal, if there is one, belongs to the client.
-        let host = setup::builder(global, Paths::from_env()?)?.build()?;
+        let host = host(global)?;
         let exit = stopping::serve(serve(&host), &mut signals, global.grace, host.drain(global.grace)).await;
         stopping::shut_down(&host, &mut signals).await;
         exit.unwrap_or(Ok(Exit::Interrupted))
     };
     served.await.unwrap_or_else(|failure: Failure| failure.report(false))
+}
+
+/// Nobody is asked on the terminal: if there is one, it belongs to the client.
+fn host(global: &Global) -> Result<Host, Failure> {
+    // A run that parked would be closed, while its client is still connected and may have more for it to do.
+    let unparked = Global { approvals: ApprovalMode::Ask, ..global.clone() };
+    let mut builder = setup::builder(&unparked, Paths::from_env()?)?;
+    if global.approvals == ApprovalMode::Park {
+        builder = builder.approver(Arc::new(DecidedElsewhere));
+    }
+    Ok(builder.build()?)
+}
+
+/// Leaves each question open, until `depute approve` or `depute deny` decides it.
+struct DecidedElsewhere;
+
+#[async_trait]
+impl Approver for DecidedElsewhere {
+    async fn approve(&self, _: ApprovalRequest) -> Decision {
+        std::future::pending().await
+    }
 }
 
 async fn serve(host: &Host) -> Result<Exit, Failure> {

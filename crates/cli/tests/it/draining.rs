@@ -2,14 +2,17 @@
 
 use std::{
     fs,
-    io::{BufRead, BufReader, Write},
+    io::{BufRead, BufReader},
     process::Child,
 };
 
 use rustix::process::Signal;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::desk::{Desk, eventually, exit_code, shell, signal};
+use crate::{
+    desk::{Desk, eventually, exit_code, shell, signal},
+    rpc::{delegate_over_mcp, request, response, send},
+};
 
 /// The lead and the worker both run a command that waits for the file `go`, and then another.
 fn desk() -> Desk {
@@ -45,19 +48,6 @@ fn check_drains_and_resumes(desk: &Desk, mut child: Child) {
     assert_eq!(fs::read_to_string(desk.path("first")).unwrap(), "once\n");
 }
 
-fn send(child: &mut Child, line: impl std::fmt::Display) {
-    writeln!(child.stdin.as_mut().unwrap(), "{line}").unwrap();
-}
-
-fn request(child: &mut Child, id: u32, method: &str, params: Value) {
-    send(child, json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}));
-}
-
-/// The next message. Any that came with it are lost.
-fn response(child: &mut Child) -> Value {
-    serde_json::from_str(&BufReader::new(child.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap()).unwrap()
-}
-
 #[test]
 fn a_run_drains() {
     let desk = desk();
@@ -85,16 +75,7 @@ fn a_schedule_drains() {
 fn the_mcp_server_drains() {
     let desk = desk();
     let mut child = desk.start(&["mcp"]);
-    let client = json!({"name": "test", "version": "1"});
-    request(
-        &mut child,
-        1,
-        "initialize",
-        json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client}),
-    );
-    send(&mut child, json!({"jsonrpc": "2.0", "method": "notifications/initialized"}));
-    let arguments = json!({"target_agent_id": "worker", "task": "Go"});
-    request(&mut child, 2, "tools/call", json!({"name": "delegate_to", "arguments": arguments}));
+    delegate_over_mcp(&mut child, "Go");
     check_drains_and_resumes(&desk, child);
 }
 

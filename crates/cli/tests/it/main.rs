@@ -15,6 +15,7 @@ mod draining;
 mod parking;
 mod progress;
 mod records;
+mod rpc;
 mod terminal;
 mod traces;
 mod trust;

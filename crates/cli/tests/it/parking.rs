@@ -2,7 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::desk::{Desk, WRITING_WORKER, lead_with};
+use crate::{
+    desk::{Desk, WRITING_WORKER, eventually, exit_code, lead_with, shell},
+    rpc::{delegate_over_mcp, response},
+};
 
 const ONE_WRITE: &str = "[[worker]]
 calls = [{ tool = 'write_file', arguments = { path = '{{task}}', content = \"\\u001b[2J<script>\" } }]
@@ -74,8 +77,8 @@ fn every_view_shows_an_open_question_and_its_text_stays_text() {
 
 #[test]
 fn a_plain_resume_keeps_the_flags_of_the_run() {
-    let script = format!("[[other]]\ncalls = [{}]\n", crate::desk::shell("true"))
-        + &lead_with(&["a"]).replace("[[lead]]", "[[other]]");
+    let script =
+        format!("[[other]]\ncalls = [{}]\n", shell("true")) + &lead_with(&["a"]).replace("[[lead]]", "[[other]]");
     let desk = Desk::new(&(script + WRITING_WORKER), "");
     let flags = ["--approvals", "park", "--allow", "write(a-*)", "--model", "stub/other"];
     assert_eq!(desk.run(&[&["run", "Go"][..], &flags].concat(), "").code, Some(4));
@@ -115,4 +118,16 @@ fn questions_and_decisions_are_events() {
     terminal.press(&["a", "Enter"]);
     let screen = terminal.sees("exit=0").replace('\n', "");
     assert!(screen.contains(r#""event":"asked""#) && screen.contains(r#""is_granted":true"#), "{screen}");
+}
+
+#[test]
+fn under_mcp_a_question_waits_and_the_client_gets_the_result_once_it_is_approved() {
+    let desk = Desk::new(ONE_WRITE, "");
+    let mut server = desk.start(&["mcp", "--approvals", "park"]);
+    delegate_over_mcp(&mut server, "a");
+    eventually("the question", || desk.json(&["approvals"]) != json!([]));
+    desk.run(&["approve", &question_about(&desk, "a")], "");
+    assert!(response(&mut server).to_string().contains("completed") && desk.path("a").exists());
+    drop(server.stdin.take());
+    assert_eq!(exit_code(&mut server), Some(0));
 }
