@@ -6,7 +6,7 @@ use agent_client_protocol::v1::schema::{
     self as acp, MessageId, SessionUpdate, ToolCallId, ToolCallStatus, ToolCallUpdate, ToolCallUpdateFields,
 };
 use depute::{
-    AgentId, ApprovalRequest, Decision, DelegateRecord, Event, EventKind, Host, Run, Status, llm::ToolCall,
+    AgentId, ApprovalRequest, Decision, DelegateRecord, Event, EventKind, Host, QuestionId, Run, Status, llm::ToolCall,
     subagent::Activity, text::one_line,
 };
 
@@ -23,6 +23,10 @@ pub(super) struct View<'a> {
     message: Option<MessageId>,
     stream: Stream,
     agents: HashMap<AgentId, Agent>,
+    /// The agent and the call's id of each open question.
+    questions: HashMap<QuestionId, (AgentId, String)>,
+    /// The calls that are shown as waiting for approval, by the same two.
+    waiting: HashMap<(AgentId, String), ToolCallId>,
 }
 
 /// What the editor has of the lead's text.
@@ -46,7 +50,16 @@ struct Agent {
 
 impl<'a> View<'a> {
     pub(super) fn new(editor: &'a Editor, host: &'a Host, run: Run) -> Self {
-        Self { editor, host, run, message: None, stream: Stream::Nothing, agents: HashMap::new() }
+        Self {
+            editor,
+            host,
+            run,
+            message: None,
+            stream: Stream::Nothing,
+            agents: HashMap::new(),
+            questions: HashMap::new(),
+            waiting: HashMap::new(),
+        }
     }
 
     /// Whether the run's answer has gone to the editor as it was written.
@@ -87,6 +100,13 @@ impl<'a> View<'a> {
                 let status = if is_error { ToolCallStatus::Failed } else { ToolCallStatus::Completed };
                 self.end_call(id, &call_id, ToolCallUpdateFields::new().status(status));
             }
+            EventKind::Asked { question } => _ = self.questions.insert(question.id, (id, question.call.id)),
+            // The editor's own answer is shown already. This is for one from `depute approve` or `depute deny`.
+            EventKind::Decided { id: question, is_granted } => {
+                if let Some(call) = self.questions.remove(&question) {
+                    self.end_wait(call, is_granted);
+                }
+            }
             EventKind::Refused(refusal) => {
                 let title = one_line(&format!("{}: refused", refusal.agent_id), TITLE_CHARS);
                 let call = acp::ToolCall::new(self.editor.fresh_id(), title).status(ToolCallStatus::Failed);
@@ -99,19 +119,32 @@ impl<'a> View<'a> {
     }
 
     /// Shows a call as waiting, and returns all of it for the permission request.
-    pub(super) fn show_ask(&self, request: &ApprovalRequest) -> ToolCallUpdate {
+    pub(super) fn show_ask(&mut self, request: &ApprovalRequest) -> ToolCallUpdate {
         let call = render::ask(self.editor.fresh_id().into(), request);
         self.editor.send(SessionUpdate::ToolCall(call.clone()));
+        self.waiting.insert(self.call_of(request), call.tool_call_id.clone());
         call.into()
     }
 
     pub(super) fn show_decision(&mut self, shown: ToolCallId, request: &ApprovalRequest, decision: Decision) {
-        if decision == Decision::Deny {
+        let call = self.call_of(request);
+        if self.waiting.get(&call) == Some(&shown) {
+            self.end_wait(call, decision != Decision::Deny);
+        }
+    }
+
+    fn call_of(&self, request: &ApprovalRequest) -> (AgentId, String) {
+        (request.agent.unwrap_or(self.run.id().root()), request.call.id.clone())
+    }
+
+    fn end_wait(&mut self, call: (AgentId, String), is_granted: bool) {
+        let Some(shown) = self.waiting.remove(&call) else { return };
+        if !is_granted {
             return self.editor.change(&shown, ToolCallUpdateFields::new().status(ToolCallStatus::Failed));
         }
         self.editor.change(&shown, ToolCallUpdateFields::new().status(ToolCallStatus::InProgress));
-        let asker = self.agents.entry(request.agent.unwrap_or(self.run.id().root())).or_default();
-        if let Some(earlier) = asker.calls.insert(request.call.id.clone(), shown) {
+        let (asker, call_id) = call;
+        if let Some(earlier) = self.agents.entry(asker).or_default().calls.insert(call_id, shown) {
             self.editor.change(&earlier, unreported());
         }
     }

@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use depute::Decision;
+use depute_acp::Server;
 use depute_testkit::{Script, World, call, calls, delegate, say, slowly, turns};
 use serde_json::{Value, json};
 
@@ -83,4 +85,21 @@ async fn a_yes_that_comes_after_a_cancellation_runs_nothing() {
     assert_eq!(editor.ending().await, "cancelled");
     assert!(editor.calls().iter().all(|call| call.ends_with("failed]")), "{:?}", editor.calls());
     assert_eq!(world.content("a.txt"), None);
+}
+
+#[tokio::test]
+async fn a_call_that_is_approved_elsewhere_is_withdrawn_from_the_editor_and_shown_to_run() {
+    let world = Arc::new(World::new(""));
+    world.lead(turns([write("a.txt"), say("Done.")]));
+    let outside = world.host();
+    let (shared, same_world) = (outside.clone(), world.clone());
+    let mut editor = Editor::of(Server::new(move |_| Ok(same_world.builder().sharing(&shared))), json!({})).await;
+    editor.new_session(&world.paths.workspace, json!([])).await;
+    editor.begin("Go").await;
+    asked(&mut editor).await;
+
+    let question = outside.questions().await.unwrap()[0].id;
+    outside.decide(&question.to_string(), Decision::Once).await.unwrap();
+    assert_eq!(editor.ending().await, "end_turn");
+    assert_eq!(editor.calls(), ["lead: write_file a.txt [pending in_progress completed]"]);
 }
