@@ -6,7 +6,9 @@ use std::{
     time::Duration,
 };
 
-use depute::{Error, RunReport, Status, config::ConfigError, llm::Usage, subagent::AgentError};
+use depute::{
+    Error, RunReport, Status, config::ConfigError, control_plane::ModelError, llm::Usage, subagent::AgentError,
+};
 
 use crate::{
     outlet::{self, Stream},
@@ -120,6 +122,9 @@ impl Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
+        if let Error::Model(ModelError::NotConfigured) = error {
+            return Self::usage(format_args!("{error}; or pass `--model provider/model`"));
+        }
         let exit = match error {
             Error::Agent(AgentError::Refused(_)) => Exit::Refused,
             Error::Agent(

@@ -39,7 +39,7 @@ impl ModelChoice {
 pub enum ModelError {
     /// It would take its parent's, and there is none.
     #[error(
-        "no model is configured: pass `--model provider/model`, set `model` in depute.toml, or set one of \
+        "no model is configured: set `model` in depute.toml, or set one of \
          ANTHROPIC_API_KEY, OPENAI_API_KEY, GEMINI_API_KEY and OPENROUTER_API_KEY"
     )]
     NotConfigured,

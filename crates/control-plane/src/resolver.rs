@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use depute_config::{PermissionMode, SubAgentConfig, ToolRules};
 use depute_definitions::{AgentDefinition, Definitions, Targets};
 use depute_llm::{ProviderRegistry, ToolSpec};
-use depute_turn_runner::{FindError, find_by_name};
+use depute_turn_runner::{FindError, ToolKey, find_by_name};
 
 use crate::{
     Authority, ModelChoice, ModelError, NATIVE_SEARCH_GROUNDING, Note, ResolvedAgent, SavedAgent, SavedCeiling,
@@ -91,6 +91,16 @@ impl Resolver {
     pub fn restore(&self, saved: &SavedAgent) -> Result<ResolvedAgent, ModelError> {
         let agent = self.resolve(&Arc::new(saved.definition.clone()), None)?;
         Ok(ResolvedAgent { authority: agent.authority.within(&saved.tools, &saved.grant), ..agent })
+    }
+
+    /// `agent`, less the tools that its definition no longer gives. `None` if that has not been edited since.
+    pub fn within_edits(&self, agent: &ResolvedAgent) -> Option<ResolvedAgent> {
+        let recorded = &agent.definition;
+        let today = self.find(&recorded.name).ok().filter(|today| today.name == recorded.name && *today != recorded)?;
+        let allowed = self.authority(today, None);
+        let keys = |tools: &[ToolSpec]| tools.iter().map(ToolKey::from).collect::<Vec<_>>();
+        let authority = agent.authority.clone().within(&keys(allowed.tools()), &keys(allowed.grant()));
+        Some(ResolvedAgent { authority, ..agent.clone() })
     }
 
     /// The tools of `definition` as a child of `parent`. This needs no provider.

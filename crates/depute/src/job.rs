@@ -121,6 +121,10 @@ impl Host {
                     Err(AgentError::NoJournal) => {
                         Prepared { options: self.plain_options().clone(), notices: Vec::new() }
                     }
+                    // Unfinished work goes on under its run's own terms. Anything else is a new command.
+                    Ok((stored, agent)) if agent.status.is_resumable() => {
+                        self.resuming(&stored)?.prepare_stored(&stored, []).await?
+                    }
                     stored => self.prepare_stored(&stored?.0, []).await?,
                 };
                 let (run, owns_run) = self.manager.run_of(&id, options).await?;

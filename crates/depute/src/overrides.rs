@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use depute_config::{DelegationMode, IsolationMode, ModelSelector, PermissionMode, Settings, ToolRule, Usd};
+use depute_config::{Access, DelegationMode, IsolationMode, ModelSelector, PermissionMode, Settings, ToolRule, Usd};
 use depute_subagent::{JournalError, StoredRun};
 use serde::{Deserialize, Serialize};
 
@@ -51,9 +51,16 @@ pub struct SettingsFile {
 impl Overrides {
     /// Those that a run's latest prompt or command was given.
     pub fn of(run: &StoredRun) -> Result<Self, JournalError> {
-        let Some(stored) = &run.header.terms.overrides else { return Ok(Self::default()) };
+        let Some(stored) = &run.header.terms.overrides else { return Ok(Self::of_format_1(run).unwrap_or_default()) };
         let damaged = |error| JournalError::Damaged(format!("in run {}, the overrides: {error}", run.report.run));
         Self::deserialize(stored).map_err(damaged)
+    }
+
+    /// Format 1 has no flags, but it has the tools that they led to. The stored ceiling still narrows each of them.
+    fn of_format_1(run: &StoredRun) -> Option<Self> {
+        let ceiling = run.header.terms.ceiling.as_ref().filter(|_| run.header.format.is_none())?;
+        let allowed = ceiling.grant.iter().filter(|tool| tool.policy.best() == Access::Allow);
+        Some(Self { allow: allowed.filter_map(|tool| tool.name.parse().ok()).collect(), ..Self::default() })
     }
 
     pub(crate) fn to_stored(&self) -> Option<serde_json::Value> {

@@ -29,6 +29,8 @@ pub struct History {
     unanswered: usize,
     /// No message before this index has anything left to elide.
     elided_to: usize,
+    /// The messages before this index count as read, whether or not the model has replied to them.
+    read_to: usize,
     /// Whether a message was ever added that had an attachment.
     had_attachments: bool,
     cache: EncodingCache,
@@ -95,6 +97,7 @@ impl History {
         }
         self.messages.truncate(length);
         self.size = self.messages.iter().map(Message::size).sum();
+        self.read_to = self.read_to.min(self.messages.len());
         self.elided_to = self.elided_to.min(self.messages.len().saturating_sub(1));
         self.forget_encoding();
         Ok(())
@@ -162,6 +165,12 @@ impl History {
         freed
     }
 
+    /// Lets [`elide`](Self::elide) take all results so far. Those that overflowed the window were never read, and
+    /// would otherwise stay in every later request.
+    pub fn mark_as_read(&mut self) {
+        self.read_to = self.messages.len();
+    }
+
     /// The most that [`elide`](Self::elide) could free.
     pub fn elidable(&self) -> usize {
         let freed_in = |message: &Message| match message {
@@ -184,7 +193,8 @@ impl History {
 
     /// How many messages the model has read: those before its last reply.
     fn seen(&self) -> usize {
-        self.messages.iter().rposition(|message| matches!(message, Message::Assistant(_))).unwrap_or(0)
+        let last_reply = self.messages.iter().rposition(|message| matches!(message, Message::Assistant(_)));
+        last_reply.unwrap_or(0).max(self.read_to)
     }
 
     fn answer(&mut self, result: ToolResult) -> Result<(), OutOfOrder> {

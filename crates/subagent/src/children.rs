@@ -225,7 +225,11 @@ impl<'a> Children<'a> {
         if applied.conflicts.is_empty() {
             return Ok(self.saying(id, format!("Applied to: {}", applied.files.join(", ")), 0));
         }
-        error(format!("The merge has conflicts, with both sides kept, in: {}", applied.conflicts.join(", ")))
+        error(format!(
+            "The merge has conflicts in: {}. Each has both sides between markers, or else is as it was, and the agent's \
+             side is then only in its worktree.",
+            applied.conflicts.join(", ")
+        ))
     }
 
     async fn begin_apply(self, key: Option<&str>) -> Result<(), Stop> {
@@ -348,7 +352,7 @@ impl Delegator for Children<'_> {
             None if mailbox.is_empty() => return None,
             None => (Vec::new(), News::Messages(mailbox.join("\n\n"))),
             Some((children, text)) if mailbox.is_empty() => (children, News::Results(text)),
-            Some((children, text)) => (children, News::Results(format!("{text}\n\n{}", mailbox.join("\n\n")))),
+            Some((children, text)) => (children, News::Messages(format!("{text}\n\n{}", mailbox.join("\n\n")))),
         };
         let messages = mailbox.len();
         guard.commit(self.id(), Record::Delivering { children, messages });

@@ -49,7 +49,9 @@ pub enum AgentError {
         cause: JournalError,
     },
     /// Another process was asked to cancel the agent or to record a decision for it, and has not done so. The request stands.
-    #[error("the process that runs {id} has not answered after {waited:?}; it may be suspended, so continue or end it")]
+    #[error(
+        "the process that runs {id} has not answered after {waited:?}, and will act on this if it goes on; it may be suspended, so continue or end it"
+    )]
     OwnerUnresponsive {
         /// The agent.
         id: AgentId,

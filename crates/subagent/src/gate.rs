@@ -221,7 +221,12 @@ impl<'a> Gate<'a> {
         };
         let prepared = self.admit(guard, &application, |guard| {
             let profile = profile.ok_or_else(|| unavailable(&name, "an external agent cannot be resumed"))?;
-            self.restore(guard, profile, depth).map_err(|error| unavailable(&name, error))
+            let restored = self.restore(guard, profile, depth).map_err(|error| unavailable(&name, error))?;
+            Ok(if prompt.is_some() {
+                restored.within_todays_definition(&self.run.options().resolver)
+            } else {
+                restored
+            })
         })?;
         // What an agent was about to do when it was stopped for good is not done behind the new prompt's back.
         if !guard.agent(id).record.status.is_resumable()
@@ -241,7 +246,12 @@ impl<'a> Gate<'a> {
             return Ok(Admitted::Before(guard.handle(id)));
         }
         let start = Start { by_host: self.caller.is_none(), ..agent.start.clone() };
-        self.resume(guard, id, start, None).map(Admitted::Now)
+        let admission = self.resume(guard, id, start, None);
+        // The caller's model is told of the refusal and goes on, so a decision would come too late.
+        if admission.is_err() && self.caller.is_some() && guard.agent(id).questions.open().next().is_some() {
+            guard.cancel(id, "it was refused when the run was resumed");
+        }
+        admission.map(Admitted::Now)
     }
 
     /// Makes the lead another agent, which `find` gives with no more than the present one may grant.

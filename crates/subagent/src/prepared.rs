@@ -55,6 +55,12 @@ impl PreparedAgent {
         &self.children
     }
 
+    /// This agent, with no more tools than its definition gives now. New work does not outlast an edit that narrows it.
+    pub(crate) fn within_todays_definition(self: Arc<Self>, resolver: &Resolver) -> Arc<Self> {
+        let Some(narrowed) = resolver.within_edits(&self.resolved) else { return self };
+        Self::new(self.profile, narrowed, self.depth)
+    }
+
     /// What the driver runs it from, and the agents behind its targets.
     pub(crate) fn build(&self, resolver: &Resolver, config: &SubAgentConfig) -> &(Assignment, Offer) {
         self.built.get_or_init(|| {

@@ -86,6 +86,14 @@ impl ApprovalRequest {
     }
 }
 
+/// Programs whose second word says what they do. For any other, it may be a file.
+const HAVE_SUBCOMMANDS: [&str; 16] = [
+    "bun", "bundle", "cargo", "deno", "docker", "dotnet", "gh", "git", "go", "kubectl", "npm", "pip", "pnpm", "poetry",
+    "uv", "yarn",
+];
+/// Subcommands that go on to name any program or script.
+const RUN_ANYTHING: [&str; 5] = ["dlx", "eval", "exec", "run", "x"];
+
 /// `cargo test *` for a program with a subcommand. Any other command gets exactly its own words, since `rm *` or
 /// `python *` would grant far more than what the person has seen.
 fn pattern_for(words: &[Word]) -> Option<CommandPattern> {
@@ -93,12 +101,13 @@ fn pattern_for(words: &[Word]) -> Option<CommandPattern> {
         Word::Literal(text) if !text.contains(['*', '\'']) => Some(format!("'{text}'")),
         _ => None,
     };
-    let is_subcommand = |text: &str| {
-        text.starts_with(|c: char| c.is_ascii_lowercase()) && text.chars().all(|c| c.is_ascii_lowercase() || c == '-')
+    let is_subcommand = |program: &str, word: &str| {
+        let is_name = word.starts_with(|c: char| c.is_ascii_lowercase());
+        is_name && HAVE_SUBCOMMANDS.contains(&program) && !RUN_ANYTHING.contains(&word)
     };
     let text = match words {
-        [program, second @ Word::Literal(text), ..] if is_subcommand(text) => {
-            format!("{} {} *", quoted(program)?, quoted(second)?)
+        [first @ Word::Literal(program), second @ Word::Literal(word), ..] if is_subcommand(program, word) => {
+            format!("{} {} *", quoted(first)?, quoted(second)?)
         }
         _ => words.iter().map(quoted).collect::<Option<Vec<_>>>()?.join(" "),
     };

@@ -28,9 +28,9 @@ pub trait Delegator: Send + Sync {
 /// Something that reached an agent from outside its own steps.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum News {
-    /// The results of its background children, and perhaps messages. An answer that it gave without them is void.
+    /// The results of its background children. An answer that it gave without them is void.
     Results(String),
-    /// Messages alone. An answer that it has already given stands, and what it says next is added to it.
+    /// Messages, and perhaps results. An answer that it has given stands, and what it says next is added to it.
     Messages(String),
 }
 

@@ -41,6 +41,7 @@ mod action;
 mod answer;
 mod approval;
 mod assignment;
+mod call_text;
 mod conclusion;
 mod delegator;
 mod descriptor;

@@ -11,6 +11,9 @@ use depute_llm::{Content, History, Message, ModelRef, OutOfOrder, Reply};
 
 use crate::{ApprovalRequest, Decision, ResultSchema, Ruling, Status, window::LastUsage};
 
+/// Servers refuse a long prompt in many ways. One of this size that got no reply is taken to be the cause.
+const LONG_PROMPT_BYTES: usize = 32 << 10;
+
 /// One agent's history, and where it stands in its present turn.
 #[derive(Clone, Debug, Default)]
 pub struct Thread {
@@ -44,6 +47,8 @@ struct Turn {
     /// Until when each tool is approved, on the clock of [`ThreadRecord::Decided`].
     approved_until: BTreeMap<String, u64>,
     summary: Option<Arc<str>>,
+    /// The history and last usage from before results were elided for a turn that may still be withdrawn.
+    before_elision: Option<Box<(History, Option<LastUsage>)>>,
 }
 
 /// Where one call of a reply stands.
@@ -175,6 +180,7 @@ impl Thread {
             ThreadRecord::Imported(messages) => self.history = messages.try_into()?,
             ThreadRecord::Prompted { prompt, result_schema, purpose } => {
                 let start = self.history.messages().len();
+                self.history.mark_as_read();
                 prompt.map(|prompt| self.history.push(Message::User(prompt))).transpose()?;
                 self.turn = Turn { purpose, result_schema, start, needs_reply: true, ..Turn::default() };
             }
@@ -204,15 +210,13 @@ impl Thread {
                 let Turn { purpose, result_schema, start, .. } = std::mem::take(&mut self.turn);
                 self.turn = Turn { purpose, result_schema, start, handoff: Some(call), ..Turn::default() };
             }
-            ThreadRecord::Elided(bytes) => {
-                let freed = self.history.elide(bytes);
-                self.last_usage.iter_mut().for_each(|last| last.forget(freed));
-            }
+            ThreadRecord::Elided(bytes) => self.elide(bytes),
             ThreadRecord::Summarised(summary) => {
                 self.history.truncate(0)?;
                 self.history.push(Message::user(format!("A summary of the conversation so far:\n\n{summary}")))?;
                 self.last_usage = None;
                 self.turn.summary = Some(summary);
+                self.turn.before_elision = None;
             }
         }
         Ok(())
@@ -252,8 +256,13 @@ impl Thread {
     /// Whether a turn that ended with `status` should leave the history before the next begins. A prompt that was too
     /// long to send would make every later request too long, and a request for a summary is no part of the talk.
     pub fn should_withdraw(&self, status: Status) -> bool {
-        let has_turn = self.turn.start < self.history.messages().len();
-        let was_too_long = matches!(status, Status::ContextExhausted | Status::BudgetExhausted);
+        let prompt = self.history.messages().get(self.turn.start);
+        let has_turn = prompt.is_some();
+        let was_too_long = match status {
+            Status::ContextExhausted | Status::BudgetExhausted => true,
+            Status::Failed => prompt.is_some_and(|prompt| prompt.size() >= LONG_PROMPT_BYTES),
+            _ => false,
+        };
         match self.turn.purpose {
             Purpose::Task => has_turn && was_too_long && self.turn.needs_reply,
             Purpose::Summary => has_turn && self.turn.summary.is_none(),
@@ -265,6 +274,11 @@ impl Thread {
         let unreported = self.turn.steps - self.turn.reports.last().map_or(0, |(step, _)| *step);
         let mut replies = self.history.messages().iter().rev().filter_map(text_of).take(unreported);
         self.after_reports(replies.find(|text| !text.is_empty()).unwrap_or_default())
+    }
+
+    /// The earliest of the answers that stand.
+    pub(crate) fn first_report(&self) -> Option<&str> {
+        self.turn.reports.first().map(|(_, report)| &**report)
     }
 
     /// `text`, after the answers that stand.
@@ -344,6 +358,9 @@ impl Thread {
     fn count_reply(&mut self, reply: &Reply, sent_bytes: usize) {
         self.turn.steps += 1;
         self.turn.needs_reply = false;
+        if self.turn.purpose == Purpose::Task {
+            self.turn.before_elision = None;
+        }
         self.turn.route.clone_from(&reply.author);
         if let (Some(model), Some(usage)) = (&reply.author, reply.usage) {
             self.last_usage = Some(LastUsage::new(model.clone(), usage, self.briefing, sent_bytes));
@@ -354,7 +371,19 @@ impl Thread {
         }
     }
 
+    fn elide(&mut self, bytes: usize) {
+        let may_be_withdrawn = self.turn.needs_reply || self.turn.purpose == Purpose::Summary;
+        if may_be_withdrawn && self.turn.before_elision.is_none() {
+            self.turn.before_elision = Some(Box::new((self.history.clone(), self.last_usage.clone())));
+        }
+        let freed = self.history.elide(bytes);
+        self.last_usage.iter_mut().for_each(|last| last.forget(freed));
+    }
+
     fn withdraw(&mut self) -> Result<(), IllegalRecord> {
+        if let Some(before) = self.turn.before_elision.take() {
+            (self.history, self.last_usage) = *before;
+        }
         self.history.truncate(self.turn.start)?;
         if !self.turn.needs_reply {
             // The last report counted messages that are now gone.

@@ -5,13 +5,14 @@ use depute::{
     llm::{LlmErrorKind, Reply},
 };
 use depute_testkit::{World, calls, delegate, fail, say, slowly, turns};
+use depute_turn_runner::{Delegation, ResultSchema};
 use serde_json::json;
 
 const CALL_AS_TEXT: &str = r#"<tool_call>{"name": "glob", "arguments": {"pattern": "*"}}</tool_call>"#;
 
 #[tokio::test]
 async fn an_empty_answer_or_a_call_written_as_text_gets_one_nudge_and_then_fails() {
-    for lapse in [" \n", CALL_AS_TEXT] {
+    for lapse in [" \n", "<think>Hm.</think>", CALL_AS_TEXT] {
         let world = World::new("");
         world.agent("stubborn", "", say(lapse)).agent("quick", "", turns([say(lapse), say("Found it.")]));
         let stubborn = world.run(SpawnRequest::new("stubborn", "go")).await;
@@ -35,6 +36,21 @@ async fn a_late_message_adds_to_a_finished_report_and_does_not_replace_it() {
         host.manager().send(worker.id(), "Be brief.").await.unwrap();
         let record = worker.wait().await;
         assert_eq!((record.status, &*record.result), (status, result));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_message_does_not_replace_an_answer_to_a_schema() {
+    for next in [r#"{"ack": true}"#, "Noted."] {
+        let world = World::new("");
+        let host = world.agent("worker", "", turns([slowly(5, say(r#"{"bugs": 3}"#)), say(next)])).host();
+        let mut delegation = Delegation::new("worker", "go");
+        delegation.result_schema = Some(ResultSchema::new(json!({"type": "object"})).unwrap());
+        let worker = host.manager().spawn(SpawnRequest::from(delegation)).await.unwrap();
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        host.manager().send(worker.id(), "Be brief.").await.unwrap();
+        let record = worker.wait().await;
+        assert_eq!((record.status, &*record.result), (Status::Completed, r#"{"bugs": 3}"#));
     }
 }
 

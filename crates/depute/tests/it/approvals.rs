@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use depute::{
-    ApprovalRequest, Approver, Decision, Error, Host, Job, Overrides, Ruling, RunReport, Session, Status, async_trait,
-    orchestration::Plan, subagent::AgentError,
+    ApprovalRequest, Approver, Decision, Error, Host, Job, Overrides, Ruling, RunReport, Session, SpawnOrigin, Status,
+    async_trait, orchestration::Plan, subagent::AgentError,
 };
 use depute_testkit::{Answers, Script, World, attempts, call, calls, delegate, never, say, slowly, turns, when};
 use serde_json::json;
@@ -55,6 +55,30 @@ async fn a_run_parks_once_nothing_else_can_go_on_and_resumes_with_a_yes_and_a_re
     assert_eq!((world.content("one.txt").is_some(), world.content("two.txt")), (true, None));
     assert!(world.models.last("two").mentions("NOT TODAY"));
     assert_eq!(world.models.count(), 7);
+}
+
+#[tokio::test]
+async fn resuming_one_agent_keeps_its_question_and_runs_its_approved_call() {
+    let world = World::new("");
+    world.agent("one", "tools: [write]", writes("one.txt")).lead(turns([calls([delegate("one", "go")]), say("done")]));
+    let parked = parking(&world).run("go").await.unwrap();
+    let id = parked.delegations[0].id.to_string();
+    let resume = || world.run(Job::ResumeAgent { id: id.clone(), prompt: None, origin: SpawnOrigin::Explicit });
+
+    assert_eq!(resume().await.questions, parked.questions);
+    world.host().decide(&question_about(&parked, "one.txt"), Decision::Once).await.unwrap();
+    resume().await;
+    assert_eq!(world.content("one.txt").as_deref(), Some("new"));
+}
+
+#[tokio::test]
+async fn an_agent_that_todays_gate_refuses_leaves_no_question_behind() {
+    let mut world = World::new("");
+    world.agent("one", "tools: [write]", writes("one.txt")).lead(turns([calls([delegate("one", "go")]), say("done")]));
+    parking(&world).run("go").await.unwrap();
+    world.settings.agents.delegation_mode = depute::config::DelegationMode::Disabled;
+    let resumed = world.run(Job::Resume(None)).await;
+    assert_eq!((resumed.delegations[0].status, resumed.questions.len()), (Status::Cancelled, 0));
 }
 
 #[tokio::test(start_paused = true)]
@@ -145,13 +169,16 @@ async fn a_yes_for_a_pattern_holds_for_the_whole_conversation_and_no_further() {
     }));
     let approver = Arc::new(Patterns::default());
     let host = world.builder().approver(approver.clone()).build().unwrap();
-    Session::new(host.clone(), None).prompt("echo one 1").await.unwrap().complete().await.unwrap();
+    Session::new(host.clone(), None).prompt("git version 1").await.unwrap().complete().await.unwrap();
     let session = Session::open(host.clone(), None).await.unwrap();
-    for command in ["echo one 2", "echo one 3; echo -n 4", "echo one 5 > out"] {
+    for command in ["git version 2", "git version; rm build", "rm build", "rm build -r src", "git version > out"] {
         session.prompt(command).await.unwrap().complete().await.unwrap();
     }
-    host.run("echo one 6").await.unwrap();
-    assert_eq!(*approver.0.lock().unwrap(), ["echo one *", "echo one *, echo -n 4", "", "echo one *"]);
+    host.run("git version 6").await.unwrap();
+    assert_eq!(
+        *approver.0.lock().unwrap(),
+        ["git version *", "git version *, rm build", "rm build -r src", "", "git version *"]
+    );
 }
 
 #[tokio::test(start_paused = true)]

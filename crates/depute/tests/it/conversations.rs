@@ -5,10 +5,10 @@ use std::{num::NonZeroU64, time::Duration};
 use depute::{
     Error, RunReport, Session, SpawnRequest, Status,
     config::ModelInfo,
-    llm::{Attachment, Content, History, Message, Reply},
+    llm::{Attachment, Content, History, LlmErrorKind, Message, Reply},
     subagent::Journal,
 };
-use depute_testkit::{World, attempts, call, calls, delegate, never, say, subagent, turns, when};
+use depute_testkit::{World, attempts, call, calls, delegate, fail, never, say, subagent, turns, when};
 use serde_json::json;
 
 use crate::approvals::process;
@@ -88,18 +88,23 @@ async fn a_prompt_that_is_too_long_for_the_window_or_the_budget_fails_alone() {
 }
 
 #[tokio::test]
-async fn last_turns_worker_is_reached_with_no_more_than_the_lead_can_grant_today() {
-    let world = World::new("");
-    let sends = when(|asked| calls([subagent("send", &asked.delegations(0)[0], Some("more"))]));
-    let script = turns([calls([delegate("worker", "go")]), say("one"), sends, say("two")]);
-    world.agent("worker", "tools: [glob, grep]", say("ok"));
-    world.agent("boss", "tools: [read]\ncan_delegate_to: [worker]", script.clone());
-    let session = Session::new(world.host(), Some("boss".into()));
-    turn(&session, "one").await;
-    world.agent("boss", "tools: [glob]\ncan_delegate_to: [worker]", script);
-    assert_eq!(turn(&session, "two").await.delegations[0].steps, 2);
-    let tools: Vec<_> = world.models.asked("worker").iter().map(|asked| asked.tools().join(" ")).collect();
-    assert_eq!(tools, ["glob grep", "glob"]);
+async fn last_turns_worker_is_reached_with_no_more_than_todays_definitions_give() {
+    for edited in ["boss", "worker"] {
+        let world = World::new("");
+        let sends = when(|asked| calls([subagent("send", &asked.delegations(0)[0], Some("more"))]));
+        let script = turns([calls([delegate("worker", "go")]), say("one"), sends, say("two")]);
+        world.agent("worker", "tools: [glob, grep]", say("ok"));
+        world.agent("boss", "tools: [read]\ncan_delegate_to: [worker]", script.clone());
+        let session = Session::new(world.host(), Some("boss".into()));
+        turn(&session, "one").await;
+        match edited {
+            "boss" => world.agent("boss", "tools: [glob]\ncan_delegate_to: [worker]", script),
+            _ => world.agent("worker", "tools: [glob, read_file]", say("ok")),
+        };
+        assert_eq!(turn(&session, "two").await.delegations[0].steps, 2);
+        let tools: Vec<_> = world.models.asked("worker").iter().map(|asked| asked.tools().join(" ")).collect();
+        assert_eq!(tools, ["glob grep", "glob"]);
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -178,4 +183,44 @@ async fn a_chat_of_a_thousand_turns_stores_at_most_five_times_its_text() {
     let text = 1000 * (prompt.len() + answer.len()) as u64;
     println!("{stored} bytes for {text} of text");
     assert!(stored <= 5 * text);
+}
+
+#[tokio::test]
+async fn a_long_prompt_that_the_server_refuses_leaves_the_history_as_it_was() {
+    for kind in [LlmErrorKind::ContextOverflow, LlmErrorKind::Permanent] {
+        let world = World::new("");
+        world.put("notes.txt", &"FACT ".repeat(100));
+        let script = when(move |asked| match asked.messages.len() {
+            1 => calls([call("read_file", json!({"path": "notes.txt"}))]),
+            _ if asked.mentions("word word") => fail(kind),
+            _ => say("ok"),
+        });
+        let session = Session::new(world.lead(script).host(), None);
+        turn(&session, "FIRST").await;
+        assert_ne!(turn(&session, "word ".repeat(20_000)).await.status, Status::Completed);
+        assert_eq!(turn(&session, "THIRD").await.status, Status::Completed);
+        assert!(world.models.last("lead").mentions("FACT"));
+    }
+}
+
+#[tokio::test]
+async fn results_that_overflowed_one_turn_do_not_overflow_the_next() {
+    let mut world = World::new("");
+    world.facts.push(("lead", ModelInfo { context_window: NonZeroU64::new(8000), ..ModelInfo::default() }));
+    world.put("notes.txt", &format!("{}\n", "word ".repeat(20)).repeat(400));
+    let reads = calls([(); 2].map(|()| call("read_file", json!({"path": "notes.txt"}))));
+    let session = Session::new(world.lead(attempts([reads, say("ok")])).host(), None);
+    assert_eq!(turn(&session, "Read it.").await.status, Status::ContextExhausted);
+    assert_eq!(turn(&session, "Never mind.").await.status, Status::Completed);
+}
+
+#[tokio::test]
+async fn words_on_the_way_to_a_call_are_no_summary() {
+    let world = World::new("");
+    let looks = || Reply { calls: vec![call("glob", json!({"pattern": "*"}))], ..Reply::text("Let me look.") }.into();
+    let session = Session::new(world.lead(attempts([say("ANSWER"), looks(), looks(), say("ok")])).host(), None);
+    turn(&session, "FIRST").await;
+    assert_eq!(session.compact().await.unwrap().complete().await.unwrap().status, Status::Failed);
+    turn(&session, "SECOND").await;
+    assert!(world.models.last("lead").mentions("ANSWER"));
 }

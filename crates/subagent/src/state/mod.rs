@@ -140,8 +140,12 @@ impl RunState {
             Record::Imported(messages) => self.import(id, messages)?,
             Record::Prompted(prompted) => self.prompt(id, prompted, at)?,
             Record::Led { profile, history, result_schema } => {
-                self.import(id, history)?;
-                self.begin_lead_turn(*profile, None, result_schema.clone(), Purpose::Task, at)?;
+                let (earlier, prompt) = match &history[..] {
+                    [earlier @ .., Message::User(prompt)] => (earlier, Some(prompt.clone())),
+                    all => (all, None),
+                };
+                self.import(id, earlier)?;
+                self.begin_lead_turn(*profile, prompt, result_schema.clone(), Purpose::Task, at)?;
             }
             Record::HandedOff { profile, key } => self.hand_off(id, *profile, key)?,
             Record::Spawned(spawn) => self.spawn(id, spawn, at)?,

@@ -10,8 +10,8 @@ use depute_llm::{Message, ModelRef, ToolContext, ToolExecutor, Usage};
 pub(crate) use self::calls::CallRunner;
 use self::request::Requester;
 use crate::{
-    Action, Assignment, Delegator, HandoffRequest, News, Outcome, Reminder, Status, Stop, ThreadRecord, ThreadStore,
-    TurnEvent, TurnHooks, next_action,
+    Action, Assignment, Delegator, HandoffRequest, News, Outcome, Purpose, Reminder, Status, Stop, ThreadRecord,
+    ThreadStore, TurnEvent, TurnHooks, next_action,
 };
 
 /// All that a turn touches outside itself.
@@ -144,6 +144,10 @@ impl Driver<'_> {
             // Some servers ignore `tool_choice`. The replay data may repeat the calls, so it goes with them.
             reply.replay = None;
             reply.calls.clear();
+            if store.thread().purpose() == Purpose::Summary {
+                // What it said on the way to a call is no summary, and must not take the history's place.
+                reply.text.clear();
+            }
         }
         store.thread().history().repair(&mut reply);
         self.answered_by.clone_from(&reply.author);
