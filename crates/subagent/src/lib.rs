@@ -64,6 +64,7 @@ mod writer;
 // What the records add up to.
 mod closing;
 mod events;
+mod id_hash;
 mod report;
 mod state;
 

@@ -12,6 +12,7 @@ pub struct Assignment {
     /// The first choice and its fallbacks, so never empty.
     routes: Vec<Route>,
     preamble: Preamble,
+    preamble_bytes: usize,
     fingerprint: u32,
     tools: Arc<[ToolSpec]>,
     targets: Targets,
@@ -27,6 +28,7 @@ impl Assignment {
         let preamble = Preamble::new(instructions, offered, descriptor.native_search_allowed, tuning);
         Self {
             routes: descriptor.provider.routes(&descriptor.model),
+            preamble_bytes: preamble.size(),
             fingerprint: fingerprint(&preamble),
             max_steps: descriptor.max_steps,
             preamble,
@@ -67,7 +69,7 @@ impl Assignment {
     }
 
     pub(crate) fn measure<'t>(&self, thread: &'t Thread, route: &Route) -> Measure<'t> {
-        Measure::new(thread.last_usage(), &route.model, self.fingerprint, self.preamble.size(), thread.history())
+        Measure::new(thread.last_usage(), &route.model, self.fingerprint, self.preamble_bytes, thread.history())
     }
 }
 

@@ -12,6 +12,7 @@ use crate::{
     Activity, AgentError, AgentHandle, Entry, EventKind, JournalError, Question, Record, RunReport,
     control::Control,
     error::only,
+    id_hash::ById,
     ledger::AccountId,
     state::{AgentState, RunState},
 };
@@ -19,8 +20,8 @@ use crate::{
 /// What the lock guards: the state, and what only this owner knows.
 pub(super) struct Guarded {
     state: RunState,
-    controls: HashMap<AgentId, Arc<Control>>,
-    accounts: HashMap<AgentId, AccountId>,
+    controls: HashMap<AgentId, Arc<Control>, ById>,
+    accounts: HashMap<AgentId, AccountId, ById>,
     spawns_before: usize,
     refusals_before: usize,
     /// What the report is about, if not what the run set out to do.
@@ -42,8 +43,8 @@ impl Guarded {
         };
         Self {
             state,
-            controls: HashMap::new(),
-            accounts: HashMap::new(),
+            controls: HashMap::default(),
+            accounts: HashMap::default(),
             spawns_before,
             refusals_before,
             subject: None,

@@ -27,7 +27,7 @@ pub(crate) use self::{
 use self::{attachments::Attachments, clock::ChildChange};
 use crate::{
     Activity, Asked, Charge, Entry, JournalError, Prompted, Question, Record, Role, RunHeader, RunId, Spawn, Start,
-    Worktree,
+    Worktree, id_hash::ById,
 };
 
 /// The rest of the crate changes it only through [`apply`](Self::apply). Its maps are ordered, so that two equal
@@ -38,7 +38,7 @@ pub(crate) struct RunState {
     /// With the terms of the latest prompt.
     pub(crate) header: RunHeader,
     /// The root first, and every parent before its children.
-    pub(crate) agents: IndexMap<AgentId, AgentState>,
+    pub(crate) agents: IndexMap<AgentId, AgentState, ById>,
     pub(crate) profiles: Vec<Arc<SavedAgent>>,
     /// The profiles of the first lead, and of each that was handed the conversation.
     pub(crate) leads: Vec<usize>,
@@ -84,7 +84,7 @@ impl RunState {
         Self {
             id,
             header: RunHeader::default(),
-            agents: IndexMap::from([(id.root(), root)]),
+            agents: IndexMap::from_iter([(id.root(), root)]),
             profiles: Vec::new(),
             leads: Vec::new(),
             refusals: Vec::new(),

@@ -114,12 +114,14 @@ impl<'a> Requester<'a> {
     /// Makes room in the window if it is nearly full, and says what the request could then use.
     fn estimate<'r>(&self, route: &'r Route) -> Result<Estimate<'r>, Stop> {
         let store = self.around.store;
-        let excess = self.assignment.measure(&store.thread(), route).excess(route)?;
-        if let Some(bytes) = excess {
+        let mut thread = store.thread();
+        let mut measure = self.assignment.measure(&thread, route);
+        if let Some(bytes) = measure.excess(route)? {
+            drop(thread);
             store.record(ThreadRecord::Elided(bytes))?;
+            thread = store.thread();
+            measure = self.assignment.measure(&thread, route);
         }
-        let thread = store.thread();
-        let measure = self.assignment.measure(&thread, route);
         let estimate = Estimate::new(&route.model.model, measure.at_most(), measure.output_cap(route)?);
         Ok(Estimate { price: route.info.price, ..estimate })
     }
