@@ -63,7 +63,7 @@ pub use depute_subagent::{
 #[cfg(feature = "tools")]
 pub use depute_tools as tools;
 pub use depute_turn_runner::{
-    self as turn, AgentId, ApprovalRequest, Approver, Decision, DelegateRecord, Ruling, Status,
+    self as turn, AgentId, ApprovalRequest, Approver, Decision, DelegateRecord, ResultSchema, Ruling, Status,
 };
 pub use describe::AgentDescription;
 pub use error::Error;

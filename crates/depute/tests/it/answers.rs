@@ -45,7 +45,7 @@ async fn a_late_message_does_not_replace_an_answer_to_a_schema() {
         let world = World::new("");
         let host = world.agent("worker", "", turns([slowly(5, say(r#"{"bugs": 3}"#)), say(next)])).host();
         let mut delegation = Delegation::new("worker", "go");
-        delegation.result_schema = Some(ResultSchema::new(json!({"type": "object"})).unwrap());
+        delegation.result_schema = Some(ResultSchema::try_from(json!({"type": "object"})).unwrap());
         let worker = host.manager().spawn(SpawnRequest::from(delegation)).await.unwrap();
         tokio::time::sleep(std::time::Duration::from_secs(1)).await;
         host.manager().send(worker.id(), "Be brief.").await.unwrap();
