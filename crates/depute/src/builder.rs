@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
-use depute_config::{Paths, Settings, ToolRule};
+use depute_config::{Loader, Paths, Settings, ToolRule};
 use depute_definitions::AgentDefinition;
 use depute_llm::{Endpoint, ToolSpec, group};
 use depute_subagent::{Storage, SubAgentManager, Worker};
@@ -11,7 +11,7 @@ use depute_turn_runner::{Approver, is_reserved_name};
 use crate::{
     Error, Host, Overrides, Tool,
     adapters::{self, Connectors},
-    host::{Parts, READING_CONNECTOR_TOOLS},
+    parts::{Parts, READING_CONNECTOR_TOOLS},
     toolbox::Toolbox,
 };
 
@@ -32,8 +32,21 @@ pub struct HostBuilder {
     parks: bool,
 }
 
+impl Host {
+    /// A host for the current folder, with the settings and agent files that the `depute` command would find there.
+    pub fn load() -> Result<Self, Error> {
+        let paths = Paths::from_env()?;
+        Self::builder(Loader::new(&paths).load()?, paths).build()
+    }
+
+    /// Starts a host from these settings, to which the builder adds tools, agents, providers and an approver.
+    pub fn builder(settings: Settings, paths: Paths) -> HostBuilder {
+        HostBuilder::new(settings, paths)
+    }
+}
+
 impl HostBuilder {
-    pub(crate) fn new(settings: Settings, paths: Paths) -> Self {
+    fn new(settings: Settings, paths: Paths) -> Self {
         Self {
             settings,
             paths,

@@ -1,23 +1,22 @@
 //! The host: settings, definitions, providers and tools around one manager.
 
-use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
-use depute_config::{Access, Loader, Paths, Settings, ToolRule, ToolRules};
-use depute_control_plane::{Resolver, find_definition};
-use depute_definitions::{AgentDefinition, Definitions, Diagnostic, Discovery, Severity};
-use depute_llm::ProviderRegistry;
+use depute_config::{Paths, Settings};
+use depute_control_plane::find_definition;
+use depute_definitions::{AgentDefinition, Definitions, Diagnostic, Severity};
 use depute_subagent::{
-    AgentError, Applied, Changes, Isolation, JournalError, Question, Run, RunOptions, RunQuery, RunReport, RunSummary,
-    StoredRun, SubAgentManager, Worker,
+    AgentError, Applied, Changes, JournalError, Question, Run, RunOptions, RunQuery, RunSummary, StoredRun,
+    SubAgentManager,
 };
-use depute_turn_runner::{Approver, Ruling};
+use depute_turn_runner::Ruling;
 use futures_util::future::join_all;
 
-use crate::{Error, HostBuilder, Job, Notice, Overrides, adapters::Connectors, toolbox::Toolbox};
-
-/// The group of the connectors' tools that declare that they only read, which the ceiling holds without being asked to.
-/// No tool's name and no typed rule can have its parentheses.
-pub(crate) const READING_CONNECTOR_TOOLS: &str = "mcp__(read-only)";
+use crate::{
+    Error, Notice, Overrides,
+    parts::{Parts, READING_CONNECTOR_TOOLS, connector_group},
+    survey::Survey,
+};
 
 /// Everything that delegation needs, wired from settings. Clones share it all.
 #[derive(Clone)]
@@ -26,48 +25,7 @@ pub struct Host {
     pub(crate) manager: SubAgentManager,
 }
 
-#[derive(Clone)]
-pub(crate) struct Parts {
-    pub(crate) settings: Settings,
-    pub(crate) paths: Paths,
-    pub(crate) definitions: Arc<Definitions>,
-    pub(crate) diagnostics: Vec<Diagnostic>,
-    pub(crate) providers: ProviderRegistry,
-    /// All but the connectors'.
-    pub(crate) tools: Toolbox,
-    /// What the ceiling holds without being asked to.
-    pub(crate) baseline: Vec<ToolRule>,
-    pub(crate) connectors: Connectors,
-    pub(crate) isolation: Option<Arc<dyn Isolation>>,
-    pub(crate) workers: BTreeMap<String, Arc<dyn Worker>>,
-    pub(crate) approver: Option<Arc<dyn Approver>>,
-    pub(crate) parks: bool,
-    /// Already part of `settings`.
-    pub(crate) overrides: Overrides,
-    /// The agents that were defined in code.
-    pub(crate) own_agents: Vec<AgentDefinition>,
-    pub(crate) reads_agent_files: bool,
-}
-
 impl Host {
-    /// A host for the current folder, with the settings and agent files that the `depute` command would find there.
-    pub fn load() -> Result<Self, Error> {
-        let paths = Paths::from_env()?;
-        Self::builder(Loader::new(&paths).load()?, paths).build()
-    }
-
-    /// Starts a host from these settings, to which the builder adds tools, agents, providers and an approver.
-    pub fn builder(settings: Settings, paths: Paths) -> HostBuilder {
-        HostBuilder::new(settings, paths)
-    }
-
-    /// Does a job to its end: a prompt, a [`SpawnRequest`](crate::SpawnRequest) or any other [`Job`].
-    ///
-    /// Dropping the future interrupts the run.
-    pub async fn run(&self, job: impl Into<Job>) -> Result<RunReport, Error> {
-        self.prepare(job).await?.complete().await
-    }
-
     /// Its settings.
     pub fn settings(&self) -> &Settings {
         &self.parts.settings
@@ -217,6 +175,10 @@ impl Host {
         Ok(result?)
     }
 
+    pub(crate) fn survey(&self) -> Survey<'_> {
+        Survey::new(&self.parts)
+    }
+
     /// The options of a run that needs no connector.
     pub(crate) fn plain_options(&self) -> &RunOptions {
         self.manager.defaults()
@@ -255,75 +217,9 @@ impl Host {
             }
         }
         let options = parts.options(tools);
-        notices.extend(self.ungranted_connectors(&acting, &options.resolver, agents));
+        notices.extend(self.survey().ungranted_connectors(&acting, &options.resolver, agents));
         (options, notices)
     }
-}
-
-impl Parts {
-    /// Reads the agent files as they are now.
-    pub(crate) fn discover(&mut self) {
-        let Discovery { mut definitions, diagnostics } = match self.reads_agent_files {
-            true => depute_definitions::discover(&self.paths, &self.settings.agents.dirs),
-            false => depute_definitions::discover_restrictions(&self.paths),
-        };
-        self.own_agents.iter().for_each(|agent| definitions.insert(agent.clone()));
-        if definitions.is_empty() {
-            for agent in depute_definitions::built_in().iter() {
-                if !definitions.is_withheld(&agent.name) {
-                    definitions.insert(AgentDefinition::clone(agent));
-                }
-            }
-        }
-        self.definitions = definitions.into();
-        self.diagnostics = diagnostics;
-    }
-
-    pub(crate) fn lay_over(&mut self, overrides: &Overrides) {
-        overrides.apply_to(&mut self.settings);
-        if let Some(model) = &overrides.model {
-            self.providers = self.providers.clone().with_default_model(model.clone());
-            self.overrides.model = Some(model.clone());
-        }
-    }
-
-    pub(crate) fn options(&self, tools: Toolbox) -> RunOptions {
-        let (settings, can_ask) = (&self.settings, self.can_ask());
-        let resolver = Resolver::new(self.definitions.clone(), self.providers.clone(), settings.agents.clone())
-            .with_ceiling(tools.specs.clone(), &self.ceiling(can_ask), settings.permissions.mode, can_ask);
-        let mut options = RunOptions::new(resolver, Arc::new(tools), self.paths.workspace.as_path());
-        options.budget = settings.budget;
-        options.approver = self.approver.clone();
-        options.parks = self.parks;
-        options.overrides = self.overrides.to_stored();
-        options.user_home = self.paths.user_home.as_deref().map(Arc::from);
-        options.isolation = self.isolation.clone();
-        options.workers = self.workers.clone();
-        options
-    }
-
-    fn can_ask(&self) -> bool {
-        self.approver.is_some() || self.parks
-    }
-
-    fn ceiling(&self, can_ask: bool) -> ToolRules {
-        let permissions = &self.settings.permissions;
-        // They follow the baseline, so that only the tools that act are asked about.
-        let asks_by_default = can_ask && permissions.ask.is_none();
-        let connectors = self.settings.connectors.keys().filter(|_| asks_by_default).map(|name| connector_group(name));
-        permissions.ceiling(self.baseline.iter().cloned(), can_ask).then(Access::Ask, connectors)
-    }
-
-    /// Whether `agent` could use some tool of a connector's group.
-    fn may_reach(&self, agent: &AgentDefinition, group: &str) -> bool {
-        let mut limits = self.definitions.restrictions_on(agent).flat_map(|restriction| restriction.limits());
-        agent.tools.may_reach(group) && limits.all(|rules| rules.may_reach(group))
-    }
-}
-
-/// The rule that names all the tools of a connector.
-pub(crate) fn connector_group(name: &str) -> ToolRule {
-    ToolRule::named(format!("mcp__{name}"))
 }
 
 impl fmt::Debug for Host {

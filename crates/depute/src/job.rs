@@ -5,7 +5,7 @@ use std::sync::Arc;
 use depute_config::SpawnOrigin;
 use depute_control_plane::{ModelError, ResolvedAgent};
 use depute_definitions::{AgentDefinition, Restriction};
-use depute_subagent::{AgentError, Lead, Record, RunOptions, RunQuery, SpawnRequest, StoredRun};
+use depute_subagent::{AgentError, Lead, Record, RunOptions, RunQuery, RunReport, SpawnRequest, StoredRun};
 use depute_turn_runner::ResultSchema;
 
 use crate::{Error, Host, Launch, Notice, launch::Kickoff};
@@ -79,6 +79,13 @@ pub(crate) struct Prepared {
 }
 
 impl Host {
+    /// Does a job to its end: a prompt, a [`SpawnRequest`] or any other [`Job`].
+    ///
+    /// Dropping the future interrupts the run.
+    pub async fn run(&self, job: impl Into<Job>) -> Result<RunReport, Error> {
+        self.prepare(job).await?.complete().await
+    }
+
     /// Checks a job, starts the connectors that it could need, and opens its run. No model is asked yet, and
     /// dropping the future opens nothing.
     pub async fn prepare(&self, job: impl Into<Job>) -> Result<Launch, Error> {
@@ -164,7 +171,7 @@ impl Host {
         let agents = self.reachable([definition.clone()], 0);
         let (options, mut notices) = self.options_for(&agents).await;
         let lead = options.resolver.resolve(definition, None)?;
-        notices.extend(self.survey(&options.resolver, &agents, Some(&lead))?);
+        notices.extend(self.survey().agents(&options.resolver, &agents, Some(&lead))?);
         Ok((Prepared { options, notices }, lead))
     }
 
@@ -180,7 +187,7 @@ impl Host {
         if let Some(Err(error @ ModelError::NotConfigured)) = first {
             return Err(error.into());
         }
-        notices.extend(self.survey(&options.resolver, &agents, first.and_then(Result::ok).as_ref())?);
+        notices.extend(self.survey().agents(&options.resolver, &agents, first.and_then(Result::ok).as_ref())?);
         Ok(Prepared { options, notices })
     }
 
@@ -200,7 +207,7 @@ impl Host {
         let agents = self.reachable(saved.chain(unstarted), 0);
         let (options, mut notices) = self.options_for(&agents).await;
         let first = agents.first().and_then(|first| options.resolver.resolve(first, None).ok());
-        notices.extend(self.survey(&options.resolver, &agents, first.as_ref())?);
+        notices.extend(self.survey().agents(&options.resolver, &agents, first.as_ref())?);
         notices
             .extend(stored.header.terms.ceiling.as_ref().and_then(|had| Notice::of_lost_tools(had, &options.resolver)));
         Ok(Prepared { options, notices })

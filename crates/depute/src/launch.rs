@@ -81,9 +81,9 @@ impl Launch {
                 Ok(())
             }
             #[cfg(feature = "orchestration")]
-            Some(Kickoff::Draft(lead)) => crate::plans::draft(run, *lead).await,
+            Some(Kickoff::Draft(lead)) => crate::draft::draft(run, *lead).await,
             #[cfg(feature = "orchestration")]
-            Some(Kickoff::ContinueDraft) => crate::plans::continue_draft(run).await,
+            Some(Kickoff::ContinueDraft) => crate::draft::continue_draft(run).await,
             Some(Kickoff::Continue) => run.continue_unfinished(),
             Some(Kickoff::ResumeAgent { id, prompt, origin }) if !self.owns_run => {
                 let agent = run.resume(&id, prompt.as_deref(), origin)?;

@@ -31,17 +31,22 @@
 mod adapters;
 mod builder;
 mod describe;
+mod description;
+#[cfg(feature = "orchestration")]
+mod draft;
 mod error;
 mod host;
 mod job;
 mod launch;
 mod notice;
 mod overrides;
+mod parts;
 #[cfg(feature = "orchestration")]
 mod plans;
 mod rules;
 mod session;
 mod slash;
+mod survey;
 pub mod text;
 mod tool;
 mod toolbox;
@@ -65,7 +70,7 @@ pub use depute_tools as tools;
 pub use depute_turn_runner::{
     self as turn, AgentId, ApprovalRequest, Approver, Decision, DelegateRecord, ResultSchema, Ruling, Status,
 };
-pub use describe::AgentDescription;
+pub use description::AgentDescription;
 pub use error::Error;
 pub use host::Host;
 pub use job::{Job, Prompt};

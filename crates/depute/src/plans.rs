@@ -3,10 +3,10 @@
 use std::ops::ControlFlow;
 
 use depute_orchestration::{Drafter, Execution, Plan, Schedule, ScheduledJob, Wait};
-use depute_subagent::{AgentError, Lead, Outcome, StoredRun};
+use depute_subagent::{Lead, StoredRun};
 use futures_util::future::join_all;
 
-use crate::{DelegateRecord, Error, Host, Job, Launch, Notice, Run, RunReport, Status, launch::Kickoff};
+use crate::{Error, Host, Job, Launch, Notice, RunReport, Status, launch::Kickoff};
 
 /// The program of a run that drafts a plan.
 const DRAFT: &str = "draft";
@@ -100,25 +100,4 @@ impl Host {
     fn plan_start(&self, execution: Execution) -> Kickoff {
         Kickoff::Plan { execution: execution.into(), max_result_bytes: self.settings().agents.max_result_bytes }
     }
-}
-
-/// Lets the drafter answer, and makes the plan file the run's output.
-pub(crate) async fn draft(run: &Run, lead: Lead) -> Result<(), AgentError> {
-    conclude_draft(run, run.wait_or_park(run.lead(lead)?.wait()).await);
-    Ok(())
-}
-
-/// The same for a drafter that an earlier owner left.
-pub(crate) async fn continue_draft(run: &Run) -> Result<(), AgentError> {
-    run.continue_unfinished()?;
-    let lead = run.lead_handle().ok_or(AgentError::CannotLead)?;
-    conclude_draft(run, run.wait_or_park(lead.wait()).await);
-    Ok(())
-}
-
-fn conclude_draft(run: &Run, lead: DelegateRecord) {
-    run.conclude(match lead.status {
-        Status::Completed => Drafter::review(&lead.result),
-        status => Outcome { status, output: lead.result, error: lead.error },
-    });
 }

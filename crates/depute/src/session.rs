@@ -293,7 +293,7 @@ impl Conversation {
         if !lead.can_lead() {
             return Err(Error::NeedsWorktree(lead.definition.name.clone()));
         }
-        host.check_prices(&lead).map(|()| lead)
+        host.survey().check_prices(&lead).map(|()| lead)
     }
 
     fn model_on(&self, host: &Host) -> Result<ModelRef, Error> {

@@ -5,12 +5,10 @@ use std::{fs, path::Path};
 use rusqlite::{Connection, OpenFlags};
 
 use crate::{
+    FORMAT, PATIENCE,
     fault::Fault,
-    files::{Files, PATIENCE, open_private, remove_if_present},
+    files::{Files, open_private, remove_if_present},
 };
-
-/// The version of the schema and of the entries' JSON, kept as SQLite's `user_version`.
-pub(crate) const FORMAT: i32 = 2;
 
 /// The tables of format 1. A new journal is upgraded from them like an old one, so the two cannot differ.
 pub(crate) const SCHEMA: &str = include_str!("schema.sql");

@@ -9,7 +9,7 @@ use depute_config::ConfigError;
 use depute_subagent::JournalError;
 use rusqlite::{ErrorCode, ffi::SQLITE_IOERR_SHMSIZE};
 
-use crate::{database::FORMAT, files::PATIENCE};
+use crate::{FORMAT, PATIENCE};
 
 #[derive(Debug)]
 pub(crate) enum Fault {

@@ -12,9 +12,6 @@ use depute_config::Paths;
 
 use crate::fault::Fault;
 
-/// How long a lock that another process holds is waited for.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
-
 #[derive(Debug)]
 pub(crate) struct Files {
     paths: Paths,

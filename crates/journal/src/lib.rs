@@ -23,3 +23,9 @@ mod read;
 mod writer;
 
 pub use journal::SqliteJournal;
+
+/// The version of the schema and of the entries' JSON, kept as SQLite's `user_version`.
+const FORMAT: i32 = 2;
+
+/// How long a lock that another process holds is waited for.
+const PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);

@@ -16,8 +16,9 @@ use async_trait::async_trait;
 use depute_subagent::{AgentId, Lease, OwnerRequest, RunId};
 
 use crate::{
+    PATIENCE,
     fault::Fault,
-    files::{Files, Lock, PATIENCE, open_private, remove_if_present},
+    files::{Files, Lock, open_private, remove_if_present},
 };
 
 /// How often an owner looks for requests.

@@ -1,0 +1,105 @@
+//! What a host is made of, and the options of a run that follow from it.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use depute_config::{Access, Paths, Settings, ToolRule, ToolRules};
+use depute_control_plane::Resolver;
+use depute_definitions::{AgentDefinition, Definitions, Diagnostic, Discovery};
+use depute_llm::ProviderRegistry;
+use depute_subagent::{Isolation, RunOptions, Worker};
+use depute_turn_runner::Approver;
+
+use crate::{Overrides, adapters::Connectors, toolbox::Toolbox};
+
+/// The group of the connectors' tools that declare that they only read, which the ceiling holds without being asked to.
+/// No tool's name and no typed rule can have its parentheses.
+pub(crate) const READING_CONNECTOR_TOOLS: &str = "mcp__(read-only)";
+
+#[derive(Clone)]
+pub(crate) struct Parts {
+    pub(crate) settings: Settings,
+    pub(crate) paths: Paths,
+    pub(crate) definitions: Arc<Definitions>,
+    pub(crate) diagnostics: Vec<Diagnostic>,
+    pub(crate) providers: ProviderRegistry,
+    /// All but the connectors'.
+    pub(crate) tools: Toolbox,
+    /// What the ceiling holds without being asked to.
+    pub(crate) baseline: Vec<ToolRule>,
+    pub(crate) connectors: Connectors,
+    pub(crate) isolation: Option<Arc<dyn Isolation>>,
+    pub(crate) workers: BTreeMap<String, Arc<dyn Worker>>,
+    pub(crate) approver: Option<Arc<dyn Approver>>,
+    pub(crate) parks: bool,
+    /// Already part of `settings`.
+    pub(crate) overrides: Overrides,
+    /// The agents that were defined in code.
+    pub(crate) own_agents: Vec<AgentDefinition>,
+    pub(crate) reads_agent_files: bool,
+}
+
+impl Parts {
+    /// Reads the agent files as they are now.
+    pub(crate) fn discover(&mut self) {
+        let Discovery { mut definitions, diagnostics } = match self.reads_agent_files {
+            true => depute_definitions::discover(&self.paths, &self.settings.agents.dirs),
+            false => depute_definitions::discover_restrictions(&self.paths),
+        };
+        self.own_agents.iter().for_each(|agent| definitions.insert(agent.clone()));
+        if definitions.is_empty() {
+            for agent in depute_definitions::built_in().iter() {
+                if !definitions.is_withheld(&agent.name) {
+                    definitions.insert(AgentDefinition::clone(agent));
+                }
+            }
+        }
+        self.definitions = definitions.into();
+        self.diagnostics = diagnostics;
+    }
+
+    pub(crate) fn lay_over(&mut self, overrides: &Overrides) {
+        overrides.apply_to(&mut self.settings);
+        if let Some(model) = &overrides.model {
+            self.providers = self.providers.clone().with_default_model(model.clone());
+            self.overrides.model = Some(model.clone());
+        }
+    }
+
+    pub(crate) fn options(&self, tools: Toolbox) -> RunOptions {
+        let (settings, can_ask) = (&self.settings, self.can_ask());
+        let resolver = Resolver::new(self.definitions.clone(), self.providers.clone(), settings.agents.clone())
+            .with_ceiling(tools.specs.clone(), &self.ceiling(can_ask), settings.permissions.mode, can_ask);
+        let mut options = RunOptions::new(resolver, Arc::new(tools), self.paths.workspace.as_path());
+        options.budget = settings.budget;
+        options.approver = self.approver.clone();
+        options.parks = self.parks;
+        options.overrides = self.overrides.to_stored();
+        options.user_home = self.paths.user_home.as_deref().map(Arc::from);
+        options.isolation = self.isolation.clone();
+        options.workers = self.workers.clone();
+        options
+    }
+
+    pub(crate) fn can_ask(&self) -> bool {
+        self.approver.is_some() || self.parks
+    }
+
+    pub(crate) fn ceiling(&self, can_ask: bool) -> ToolRules {
+        let permissions = &self.settings.permissions;
+        // They follow the baseline, so that only the tools that act are asked about.
+        let asks_by_default = can_ask && permissions.ask.is_none();
+        let connectors = self.settings.connectors.keys().filter(|_| asks_by_default).map(|name| connector_group(name));
+        permissions.ceiling(self.baseline.iter().cloned(), can_ask).then(Access::Ask, connectors)
+    }
+
+    /// Whether `agent` could use some tool of a connector's group.
+    pub(crate) fn may_reach(&self, agent: &AgentDefinition, group: &str) -> bool {
+        let mut limits = self.definitions.restrictions_on(agent).flat_map(|restriction| restriction.limits());
+        agent.tools.may_reach(group) && limits.all(|rules| rules.may_reach(group))
+    }
+}
+
+/// The rule that names all the tools of a connector.
+pub(crate) fn connector_group(name: &str) -> ToolRule {
+    ToolRule::named(format!("mcp__{name}"))
+}

@@ -1,0 +1,120 @@
+//! Looks over the agents of a run that is about to begin, for what they ask for and will not get.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use depute_config::{Access, Match, PermissionMode, ToolRule, ToolRules};
+use depute_control_plane::{DropReason, Note, ResolvedAgent, Resolver};
+use depute_definitions::{AgentDefinition, Severity};
+use depute_llm::{ToolPolicy, ToolSpec};
+
+use crate::{Error, Notice, notice::by_group, parts::Parts};
+
+pub(crate) struct Survey<'a> {
+    parts: &'a Parts,
+}
+
+impl<'a> Survey<'a> {
+    pub(crate) fn new(parts: &'a Parts) -> Self {
+        Self { parts }
+    }
+
+    /// Looks over the agents that a run could use, as children of `lead` or of the built-in lead.
+    pub(crate) fn agents(
+        &self,
+        resolver: &Resolver,
+        agents: &[Arc<AgentDefinition>],
+        lead: Option<&ResolvedAgent>,
+    ) -> Result<Vec<Notice>, Error> {
+        let (mut not_allowed, mut denied, mut stranded) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
+        let mut restricted = BTreeMap::<_, BTreeSet<_>>::new();
+        for definition in agents {
+            match resolver.resolve(definition, lead) {
+                Ok(agent) => self.check_prices(&agent)?,
+                Err(why) => stranded.push((definition.name.clone(), why)),
+            }
+            for note in resolver.explain(definition, None) {
+                let (tool, reason) = match note {
+                    Note::ToolDropped { tool, reason } => (tool, reason),
+                    Note::ToolNarrowed(tool) => (tool, DropReason::AboveCeiling),
+                    Note::ToolRestricted { tool, file } => {
+                        restricted.entry(file).or_default().insert(tool.to_string());
+                        continue;
+                    }
+                    _ => continue,
+                };
+                let is_denied = self.is_denied(&tool);
+                match reason {
+                    // These have a notice of their own.
+                    DropReason::AboveCeiling if !is_denied && tool.name().starts_with("mcp__") => false,
+                    DropReason::AboveCeiling | DropReason::CannotAsk if !is_denied => {
+                        not_allowed.insert(tool.to_string())
+                    }
+                    DropReason::AboveCeiling => denied.insert(tool.to_string()),
+                    _ => false,
+                };
+            }
+        }
+        let broken = self.parts.diagnostics.iter().filter(|it| it.severity == Severity::Error).count();
+        let (agents, mut reasons): (Vec<_>, Vec<_>) = stranded.into_iter().unzip();
+        let notices = [
+            (!not_allowed.is_empty()).then(|| Notice::NotAllowed(by_group(not_allowed))),
+            (!denied.is_empty()).then(|| Notice::Denied(by_group(denied))),
+            (!agents.is_empty()).then(|| Notice::NotOffered { agents, why: reasons.swap_remove(0) }),
+            (broken > 0).then_some(Notice::BrokenFiles(broken)),
+        ];
+        let restricted =
+            restricted.into_iter().map(|(file, tools)| Notice::Restricted { file, tools: by_group(tools) });
+        Ok(notices.into_iter().flatten().chain(restricted).collect())
+    }
+
+    /// Tells of the `acting` tools, each with its connector, that `agents` would get if only a rule granted them.
+    pub(crate) fn ungranted_connectors(
+        &self,
+        acting: &[(&str, ToolSpec)],
+        resolver: &Resolver,
+        agents: &[Arc<AgentDefinition>],
+    ) -> Vec<Notice> {
+        let mut by_connector = BTreeMap::<_, Vec<_>>::new();
+        for (connector, tool) in acting {
+            let is_granted = resolver.ceiling().grant().iter().any(|granted| granted.name() == tool.name());
+            let is_denied = self.parts.settings.permissions.deny.iter().any(|rule| tool.is_covered_by(rule));
+            let passes = |rules: &ToolRules| ToolPolicy::of(tool, rules).best() != Access::Deny;
+            let wants = |agent: &Arc<AgentDefinition>| {
+                let mut limits = self.parts.definitions.restrictions_on(agent).flat_map(|it| it.limits());
+                let may_act = agent.permission_mode != Some(PermissionMode::Plan);
+                may_act && passes(&agent.tools) && limits.all(passes)
+            };
+            if !is_granted && !is_denied && agents.iter().any(wants) {
+                by_connector.entry(*connector).or_default().push(tool.name().to_owned());
+            }
+        }
+        by_connector.into_iter().map(|(name, tools)| Notice::ConnectorActs { name: name.to_owned(), tools }).collect()
+    }
+
+    /// Whether `permissions.deny` holds all of what is `asked`, so that no `--allow` would grant it.
+    fn is_denied(&self, asked: &ToolRule) -> bool {
+        let spec = self.parts.tools.specs.iter().find(|spec| spec.name() == asked.name());
+        self.parts.settings.permissions.deny.iter().any(|rule| {
+            let is_its_connector =
+                || asked.name().match_indices("__").any(|(end, _)| rule.covers(&asked.name()[..end]));
+            let covers_tool = match spec {
+                Some(spec) => spec.is_covered_by(rule),
+                None => rule.covers(asked.name()) || is_its_connector(),
+            };
+            let covers_calls = match (rule.pattern(), rule.paths()) {
+                (Some(denied), _) => asked.pattern().is_some_and(|commands| denied.contains(commands)),
+                (_, Some((_, denied))) => asked.paths().is_some_and(|(_, paths)| denied.covers(paths) == Match::Yes),
+                (None, None) => true,
+            };
+            covers_tool && covers_calls
+        })
+    }
+
+    pub(crate) fn check_prices(&self, agent: &ResolvedAgent) -> Result<(), Error> {
+        let routes = self.parts.settings.budget.usd.map(|_| agent.models.routes()).unwrap_or_default();
+        routes.into_iter().find(|route| route.info.price.is_none()).map_or(Ok(()), |it| Err(Error::Unpriced(it.model)))
+    }
+}
