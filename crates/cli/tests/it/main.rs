@@ -6,7 +6,6 @@ mod acp;
 mod applying;
 mod approvals;
 #[cfg(unix)]
-mod cancelling;
 mod chat;
 mod conversations;
 mod desk;
