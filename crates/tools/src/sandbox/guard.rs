@@ -29,8 +29,9 @@ impl CommandGuard {
     }
 
     pub(super) fn finish(self, failure: Option<String>) -> Finished {
-        // Git tries to update its index even when it only reads, and does without.
-        let matters = |path: &Path| failure.is_some() || !path.ends_with("index.lock");
+        // Even when they only read, git tries to update its index and LFS the configuration. Both do without.
+        let matters =
+            |path: &Path| failure.is_some() || !(path.ends_with("index.lock") || path.ends_with("config.lock"));
         let refused = self.refused.iter().filter(|(path, _)| matters(path));
         let notes =
             refused.map(|(path, why)| format!("`{}` is closed: {why}.", self.access.folder.name(path))).collect();
