@@ -81,8 +81,8 @@ async fn dispatch(global: &Global, command: Command) -> Result<Exit, Failure> {
             Prompt { text: setup::read_prompt(prompt)?, agent, result_schema }.into()
         }
         Command::Resume { run } => {
-            let host = setup::host_to_resume(global, run.as_deref()).await?;
-            return drive::run(&host, global, Job::Resume(run)).await;
+            let (host, flags) = setup::host_to_resume(global, run.as_deref()).await?;
+            return drive::run(&host, &flags, Job::Resume(run)).await;
         }
         Command::Agent(AgentCommand::Spawn { name, task }) => {
             SpawnRequest::new(name, setup::read_prompt(task)?).explicit().into()

@@ -57,6 +57,7 @@ fn overrides(flags: &Global) -> Overrides {
     overrides.allow.clone_from(&flags.allow);
     overrides.permission_mode = flags.permission_mode;
     overrides.max_usd = flags.max_usd;
+    overrides.strict = flags.strict;
     overrides.settings_file = flags.config.as_deref().map(settings_file);
     overrides
 }
@@ -69,14 +70,13 @@ fn settings_file(path: &Path) -> SettingsFile {
     SettingsFile { path: path.to_string_lossy().into_owned().into(), digest: content.map(digest).unwrap_or_default() }
 }
 
-/// A host for resuming a run. Unless a file of settings is named now, it has the one that the run was given.
-pub(crate) async fn host_to_resume(global: &Global, run: Option<&str>) -> Result<Host, Failure> {
+/// A host and flags for resuming a run. They have the run's own `--strict` and `--config`, which the library only stores.
+pub(crate) async fn host_to_resume(global: &Global, run: Option<&str>) -> Result<(Host, Global), Failure> {
     let plain = host(global)?;
-    if global.config.is_some() {
-        return Ok(plain);
-    }
     let run = plain.run_to_resume(run).await?;
-    let Some(named) = Overrides::of(&run).map_err(Error::from)?.settings_file else { return Ok(plain) };
+    let stored = Overrides::of(&run).map_err(Error::from)?;
+    let flags = Global { strict: global.strict || stored.strict, ..global.clone() };
+    let Some(named) = stored.settings_file.filter(|_| global.config.is_none()) else { return Ok((plain, flags)) };
     // Settings can run programs, and naming the file vouched only for what it held then.
     if named.digest.is_empty() || settings_file(&named.path) != named {
         return Err(Failure::usage(format_args!(
@@ -85,7 +85,8 @@ pub(crate) async fn host_to_resume(global: &Global, run: Option<&str>) -> Result
             named.path.display()
         )));
     }
-    host(&Global { config: Some(named.path), ..global.clone() })
+    let flags = Global { config: Some(named.path), ..flags };
+    Ok((host(&flags)?, flags))
 }
 
 /// Whether a person is there to be asked.

@@ -37,6 +37,9 @@ pub struct Overrides {
     /// to load it again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub settings_file: Option<SettingsFile>,
+    /// Whether the command counts a run that is not flawless as a failure. It too is only stored.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub strict: bool,
 }
 
 /// A file of settings, as it was when a run began.
@@ -87,6 +90,7 @@ impl Overrides {
             delegation_mode: delegation_mode.map(|mode| mode.stricter(settings.agents.delegation_mode)),
             max_usd: self.max_usd.filter(|_| today.max_usd.is_none()),
             settings_file: None,
+            strict: self.strict,
         }
     }
 }

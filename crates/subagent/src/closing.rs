@@ -1,7 +1,7 @@
 //! What an agent is told of work that ended without it: the step in which it was stopped, and its background children.
 
 use depute_llm::{Message, ToolCall};
-use depute_turn_runner::{AgentId, Answer, CallState, render_answers, results_of};
+use depute_turn_runner::{AgentId, Answer, CallState, IN_DOUBT, render_answers, results_of};
 
 use crate::state::{RunState, Served};
 
@@ -14,9 +14,7 @@ pub(crate) fn open_step(state: &RunState, id: AgentId, allowance: usize) -> Opti
         (Some(Served::Started(child) | Served::Sent(child)), _) => state.agents[child].record.clone().into(),
         (Some(&Served::Refused(index)), _) => Answer::Refused(state.refusals[index].clone()),
         (Some(Served::HandedOff), _) => Answer::HandedOff,
-        (None, CallState::Started) => {
-            Answer::Error("This call was interrupted. It may or may not have taken effect: check first.".into())
-        }
+        (None, CallState::Started) => Answer::Error(IN_DOUBT.into()),
         (None, _) => Answer::Error("Not run: you were stopped before this call did anything.".into()),
     };
     let answers: Vec<_> = calls.iter().map(answer).collect();

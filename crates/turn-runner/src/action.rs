@@ -14,7 +14,8 @@ use crate::{
 };
 
 const CLOSING: &str = "You have no steps left and can call no more tools. Say what you found and what remains to do.";
-const IN_DOUBT: &str = "This call was interrupted. It may or may not have taken effect: check first.";
+/// What a model is told of a call that began and has no result.
+pub const IN_DOUBT: &str = "This call was interrupted. It may or may not have taken effect: check first.";
 
 /// An agent's next move.
 #[derive(Debug)]

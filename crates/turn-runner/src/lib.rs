@@ -62,7 +62,7 @@ mod thread;
 mod turn;
 mod window;
 
-pub use action::{Action, Batch, OpenCall, next_action};
+pub use action::{Action, Batch, IN_DOUBT, OpenCall, next_action};
 pub use answer::{Answer, render_answers, results_of};
 pub use approval::{ApprovalRequest, Approver, Decision, Ruling};
 pub use assignment::Assignment;

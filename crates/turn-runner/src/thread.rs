@@ -11,7 +11,6 @@ use depute_llm::{Content, History, Message, ModelRef, OutOfOrder, Reply};
 
 use crate::{ApprovalRequest, Decision, ResultSchema, Ruling, Status, window::LastUsage};
 
-/// Servers refuse a long prompt in many ways. One of this size that got no reply is taken to be the cause.
 const LONG_PROMPT_BYTES: usize = 32 << 10;
 
 /// One agent's history, and where it stands in its present turn.
@@ -260,7 +259,7 @@ impl Thread {
         let has_turn = prompt.is_some();
         let was_too_long = match status {
             Status::ContextExhausted | Status::BudgetExhausted => true,
-            Status::Failed => prompt.is_some_and(|prompt| prompt.size() >= LONG_PROMPT_BYTES),
+            Status::Failed => prompt.is_some_and(may_be_unsendable),
             _ => false,
         };
         match self.turn.purpose {
@@ -428,6 +427,11 @@ impl Thread {
 }
 
 const NOT_OPEN: IllegalRecord = IllegalRecord("is about a call that is not open");
+
+/// Servers refuse a long prompt or an attachment in many ways. If one got no reply, it is taken to be the cause.
+fn may_be_unsendable(prompt: &Message) -> bool {
+    prompt.size() >= LONG_PROMPT_BYTES || prompt.attachments().next().is_some()
+}
 
 fn text_of(message: &Message) -> Option<&str> {
     match message {

@@ -88,6 +88,15 @@ fn a_plain_resume_keeps_the_flags_of_the_run() {
 }
 
 #[test]
+fn a_plain_resume_is_strict_if_its_run_was() {
+    let desk = Desk::new(&(lead_with(&["a"]) + ONE_WRITE), "");
+    assert_eq!(desk.run(&["run", "--approvals", "park", "--strict", "Go"], "").code, Some(4));
+    let resumed = desk.run(&["resume", "--delegation-mode", "disabled", "--json"], "");
+    let report: Value = serde_json::from_str(&resumed.out).unwrap();
+    assert_eq!((&report["status"], resumed.code), (&Value::from("completed"), Some(1)));
+}
+
+#[test]
 fn a_plain_resume_takes_the_settings_file_of_the_run_unless_that_has_changed() {
     let desk = Desk::new(&(lead_with(&["a"]).replace("[[lead]]", "[[other]]") + ONE_WRITE), "");
     let write_settings = |text| std::fs::write(desk.path("../more.toml"), text).unwrap();

@@ -165,6 +165,7 @@ async fn an_attachment_is_stored_once_and_never_silently_left_out() {
     let stored = serde_json::to_string(&world.journal.load(report.run).await.unwrap()).unwrap();
     assert_eq!(stored.matches(&image.to_base64()).count(), 1);
     assert!(report.error.unwrap().contains("takes no images") && world.models.count() == 0);
+    assert_eq!(turn(&session, "three").await.status, Status::Completed);
 }
 
 #[tokio::test]
