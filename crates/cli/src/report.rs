@@ -180,7 +180,7 @@ fn time(ms: &u64) -> String {
 }
 
 fn dollars(spending: &Spending) -> String {
-    words::short_cost(spending).unwrap_or_else(|| "no price".into())
+    words::short_cost(spending).unwrap_or_else(|| "unknown".into())
 }
 
 fn tone_of(agent: &DelegateRecord) -> &'static str {

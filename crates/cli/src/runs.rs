@@ -34,7 +34,7 @@ pub(crate) async fn run(global: &Global, limit: usize) -> Result<Exit, Failure> 
 fn table(runs: &[RunSummary], columns: usize) -> String {
     let mut text = figures("RUN", "AGE", "STATUS", "COST") + "TITLE\n";
     for run in runs {
-        let cost = words::short_cost(&run.spending).unwrap_or_else(|| "no price".into());
+        let cost = words::short_cost(&run.spending).unwrap_or_else(|| "unknown".into());
         let figures = figures(&run.run.to_string(), &words::age(run.updated_at), &run.status.to_string(), &cost);
         let remarks = remarks(run);
         let room = columns.saturating_sub(figures.len() + remarks.len()).max(TITLE_CHARS);

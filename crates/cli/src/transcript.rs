@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::HashMap};
 use depute::{
     AgentId, Decision, DelegateRecord, Ruling,
     llm::Message,
-    subagent::{Activity, ApplyOutcome, Entry, Record, StoredRun},
+    subagent::{Activity, ApplyOutcome, Entry, ExternalStep, Record, StoredRun},
     turn::Purpose,
 };
 
@@ -126,6 +126,11 @@ impl<'a> Transcript<'a> {
                 self.asked.insert(&asked.key, &asked.call.name);
                 self.say(at, Voice::Note, format!("asks to call {}", asked.call.name), "");
             }
+            Record::External(step) => {
+                if let ExternalStep::Called(call) = &**step {
+                    self.say(at, Voice::Call, format!("calls {}", call.name), words::arguments(call));
+                }
+            }
             Record::Decided { key, ruling } => self.add_decision(key, ruling, at),
             Record::Led { history, .. } | Record::Imported(history) => {
                 history.iter().for_each(|message| self.add_message(message, at))
@@ -143,7 +148,7 @@ impl<'a> Transcript<'a> {
                 self.say(at, Voice::Note, "changed", files.join("\n"))
             }
             Record::Finished(outcome) => {
-                // An external agent leaves no messages, only its answer.
+                // A command leaves no messages, only its output.
                 let is_said = |part: &Part<'_>| part.voice == Voice::Reply && part.text.trim() == outcome.output.trim();
                 if !outcome.output.is_empty() && !self.parts.iter().rev().any(is_said) {
                     self.say(at, Voice::Reply, "answer", &*outcome.output);

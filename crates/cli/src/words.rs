@@ -74,10 +74,12 @@ pub(crate) fn compact(count: u64) -> String {
     }
 }
 
-/// `$0.0040`, or `~$0.0040` if that holds an estimate. `None` if a model had no price.
+/// `$0.0040`, or `~$0.0040` if that holds an estimate, or `$0.0040+` if an external agent left some out. `None` if it is
+/// not known.
 pub(crate) fn short_cost(spending: &Spending) -> Option<String> {
     let about = if spending.is_estimated() { "~" } else { "" };
-    spending.total().cost_usd.map(|cost| format!("{about}{cost}"))
+    let more = if spending.is_incomplete() { "+" } else { "" };
+    spending.total().cost_usd.map(|cost| format!("{about}{cost}{more}"))
 }
 
 pub(crate) fn duration(length: Duration) -> String {

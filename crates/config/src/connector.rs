@@ -116,7 +116,7 @@ impl ConnectorSettings {
     }
 }
 
-fn expand(text: &str, value_of: &mut impl FnMut(&str) -> Option<String>) -> Result<String, UnsetVariable> {
+pub(crate) fn expand(text: &str, value_of: &mut impl FnMut(&str) -> Option<String>) -> Result<String, UnsetVariable> {
     let mut expanded = String::new();
     let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {

@@ -297,7 +297,7 @@ mod tests {
             format!(
                 "agents.dirs = ['{start}team', '/abs']\nsandbox = {{ readable = ['{start}r'], writable = ['{start}w'] }}
                 providers.s.script = '{start}script.toml'\npermissions.deny = ['shell', 'read({rule}.env)']
-                worktree.copy = ['{copy}.env']\nexternal.e.command = '{start}bin/e'
+                worktree.copy = ['{copy}.env']\nexternal.e = {{ command = '{start}bin/e', writable = ['{start}state'] }}
                 connectors.a = {{ command = '{start}bin/a'{cwd} }}\nconnectors.b = {{ command = 'node'{cwd} }}"
             )
         };

@@ -41,6 +41,14 @@ pub(crate) fn rebase(layer: &mut Table, folder: &Path, paths: &Paths) -> Result<
             }
         }
     }
+    for program in named_tables(layer, "external") {
+        let lists = program.iter_mut().filter(|(key, _)| ["readable", "writable"].contains(&key.as_str()));
+        for path in lists.filter_map(|(_, list)| list.as_array_mut()).flatten() {
+            if let Some(written) = path.as_str().filter(|written| !written.starts_with("${")) {
+                *path = absolute(written)?.into();
+            }
+        }
+    }
     // Nothing says which arguments are paths, so the server starts where they were written.
     for connector in named_tables(layer, "connectors") {
         let written = connector.get("cwd").and_then(Value::as_str);

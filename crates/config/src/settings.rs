@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use crate::{
     Allowance, Budget, ConfigError, ConnectorSettings, ModelInfo, ModelSelector, Permissions, ProviderSettings,
-    SubAgentConfig, parse_toml,
+    ExternalSettings, SubAgentConfig, parse_toml,
 };
 
 /// Everything that a user can set. [`FromStr`] parses one TOML text; [`Loader`](crate::Loader) merges several.
@@ -41,7 +41,7 @@ pub struct Settings {
     pub worktree: WorktreeSettings,
     /// MCP servers, whose tools are named `mcp__NAME__TOOL`.
     pub connectors: BTreeMap<String, ConnectorSettings>,
-    /// ACP agents that a person can start as sub-agents.
+    /// Other programs that work as sub-agents, over ACP.
     pub external: BTreeMap<String, ExternalSettings>,
     /// Commands that can record, refuse and rewrite what agents do.
     pub hooks: crate::Hooks,
@@ -61,8 +61,8 @@ impl Settings {
         if let Some((name, fault)) = self.connectors.iter().find_map(|(name, it)| Some((name, it.fault()?))) {
             return Err(ConfigError::invalid(format!("connectors.{name}"), fault));
         }
-        if let Some((name, _)) = self.external.iter().find(|(_, it)| it.command.is_empty()) {
-            return Err(ConfigError::invalid(format!("external.{name}"), "set `command`"));
+        if let Some((name, fault)) = self.external.iter().find_map(|(name, it)| Some((name, it.fault(name)?))) {
+            return Err(ConfigError::invalid(format!("external.{name}"), fault));
         }
         if self.allowance.is_some_and(|allowance| allowance.tokens.is_none() && allowance.usd.is_none()) {
             return Err(ConfigError::invalid("allowance", "set `tokens`, `usd` or both"));
@@ -136,18 +136,6 @@ pub struct WorktreeSettings {
     pub copy: Vec<String>,
     /// A shell command that runs in each new worktree.
     pub setup: Option<String>,
-}
-
-/// An `[external.NAME]` table: an ACP agent.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct ExternalSettings {
-    /// The program.
-    pub command: String,
-    /// Its arguments.
-    pub args: Vec<String>,
-    /// Variables to set for it.
-    pub env: BTreeMap<String, String>,
 }
 
 /// The `[journal]` table.

@@ -30,11 +30,16 @@ impl ResolvedAgent {
         self.definition.isolation.max(if self.authority.can_change_files() { setting } else { IsolationMode::None })
     }
 
+    /// Whether another program does its work, so that its `models` only name that.
+    pub fn is_external(&self) -> bool {
+        self.definition.external.is_some()
+    }
+
     /// A lead works in the workspace, so one that could change files must not have asked for a worktree. Nor is a
-    /// lead's work checked, raced or applied.
+    /// lead's work checked, raced or applied, or done by an external agent.
     pub fn can_lead(&self) -> bool {
         let needs_worktree = self.definition.isolation != IsolationMode::None && self.authority.can_change_files();
-        !needs_worktree && !self.definition.verification.needs_sub_agent()
+        !needs_worktree && !self.is_external() && !self.definition.verification.needs_sub_agent()
     }
 
     /// About how many bytes of text fill a quarter of its first model's window: one for each token. Where the window

@@ -20,6 +20,7 @@
 //! ```
 
 mod agent;
+mod confinement;
 mod descent;
 mod merging;
 mod model;
@@ -28,6 +29,7 @@ mod resolver;
 mod scope;
 
 pub use agent::{ResolvedAgent, SavedAgent};
+pub use confinement::Confinement;
 pub use depute_definitions as definitions;
 pub use merging::WriteRights;
 pub use model::{ModelChoice, ModelError};

@@ -1,9 +1,9 @@
 //! The right to write particular files, which merging a child's worktree needs.
 
-use depute_config::{Access, FilePath, FileUse, ToolRule, ToolRules};
-use depute_llm::{ToolPolicy, ToolSpec, group};
+use depute_config::{Access, FilePath, FileUse};
+use depute_llm::{ToolPolicy, group};
 
-use crate::Authority;
+use crate::{Authority, confinement::only_their_paths};
 
 /// What an agent, or a child of it, could write with a file tool.
 #[derive(Clone, Debug)]
@@ -29,14 +29,7 @@ impl WriteRights {
 
     /// If only some paths can be written, the policy that keeps a command from writing the rest of the workspace.
     pub fn as_limit_on_commands(&self) -> Option<ToolPolicy> {
-        let limits: Vec<_> = self.policies.iter().map(ToolPolicy::limited_to_paths).collect::<Option<_>>()?;
-        if limits.is_empty() {
-            return None;
-        }
-        let rest = "./**".parse().ok().map(|everything| ToolRule::for_paths(FileUse::Write, everything));
-        let rules = ToolRules::allowing(limits.into_iter().flatten().cloned()).then(Access::Deny, rest);
-        let command = ToolSpec::new(group::SHELL, "", &Default::default());
-        Some(ToolPolicy::default().narrowed(&command, &rules.only_path_denials()))
+        only_their_paths(FileUse::Write, &self.policies).filter(|_| !self.policies.is_empty())
     }
 
     /// The best verdict that any of the tools gives on writing this file.

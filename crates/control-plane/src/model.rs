@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use depute_config::ModelSelector;
-use depute_llm::{DynProvider, ProviderRegistry, Route};
+use async_trait::async_trait;
+use depute_config::{ModelInfo, ModelSelector};
+use depute_llm::{DynProvider, Endpoint, LlmError, LlmErrorKind, LlmProvider, ProviderRegistry, Reply, Request, Route};
 
 use crate::Note;
 
@@ -28,8 +29,28 @@ impl ModelChoice {
         self.provider.routes(&self.first.model.model)
     }
 
+    /// That of an external agent, which picks its model itself. Records name it `external/NAME`.
+    pub(crate) fn external(name: &str) -> Self {
+        let endpoint = Arc::new(Endpoint::new("external", OwnLoop));
+        Self { first: Route::new(endpoint.clone(), name), provider: Arc::new(DynProvider::chain(endpoint, Vec::new())) }
+    }
+
     pub(crate) fn provider(&self) -> &Arc<DynProvider> {
         &self.provider
+    }
+}
+
+/// Stands where an external agent's provider would. Only a host that runs descriptors without a manager can reach it.
+struct OwnLoop;
+
+#[async_trait]
+impl LlmProvider for OwnLoop {
+    async fn complete(&self, _: Request<'_>) -> Result<Reply, LlmError> {
+        Err(LlmError::new(LlmErrorKind::Permanent, "only a `SubAgentManager` can run an external agent"))
+    }
+
+    fn model_info(&self, _: &str) -> ModelInfo {
+        ModelInfo::default()
     }
 }
 
@@ -64,6 +85,9 @@ pub enum ModelError {
         /// The aliases that there are.
         aliases: String,
     },
+    /// Its parent chose a model or an effort for an agent that picks its own.
+    #[error("it is an external agent, which picks its own model; leave `model` and `effort` out")]
+    External,
     /// Nothing that it names is registered.
     #[error(
         "the model `{selector}` is no alias and names no registered provider (registered: {registered}); set that \

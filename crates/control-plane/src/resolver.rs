@@ -8,7 +8,7 @@ use depute_llm::{ProviderRegistry, ToolPolicy, ToolSpec, group};
 use depute_turn_runner::{FindError, ToolKey, find_by_name};
 
 use crate::{
-    Authority, ModelChoice, ModelError, NATIVE_SEARCH_GROUNDING, Note, ResolvedAgent, SavedAgent, SavedCeiling,
+    Authority, Confinement, ModelChoice, ModelError, NATIVE_SEARCH_GROUNDING, Note, ResolvedAgent, SavedAgent, SavedCeiling,
     descent::Descent, model::Expansion,
 };
 
@@ -110,6 +110,9 @@ impl Resolver {
         alias: Option<&str>,
         effort: Option<Effort>,
     ) -> Result<ResolvedAgent, ModelError> {
+        if agent.is_external() && (alias.is_some() || effort.is_some()) {
+            return Err(ModelError::External);
+        }
         let mut agent = agent.clone();
         if let Some(alias) = alias {
             if self.providers.alias(alias).is_none() {
@@ -123,10 +126,20 @@ impl Resolver {
         Ok(agent)
     }
 
-    /// `agent` on other models, which a person has named.
+    /// `agent` on other models, which a person has named. An external agent becomes one that Depute runs itself.
     pub fn on_model(&self, agent: &ResolvedAgent, selector: &ModelSelector) -> Result<ResolvedAgent, ModelError> {
         let models = Expansion::of(selector, &self.providers).choice(selector, &self.providers)?;
-        Ok(ResolvedAgent { models, ..agent.clone() })
+        let mut agent = ResolvedAgent { models, ..agent.clone() };
+        if agent.is_external() {
+            Arc::make_mut(&mut agent.definition).external = None;
+        }
+        Ok(agent)
+    }
+
+    /// What a sandbox must hold `agent` to. `answer` stands for every ask about writing.
+    pub fn confinement(&self, agent: &ResolvedAgent, answer: Access) -> Confinement {
+        let openings = self.granted_shell.as_ref().map(|shell| shell.policy.clone()).unwrap_or_default();
+        Confinement::new(&agent.authority, &openings, answer)
     }
 
     /// The forms of the shell under which the runtime may run a check for `agent`: as its `parent` may use it, and as
@@ -253,6 +266,9 @@ impl Resolver {
         definition: &AgentDefinition,
         parent: Option<&ResolvedAgent>,
     ) -> (Result<ModelChoice, ModelError>, Vec<Note>) {
+        if let Some(name) = &definition.external {
+            return (Ok(ModelChoice::external(name)), Vec::new());
+        }
         let providers = &self.providers;
         let inherited = || match (parent, providers.default_model()) {
             (Some(parent), _) => Ok(parent.models.clone()),

@@ -49,6 +49,9 @@ pub struct AgentDefinition {
     /// record it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub format: Option<Format>,
+    /// The external agent that does its work, in place of a model and Depute's own loop.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub external: Option<String>,
     /// Its model. Unset, it takes its parent's.
     pub model: Option<ModelSelector>,
     /// How hard its model should think.
@@ -112,6 +115,7 @@ impl AgentDefinition {
             skills: Vec::new(),
             path: None,
             format: Some(Format::Native),
+            external: None,
             model: None,
             effort: None,
             temperature: None,
@@ -139,6 +143,13 @@ impl AgentDefinition {
             result's status, and say so in your answer if a part was not completed.";
         let lead = Self::new("lead", "The built-in lead.").with_instructions(instructions);
         Self { tools: ToolRules::everything(), can_delegate_to: Targets::All, ..lead }
+    }
+
+    /// Has the external agent of this name do its work. It then asks to read, write and run commands, of
+    /// which it gets what its parent may grant. [`with_tools`](Self::with_tools) after this asks for less.
+    #[must_use]
+    pub fn with_external(self, name: impl Into<String>) -> Self {
+        Self { external: Some(name.into()), tools: external_tools(), ..self }
     }
 
     /// Sets the system prompt.
@@ -183,6 +194,11 @@ impl AgentDefinition {
         }
         Ok(())
     }
+}
+
+/// What an external agent asks for unless its definition says less.
+pub(crate) fn external_tools() -> ToolRules {
+    ToolRules::allowing(["read", "write", "shell"].map(ToolRule::named))
 }
 
 fn yes() -> bool {

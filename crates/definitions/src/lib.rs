@@ -25,6 +25,7 @@ mod diagnostic;
 mod discover;
 #[cfg(feature = "files")]
 mod draft;
+mod external;
 mod file_tools;
 #[cfg(feature = "files")]
 mod folder;
@@ -53,6 +54,7 @@ mod targets;
 pub use built_in::built_in;
 pub use claude_hooks::{ClaudeEvent, ClaudeHook, ClaudeHooks, HookCondition};
 pub use connectors::{check_connectors, check_mcp_files};
+pub use external::link_external_agents;
 pub use definition::{AgentDefinition, Targets};
 pub use diagnostic::{Diagnostic, Location, Severity};
 #[cfg(feature = "files")]

@@ -80,6 +80,11 @@ impl HostBuilder {
         &self.settings
     }
 
+    /// The folders that the host will have.
+    pub fn paths(&self) -> &Paths {
+        &self.paths
+    }
+
     /// The environment variables that hold provider keys, which no other program should be given.
     pub fn secret_variables(&self) -> Vec<String> {
         adapters::secret_variables(&self.settings)
@@ -128,7 +133,8 @@ impl HostBuilder {
         self
     }
 
-    /// Adds an agent that runs its own loop, for [`SpawnRequest::external`](crate::SpawnRequest::external).
+    /// Adds an agent that runs its own loop, for [`SpawnRequest::external`](crate::SpawnRequest::external). A
+    /// definition [that names it](AgentDefinition::with_external) makes it a target.
     pub fn worker(mut self, name: impl Into<String>, worker: Arc<dyn Worker>) -> Self {
         self.workers.insert(name.into(), worker);
         self

@@ -68,6 +68,9 @@ pub enum Error {
     /// A lead works in the workspace, and this definition asks not to.
     #[error("`{0}` asks for a worktree, which only a sub-agent gets: start it with `depute agent spawn`")]
     NeedsWorktree(String),
+    /// Only Depute's own loop can lead, and this definition names an external agent.
+    #[error("`{0}` is an external agent, which cannot lead: start it with `depute agent spawn`")]
+    ExternalLead(String),
     /// Only a sub-agent's work is checked, raced or applied, and this definition asks for that.
     #[error(
         "`{0}` has a `check`, `best_of` or `apply`, which only a sub-agent gets: start it with `depute agent spawn`"
@@ -147,6 +150,7 @@ impl Error {
         let name = || agent.definition.name.clone();
         match agent.can_lead() {
             true => Ok(()),
+            false if agent.is_external() => Err(Self::ExternalLead(name())),
             false if agent.definition.verification.needs_sub_agent() => Err(Self::NeedsVerifying(name())),
             false => Err(Self::NeedsWorktree(name())),
         }

@@ -64,6 +64,8 @@ impl Parts {
         };
         let validate = |schema: &serde_json::Value| ResultSchema::try_from(schema.clone()).map(drop);
         diagnostics.extend(depute_definitions::check_result_schemas(&mut definitions, validate));
+        let workers: Vec<_> = self.workers.keys().map(String::as_str).collect();
+        diagnostics.extend(depute_definitions::link_external_agents(&mut definitions, &self.settings, &workers));
         self.own_agents.iter().for_each(|agent| definitions.insert(agent.clone()));
         let config = &self.settings.agents;
         if config.built_in && self.reads_agent_files {

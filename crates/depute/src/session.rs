@@ -332,7 +332,8 @@ impl Session {
         Ok(Reply::Text(match command {
             SlashCommand::Spawn { name, task } => return launch(SpawnRequest::new(name, task).explicit().into()).await,
             SlashCommand::SpawnExternal { name, task } => {
-                let is_defined = !host.parts.workers.contains_key(&name) && host.find(&name).is_ok();
+                let has_worker = host.parts.workers.contains_key(&name);
+                let is_defined = host.find(&name).is_ok_and(|found| found.external.is_some() || !has_worker);
                 let request = if is_defined { SpawnRequest::new } else { SpawnRequest::external };
                 return launch(request(name, task).explicit().into()).await;
             }

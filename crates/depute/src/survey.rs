@@ -124,7 +124,7 @@ impl<'a> Survey<'a> {
     pub(crate) fn check_prices(&self, agent: &ResolvedAgent) -> Result<(), Error> {
         let has_allowance = self.parts.quotas.iter().any(|quota| quota.allowance.usd.is_some());
         let counts_dollars = has_allowance || self.parts.settings.budget.usd.is_some();
-        let routes = if counts_dollars { agent.models.routes() } else { Vec::new() };
+        let routes = if counts_dollars && !agent.is_external() { agent.models.routes() } else { Vec::new() };
         routes.into_iter().find(|route| route.info.price.is_none()).map_or(Ok(()), |it| Err(Error::Unpriced(it.model)))
     }
 }

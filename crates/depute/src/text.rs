@@ -86,7 +86,7 @@ pub fn details(agent: &DelegateRecord) -> String {
         ("check", or_empty(agent.check.as_deref().map(verdict))),
         ("winner", or_empty(agent.candidacy.and_then(|candidacy| candidacy.winner))),
         ("model", agent.model().to_string()),
-        ("work", format!("steps: {}, tool calls: {}, tokens: {}", agent.steps, agent.tool_calls, agent.usage.total())),
+        ("work", format!("steps: {}, tool calls: {}, tokens: {}", agent.steps, agent.tool_calls, tokens(&agent.spending))),
         ("cost", cost(&agent.spending).unwrap_or_default()),
         ("changed", changed_files(agent)),
         ("worktree", agent.worktree.as_ref().map(|path| path.display().to_string()).unwrap_or_default()),
@@ -113,7 +113,7 @@ pub fn table(agents: &[DelegateRecord]) -> String {
     agents.iter().fold(
         format!("{:16}  {:17} {:>5} {:>9}  AGENT\n", "ID", "STATUS", "STEPS", "TOKENS"),
         |mut text, it| {
-            let (status, tokens) = (it.status.to_string(), it.usage.total());
+            let (status, tokens) = (it.status.to_string(), tokens(&it.spending));
             let unapplied = match it.worktree {
                 Some(_) if it.apply_error.is_some() => " (not applied: its apply failed)",
                 Some(_) if !it.status.is_live() => " (not applied)",
@@ -122,7 +122,7 @@ pub fn table(agents: &[DelegateRecord]) -> String {
             let check =
                 or_empty(it.check.as_ref().map(|it| if it.passed { " (check passed)" } else { " (check failed)" }));
             let _ =
-                writeln!(text, "{}  {status:17} {:5} {tokens:9}  {}{check}{unapplied}", it.id, it.steps, it.agent_id);
+                writeln!(text, "{}  {status:17} {:5} {tokens:>9}  {}{check}{unapplied}", it.id, it.steps, it.agent_id);
             let tool = it.current_tool.as_deref().map(|tool| format!("[{}] ", one_line(tool, 64))).unwrap_or_default();
             let _ = writeln!(text, "  {tool}{}", one_line(&it.task, 76));
             text
@@ -130,11 +130,20 @@ pub fn table(agents: &[DelegateRecord]) -> String {
     )
 }
 
+/// A count of tokens: `1200`; or `1200+` or `unknown` where an external agent has not reported them all.
+pub fn tokens(spending: &Spending) -> String {
+    let more = if spending.is_incomplete() { "+" } else { "" };
+    spending.known_usage().map_or_else(|| "unknown".into(), |usage| format!("{}{more}", usage.total()))
+}
+
 /// A cost in a few characters: `$0.0040`; or `~$0.0040 (at most $0.1100)` where part of it is an estimate. `None` if a
 /// model had no price.
 pub fn cost(spending: &Spending) -> Option<String> {
     let cost = spending.total().cost_usd?;
     let about = if spending.is_estimated() { "~" } else { "" };
+    if spending.is_incomplete() {
+        return Some(format!("at least {about}{cost}"));
+    }
     Some(match spending.bound().cost_usd.filter(|&bound| bound > cost) {
         Some(bound) => format!("{about}{cost} (at most {bound})"),
         None => format!("{about}{cost}"),
@@ -149,6 +158,10 @@ pub fn spending(spending: &Spending) -> String {
     let (reported, bound) = (figure(spending.reported()), figure(spending.bound()));
     match spending.is_estimated() {
         _ if spending.is_exact() => reported,
+        _ if spending.is_incomplete() => {
+            let cost = cost(spending).unwrap_or_else(|| "cost unknown".into());
+            format!("{} tokens, {cost}: an external agent did not report all", tokens(spending))
+        }
         true => format!("reported: {reported}; estimated besides: {}; at most: {bound}", figure(spending.estimate())),
         false => format!("reported: {reported}; at most: {bound}"),
     }
@@ -159,7 +172,7 @@ pub fn charge(spent: &Spending) -> String {
     let usage = spent.total().usage;
     fields([
         ("tokens", format!("{} in, {} out", usage.input_tokens, usage.output_tokens)),
-        ("cost", cost(spent).unwrap_or_else(|| "not known, as a model has no price".into())),
+        ("cost", cost(spent).unwrap_or_else(|| "not known, as a model has no price or an agent reports none".into())),
         ("of which", if spent.is_exact() { String::new() } else { spending(spent) }),
     ])
 }

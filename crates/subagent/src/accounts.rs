@@ -166,6 +166,11 @@ impl Posting {
         Self { day, model, block, reserved: unheard, released: Spending::ZERO, spent: Spending::ZERO, opened: 1 }
     }
 
+    /// That of what an external agent has already spent, which no block pays for.
+    pub(crate) fn unreserved(day: Day, model: String, spent: Spending) -> Self {
+        Self { day, model, block: None, reserved: Spending::ZERO, released: Spending::ZERO, spent, opened: 0 }
+    }
+
     /// That of the end of this one's request.
     pub(crate) fn settling(&self, spent: Spending) -> Self {
         Self { reserved: Spending::ZERO, released: self.reserved, spent, opened: -1, ..self.clone() }

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep_until};
 use tracing::{Span, field::display};
 
 use crate::{
-    Activity, Record, Worker,
+    Activity, Record,
     control::Control,
     ledger::Payer,
     live::{LiveRun, Rest, RunGuard},
@@ -24,10 +24,8 @@ const IDLE_CHECK: Duration = Duration::from_millis(100);
 /// Who makes an agent's moves.
 #[derive(Clone)]
 pub(crate) enum AgentKind {
-    /// The driver does.
-    Own(Arc<PreparedAgent>),
-    /// It runs its own loop.
-    External(Arc<dyn Worker>),
+    /// It follows a definition, on a model or as an external agent.
+    Defined(Arc<PreparedAgent>),
     /// It is one command, which runs for its output.
     Command,
     /// It is one check, which runs for its verdict.
@@ -90,9 +88,9 @@ impl LiveAgent {
         &self.kind
     }
 
-    /// `None` for an external agent.
+    /// `None` for a command or a check.
     pub(crate) fn prepared(&self) -> Option<&PreparedAgent> {
-        if let AgentKind::Own(prepared) = &self.kind { Some(prepared) } else { None }
+        if let AgentKind::Defined(prepared) = &self.kind { Some(prepared) } else { None }
     }
 
     pub(crate) fn payer(&self) -> Payer {

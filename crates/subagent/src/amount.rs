@@ -40,6 +40,11 @@ impl Amount {
         self.tokens <= other.tokens && self.nanos <= other.nanos
     }
 
+    /// Whether it has no tokens, or no money.
+    pub(crate) fn lacks_a_part(self) -> bool {
+        self.tokens == 0 || self.nanos == 0
+    }
+
     /// The lower of each part.
     pub(crate) fn within(self, other: Self) -> Self {
         Self { tokens: self.tokens.min(other.tokens), nanos: self.nanos.min(other.nanos) }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use depute_config::PermissionMode;
+use depute_config::{PermissionMode, digest};
 use depute_turn_runner::{AgentId, ApprovalRequest, Approver, Decision, Ruling, Stop};
 
 use crate::{
@@ -139,16 +139,20 @@ impl Asker<'_> {
 }
 
 /// The approver that an external agent is given.
-pub(crate) struct ExternalApprover(Arc<LiveAgent>);
+pub(crate) struct ExternalApprover {
+    agent: Arc<LiveAgent>,
+    /// Whether it can be stopped at a question, and go on later.
+    can_be_parked: bool,
+}
 
 impl ExternalApprover {
-    pub(crate) fn new(agent: Arc<LiveAgent>) -> Self {
-        Self(agent)
+    pub(crate) fn new(agent: Arc<LiveAgent>, can_be_parked: bool) -> Self {
+        Self { agent, can_be_parked }
     }
 
     /// Its clock stands still while any of its questions is open. It keeps its slot, since it may go on working.
     fn update_activity(&self) {
-        let (mut guard, id) = (self.0.run().lock(), self.0.id());
+        let (mut guard, id) = (self.agent.run().lock(), self.agent.id());
         let agent = guard.agent(id);
         let is_waiting = agent.questions.any_open();
         let activity = if is_waiting { Activity::AwaitingApproval } else { Activity::Working };
@@ -165,15 +169,18 @@ impl Approver for ExternalApprover {
     }
 
     async fn decide(&self, request: ApprovalRequest) -> Ruling {
-        let run = self.0.run();
-        // It cannot be resumed, so it cannot be parked either.
-        let may_ask = run.options().resolver.ceiling().mode() >= PermissionMode::Default && !run.options().parks;
-        if !may_ask || self.0.control().is_ending() {
+        let (run, parks) = (self.agent.run(), self.agent.run().options().parks);
+        let mode = self.agent.prepared().map(|prepared| prepared.resolved().authority.mode());
+        let may_ask = mode >= Some(PermissionMode::Default) && (self.can_be_parked || !parks);
+        if !may_ask || self.agent.control().is_ending() {
             return Decision::Deny.into();
         }
-        // Its calls' own ids may be missing or repeated.
-        let key = AgentId::random().to_string();
-        let question = Asker { run, id: self.0.id(), key: &key };
+        // Its calls' own ids may be missing or repeated. After a park it makes the call anew, and must find the decision.
+        let key = match parks {
+            true => digest(format!("{} {}", request.call.name, request.call.arguments)),
+            false => AgentId::random().to_string(),
+        };
+        let question = Asker { run, id: self.agent.id(), key: &key };
         if let Some(ruling) = question.open(&request) {
             return ruling;
         }
@@ -192,6 +199,10 @@ struct WithdrawOnDrop<'a> {
 impl Drop for WithdrawOnDrop<'_> {
     fn drop(&mut self) {
         let Asker { run, id, key } = *self.question;
+        // It is being stopped, perhaps to wait in the journal for this very decision.
+        if run.options().parks && self.approver.agent.control().is_ending() {
+            return;
+        }
         let mut guard = run.lock();
         if self.question.ruling(&guard).is_none() {
             guard.commit(id, Record::Decided { key: key.to_owned(), ruling: Ruling::deny("the agent withdrew it") });

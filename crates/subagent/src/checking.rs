@@ -24,7 +24,7 @@ use crate::{
 
 /// How often work is rebased and checked again, while other processes keep changing its target.
 const MERGE_ROUNDS: usize = 8;
-const IN_DOUBT: &str =
+pub(crate) const IN_DOUBT: &str =
     "it was interrupted, and may or may not have taken effect; `depute resume --retry` runs it again";
 
 /// What became of an answer.

@@ -26,8 +26,8 @@ pub enum AgentError {
     /// It must stop first.
     #[error("{0} is still running: wait for it, or cancel it")]
     Running(AgentId),
-    /// It runs its own loop, which takes no message.
-    #[error("{0} is an external agent, which takes no further message")]
+    /// It is a command, or an external agent of which the journal has no session.
+    #[error("{0} has no conversation to continue, so it takes no message")]
     External(AgentId),
     /// An agent may give work only to those that it started itself.
     #[error("{0} was started by another agent, and takes no message from this one")]

@@ -8,7 +8,7 @@ use depute_turn_runner::{AgentId, CheckRecord, DelegateRecord, Refusal, Spending
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Activity, ApplyOutcome, Entry, Question, QuestionId, Record, RunId,
+    Activity, ApplyOutcome, Entry, ExternalStep, Question, QuestionId, Record, RunId,
     state::{AgentState, RunState},
 };
 
@@ -227,6 +227,11 @@ impl EventKind {
             Record::Resumed { prompt, .. } => started(prompt.as_deref().unwrap_or_default()),
             Record::Activity(activity) => Self::Activity { activity: *activity },
             Record::Settled { .. } => Self::Spent { total: agent.record.spending.into() },
+            Record::External(step) => match &**step {
+                ExternalStep::Called(call) => Self::Calling { call: call.clone() },
+                ExternalStep::Spent { .. } => Self::Spent { total: agent.record.spending.into() },
+                ExternalStep::Began { .. } | ExternalStep::Returned => return Vec::new(),
+            },
             Record::Cut(_) => Self::Shortened { how: "its newest results were cut".into() },
             Record::Elided(_) => Self::Shortened { how: "old results and arguments were removed".into() },
             Record::Condensed { .. } => Self::Shortened { how: "a summary took the place of older messages".into() },
@@ -265,6 +270,6 @@ impl EventKind {
     }
 }
 
-fn excerpt(text: &str) -> String {
+pub(crate) fn excerpt(text: &str) -> String {
     text[..text.floor_char_boundary(EXCERPT_BYTES)].to_owned()
 }

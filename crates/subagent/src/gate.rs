@@ -75,7 +75,7 @@ struct Entrant<'r> {
 
 /// What the gate weighs of a target.
 trait Target {
-    /// `None` if it runs its own loop, so that only time bounds it.
+    /// `None` for a command or a check, which only time bounds.
     fn agent(&self) -> Option<&ResolvedAgent>;
 }
 
@@ -87,7 +87,7 @@ impl Target for &ResolvedAgent {
 
 impl Target for Vetted<AgentKind> {
     fn agent(&self) -> Option<&ResolvedAgent> {
-        if let AgentKind::Own(prepared) = &self.target { Some(prepared.resolved()) } else { None }
+        if let AgentKind::Defined(prepared) = &self.target { Some(prepared.resolved()) } else { None }
     }
 }
 
@@ -151,6 +151,9 @@ impl<'a> Gate<'a> {
     ) -> bool {
         let payer = Payer { account: guard.account(application.payer), is_lead: false };
         let fits = |agent: &ResolvedAgent| {
+            if agent.is_external() {
+                return !self.run.ledger().is_used_up(payer);
+            }
             let tools: usize = agent.authority.tools().iter().map(ToolSpec::size).sum();
             let bytes = (application.bytes + tools + agent.definition.instructions.len()) as u64;
             let input = if application.is_new_work { bytes + Estimate::FRAMING_TOKENS } else { 0 };
@@ -165,7 +168,11 @@ impl<'a> Gate<'a> {
         request: &SpawnRequest,
         resolve: impl Fn(&str) -> Result<Cow<'a, ResolvedAgent>, Refusal>,
     ) -> Result<Admitted, Refusal> {
-        let named = (request.kind == Kind::Definition).then(|| resolve(request.target()));
+        let named = match request.kind {
+            Kind::Definition => Some(resolve(request.target())),
+            Kind::External => Some(self.vetter().bare_external(request.target())),
+            Kind::Command | Kind::Check => None,
+        };
         let guard = &mut self.run.lock();
         match request.key.as_ref().and_then(|key| guard.agent(self.caller_id()).served.get(key)) {
             Some(&Served::Started(id)) => return self.reattach_all(guard, id),
@@ -222,7 +229,7 @@ impl<'a> Gate<'a> {
             Found::Resolved(agent) => {
                 let prepared = self.children().prepare(&agent, depth, || guard.record_profile(&agent));
                 let role = Role::Profile(prepared.profile());
-                (AgentKind::Own(prepared), role, agent.isolation(setting), agent.definition.background)
+                (AgentKind::Defined(prepared), role, agent.isolation(setting), agent.definition.background)
             }
         };
         let starts_from: Vec<_> =
@@ -280,8 +287,9 @@ impl<'a> Gate<'a> {
             let kind = match role {
                 Some(Role::Profile(profile)) => {
                     let restored = self.restore(guard, profile, depth).map_err(|error| unavailable(&name, error))?;
+                    self.vetter().check_worker(restored.resolved())?;
                     let resolver = &self.run.options().resolver;
-                    AgentKind::Own(if prompt.is_some() {
+                    AgentKind::Defined(if prompt.is_some() {
                         restored.within_todays_definition(resolver)
                     } else {
                         restored
@@ -290,7 +298,7 @@ impl<'a> Gate<'a> {
                 Some(Role::Command) => AgentKind::Command,
                 Some(Role::Check) => AgentKind::Check,
                 Some(Role::External(_)) | None => {
-                    return Err(unavailable(&name, "an external agent cannot be resumed"));
+                    return Err(unavailable(&name, "the journal has no session of this external agent"));
                 }
             };
             let mut vetted = Vetted { target: kind, verifier: None };
@@ -410,7 +418,7 @@ impl<'a> Gate<'a> {
     pub(crate) fn seat_lead(self, guard: &mut RunGuard<'_>, lead: Arc<PreparedAgent>, record: Record) -> Admission {
         let root = self.run.id().root();
         guard.commit(root, record);
-        self.admission(guard, root, Vetted { target: AgentKind::Own(lead), verifier: None })
+        self.admission(guard, root, Vetted { target: AgentKind::Defined(lead), verifier: None })
     }
 
     /// A recorded profile, within what the caller can grant today.

@@ -68,7 +68,7 @@ enum Place {
 
 /// All that the agent is about to read for the first time, or else the task that it goes on with.
 fn texts_to_show(agent: &AgentState, kind: &AgentKind) -> Vec<(Arc<str>, Place)> {
-    let reads_its_task = matches!(kind, AgentKind::Own(_) | AgentKind::External(_));
+    let reads_its_task = matches!(kind, AgentKind::Defined(_));
     let task = agent.thread.unread_task().filter(|_| reads_its_task).map(|task| (task.text().clone(), Place::Task));
     let messages = agent.mailbox.iter().enumerate().map(|(index, text)| (text.clone(), Place::Message(index)));
     let unread: Vec<_> = task.into_iter().chain(messages).collect();

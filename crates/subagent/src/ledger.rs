@@ -2,7 +2,7 @@
 //!
 //! 1. Accounts form a tree: the run's at the root, and one for each agent whose definition has a budget.
 //! 2. A reservation is taken from an account and all those above it at once, under one lock, so that in each of
-//!    them `spent + reserved <= limit`.
+//!    them `spent + reserved <= limit`. Only what external agents report, after the fact, can pass that.
 //! 3. A request waits only for an account in which something is reserved.
 //! 4. A reservation is held only while its request is in flight, and a request in flight waits for nothing of ours.
 //!
@@ -156,6 +156,16 @@ impl Ledger {
             account.spent = account.spent.plus(spent.into());
             account.waiters.settled.notify_waiters();
         });
+    }
+
+    /// Counts what an external agent reports. Nothing was reserved for it, so it may pass a limit.
+    pub(crate) fn charge(&self, payer: Payer, spent: Charge) {
+        self.update(payer.account, |account| account.spent = account.spent.plus(spent.into()));
+    }
+
+    /// Whether any account has no tokens or no money left.
+    pub(crate) fn is_used_up(&self, payer: Payer) -> bool {
+        chain(&self.0.lock(), payer.account).any(|account| account.left(payer).lacks_a_part())
     }
 
     fn try_reserve(&self, payer: Payer, estimate: &Estimate<'_>) -> Result<Hold, Refused> {

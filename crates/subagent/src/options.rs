@@ -43,7 +43,7 @@ pub struct RunOptions {
     pub overrides: Option<serde_json::Value>,
     /// Makes its worktrees. Without this, an agent that needs one fails.
     pub isolation: Option<Arc<dyn Isolation>>,
-    /// The agents with their own loops that [`SpawnRequest::external`](crate::SpawnRequest::external) can start, by name.
+    /// The agents with their own loops that definitions and [`SpawnRequest::external`](crate::SpawnRequest::external) name.
     pub workers: BTreeMap<String, Arc<dyn Worker>>,
     /// The checks that are Rust functions, by the name that a [`Check`](depute_config::Check) gives.
     pub checks: BTreeMap<String, Arc<dyn CheckFunction>>,
@@ -105,10 +105,10 @@ impl RunOptions {
         Some(digest(serde_json::json!([self.title, self.job_details, self.program]).to_string()))
     }
 
-    /// Whether no agent, check or apply of the run could have a side effect. An external agent's tools are not
-    /// known, so it counts as having one.
+    /// Whether no agent, check or apply of the run could have a side effect. An external agent that is not
+    /// [supervised](Worker::is_supervised) counts as having one.
     pub fn only_reads(&self) -> bool {
-        self.workers.is_empty() && self.resolver.ceiling().tools().iter().all(ToolSpec::is_read_only)
+        self.workers.values().all(|worker| worker.is_supervised()) && self.resolver.ceiling().tools().iter().all(ToolSpec::is_read_only)
     }
 
     pub(crate) fn header(&self) -> RunHeader {

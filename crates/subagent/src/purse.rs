@@ -148,7 +148,7 @@ impl Purse {
                 format!("an allowance of dollars needs a price for `{}`: set one under `[models]`", estimate.model);
             return Err(Stop::failed(why));
         }
-        let storage = self.storage.as_ref().ok_or_else(|| Stop::failed("an allowance needs a journal"))?;
+        let storage = self.storage()?;
         let empty = self.block_of(today, storage);
         if let Some(draft) = empty.take_share(estimate) {
             return Ok(Some(draft));
@@ -158,7 +158,7 @@ impl Purse {
             return Ok(Some(draft));
         }
         flush().await.map_err(Stop::failed)?;
-        let outlook = self.outlook(storage, &empty.block).await.map_err(Stop::failed)?;
+        let outlook = self.outlook(storage, empty.block.day).await.map_err(Stop::failed)?;
         let least = useful_cap(estimate).min(outlook.at_best.room(estimate));
         if least < LEAST_OUTPUT.min(estimate.output_tokens) {
             return Err(Stop::new(
@@ -182,6 +182,19 @@ impl Purse {
         Ok(draft)
     }
 
+    /// Fails if an allowance is used up. This is all that can be done for an external agent, which reserves nothing.
+    pub(crate) async fn check_any_left(&self, today: Day) -> Result<(), Stop> {
+        let outlook = self.outlook(self.storage()?, today).await.map_err(Stop::failed)?;
+        match outlook.at_best.lacks_a_part() {
+            true => Err(Stop::new(Status::BudgetExhausted, "the allowance is used up")),
+            false => Ok(()),
+        }
+    }
+
+    fn storage(&self) -> Result<&Storage, Stop> {
+        self.storage.as_ref().ok_or_else(|| Stop::failed("an allowance needs a journal"))
+    }
+
     /// An empty draft on the block of this day, which is begun if there is none.
     fn block_of(&self, day: Day, storage: &Storage) -> Draft {
         let mut latest = self.latest.lock();
@@ -194,11 +207,11 @@ impl Purse {
         Draft::empty(block)
     }
 
-    async fn outlook(&self, storage: &Storage, own: &HeldBlock) -> Result<Outlook, JournalError> {
+    async fn outlook(&self, storage: &Storage, day: Day) -> Result<Outlook, JournalError> {
         let accounts = storage.accounts()?;
         let mut outlook = Outlook { left: Amount::UNLIMITED, at_best: Amount::UNLIMITED, others: Vec::new() };
         for quota in &self.quotas {
-            let span = quota.span(own.day);
+            let span = quota.span(day);
             let mut standing = retried(|| accounts.standing(&span)).await?;
             outlook.left = outlook.left.within(standing.left_of(quota));
             let blocks = std::mem::take(&mut standing.blocks);

@@ -10,7 +10,7 @@ use depute_turn_runner::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Applied, Assurance, Checked, Identity, Inherited, Label, RunHeader, Terms, Worktree, format};
+use crate::{Applied, Assurance, Checked, ExternalStep, Identity, Inherited, Label, RunHeader, Terms, Worktree, format};
 
 /// The format of the records that this version writes.
 pub(crate) const FORMAT: u32 = 2;
@@ -223,6 +223,8 @@ pub enum Record {
     FilesChanged(Vec<String>),
     /// It changed these files, and perhaps others.
     FilesKnown(Vec<String>),
+    /// An external agent has done this.
+    External(Box<ExternalStep>),
     /// A message waits for the running agent.
     Sent {
         /// The parent's call that sent it.
@@ -295,6 +297,9 @@ impl Record {
     /// worktree's [receipt](crate::Isolation::receipt) is about to be dropped. Other records need only survive the
     /// death of the process.
     pub fn needs_sync(&self) -> bool {
+        if let Self::External(step) = self {
+            return matches!(**step, ExternalStep::Began { .. });
+        }
         matches!(
             self,
             Self::Acting(_)
@@ -424,9 +429,9 @@ pub struct Spawn {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
-    /// One of Depute's own, with this [`Record::Profile`].
+    /// The agent with this [`Record::Profile`].
     Profile(usize),
-    /// The [`Worker`](crate::Worker) of this name.
+    /// The [`Worker`](crate::Worker) of this name, as format 1 says it. It cannot be resumed.
     External(String),
     /// A command, whose output is its result.
     Command,

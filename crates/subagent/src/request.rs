@@ -83,7 +83,7 @@ impl SpawnRequest {
         Self { key: Some(key.into()), ..self }
     }
 
-    /// Adds an image or a document to the task. An external agent that is given one fails.
+    /// Adds an image or a document to the task. An external agent that cannot read it fails.
     pub fn with(mut self, attachment: Attachment) -> Self {
         self.attachments.push(attachment);
         self

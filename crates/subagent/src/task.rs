@@ -3,9 +3,9 @@
 use std::{panic::AssertUnwindSafe, path::Path, pin::pin, sync::Arc, time::SystemTime};
 
 use depute_config::Access;
-use depute_llm::{Message, ToolContext};
+use depute_llm::ToolContext;
 use depute_turn_runner::{
-    Action, Assignment, Driven, Outcome, Status, Stop, Surroundings, ThreadStore, drive, next_action, spans,
+    Action, Assignment, Outcome, Status, Stop, Surroundings, ThreadStore, drive, next_action, spans,
 };
 use futures_util::FutureExt;
 use parking_lot::Mutex;
@@ -13,11 +13,11 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Instrument;
 
 use crate::{
-    AgentHandle, EventKind, Record, Situation, Worker, WorkerTask,
+    AgentHandle, EventKind, Situation,
     agent::{AgentKind, LiveAgent},
-    approvals::ExternalApprover,
     checking::{self, Verdict},
     children::Children,
+    external::ExternalDriver,
     gate::{Admission, Gate},
     hooking,
     meter::Meter,
@@ -49,6 +49,11 @@ struct AgentTask {
     _keeps_run_open: TaskTrackerToken,
 }
 
+enum TurnEnd {
+    Stopped(Outcome),
+    HandedOff,
+}
+
 impl AgentTask {
     async fn run(self) {
         let ending = match self.agent.unless_stopped(self.agent.take_slot()).await {
@@ -68,11 +73,7 @@ impl AgentTask {
             Box::pin(checking::approve_commands(agent, verifier)).await?;
         }
         match (agent.kind(), agent.verifier()) {
-            (AgentKind::Own(prepared), _) => self.take_turns(prepared.clone()).await,
-            (AgentKind::External(worker), _) => {
-                let folder = self.folder().await?;
-                agent.unless_stopped(Box::pin(self.run_worker(&**worker, folder))).await?
-            }
+            (AgentKind::Defined(prepared), _) => self.take_turns(prepared.clone()).await,
             (AgentKind::Command, Some(verifier)) => {
                 Box::pin(checking::run_command(agent, verifier, self.folder().await?)).await
             }
@@ -120,12 +121,12 @@ impl AgentTask {
                 }
             };
             let mut outcome = match driven {
-                Some(Driven { handoff: Some(_), .. }) => {
+                Some(TurnEnd::HandedOff) => {
                     let successor = agent.unless_stopped(Box::pin(successor(&agent))).await??;
                     (agent, prepared) = successor;
                     continue;
                 }
-                Some(driven) => driven.outcome,
+                Some(TurnEnd::Stopped(outcome)) => outcome,
                 None => agent.unless_stopped(Box::pin(rest::close_cancelled_turn(&agent))).await?,
             };
             if let Some(refitted) =
@@ -161,7 +162,14 @@ impl AgentTask {
         }
     }
 
-    async fn drive(&self, agent: &LiveAgent, prepared: &PreparedAgent, folder: &Arc<Path>) -> Driven {
+    /// Takes the thread to the end of its turn.
+    async fn drive(&self, agent: &Arc<LiveAgent>, prepared: &Arc<PreparedAgent>, folder: &Arc<Path>) -> TurnEnd {
+        let external = prepared.resolved().definition.external.as_ref();
+        if let Some(worker) = external.and_then(|name| agent.run().options().workers.get(name)) {
+            let driver = ExternalDriver { agent, prepared, worker: &**worker, folder };
+            let ending = Box::pin(driver.drive(assignment(agent, prepared), &Children::of(agent, launch))).await;
+            return TurnEnd::Stopped(ending.unwrap_or_else(|stop| Outcome::stopped(stop, self.partial_answer())));
+        }
         let (run, store) = (agent.run(), JournalledThread(agent));
         let name = prepared.resolved().definition.name.as_str();
         let caller = run.caller(agent.id());
@@ -176,26 +184,8 @@ impl AgentTask {
             context: &context,
             on_text: (agent.shows_text() && !run.guards_answers()).then_some(&stream),
         };
-        drive(assignment(agent, prepared), &around).await
-    }
-
-    async fn run_worker(&self, worker: &dyn Worker, folder: Arc<Path>) -> Result<Outcome, Stop> {
-        let (run, id) = (self.agent.run().clone(), self.agent.id());
-        self.agent.begin_side_effects(vec![Record::Acting(None)]).await?;
-        let prompt = match run.lock().agent(id).thread.history().messages() {
-            [Message::User(prompt), ..] if !prompt.attachments().is_empty() => {
-                return Err(Stop::failed("an external agent cannot be given attachments"));
-            }
-            [Message::User(prompt), ..] => prompt.text().clone(),
-            _ => Arc::default(),
-        };
-        let approver = Arc::new(ExternalApprover::new(self.agent.clone()));
-        let on_call = Box::new(move |call: &_| run.emit(id, || EventKind::calling(call)));
-        match worker.run(WorkerTask { prompt, folder, approver, on_call }).await? {
-            // It has a loop of its own, so it cannot be nudged.
-            answer if answer.trim().is_empty() => Err(Stop::failed("the agent gave an empty answer")),
-            answer => Ok(Outcome::completed(answer)),
-        }
+        let driven = drive(assignment(agent, prepared), &around).await;
+        if driven.handoff.is_some() { TurnEnd::HandedOff } else { TurnEnd::Stopped(driven.outcome) }
     }
 
     fn partial_answer(&self) -> Arc<str> {
@@ -280,7 +270,9 @@ fn assignment<'a>(agent: &LiveAgent, prepared: &'a PreparedAgent) -> &'a Assignm
             timeout: agent.timeout(),
             run_budget: run.options().budget,
         };
-        run.briefer().map(|briefer| briefer.brief(&situation)).unwrap_or_default()
+        // An external agent finds its own way around, and reads the project's instructions itself.
+        let briefer = if prepared.resolved().is_external() { None } else { run.briefer() };
+        briefer.map(|briefer| briefer.brief(&situation)).unwrap_or_default()
     })
 }
 
@@ -292,7 +284,7 @@ async fn successor(lead: &LiveAgent) -> Result<(Arc<LiveAgent>, Arc<PreparedAgen
     let profile = guard.state().root().profile().ok_or_else(|| Stop::failed("the run has no lead"))?;
     let prepared = Gate::new(run, None).restore(guard, profile, 0).map_err(Stop::failed)?;
     guard.forget_accounts();
-    let agent = LiveAgent::new(run, guard, lead.control().clone(), AgentKind::Own(prepared.clone()), lead.span());
+    let agent = LiveAgent::new(run, guard, lead.control().clone(), AgentKind::Defined(prepared.clone()), lead.span());
     Ok((agent.into(), prepared))
 }
 

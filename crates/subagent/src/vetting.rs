@@ -3,18 +3,18 @@
 use std::{borrow::Cow, sync::Arc};
 
 use depute_config::Candidate;
-use depute_control_plane::ResolvedAgent;
+use depute_control_plane::{ResolvedAgent, definitions::AgentDefinition};
 use depute_turn_runner::{Refusal, RefusalReason};
 
 use crate::{
-    Assurance, Role, RunOptions, SpawnRequest, Worker, agent::AgentKind, order::Order, request::Kind,
+    Assurance, Role, RunOptions, SpawnRequest, agent::AgentKind, order::Order, request::Kind,
     verifier::Verifier,
 };
 
 /// A target that has been found, and perhaps not recorded yet: a refusal leaves no other trace.
 pub(crate) enum Found<'a> {
     Resolved(Cow<'a, ResolvedAgent>),
-    /// It has no definition.
+    /// A command or a check, which has no definition.
     Other(AgentKind, Role),
 }
 
@@ -71,15 +71,16 @@ impl<'a> Vetter<'a> {
         let found = match (request.kind, own) {
             (Kind::Command, _) => Found::Other(AgentKind::Command, Role::Command),
             (Kind::Check, _) => Found::Other(AgentKind::Check, Role::Check),
-            (Kind::Definition, Some(agent)) => {
-                let resolver = &self.options.resolver;
-                let tuned = order.tuned(resolver, agent, &request.delegation, candidate);
-                Found::Resolved(tuned.map_err(|error| unavailable(name, error))?)
+            (Kind::Definition | Kind::External, agent) => {
+                let agent = agent.ok_or_else(|| Refusal::new(name, RefusalReason::UnknownTarget))?;
+                let tuned = order.tuned(&self.options.resolver, agent, &request.delegation, candidate);
+                let tuned = tuned.map_err(|error| unavailable(name, error))?;
+                self.check_worker(&tuned)?;
+                if request.delegation.fork == Some(true) && tuned.is_external() {
+                    return Err(unavailable(name, "an external agent cannot be forked; give it `context` instead"));
+                }
+                Found::Resolved(tuned)
             }
-            _ if order.assurance.is_some() || candidate.is_some() => {
-                return Err(unavailable(name, "an external agent's work cannot be checked, raced or applied"));
-            }
-            _ => Found::Other(AgentKind::External(self.worker(name)?), Role::External(name.to_owned())),
         };
         let verifier = self.verifier(name, found.agent(), order.assurance.as_ref())?;
         Ok(Vetted { target: (found, order), verifier })
@@ -100,9 +101,22 @@ impl<'a> Vetter<'a> {
         Ok(Some(verifier.into()))
     }
 
-    fn worker(self, name: &str) -> Result<Arc<dyn Worker>, Refusal> {
-        let missing = || unavailable(name, "there is no external agent of that name (`[external.NAME]`)");
-        self.options.workers.get(name).cloned().ok_or_else(missing)
+    /// The external agent of this name, with no definition of its own.
+    pub(crate) fn bare_external(self, name: &str) -> Result<Cow<'a, ResolvedAgent>, Refusal> {
+        let definition = Arc::new(AgentDefinition::new(name, "").with_external(name));
+        let resolved = self.options.resolver.resolve(&definition, self.caller);
+        resolved.map(Cow::Owned).map_err(|error| unavailable(name, error))
+    }
+
+    /// Fails if `agent` names an external agent that the run does not have.
+    pub(crate) fn check_worker(self, agent: &ResolvedAgent) -> Result<(), Refusal> {
+        match &agent.definition.external {
+            Some(name) if !self.options.workers.contains_key(name) => {
+                let why = format!("there is no external agent of that name (`[external.{name:.80}]`)");
+                Err(unavailable(&agent.definition.name, why))
+            }
+            _ => Ok(()),
+        }
     }
 }
 

@@ -90,6 +90,16 @@ impl Folder {
         Ok(())
     }
 
+    /// The path by which a command knows this folder. A worktree that cannot be shown in the workspace's place has its own.
+    #[cfg(feature = "shell")]
+    pub(crate) fn as_seen_by_commands(&self) -> PathBuf {
+        #[cfg(feature = "worktree")]
+        if self.worktree.as_ref().is_some_and(|worktree| worktree.view().is_err()) {
+            return self.stored_at(&self.path).into();
+        }
+        self.path.clone()
+    }
+
     /// If it is a worktree, keeps what the user has done since the last call out of it.
     pub(crate) fn refresh(&self) -> io::Result<()> {
         #[cfg(feature = "worktree")]

@@ -5,7 +5,7 @@
 //!
 //! | feature | adds |
 //! | --- | --- |
-//! | `shell` | the `shell` tool and its sandbox, and `HookRunner` |
+//! | `shell` | the `shell` tool and its sandbox, `HookRunner` and `ExternalRunner` |
 //! | `web` | the `web_fetch` tool, with HTTP and TLS |
 //! | `worktree` | `Worktrees`, which gives agents folders of their own; it implies `shell` |
 //! | `connectors` | `Connectors`, the tools of MCP servers |
@@ -21,6 +21,8 @@ mod claim;
 mod connectors;
 mod dependencies;
 mod environment;
+#[cfg(feature = "shell")]
+mod external;
 mod files;
 mod folder;
 mod folders;
@@ -55,6 +57,8 @@ pub use builtin::BuiltinTools;
 #[cfg(feature = "connectors")]
 pub use connectors::{ConnectorError, ConnectorLogin, Connectors};
 pub use environment::Environment;
+#[cfg(feature = "shell")]
+pub use external::{ExternalEnd, ExternalPlace, ExternalProcess, ExternalRunner, ExternalStart};
 pub use files::matching::matching_files;
 pub use guidance::{Instructions, Skills, git_state};
 #[cfg(feature = "shell")]

@@ -172,3 +172,11 @@ pub(crate) fn nanoseconds(time: SystemTime) -> i128 {
         Err(before) => -before.duration().as_nanos().cast_signed(),
     }
 }
+
+/// A path under its own name and under that of what it leads to. A symlink in a hidden folder has to appear as both.
+#[cfg(feature = "shell")]
+pub(crate) fn both_spellings(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let as_named =
+        path.parent().zip(path.file_name()).and_then(|(parent, name)| Some(real_path(parent).ok()?.join(name)));
+    as_named.into_iter().chain(real_path(path))
+}

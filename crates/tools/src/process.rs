@@ -3,7 +3,7 @@
 use std::io;
 
 use tokio::{
-    io::AsyncReadExt,
+    io::{AsyncRead, AsyncReadExt},
     process::{Child, Command},
 };
 use tokio_util::task::AbortOnDropHandle;
@@ -43,22 +43,26 @@ impl ProcessTree {
     /// Drains the program's standard error, if that is piped, since a full pipe would stall it. The task ends with the
     /// pipe, and gives the last `kept` bytes.
     pub fn stderr_tail(&mut self, kept: usize) -> AbortOnDropHandle<String> {
-        let mut stderr = self.child.stderr.take();
-        AbortOnDropHandle::new(tokio::spawn(async move {
-            let mut tail = Vec::with_capacity(kept + (16 << 10));
-            while let Some(pipe) = &mut stderr
-                && let Ok(1..) = pipe.read_buf(&mut tail).await
-            {
-                tail.drain(..tail.len().saturating_sub(kept));
-            }
-            String::from_utf8_lossy(&tail).trim().into()
-        }))
+        tail_of(self.child.stderr.take(), kept)
     }
 
     /// Kills whatever is left. The killing goes on if the future is dropped.
     pub async fn end(self) {
         blocking(move |_| drop(self)).await;
     }
+}
+
+/// Drains `pipe` in a task, which ends with it and gives the last `kept` bytes.
+pub(crate) fn tail_of(mut pipe: Option<impl AsyncRead + Send + Unpin + 'static>, kept: usize) -> AbortOnDropHandle<String> {
+    AbortOnDropHandle::new(tokio::spawn(async move {
+        let mut tail = Vec::with_capacity(kept + (16 << 10));
+        while let Some(pipe) = &mut pipe
+            && let Ok(1..) = pipe.read_buf(&mut tail).await
+        {
+            tail.drain(..tail.len().saturating_sub(kept));
+        }
+        String::from_utf8_lossy(&tail).trim().into()
+    }))
 }
 
 #[cfg(unix)]

@@ -61,12 +61,15 @@ impl Sum for Charge {
 /// The cost of one attempt at a request, or of many.
 ///
 /// Its JSON has the [total](Self::total) as `usage` and `cost_usd`, then `estimated` and `max_cost_usd`. Unless it
-/// [is exact](Self::is_exact), `reported`, `estimate` and `bound` follow.
+/// [is exact](Self::is_exact), `reported`, `estimate` and `bound` follow. If it [is incomplete](Self::is_incomplete),
+/// `incomplete` is set, and `max_cost_usd` is `null`. So is `usage` then, unless some tokens are known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Spending {
     reported: Charge,
     estimate: Charge,
     bound: Charge,
+    /// How many turns of external agents spent more than they reported.
+    gaps: u32,
 }
 
 impl Spending {
@@ -75,12 +78,28 @@ impl Spending {
 
     /// Spending of which all was reported.
     pub const fn exact(reported: Charge) -> Self {
-        Self { reported, estimate: Charge::ZERO, bound: reported }
+        Self { reported, estimate: Charge::ZERO, bound: reported, gaps: 0 }
     }
 
     /// Spending from its three figures. The bound is on the whole, so it includes what was reported.
     pub const fn new(reported: Charge, estimate: Charge, bound: Charge) -> Self {
-        Self { reported, estimate, bound }
+        Self { reported, estimate, bound, gaps: 0 }
+    }
+
+    /// The same, and more that an external agent did not report and that nobody can estimate.
+    #[must_use]
+    pub const fn and_unreported(self) -> Self {
+        Self { gaps: self.gaps.saturating_add(1), ..self }
+    }
+
+    /// Whether an external agent spent more than it reported. All three figures then hold only what is known.
+    pub const fn is_incomplete(&self) -> bool {
+        self.gaps > 0
+    }
+
+    /// The tokens of the [total](Self::total), unless they are [incomplete](Self::is_incomplete) and none is known.
+    pub fn known_usage(&self) -> Option<Usage> {
+        Some(self.total().usage).filter(|usage| usage.total() > 0 || !self.is_incomplete())
     }
 
     /// What providers reported.
@@ -100,7 +119,10 @@ impl Spending {
 
     /// The best figure: what was reported and what is estimated, together.
     pub fn total(&self) -> Charge {
-        [self.reported, self.estimate].into_iter().sum()
+        let mut total: Charge = [self.reported, self.estimate].into_iter().sum();
+        // That nothing was reported does not mean that it was free.
+        total.cost_usd.take_if(|cost| self.is_incomplete() && *cost == Usd::ZERO);
+        total
     }
 
     /// Whether the total holds an estimate.
@@ -120,6 +142,7 @@ impl Spending {
             reported: self.reported.minus(earlier.reported),
             estimate: self.estimate.minus(earlier.estimate),
             bound: self.bound.minus(earlier.bound),
+            gaps: self.gaps.saturating_sub(earlier.gaps),
         }
     }
 }
@@ -129,6 +152,7 @@ impl AddAssign for Spending {
         self.reported += other.reported;
         self.estimate += other.estimate;
         self.bound += other.bound;
+        self.gaps = self.gaps.saturating_add(other.gaps);
     }
 }
 
@@ -142,10 +166,12 @@ impl Sum for Spending {
 
 #[derive(Serialize, Deserialize)]
 struct SpendingJson {
-    usage: Usage,
+    usage: Option<Usage>,
     cost_usd: Option<Usd>,
     estimated: bool,
     max_cost_usd: Option<Usd>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    incomplete: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     reported: Option<Charge>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -156,13 +182,13 @@ struct SpendingJson {
 
 impl Serialize for Spending {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Charge { usage, cost_usd } = self.total();
         let unless_exact = |figure| (!self.is_exact()).then_some(figure);
         let json = SpendingJson {
-            usage,
-            cost_usd,
+            usage: self.known_usage(),
+            cost_usd: self.total().cost_usd,
             estimated: self.is_estimated(),
-            max_cost_usd: self.bound.cost_usd,
+            max_cost_usd: self.bound.cost_usd.filter(|_| !self.is_incomplete()),
+            incomplete: self.is_incomplete(),
             reported: unless_exact(self.reported),
             estimate: unless_exact(self.estimate),
             bound: unless_exact(self.bound),
@@ -174,10 +200,10 @@ impl Serialize for Spending {
 impl<'de> Deserialize<'de> for Spending {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Ok(match SpendingJson::deserialize(deserializer)? {
-            SpendingJson { reported: Some(reported), estimate: Some(estimate), bound: Some(bound), .. } => {
-                Self { reported, estimate, bound }
+            SpendingJson { reported: Some(reported), estimate: Some(estimate), bound: Some(bound), incomplete, .. } => {
+                Self { reported, estimate, bound, gaps: incomplete.into() }
             }
-            SpendingJson { usage, cost_usd, .. } => Self::exact(Charge { usage, cost_usd }),
+            SpendingJson { usage, cost_usd, .. } => Self::exact(Charge { usage: usage.unwrap_or_default(), cost_usd }),
         })
     }
 }

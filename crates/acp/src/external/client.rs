@@ -1,43 +1,53 @@
-//! The client's side of one task: initialize, one session, one prompt.
+//! The client's side of one turn: a session, one prompt, and what the agent reports and asks meanwhile.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{path::PathBuf, pin::pin, sync::Arc, time::Duration};
 
 use agent_client_protocol::{
-    Agent, Client, ConnectTo, Error, ErrorCode, UntypedMessage, is_incoming_transport_closed, on_receive_notification,
-    on_receive_request,
-    schema::ProtocolVersion,
+    Agent, Client, ConnectTo, Error, UntypedMessage, on_receive_notification, on_receive_request,
     v1::{
         ConnectionTo,
         schema::{
-            InitializeRequest, NewSessionRequest, PromptRequest, RequestPermissionRequest, RequestPermissionResponse,
-            SessionId, SessionNotification, StopReason,
+            self as acp, CancelNotification, PromptRequest, RequestPermissionRequest, RequestPermissionResponse,
+            SessionNotification, StopReason,
         },
     },
 };
-use depute::{Status, subagent::WorkerTask, turn::Stop};
+use depute::{
+    Status,
+    llm::Usage,
+    subagent::{WorkerReport, WorkerTask},
+    turn::Stop,
+};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
-use super::{permission::Permissions, transcript::Transcript};
-use crate::wire::identity;
+use super::{
+    modes::Wish,
+    permission::Permissions,
+    session::{self, explain},
+    transcript::Transcript,
+};
 
-pub(super) const HUNG_UP: &str = "ended before it had answered";
 /// Long enough for a launcher that first downloads the agent.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// One turn of an agent whose program has started.
+pub(super) struct Turn {
+    pub(super) task: WorkerTask,
+    /// The path by which the agent knows its folder.
+    pub(super) folder: PathBuf,
+    pub(super) mode: Wish,
+}
+
 /// Returns how the agent says that its turn ended. The outer error tells why it said nothing of the kind.
-pub(super) async fn converse(
-    agent: impl ConnectTo<Client> + 'static,
-    task: WorkerTask,
-) -> Result<Result<String, Stop>, String> {
-    let WorkerTask { prompt, folder, approver, on_call, .. } = task;
-    let (transcript, permissions) = (Mutex::new(Transcript::default()), Arc::new(Permissions::new(approver)));
+pub(super) async fn converse(agent: impl ConnectTo<Client> + 'static, turn: Turn) -> Result<Result<String, Stop>, String> {
+    let transcript = Mutex::new(Transcript::new(&turn.task));
+    let permissions = Arc::new(Permissions::new(&turn.task, turn.folder.clone()));
     let connection = Client
         .v1()
         .on_receive_notification(
             async |notification: SessionNotification, _| {
-                let call = transcript.lock().note(notification.update);
-                call.iter().for_each(&on_call);
+                transcript.lock().note(notification.update);
                 Ok(())
             },
             on_receive_notification!(),
@@ -59,35 +69,51 @@ pub(super) async fn converse(
             on_receive_request!(),
         )
         .on_receive_notification(async |_: UntypedMessage, _| Ok(()), on_receive_notification!())
-        .connect_with(agent, async |agent| Ok(take_turn(&agent, &folder, &prompt).await));
-    let reason = connection.await.map_err(|error| explain(&error))??;
-    Ok(outcome(reason, transcript.into_inner().into_text()))
+        .connect_with(agent, async |agent| Ok(take_turn(&agent, &turn, &transcript).await));
+    let ending = connection.await;
+    let text = transcript.into_inner().finish();
+    Ok(outcome(ending.map_err(explain)??, text))
 }
 
-async fn take_turn(agent: &ConnectionTo<Agent>, folder: &Path, prompt: &str) -> Result<StopReason, String> {
+async fn take_turn(
+    agent: &ConnectionTo<Agent>,
+    turn: &Turn,
+    transcript: &Mutex<Transcript<'_>>,
+) -> Result<StopReason, String> {
+    let supervisor = &turn.task.supervisor;
     let late = |_| format!("opened no ACP session in {} seconds", START_TIMEOUT.as_secs());
-    let session = timeout(START_TIMEOUT, open_session(agent, folder)).await.map_err(late)??;
-    let response = agent.send_request(PromptRequest::new(session, vec![prompt.into()])).block_task().await;
-    Ok(response.map_err(|error| explain(&error))?.stop_reason)
+    let opening = session::open(agent, &turn.task, &turn.folder, &turn.mode);
+    let session = timeout(START_TIMEOUT, opening).await.map_err(late)??;
+    let beginning = supervisor.begin(&session.id.to_string(), session.is_new).await;
+    beginning.map_err(|stop| format!("was not given its prompt: {}", stop.message))?;
+
+    transcript.lock().begin();
+    let mut answering = pin!(agent.send_request(PromptRequest::new(session.id.clone(), session.prompt)).block_task());
+    let response = tokio::select! {
+        biased;
+        response = &mut answering => response,
+        () = supervisor.limit_reached() => {
+            agent.send_notification(CancelNotification::new(session.id)).map_err(explain)?;
+            answering.await
+        }
+    };
+    let response = response.map_err(explain)?;
+    // An agent that does not know may fill the counts with zeros.
+    if let Some(usage) = response.usage.as_ref().map(as_own_usage).filter(|usage| usage.total() > 0) {
+        supervisor.report(WorkerReport::Tokens(usage));
+    }
+    Ok(response.stop_reason)
 }
 
-async fn open_session(agent: &ConnectionTo<Agent>, folder: &Path) -> Result<SessionId, String> {
-    // The default capabilities offer neither files nor terminals.
-    let hello = InitializeRequest::new(ProtocolVersion::V1).client_info(identity());
-    let version = agent.send_request(hello).block_task().await.map_err(|error| explain(&error))?.protocol_version;
-    if version != ProtocolVersion::V1 {
-        return Err(format!("speaks version {version} of ACP, and Depute speaks version 1"));
-    }
-    let opened = agent.send_request(NewSessionRequest::new(folder)).block_task().await;
-    Ok(opened.map_err(|error| explain(&error))?.session_id)
-}
-
-fn explain(error: &Error) -> String {
-    match error.code {
-        _ if is_incoming_transport_closed(error) => HUNG_UP.to_owned(),
-        ErrorCode::AUTH_REQUIRED => "is not signed in: run it yourself once, or give it a key in its `env`".to_owned(),
-        _ => format!("failed: {:.2000}", error.to_string()),
-    }
+/// Agents differ in whether the input includes what was cached, and the output their thoughts. The total tells.
+fn as_own_usage(usage: &acp::Usage) -> Usage {
+    let cache_read_tokens = usage.cached_read_tokens.unwrap_or(0);
+    let cache_write_tokens = usage.cached_write_tokens.unwrap_or(0);
+    let with_cached = usage.input_tokens.saturating_add(cache_read_tokens).saturating_add(cache_write_tokens);
+    let is_cached_apart = with_cached.saturating_add(usage.output_tokens) <= usage.total_tokens;
+    let input_tokens = if is_cached_apart { with_cached } else { usage.input_tokens };
+    let output_tokens = usage.output_tokens.max(usage.total_tokens.saturating_sub(input_tokens));
+    Usage { input_tokens, output_tokens, cache_read_tokens, cache_write_tokens }
 }
 
 fn outcome(reason: StopReason, text: String) -> Result<String, Stop> {

@@ -1,85 +1,115 @@
-//! Another program as a sub-agent: its process, from start to end.
+//! Another program as a sub-agent: its process, from start to end. Each turn has a process of its own.
 
 mod client;
+mod equivalents;
+mod modes;
 mod permission;
+mod session;
 mod transcript;
 
-use std::{process::Stdio, sync::Arc, time::Duration};
+use std::{io, pin::pin, sync::Arc, time::Duration};
 
 use depute::{
     HostBuilder, async_trait,
     config::ExternalSettings,
-    subagent::{Worker, WorkerTask},
+    subagent::{Worker, WorkerReport, WorkerTask},
     turn::Stop,
 };
-use depute_tools::{Environment, ProcessTree};
+use depute_tools::{ExternalEnd, ExternalPlace, ExternalRunner, ExternalStart};
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
+use self::{client::Turn, modes::Wish};
 use crate::wire::transport;
 
-/// How long a program has to exit by itself, and how long its pipes are read once it has.
-const GRACE: Duration = Duration::from_secs(2);
-const QUOTED_OF_STDERR: usize = 2000;
+/// How long a program has to save its session and exit, and how long its output is read once it has.
+const GRACE: Duration = Duration::from_secs(3);
 
 /// Adds each `[external.NAME]` of the builder's settings as an [`ExternalAgent`].
 pub fn with_external_agents(builder: HostBuilder) -> HostBuilder {
-    let secrets = builder.secret_variables();
-    builder.settings().external.clone().into_iter().fold(builder, |builder, (name, settings)| {
-        builder.worker(name, Arc::new(ExternalAgent::new(settings, secrets.clone())))
+    let settings = builder.settings();
+    let (tables, is_sandboxed) = (settings.external.clone(), settings.sandbox.enabled);
+    tables.into_iter().fold(builder, |builder, (name, table)| {
+        let agent = ExternalAgent::new(table.with_preset(&name, is_sandboxed), &builder);
+        builder.worker(name, Arc::new(agent))
     })
 }
 
-/// An ACP agent on stdio, started anew for each task.
+/// An ACP agent on stdio, which runs in the sandbox of its host.
 ///
-/// It runs its own tools with the user's rights, outside Depute's sandbox and ceiling. What it asks permission for
-/// goes to the run's approver. All that it starts is killed when its task ends or is dropped, or this process dies.
+/// All that it starts is killed when its turn ends or is dropped, or this process dies.
 #[derive(Clone, Debug)]
 pub struct ExternalAgent {
     settings: ExternalSettings,
-    environment: Environment,
+    runner: ExternalRunner,
 }
 
 impl ExternalAgent {
-    /// The program gets the usual variables, such as `PATH`, less the `secret_variables`, and then its own `env`.
-    pub fn new(settings: ExternalSettings, secret_variables: Vec<String>) -> Self {
-        Self { settings, environment: Environment::new(secret_variables) }
+    /// An agent for the host that `host` builds. Give it to [`HostBuilder::worker`].
+    pub fn new(settings: ExternalSettings, host: &HostBuilder) -> Self {
+        Self { settings, runner: ExternalRunner::new(host.settings(), host.paths(), host.secret_variables()) }
+    }
+
+    async fn start(&self, task: &WorkerTask) -> Result<ExternalStart, String> {
+        let program = self.settings.clone().expanded(|name| std::env::var(name).ok()).map_err(|unset| unset.to_string())?;
+        let (may_write, paths) = (task.confinement.may_write, task.confinement.paths.clone());
+        let starting = self.runner.start(program, ExternalPlace { folder: task.folder.clone(), may_write, paths });
+        starting.await.map_err(|error| match self.settings.package() {
+            Some(package) if error.kind() == io::ErrorKind::NotFound => {
+                format!("{error}; `npm install --global {package}` installs it")
+            }
+            _ => error.to_string(),
+        })
+    }
+
+    fn mode_for(&self, task: &WorkerTask) -> Wish {
+        match (task.confinement.may_write, &self.settings.read_mode, &self.settings.write_mode) {
+            (true, _, Some(mode)) | (false, Some(mode), _) => Wish::Named(mode.clone()),
+            (true, _, None) => Wish::Writing,
+            (false, None, _) => Wish::Reading { is_enforced: self.runner.confines() },
+        }
     }
 }
 
 #[async_trait]
 impl Worker for ExternalAgent {
     async fn run(&self, task: WorkerTask) -> Result<String, Stop> {
-        let ExternalSettings { command: program, args, env } = &self.settings;
-        let mut command = self.environment.command(program);
-        command.args(args).envs(env).current_dir(&task.folder);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut tree = ProcessTree::spawn(command)
-            .map_err(|error| Stop::failed(format_args!("`{program}` did not start: {error}")))?;
-        let stderr = tree.stderr_tail(QUOTED_OF_STDERR);
-        let child = tree.child();
-        let (Some(stdin), Some(stdout)) = (child.stdin.take(), child.stdout.take()) else {
-            return Err(Stop::failed(format_args!("`{program}` has no pipes")));
-        };
+        let (program, supervisor) = (&self.settings.command, task.supervisor.clone());
+        let ExternalStart { folder, input, output, process, .. } = self.start(&task).await.map_err(|cause| {
+            supervisor.report(WorkerReport::NoFileChanged);
+            Stop::failed(format_args!("`{program}` did not start: {cause}"))
+        })?;
 
-        // Something that the program started may keep its output open after it has died.
-        let died = async {
-            let _ = child.wait().await;
+        let turn = Turn { mode: self.mode_for(&task), folder, task };
+        let mut talking = pin!(client::converse(transport(output, input), turn));
+        let has_spoken = CancellationToken::new();
+        let mut living = pin!(process.finish(async {
+            has_spoken.cancelled().await;
             sleep(GRACE).await;
+        }));
+        let (ending, end) = tokio::select! {
+            ending = &mut talking => {
+                has_spoken.cancel();
+                (ending, living.await)
+            }
+            // Outside the sandbox, something that it started may keep its output open after it has died.
+            end = &mut living => (timeout(GRACE, talking).await.unwrap_or_else(|_| Err(session::HUNG_UP.to_owned())), end),
         };
-        let ending = tokio::select! {
-            ending = client::converse(transport(stdout, stdin), task) => ending,
-            () = died => Err(client::HUNG_UP.to_owned()),
-        };
-        let exit = timeout(GRACE, child.wait()).await.ok().and_then(Result::ok);
-        tree.end().await;
-
-        let cause = match ending {
-            Ok(outcome) => return outcome,
-            Err(cause) => cause,
-        };
-        let exit = exit.filter(|exit| !exit.success()).map(|exit| format!(" ({exit})")).unwrap_or_default();
-        let said = timeout(GRACE, stderr).await.ok().and_then(Result::ok).filter(|said| !said.is_empty());
-        let said = said.map(|said| format!("; its stderr ends: {said}")).unwrap_or_default();
-        Err(Stop::failed(format_args!("`{program}` {cause}{exit}{said}")))
+        if !end.may_have_changed_files {
+            supervisor.report(WorkerReport::NoFileChanged);
+        }
+        ending.unwrap_or_else(|cause| Err(Stop::failed(format_args!("`{program}` {cause}{}", last_words(&end)))))
     }
+
+    fn is_supervised(&self) -> bool {
+        true
+    }
+}
+
+/// What the end of a program that failed says of the cause.
+fn last_words(end: &ExternalEnd) -> String {
+    let exit = end.status.filter(|&status| status != 0).map(|status| format!(" (exit status: {status})"));
+    let notes = (!end.notes.is_empty()).then(|| format!(" [{}]", end.notes.join(" ")));
+    let errors = (!end.errors.is_empty()).then(|| format!("; its stderr ends: {}", end.errors));
+    [exit, notes, errors].into_iter().flatten().collect()
 }

@@ -1,41 +1,61 @@
-//! An external agent's requests for permission, put to the run's approver.
+//! An external agent's requests for permission, put to its rules, and then to the run's approver.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
 
 use agent_client_protocol::v1::schema::{
     self as acp, ContentBlock, PermissionOption, PermissionOptionKind, RequestPermissionOutcome,
     SelectedPermissionOutcome, ToolCallContent,
 };
-use depute::{ApprovalRequest, Approver, Decision};
+use depute::{
+    ApprovalRequest, Approver, Decision,
+    config::Access,
+    subagent::{Supervisor, WorkerTask},
+};
 use similar::TextDiff;
 use tokio::{sync::Mutex, time::Instant};
 
-use super::transcript::as_own;
+use super::{equivalents, transcript::as_own};
 
 /// After this the diff is still right, but may not be the shortest.
 const DIFF_TIMEOUT: Duration = Duration::from_millis(200);
 
 pub(super) struct Permissions {
+    supervisor: Arc<dyn Supervisor>,
     approver: Arc<dyn Approver>,
+    /// The path by which the agent knows its folder.
+    folder: PathBuf,
     /// Until when each tool may run unasked. It is held while asking, so that a grant covers the requests behind it.
     grants: Mutex<HashMap<String, Instant>>,
 }
 
 impl Permissions {
-    pub(super) fn new(approver: Arc<dyn Approver>) -> Self {
-        Self { approver, grants: Mutex::default() }
+    pub(super) fn new(task: &WorkerTask, folder: PathBuf) -> Self {
+        Self { supervisor: task.supervisor.clone(), approver: task.approver.clone(), folder, grants: Mutex::default() }
     }
 
     /// Picks only options that hold once: the agent might store an "always" beyond this task.
     pub(super) async fn decide(&self, call: &acp::ToolCall, options: &[PermissionOption]) -> RequestPermissionOutcome {
         let option = |kind| options.iter().find(|option| option.kind == kind);
         let chosen = match option(PermissionOptionKind::AllowOnce) {
-            Some(allow) if self.is_approved(call).await => Some(allow),
+            Some(allow) if self.is_permitted(call).await => Some(allow),
             _ => option(PermissionOptionKind::RejectOnce),
         };
         chosen.map_or(RequestPermissionOutcome::Cancelled, |option| {
             RequestPermissionOutcome::Selected(SelectedPermissionOutcome::new(option.option_id.clone()))
         })
+    }
+
+    async fn is_permitted(&self, call: &acp::ToolCall) -> bool {
+        let equivalents = equivalents::of(call, &self.folder);
+        let mut verdict = equivalents.at_best;
+        for own in &equivalents.calls {
+            verdict = verdict.min(self.supervisor.judge(own).await);
+        }
+        match verdict {
+            Access::Allow => true,
+            Access::Ask => self.is_approved(call).await,
+            Access::Deny => false,
+        }
     }
 
     async fn is_approved(&self, call: &acp::ToolCall) -> bool {

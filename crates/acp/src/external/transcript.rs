@@ -1,85 +1,147 @@
-//! What an external agent has said and is doing, in bounded memory.
+//! What an external agent has said and is doing, in bounded memory. It passes each report on to the run.
 
 use std::collections::HashMap;
 
 use agent_client_protocol::v1::schema::{
-    self as acp, ContentBlock, ContentChunk, MessageId, SessionUpdate, ToolCallId, ToolCallStatus, ToolCallUpdate,
+    self as acp, ContentBlock, ContentChunk, Cost, MessageId, SessionUpdate, ToolCallId, ToolCallStatus, ToolCallUpdate,
 };
-use depute::llm::ToolCall;
+use depute::{
+    config::Usd,
+    llm::ToolCall,
+    subagent::{WorkerReport, WorkerTask},
+};
 
 /// Of a longer answer the end is kept, since that is where an agent concludes.
 const MAX_TEXT_BYTES: usize = 1 << 20;
 /// Further calls are still reported, but a request to permit one must describe it itself.
 const MAX_OPEN_CALLS: usize = 1024;
 
+pub(super) struct Transcript<'a> {
+    task: &'a WorkerTask,
+    /// Until the prompt is sent, updates only replay what the session had.
+    has_begun: bool,
+    answer: Answer,
+    open_calls: HashMap<ToolCallId, OpenCall>,
+}
+
+struct OpenCall {
+    call: acp::ToolCall,
+    is_reported: bool,
+}
+
+/// The agent's messages, as one text.
 #[derive(Default)]
-pub(super) struct Transcript {
+struct Answer {
     text: String,
     dropped: usize,
     /// The message that `text` ends in, unless a call has come since.
     message: Option<Option<MessageId>>,
-    open_calls: HashMap<ToolCallId, acp::ToolCall>,
 }
 
-impl Transcript {
-    /// Takes an update in. Returns the call that it announces, if any.
-    pub(super) fn note(&mut self, update: SessionUpdate) -> Option<ToolCall> {
+impl<'a> Transcript<'a> {
+    pub(super) fn new(task: &'a WorkerTask) -> Self {
+        Self { task, has_begun: false, answer: Answer::default(), open_calls: HashMap::new() }
+    }
+
+    pub(super) fn begin(&mut self) {
+        self.has_begun = true;
+    }
+
+    pub(super) fn note(&mut self, update: SessionUpdate) {
         match update {
-            SessionUpdate::AgentMessageChunk(chunk) => self.append(chunk),
+            _ if !self.has_begun => {}
+            SessionUpdate::AgentMessageChunk(chunk) => self.note_text(chunk),
             SessionUpdate::ToolCall(call) => {
-                let announced = as_own(&call);
-                self.message = None;
-                self.keep(call);
-                return Some(announced);
+                self.answer.message = None;
+                let is_reported = self.open_calls.remove(&call.tool_call_id).is_some_and(|open| open.is_reported);
+                self.note_call(OpenCall { call, is_reported });
             }
             SessionUpdate::ToolCallUpdate(update) => {
-                if let Some(mut call) = self.open_calls.remove(&update.tool_call_id) {
-                    call.update(update.fields);
-                    self.keep(call);
+                if let Some(mut open) = self.open_calls.remove(&update.tool_call_id) {
+                    open.call.update(update.fields);
+                    self.note_call(open);
                 }
+            }
+            SessionUpdate::UsageUpdate(usage) => {
+                let cost = usage.cost.and_then(in_dollars);
+                cost.into_iter().for_each(|cost| self.task.supervisor.report(WorkerReport::SessionCost(cost)));
             }
             _ => {}
         }
-        None
     }
 
-    /// The whole call that a permission request is about. The request need only carry what has changed.
-    pub(super) fn complete(&self, update: ToolCallUpdate) -> acp::ToolCall {
-        let known = self.open_calls.get(&update.tool_call_id).cloned();
-        let mut call = known.unwrap_or_else(|| acp::ToolCall::new(update.tool_call_id, ""));
-        call.update(update.fields);
+    /// The whole call that a permission request is about. The request need only carry what has changed, and may be the
+    /// first that is heard of the call.
+    pub(super) fn complete(&mut self, update: ToolCallUpdate) -> acp::ToolCall {
+        let unheard = || OpenCall { call: acp::ToolCall::new(update.tool_call_id.clone(), ""), is_reported: false };
+        let mut open = self.open_calls.remove(&update.tool_call_id).unwrap_or_else(unheard);
+        open.call.update(update.fields);
+        let call = open.call.clone();
+        self.answer.message = None;
+        self.note_call(open);
         call
     }
 
-    pub(super) fn into_text(mut self) -> String {
-        self.trim();
-        match self.dropped {
-            0 => self.text,
-            dropped => format!("[The first {dropped} bytes of this answer were dropped.]\n{}", self.text),
-        }
+    /// The answer, once the calls that are still held back are reported.
+    pub(super) fn finish(self) -> String {
+        let held_back = self.open_calls.values().filter(|open| !open.is_reported);
+        held_back.for_each(|open| (self.task.on_call)(&as_own(&open.call)));
+        self.answer.into_text()
     }
 
-    fn keep(&mut self, call: acp::ToolCall) {
-        let is_open = !matches!(call.status, ToolCallStatus::Completed | ToolCallStatus::Failed);
-        if is_open && self.open_calls.len() < MAX_OPEN_CALLS {
-            self.open_calls.insert(call.tool_call_id.clone(), call);
-        }
-    }
-
-    fn append(&mut self, chunk: ContentChunk) {
+    fn note_text(&mut self, chunk: ContentChunk) {
         let text = match chunk.content {
             ContentBlock::Text(block) => block.text,
             ContentBlock::ResourceLink(link) => link.uri,
             _ => "[content that is not text]".to_owned(),
         };
-        if self.message.as_ref() != Some(&chunk.message_id) && !self.text.is_empty() && !self.text.ends_with("\n\n") {
+        if self.task.has_result_schema && self.answer.begins_message(&chunk.message_id) {
+            self.answer = Answer::default();
+        }
+        self.task.supervisor.report(WorkerReport::Text(&text));
+        self.answer.append(chunk.message_id, &text);
+    }
+
+    /// Agents announce a call while the model still writes its arguments, so it is held back until it has some.
+    fn note_call(&mut self, mut open: OpenCall) {
+        let has_ended = matches!(open.call.status, ToolCallStatus::Completed | ToolCallStatus::Failed);
+        let is_kept = !has_ended && self.open_calls.len() < MAX_OPEN_CALLS;
+        let has_arguments = open.call.raw_input.as_ref().is_some_and(|input| *input != serde_json::json!({}));
+        if !open.is_reported && (has_arguments || !is_kept || open.call.status != ToolCallStatus::Pending) {
+            (self.task.on_call)(&as_own(&open.call));
+            open.is_reported = true;
+        }
+        if has_ended {
+            let (call_id, is_error) = (&open.call.tool_call_id.to_string(), open.call.status == ToolCallStatus::Failed);
+            self.task.supervisor.report(WorkerReport::Answered { call_id, is_error });
+        } else if is_kept {
+            self.open_calls.insert(open.call.tool_call_id.clone(), open);
+        }
+    }
+}
+
+impl Answer {
+    fn begins_message(&self, id: &Option<MessageId>) -> bool {
+        self.message.as_ref() != Some(id)
+    }
+
+    fn append(&mut self, id: Option<MessageId>, text: &str) {
+        if self.begins_message(&id) && !self.text.is_empty() && !self.text.ends_with("\n\n") {
             self.text.push_str("\n\n");
         }
-        self.message = Some(chunk.message_id);
-        self.text.push_str(&text);
+        self.message = Some(id);
+        self.text.push_str(text);
         // Trimming moves what is kept, so it waits until as much again has come.
         if self.text.len() > 2 * MAX_TEXT_BYTES {
             self.trim();
+        }
+    }
+
+    fn into_text(mut self) -> String {
+        self.trim();
+        match self.dropped {
+            0 => self.text,
+            dropped => format!("[The first {dropped} bytes of this answer were dropped.]\n{}", self.text),
         }
     }
 
@@ -88,6 +150,11 @@ impl Transcript {
         self.text.drain(..excess);
         self.dropped += excess;
     }
+}
+
+/// A cost in another currency counts as not reported.
+fn in_dollars(cost: Cost) -> Option<Usd> {
+    cost.currency.eq_ignore_ascii_case("USD").then(|| cost.amount.try_into().ok())?
 }
 
 /// A call in Depute's terms. Where the agent does not name its tool, the call's title stands in.
@@ -105,12 +172,12 @@ mod tests {
 
     #[test]
     fn an_endless_answer_keeps_its_end_and_says_what_is_missing() {
-        let (mut transcript, piece) = (Transcript::default(), "€".repeat(1000));
+        let (mut answer, piece) = (Answer::default(), "€".repeat(1000));
         for text in std::iter::repeat_n(&*piece, 2000).chain(["end"]) {
-            transcript.note(SessionUpdate::AgentMessageChunk(ContentChunk::new(text.into())));
-            assert!(transcript.text.len() <= 2 * MAX_TEXT_BYTES);
+            answer.append(None, text);
+            assert!(answer.text.len() <= 2 * MAX_TEXT_BYTES);
         }
-        let text = transcript.into_text();
+        let text = answer.into_text();
         let (note, kept) = text.split_once('\n').unwrap();
         assert_eq!(note, format!("[The first {} bytes of this answer were dropped.]", 6_000_003 - kept.len()));
         assert!(kept.ends_with("€end") && (MAX_TEXT_BYTES - 3..=MAX_TEXT_BYTES).contains(&kept.len()));

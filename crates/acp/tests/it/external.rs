@@ -12,7 +12,7 @@ const CALL: &str = r#"update '"sessionUpdate":"tool_call","toolCallId":"c","titl
 fn playing(script: &str) -> World {
     let mut world = World::new("");
     let args = vec!["-c".into(), format!("{}\n{script}", include_str!("agent.sh"))];
-    world.settings.external.insert("guest".into(), ExternalSettings { command: "sh".into(), args, env: [].into() });
+    world.settings.external.insert("guest".into(), ExternalSettings { command: "sh".into(), args, ..Default::default() });
     world
 }
 

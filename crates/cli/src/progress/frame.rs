@@ -28,7 +28,7 @@ pub(super) fn headline(tree: &Tree, elapsed: Duration, columns: usize, paint: Pa
     let spinner = SPINNER[(elapsed.as_millis() / 100) as usize % SPINNER.len()];
     let parts = [
         Some(format!("  {spinner} {}", words::duration(elapsed))),
-        Some(format!("{} tokens", compact(spent.total().usage.total()))),
+        spent.known_usage().map(|usage| format!("{} tokens", compact(usage.total()))),
         text::cost(&spent).filter(|_| spent != Spending::ZERO),
         Some(census(tree.workers())).filter(|census| !census.is_empty()),
         (tree.refusals > 0).then(|| format!("{} refused", tree.refusals)),
@@ -102,7 +102,7 @@ fn cells(tree: &Tree, agent: usize, branch: &str) -> Cells {
         (format!("{:9}", node.state.name()), style),
         (node.detail(), Style::new()),
         (if_begun(plural(node.steps(), "step")), DIM),
-        (if_begun(format!("{} tok", compact(spent.total().usage.total()))), DIM),
+        (if_begun(spent.known_usage().map(|usage| format!("{} tok", compact(usage.total()))).unwrap_or_default()), DIM),
         (if_begun(words::short_cost(&spent).unwrap_or_default()), DIM),
     ]
 }

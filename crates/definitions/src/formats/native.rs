@@ -5,13 +5,14 @@ use depute_config::{Budget, ModelSelector, TokenLimit, ToolRule, ToolRules, dura
 use super::Keys;
 use crate::{
     Format, Targets,
+    definition::external_tools,
     diagnostic::Finding,
     draft::{Draft, steps, temperature},
     syntax::{Field, Node, same_word},
 };
 
 pub(super) const KEYS: Keys = Keys {
-    restricting: &["tools", "can_grant", "permission_mode", "isolation", "max_steps", "timeout", "budget", "listed"],
+    restricting: &["external", "tools", "can_grant", "permission_mode", "isolation", "max_steps", "timeout", "budget", "listed"],
     other: &[
         "can_delegate_to",
         "can_handoff_to",
@@ -30,6 +31,19 @@ pub(super) const KEYS: Keys = Keys {
     ],
     unused: &[],
 };
+
+/// The keys that only Depute's own loop heeds.
+const OF_OWN_LOOP: [&str; 9] = [
+    "model",
+    "effort",
+    "temperature",
+    "skills",
+    "briefing",
+    "project_instructions",
+    "can_grant",
+    "can_delegate_to",
+    "can_handoff_to",
+];
 
 pub(super) const TOOLS: &[&str] = &[
     "*",
@@ -53,8 +67,11 @@ pub(super) fn read(draft: &mut Draft<'_>) -> Result<(), Finding> {
         draft.strict(key, Node::text)?;
     }
     draft.agent.skills = draft.strict("skills", names)?.unwrap_or_default();
+    draft.agent.external = external(draft)?;
     if let Some(node) = draft.one("tools")? {
         draft.agent.tools = rules(draft, node)?;
+    } else if draft.agent.external.is_some() {
+        draft.agent.tools = external_tools();
     } else if !draft.agent.skills.is_empty() {
         // A skill's other files are read through its tool.
         draft.agent.tools = ToolRules::allowing(["read", "skill"].map(ToolRule::named));
@@ -82,6 +99,18 @@ pub(super) fn read(draft: &mut Draft<'_>) -> Result<(), Finding> {
     draft.agent.timeout = draft.strict("timeout", |node| node.parsed(duration::parse))?;
     draft.agent.budget = draft.strict("budget", budget)?.unwrap_or_default();
     super::verification::read(draft)
+}
+
+/// The external agent that it names, if any.
+fn external(draft: &Draft<'_>) -> Result<Option<String>, Finding> {
+    let Some(name) = draft.strict("external", Node::text)? else { return Ok(None) };
+    for key in OF_OWN_LOOP {
+        if let Some(node) = draft.one(key)? {
+            let message = format!("`{key}` has no effect on an external agent, which runs its own loop");
+            return Err(Finding::new(node.at, message, "remove it, and set that in the program's own settings"));
+        }
+    }
+    Ok(Some(name.trim().to_owned()))
 }
 
 fn only(keys: &[&str], fields: &[Field]) -> Result<(), Finding> {

@@ -17,6 +17,8 @@ pub(crate) struct SpendingForm {
     reported: Option<ChargeForm>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     estimate: Option<ChargeForm>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    incomplete: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -63,16 +65,15 @@ impl Stored for Spending {
             cost_usd,
             reported: (self.reported() != self.bound()).then(|| self.reported().into()),
             estimate: self.is_estimated().then(|| self.estimate().into()),
+            incomplete: self.is_incomplete(),
         }
     }
 
     fn from_form(form: SpendingForm) -> Result<Self, &'static str> {
         let bound = form.bound();
-        Ok(Self::new(
-            form.reported.map_or(bound, Charge::from),
-            form.estimate.map_or(Charge::ZERO, Charge::from),
-            bound,
-        ))
+        let reported = form.reported.map_or(bound, Charge::from);
+        let known = Self::new(reported, form.estimate.map_or(Charge::ZERO, Charge::from), bound);
+        Ok(if form.incomplete { known.and_unreported() } else { known })
     }
 }
 

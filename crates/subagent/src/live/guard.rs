@@ -345,7 +345,8 @@ impl<'a> RunGuard<'a> {
     pub(super) fn has_work_under_way(&self) -> bool {
         let is_acting = |id: &AgentId| {
             let agent = self.agent(*id);
-            agent.thread.has_started_call() || (agent.profile().is_none() && agent.files.is_acting())
+            let runs_command = agent.profile().is_none() && agent.files.is_acting();
+            agent.thread.has_started_call() || runs_command || agent.external.as_ref().is_some_and(|it| it.is_working)
         };
         !self.state().reservations.is_empty() || self.held.controls.keys().any(is_acting)
     }

@@ -10,9 +10,9 @@ use depute_turn_runner::{
     ThreadRecord,
 };
 
-use super::{Clock, Files, Progress, Questions};
+use super::{Clock, External, Files, LastPrompt, Progress, Questions};
 use crate::{
-    AgentError, Checked, Record, Role, Start, Worktree,
+    AgentError, Checked, ExternalStep, Record, Role, Start, Worktree,
     record::{CHECK, COMMAND},
 };
 
@@ -45,6 +45,8 @@ pub(crate) struct AgentState {
     pub(crate) rooted_in: Option<AgentId>,
     pub(crate) files: Files,
     pub(crate) progress: Progress,
+    /// `None` until an external agent has been given its first prompt.
+    pub(crate) external: Option<Box<External>>,
     /// The last of the run's prompts in which it took part.
     pub(crate) prompt: usize,
     /// What it spent in that one.
@@ -82,6 +84,7 @@ impl AgentState {
             rooted_in: None,
             files: Files::default(),
             progress: Progress::default(),
+            external: None,
             prompt: 0,
             spent_in_prompt: Spending::ZERO,
             refusals: 0,
@@ -93,17 +96,13 @@ impl AgentState {
         if let Some(Role::Profile(index)) = self.role { Some(index) } else { None }
     }
 
-    pub(crate) fn is_external(&self) -> bool {
-        matches!(self.role, Some(Role::External(_)))
-    }
-
-    /// Whether resuming its run would continue it. An external agent is never resumed.
+    /// Whether resuming its run would continue it.
     pub(crate) fn can_continue(&self) -> bool {
         self.record.status.is_resumable() && self.can_be_resumed()
     }
 
     pub(crate) fn can_be_resumed(&self) -> bool {
-        self.role.is_some() && !self.is_external()
+        !matches!(self.role, None | Some(Role::External(_)))
     }
 
     /// Whether it has applied its own work, and has said nothing since. Only its end remains to be recorded.
@@ -169,12 +168,39 @@ impl AgentState {
                 self.record.files_changed = files.iter().cloned().collect();
                 self.update_files(Files::note_inspection);
             }
+            Record::External(step) => self.take_external_step(step)?,
             Record::Checked(checked) => self.note_check(checked),
             Record::Inherited(inherited) => self.progress.inheriting = Some(inherited.clone()),
             Record::WorktreeRemoving => self.update_files(Files::begin_removal),
             _ => return Err(IllegalRecord("is not about one agent")),
         }
         Ok(())
+    }
+
+    fn take_external_step(&mut self, step: &ExternalStep) -> Result<(), IllegalRecord> {
+        self.check_live()?;
+        let external = self.external.get_or_insert_default();
+        match step {
+            ExternalStep::Began { session, is_new } => external.begin(session.clone(), *is_new),
+            ExternalStep::Called(call) => {
+                self.record.tool_calls += 1;
+                self.record.current_tool = Some(call.name.as_str().into());
+            }
+            ExternalStep::Spent { charge, session_cost } => {
+                session_cost.iter().for_each(|&cost| external.note_cost(cost));
+                self.charge(*charge);
+            }
+            ExternalStep::Returned => external.is_working = false,
+        }
+        Ok(())
+    }
+
+    /// Its process has died.
+    pub(super) fn interrupt(&mut self) {
+        if self.external.as_mut().is_some_and(|external| std::mem::take(&mut external.is_working)) {
+            self.charge(Spending::ZERO.and_unreported());
+        }
+        self.set_status(Status::Interrupted);
     }
 
     pub(super) fn give_task(
@@ -245,6 +271,7 @@ impl AgentState {
             }
             Message::Assistant(reply) => {
                 self.record.steps += 1;
+                self.external.iter_mut().for_each(|external| external.last_prompt = LastPrompt::Answered);
                 self.progress.is_delivering = false;
                 self.progress.is_behind = false;
                 self.forget_passed_check();
@@ -316,6 +343,9 @@ impl AgentState {
         // A turn that is only retried, as after a provider's error, keeps the count of its attempts.
         if prompt.is_some() || (self.profile().is_none() && !self.record.status.is_resumable()) {
             self.progress.start_over();
+        }
+        if prompt.is_some() || start.is_retry || !self.record.status.is_resumable() {
+            self.external.iter_mut().for_each(|external| external.retry());
         }
         self.progress.is_behind |= start.is_retry && !self.record.status.is_resumable();
         if let Some(prompt) = prompt {

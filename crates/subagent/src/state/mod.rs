@@ -5,6 +5,7 @@ mod agent;
 mod attachments;
 mod clock;
 mod effects;
+mod external;
 mod files;
 mod hooked;
 pub(crate) mod lifecycle;
@@ -26,6 +27,7 @@ use indexmap::IndexMap;
 pub(crate) use self::{
     agent::{AgentState, Served},
     clock::Clock,
+    external::{External, LastPrompt},
     files::{Files, OwnWorktree, Stage},
     progress::Progress,
     questions::Questions,
@@ -344,7 +346,7 @@ impl RunState {
         for id in live {
             // Nobody knows how long the last owner lived after its last record.
             self.set_activity(id, None, self.last_at);
-            self.agents[&id].set_status(Status::Interrupted);
+            self.agents[&id].interrupt();
         }
         self.prompt.elapsed += Duration::from_millis(self.last_at.saturating_sub(self.prompt.taken_at));
         self.prompt.taken_at = at;

@@ -18,7 +18,7 @@ use crate::{
     blocking::blocking,
     folders,
     paths::real_path,
-    sandbox::{Finished, HookJob, Job, Pipes, Rights, Running, Sandbox, Scratch},
+    sandbox::{Finished, Extras, Job, Pipes, Rights, Running, Sandbox, Scratch},
     setup::Setup,
     shell::{NAME, check_script, finish_within, parse, program::ProgramOutput, read_until, receiver},
 };
@@ -188,7 +188,7 @@ fn start(
     // An agent could otherwise plant a program of the same name.
     variables.push(("PATH".into(), setup.trusted_path().clone()));
     let job = Job { script: line, folder: start, rights: Rights::Usual };
-    sandbox.start(&job, &HookJob { variables, shown }, access, &Scratch::default(), pipes)
+    sandbox.start(&job, &Extras { variables, shown, guest: None }, access, &Scratch::default(), pipes)
 }
 
 /// The folders that hold the files and the git objects of the worktree around `folder`, if it is in one.

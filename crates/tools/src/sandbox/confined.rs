@@ -14,7 +14,7 @@ use depute_os::{Confined, Ending, Limits, Program, Sandbox};
 use tokio::sync::oneshot;
 
 use super::{
-    Finished, HookJob, Job, Pipes, Rights, caches, failure_of, guard::CommandGuard, mounts::Mounts,
+    Finished, Extras, Job, Pipes, Rights, caches, failure_of, guard::CommandGuard, mounts::Mounts,
     toolchains::Toolchains,
 };
 use crate::{access::FileAccess, claim::Claim};
@@ -37,7 +37,7 @@ impl Launcher {
     pub(super) fn start(
         &self,
         job: &Job,
-        hook: &HookJob,
+        extras: &Extras,
         access: FileAccess,
         scratch: Arc<Claim>,
         output: PipeWriter,
@@ -49,11 +49,13 @@ impl Launcher {
         let temp = scratch.path().join("tmp");
         fs::create_dir_all(&temp)?;
         let mut mounts = Mounts::new(&setup, self.toolchains.get_or_init(|| Toolchains::find(&setup)), &folder, &temp)?;
-        mounts.show(&setup, &folder, &hook.shown);
+        mounts.show(&setup, &folder, &extras.shown);
         let is_usual = job.rights == Rights::Usual;
-        if !is_usual {
+        if !is_usual || extras.guest.as_ref().is_some_and(|guest| !guest.may_write) {
             mounts.protect_all_but(&temp);
         }
+        extras.guest.iter().for_each(|guest| mounts.open(&guest.writable));
+        let network = (settings.network && is_usual) || extras.guest.is_some();
 
         let environment = if is_usual { &setup.environment } else { &setup.environment.only_usual() };
         let mut variables: BTreeMap<_, _> = environment.variables().collect();
@@ -70,7 +72,7 @@ impl Launcher {
         if !is_usual {
             variables.insert("PATH".into(), setup.trusted_path().clone());
         }
-        variables.extend(hook.variables.clone());
+        variables.extend(extras.variables.clone());
         let mut words: Vec<_> = FIRST_PROCESS.map(OsString::from).into();
         words.extend([setup.program("bash")?.into(), "--norc".into(), "-c".into(), job.script.as_str().into()]);
 
@@ -80,7 +82,7 @@ impl Launcher {
                 _ => { None }
             },
             mounts: mounts.all().clone(),
-            network: settings.network && is_usual,
+            network,
             host_sockets: settings.unix_sockets && is_usual,
             limits: limits(settings),
         };
@@ -94,7 +96,7 @@ impl Launcher {
         };
         let (report, ended) = oneshot::channel();
         let limits = sandbox.limits;
-        let guard = CommandGuard::new(access, mounts, temp, job.rights);
+        let guard = CommandGuard::new(access, mounts, temp, job.rights, extras.guest.clone());
         let process = sandbox.start(program, guard, move |ending, guard| {
             // Held until now, so that the folder is not removed under a process that is still dying.
             drop(scratch);

@@ -6,7 +6,7 @@ use bstr::ByteSlice;
 use depute_config::FileUse;
 use depute_os::{Entry, EntryKind, Guard, Reading};
 
-use super::{Finished, Rights, mounts::Mounts, toolchains::is_git_setting};
+use super::{Finished, Guest, Rights, mounts::Mounts, toolchains::is_git_setting};
 use crate::access::{self, Change, FileAccess, Grant, Kind, Refusal, is_env_file, redact};
 
 /// How many refused files a result names.
@@ -37,13 +37,14 @@ pub(super) struct CommandGuard {
     mounts: Mounts,
     temp: PathBuf,
     rights: Rights,
+    guest: Option<Guest>,
     refused: Vec<(PathBuf, Refusal)>,
     has_changed_files: bool,
 }
 
 impl CommandGuard {
-    pub(super) fn new(access: FileAccess, mounts: Mounts, temp: PathBuf, rights: Rights) -> Self {
-        Self { access, mounts, temp, rights, refused: Vec::new(), has_changed_files: false }
+    pub(super) fn new(access: FileAccess, mounts: Mounts, temp: PathBuf, rights: Rights, guest: Option<Guest>) -> Self {
+        Self { access, mounts, temp, rights, guest, refused: Vec::new(), has_changed_files: false }
     }
 
     pub(super) fn finish(self, status: Option<i32>, failure: Option<String>) -> Finished {
@@ -60,7 +61,15 @@ impl CommandGuard {
     fn is_open(&self, path: &Path) -> bool {
         let is_system = || SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder));
         let is_in_repository = path.starts_with(&self.access.folder.top);
-        path.starts_with(&self.temp) || self.mounts.is_lent(path) || (!is_in_repository && is_system())
+        let is_own = path.starts_with(&self.temp) || self.mounts.is_lent(path) || self.is_guests_own(path);
+        is_own || (!is_in_repository && is_system())
+    }
+
+    /// Whether it is an external agent's state: in its own folders, or in a dot file that ends with it.
+    fn is_guests_own(&self, path: &Path) -> bool {
+        self.guest.as_ref().is_some_and(|guest| {
+            guest.owns(path, &self.access.folder.top) || self.mounts.in_throwaway_home(path).is_some_and(is_state)
+        })
     }
 
     fn is_open_to_readers(&self, path: &Path) -> bool {
@@ -115,17 +124,20 @@ impl Guard for CommandGuard {
     }
 
     fn may_change(&mut self, entry: Entry<'_>, is_removal: bool) -> bool {
+        let top = &self.access.folder.top;
+        if let Some(guest) = self.guest.as_ref().filter(|guest| guest.owns(entry.path, top)) {
+            return guest.may_change(entry.path, top);
+        }
         if self.is_open(entry.path) {
             return true;
         }
-        // Programs keep their state in dot files. Anything else there would be work that vanishes without a word.
-        let is_state = |name: &Path| name.as_os_str().as_encoded_bytes().starts_with(b".");
+        // Anything but state there would be work that vanishes without a word.
         if self.mounts.in_throwaway_home(entry.path).is_some_and(|name| !is_state(name)) {
             return false;
         }
         match self.access.change(entry.path, kind(entry), if is_removal { Change::Remove } else { Change::Write }) {
             Ok(grant) => {
-                self.has_changed_files |= self.mounts.in_throwaway_home(entry.path).is_none();
+                self.has_changed_files |= self.mounts.can_write(entry.path);
                 // A merge takes a protected file only if it is noted.
                 grant == Grant::Usual || self.access.folder.note_deliberate(entry.path).is_ok()
             }
@@ -141,6 +153,11 @@ impl Guard for CommandGuard {
             self.access.made(path);
         }
     }
+}
+
+/// Programs keep their state in the dot files of the home folder.
+fn is_state(name_in_home: &Path) -> bool {
+    name_in_home.as_os_str().as_encoded_bytes().starts_with(b".")
 }
 
 /// `git stash -u` commits untracked secrets, and `git log --all -p` would print them. So a command sees no stash.

@@ -11,6 +11,7 @@ mod confined;
 mod guard;
 #[cfg(target_os = "linux")]
 mod mounts;
+mod state;
 #[cfg(target_os = "linux")]
 mod toolchains;
 
@@ -24,6 +25,7 @@ use std::{
 
 use parking_lot::Mutex;
 
+pub(crate) use self::state::Guest;
 use crate::{
     ProcessTree,
     access::FileAccess,
@@ -48,13 +50,15 @@ pub(crate) struct Job {
     pub(crate) rights: Rights,
 }
 
-/// What a hook's command gets beyond an agent's, which has the default.
+/// What a hook or an external agent gets beyond an agent's command, which has the default.
 #[derive(Debug, Default)]
-pub(crate) struct HookJob {
+pub(crate) struct Extras {
     /// They replace any of the same name.
     pub(crate) variables: Vec<(OsString, OsString)>,
     /// Files and folders that it can read even where the sandbox shows nothing else.
     pub(crate) shown: Vec<PathBuf>,
+    /// Set for an external agent, which also has the network.
+    pub(crate) guest: Option<Guest>,
 }
 
 /// A command's ends of the pipes that it may have besides the one for its output.
@@ -110,7 +114,7 @@ impl Sandbox {
     pub(crate) fn start(
         &self,
         job: &Job,
-        hook: &HookJob,
+        extras: &Extras,
         access: FileAccess,
         scratch: &Scratch,
         pipes: Pipes,
@@ -121,11 +125,11 @@ impl Sandbox {
             worktree.prepare_for_command()?;
         }
         if !self.setup.settings.sandbox.enabled {
-            return Ok((Running::Unconfined(self.start_unconfined(job, hook, &access, output, pipes)?.into()), reader));
+            return Ok((Running::Unconfined(self.start_unconfined(job, extras, &access, output, pipes)?.into()), reader));
         }
         let temp = scratch.claim(&self.setup)?;
         let confined: io::Result<Running> = cfg_select! {
-            target_os = "linux" => { self.launcher.start(job, hook, access, temp, output, pipes).map(Running::Confined) }
+            target_os = "linux" => { self.launcher.start(job, extras, access, temp, output, pipes).map(Running::Confined) }
             _ => { Err(io::Error::other("this is not Linux")) }
         };
         let running = confined.map_err(|cause| {
@@ -160,14 +164,14 @@ impl Sandbox {
     fn start_unconfined(
         &self,
         job: &Job,
-        hook: &HookJob,
+        extras: &Extras,
         access: &FileAccess,
         output: PipeWriter,
         Pipes { input, errors }: Pipes,
     ) -> io::Result<ProcessTree> {
         let mut command = self.setup.environment.command(self.setup.program("bash")?);
         let errors = errors.map_or_else(|| output.try_clone(), Ok)?;
-        command.args(["--norc", "-c", &job.script]).envs(hook.variables.clone());
+        command.args(["--norc", "-c", &job.script]).envs(extras.variables.clone());
         command.stdin(input.map_or_else(Stdio::null, Stdio::from)).stdout(output).stderr(errors);
         depute_os::without_terminal(command.as_std_mut());
         let folder = &access.folder;

@@ -9,7 +9,7 @@ use std::{
 use depute_os::Mount;
 
 use super::toolchains::Toolchains;
-use crate::{folder::Folder, git::Repository, paths::real_path, setup::Setup};
+use crate::{folder::Folder, git::Repository, paths::both_spellings, setup::Setup};
 
 /// The exceptions to a file system that is all read-only, by real path.
 #[derive(Debug, Default)]
@@ -65,6 +65,11 @@ impl Mounts {
         }
     }
 
+    /// Makes these writable.
+    pub(super) fn open(&mut self, folders: &[PathBuf]) {
+        self.add(folders.iter().cloned(), Mount::Writable);
+    }
+
     /// Makes every folder that outlasts the command read-only, apart from `temp`.
     pub(super) fn protect_all_but(&mut self, temp: &Path) {
         let writable = self.all.iter_mut().filter(|(path, mount)| **mount == Mount::Writable && *path != temp);
@@ -118,11 +123,4 @@ fn repository_folders(folder: &Folder, user_home: Option<&PathBuf>) -> Vec<PathB
         folders.extend(all.filter(|path| !path.starts_with(&folder.top)));
     }
     folders
-}
-
-/// A path that is a symlink in the hidden home folder has to appear under its own name too.
-fn both_spellings(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let as_named =
-        path.parent().zip(path.file_name()).and_then(|(parent, name)| Some(real_path(parent).ok()?.join(name)));
-    as_named.into_iter().chain(real_path(path))
 }

@@ -29,7 +29,7 @@ use crate::{
     access::FileAccess,
     blocking::blocking,
     files::permit,
-    sandbox::{Finished, HookJob, Job, Pipes, Rights, Running, Sandbox},
+    sandbox::{Finished, Extras, Job, Pipes, Rights, Running, Sandbox},
     setup::Setup,
 };
 
@@ -159,7 +159,7 @@ impl Shell {
         let cannot_run = |error| format!("Cannot run the command: {error}");
         let (errors, errors_writer) = context.is_for_program().then(io::pipe).transpose().map_err(cannot_run)?.unzip();
         let pipes = Pipes { input: None, errors: errors_writer };
-        let started = blocking(move |_| sandbox.start(&job, &HookJob::default(), access, &scratch, pipes)).await;
+        let started = blocking(move |_| sandbox.start(&job, &Extras::default(), access, &scratch, pipes)).await;
         let (running, pipe) = started.map_err(cannot_run)?;
 
         let ending = finish_within(running, limit);

@@ -1,0 +1,173 @@
+//! Records what an external agent reports in one turn, and holds it to its rules and limits as far as that can be done.
+
+use std::{path::Path, sync::Arc};
+
+use async_trait::async_trait;
+use depute_config::{Access, Day, Usd};
+use depute_llm::{ToolCall, ToolContext, Usage, group};
+use depute_turn_runner::{CallScreen, Charge, Spending, Status, Stop};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    EventKind, ExternalStep, Posting, Record, Supervisor, WorkerReport, agent::LiveAgent, call_hooks::CallHooks,
+    events::excerpt, prepared::PreparedAgent,
+};
+
+/// One turn, as the run keeps track of it.
+pub(super) struct Supervision {
+    agent: Arc<LiveAgent>,
+    prepared: Arc<PreparedAgent>,
+    folder: Arc<Path>,
+    /// The answer to the question whether it may write.
+    writing: Access,
+    /// Taken before the run's lock. It is `None` once the turn is over.
+    tally: Mutex<Option<Tally>>,
+    /// Tells [`watch_limits`](Self::watch_limits) to look again.
+    has_news: Notify,
+    limit_reached: CancellationToken,
+}
+
+/// What the agent has reported in this turn.
+#[derive(Default)]
+struct Tally {
+    calls: usize,
+    has_tokens: bool,
+    has_cost: bool,
+}
+
+impl Supervision {
+    pub(super) fn new(agent: Arc<LiveAgent>, prepared: Arc<PreparedAgent>, folder: Arc<Path>, writing: Access) -> Self {
+        let tally = Mutex::new(Some(Tally::default()));
+        Self { agent, prepared, folder, writing, tally, has_news: Notify::new(), limit_reached: CancellationToken::new() }
+    }
+
+    pub(super) async fn begin_turn(&self, session: Option<Arc<str>>, is_new: bool) -> Result<(), Stop> {
+        if self.tally.lock().is_none() {
+            return Err(Stop::failed("its turn is over"));
+        }
+        self.agent.begin_side_effects(vec![Record::External(ExternalStep::Began { session, is_new }.into())]).await
+    }
+
+    pub(super) fn note_call(&self, call: &ToolCall) {
+        let mut tally = self.tally.lock();
+        let Some(tally) = tally.as_mut() else { return };
+        tally.calls += 1;
+        let call = ToolCall { id: excerpt(&call.id), name: excerpt(&call.name), arguments: excerpt(&call.arguments) };
+        self.agent.record(Record::External(ExternalStep::Called(call).into()));
+        self.has_news.notify_one();
+    }
+
+    /// Records the turn's end, and what it left unreported.
+    pub(super) fn end_turn(&self, has_answered: bool) {
+        let Some(tally) = self.tally.lock().take() else { return };
+        let external = self.agent.run().lock().agent(self.agent.id()).external.clone();
+        let Some(external) = external.filter(|external| external.is_working) else { return };
+        if !tally.has_tokens || !tally.has_cost {
+            // One that was cut off may report the cost later. One that answers without any never will, and then no sum
+            // that it is part of has a known cost. Budgets still count what others have reported.
+            let is_unpriced = has_answered && !external.reports_cost;
+            let reported = Charge { cost_usd: (!is_unpriced).then_some(Usd::ZERO), ..Charge::ZERO };
+            self.spend(Spending::new(reported, Charge::ZERO, Charge::ZERO).and_unreported(), None);
+        }
+        self.agent.record(Record::External(ExternalStep::Returned.into()));
+    }
+
+    /// Fails if the agent has no budget, allowance or step left.
+    pub(super) async fn check_limits(&self) -> Result<(), Stop> {
+        let run = self.agent.run();
+        let calls = self.tally.lock().as_ref().map_or(0, |tally| tally.calls);
+        if let Some(limit) = self.prepared.resolved().definition.max_steps.filter(|&limit| calls > limit) {
+            return Err(Stop::new(Status::StepLimit, format_args!("it was not finished after {limit} calls")));
+        }
+        if run.ledger().is_used_up(self.agent.payer()) {
+            return Err(Stop::new(Status::BudgetExhausted, "the budget (the run's, or a definition's) is used up"));
+        }
+        let Some(purse) = run.purse() else { return Ok(()) };
+        run.flush_all().await.map_err(Stop::failed)?;
+        purse.check_any_left(Day::of(run.now())).await
+    }
+
+    /// Returns why the agent must stop, once it must, and tells it so.
+    pub(super) async fn watch_limits(&self) -> Stop {
+        loop {
+            self.has_news.notified().await;
+            if let Err(stop) = self.check_limits().await {
+                self.limit_reached.cancel();
+                return stop;
+            }
+        }
+    }
+
+    fn note_session_cost(&self, session_cost: Usd) {
+        let earlier = self.agent.run().lock().agent(self.agent.id()).external.as_ref().map(|it| it.session_cost);
+        // A lower figure means that the agent has begun to count anew.
+        let added = session_cost.nanos().checked_sub(earlier.unwrap_or_default().nanos());
+        let cost_usd = Some(added.map_or(session_cost, Usd::from_nanos));
+        self.spend(Spending::exact(Charge { usage: Usage::default(), cost_usd }), Some(session_cost));
+    }
+
+    /// Charges the agent's record, its budgets and its allowances.
+    fn spend(&self, charge: Spending, session_cost: Option<Usd>) {
+        let run = self.agent.run();
+        let model = self.prepared.resolved().models.first().model.to_string();
+        let posting = run.keeps_accounts().then(|| Posting::unreserved(Day::of(run.now()), model, charge));
+        let record = Record::External(ExternalStep::Spent { charge, session_cost }.into());
+        run.lock().commit_and_post(self.agent.id(), record, posting);
+        run.ledger().charge(self.agent.payer(), charge.bound());
+        self.has_news.notify_one();
+    }
+}
+
+#[async_trait]
+impl Supervisor for Supervision {
+    async fn begin(&self, session: &str, is_new: bool) -> Result<(), Stop> {
+        self.begin_turn(Some(session.into()), is_new).await
+    }
+
+    fn report(&self, report: WorkerReport<'_>) {
+        let (run, id) = (self.agent.run(), self.agent.id());
+        let mut tally = self.tally.lock();
+        let Some(tally) = tally.as_mut() else { return };
+        match report {
+            WorkerReport::Text(text) if self.agent.shows_text() && !run.guards_answers() => {
+                run.emit(id, || EventKind::Text { text: text.to_owned() });
+            }
+            WorkerReport::Text(_) => {}
+            WorkerReport::Answered { call_id, is_error } => {
+                run.emit(id, || EventKind::Answered { call_id: excerpt(call_id), is_error });
+            }
+            WorkerReport::Tokens(usage) => {
+                tally.has_tokens = true;
+                self.spend(Spending::exact(Charge { usage, ..Charge::ZERO }), None);
+            }
+            WorkerReport::SessionCost(cost) => {
+                tally.has_cost = true;
+                self.note_session_cost(cost);
+            }
+            WorkerReport::NoFileChanged => _ = self.agent.record(Record::FilesChanged(Vec::new())),
+        }
+    }
+
+    async fn judge(&self, call: &ToolCall) -> Access {
+        let (run, resolved) = (self.agent.run(), self.prepared.resolved());
+        let Some(mut tool) = resolved.authority.tools().iter().find(|tool| tool.name() == call.name).cloned() else {
+            return Access::Deny;
+        };
+        if tool.is_in(group::WRITE) {
+            tool.policy = tool.policy.answering_asks(self.writing);
+        }
+        let caller = run.caller(self.agent.id());
+        if let Some(hooks) = CallHooks::new(&run.options().hooks, &caller) {
+            // The agent would make its own call, and not the one that a hook has rewritten.
+            let Ok(None) = hooks.before(call).await else { return Access::Deny };
+        }
+        let context = ToolContext::new(&*resolved.definition.name, self.folder.clone()).with_tools([tool.clone()]);
+        run.options().tools.verdict(call, &context, &tool.policy)
+    }
+
+    async fn limit_reached(&self) {
+        self.limit_reached.cancelled().await;
+    }
+}
