@@ -22,7 +22,9 @@ use crate::{
 const SILENT_WAIT: Duration = Duration::from_secs(2);
 
 pub(crate) async fn run(global: &Global, command: InspectCommand) -> Result<Exit, Failure> {
-    let host = setup::host(global)?;
+    // To show an agent's tools starts its servers.
+    let is_show = matches!(command, InspectCommand::Show { .. });
+    let host = if is_show { setup::host(global)? } else { setup::idle_host(global)? };
     let exit = serve(&host, global.json, command).await;
     host.shutdown().await;
     exit

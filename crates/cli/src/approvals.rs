@@ -14,7 +14,7 @@ use crate::{
 };
 
 pub(crate) async fn list(global: &Global) -> Result<Exit, Failure> {
-    let questions = setup::host(global)?.questions().await?;
+    let questions = setup::idle_host(global)?.questions().await?;
     if global.json {
         output::json(&questions)?;
         return Ok(Exit::Completed);
@@ -40,7 +40,7 @@ fn describe(question: &Question, paint: Paint) -> String {
 }
 
 pub(crate) async fn decide(global: &Global, id: &str, ruling: Ruling) -> Result<Exit, Failure> {
-    let host = setup::host(global)?;
+    let host = setup::idle_host(global)?;
     let exit = record(&host, global, id, ruling).await;
     host.shutdown().await;
     exit

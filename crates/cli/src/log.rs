@@ -27,7 +27,7 @@ const BRIEF_BYTES: usize = 2000;
 const POLL: Duration = Duration::from_millis(200);
 
 pub(crate) async fn run(global: &Global, arguments: &LogArgs) -> Result<Exit, Failure> {
-    let host = setup::host(global)?;
+    let host = setup::idle_host(global)?;
     let (run, only) = find(&host, arguments.id.as_deref()).await?;
     let log =
         Log { only, is_json: global.json, is_full: arguments.full, paint: Paint(output::has_color(&io::stdout())) };

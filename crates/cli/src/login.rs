@@ -11,6 +11,7 @@ use crate::{
 
 pub(crate) async fn log_in(global: &Global, connector: &str, scopes: &[String]) -> Result<Exit, Failure> {
     let show = |page: &str| tell(format_args!("To log in to `{connector}`, open this in your browser:\n{page}"));
+    setup::ask_about_servers(&Paths::from_env()?)?;
     let login = login_of(global, connector)?;
     login.log_in(scopes, show).await.map_err(|error| Failure::new(Exit::Otherwise, error))?;
     tell(format_args!("you are logged in to `{connector}`"));

@@ -36,7 +36,7 @@ const ACTIVITIES: [(Activity, &str, &str); 5] = [
 ];
 
 pub(crate) async fn run(global: &Global, id: Option<&str>, path: Option<PathBuf>) -> Result<Exit, Failure> {
-    let run = setup::host(global)?.stored_run(id).await?;
+    let run = setup::idle_host(global)?.stored_run(id).await?;
     let path = path.unwrap_or_else(|| {
         let path = PathBuf::from(format!("depute-{}.html", run.report.run));
         // Agents can write in this folder, so a link of that name is replaced, not followed.

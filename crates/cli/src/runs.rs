@@ -15,7 +15,7 @@ const TITLE_CHARS: usize = 24;
 
 pub(crate) async fn run(global: &Global, limit: usize) -> Result<Exit, Failure> {
     // One more than is shown tells whether there are others.
-    let mut runs = setup::host(global)?.runs(limit.saturating_add(1)).await?;
+    let mut runs = setup::idle_host(global)?.runs(limit.saturating_add(1)).await?;
     let has_more = runs.len() > limit;
     runs.truncate(limit);
     if global.json {

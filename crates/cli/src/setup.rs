@@ -8,7 +8,7 @@ use std::{
 
 use depute::{
     Error, Host, HostBuilder, Overrides, Paths, Settings, SettingsFile,
-    config::{ConfigError, HookTrust, Loader, McpFile, ModelSelector, WORKSPACE_SETTINGS, digest, read_text},
+    config::{ConfigError, Loader, McpFile, ModelSelector, Trust, WORKSPACE_SETTINGS, digest, read_text},
     definitions::{ClaudeHooks, Format, Restriction, discover_with_hooks},
 };
 
@@ -22,11 +22,23 @@ use crate::{
 /// A host that puts its asks to the person at the terminal, if there is one.
 pub(crate) fn host(global: &Global) -> Result<Host, Failure> {
     let builder = builder(global, Paths::from_env()?)?;
-    Ok(if is_attended() { builder.approver(Arc::new(TerminalApprover)) } else { builder }.build()?)
+    Ok(with_terminal(builder).build()?)
+}
+
+/// A host for a command that starts no agent, server or hook, and so has no reason to ask about those.
+pub(crate) fn idle_host(global: &Global) -> Result<Host, Failure> {
+    let paths = Paths::from_env()?;
+    let builder = builder_with(settings(global, &paths)?, global, paths);
+    Ok(with_terminal(builder).build()?)
+}
+
+fn with_terminal(builder: HostBuilder) -> HostBuilder {
+    if is_attended() { builder.approver(Arc::new(TerminalApprover)) } else { builder }
 }
 
 /// A builder with no approver.
 pub(crate) fn builder(global: &Global, paths: Paths) -> Result<HostBuilder, Failure> {
+    ask_about_servers(&paths)?;
     let settings = settings(global, &paths)?;
     if is_attended() {
         ask_about_hooks(&settings, &paths)?;
@@ -34,11 +46,8 @@ pub(crate) fn builder(global: &Global, paths: Paths) -> Result<HostBuilder, Fail
     Ok(builder_with(settings, global, paths))
 }
 
-/// Loads the settings. On a terminal, each of the project's files that waits for trust is asked about in turn.
+/// Loads the settings. On a terminal, each `depute.toml` that waits for trust is asked about in turn.
 pub(crate) fn settings(global: &Global, paths: &Paths) -> Result<Settings, Failure> {
-    if is_attended() {
-        ask_about_servers(paths)?;
-    }
     let loader = Loader::new(paths).file(global.config.as_deref());
     loop {
         match loader.load() {
@@ -122,7 +131,7 @@ fn confirm_trust(path: &Path, content: &str) -> io::Result<bool> {
 fn ask_about_hooks(settings: &Settings, paths: &Paths) -> Result<(), Failure> {
     let definitions = discover_with_hooks(paths, &settings.agents.dirs).definitions;
     let binds_anyone = definitions.iter().any(|agent| agent.format == Some(Format::ClaudeCode));
-    let is_new = |file: &&ClaudeHooks| binds_anyone && file.trust() == HookTrust::Unknown;
+    let is_new = |file: &&ClaudeHooks| binds_anyone && file.trust() == Trust::Unknown;
     let files: Vec<_> = definitions.claude_hooks().iter().filter(is_new).collect();
     if files.is_empty() {
         return Ok(());
@@ -131,13 +140,16 @@ fn ask_about_hooks(settings: &Settings, paths: &Paths) -> Result<(), Failure> {
     tell(format_args!(
         "{listings}Run these hooks of Claude Code's, in the sandbox? If not, what they guard is withheld. [y/N]"
     ));
-    let trust = if says_yes()? { HookTrust::Trusted } else { HookTrust::Declined };
+    let trust = if says_yes()? { Trust::Trusted } else { Trust::Declined };
     Ok(files.iter().try_for_each(|file| file.set_trust(paths, trust))?)
 }
 
-/// Asks once about the servers of each `.mcp.json`. The command goes on either way.
-fn ask_about_servers(paths: &Paths) -> Result<(), Failure> {
-    let is_new = |file: &&McpFile| !file.servers().is_empty() && file.trust(paths) == HookTrust::Unknown;
+/// On a terminal, asks once about the servers of each `.mcp.json`. The command goes on either way.
+pub(crate) fn ask_about_servers(paths: &Paths) -> Result<(), Failure> {
+    if !is_attended() {
+        return Ok(());
+    }
+    let is_new = |file: &&McpFile| !file.servers().is_empty() && file.trust(paths) == Trust::Unknown;
     for file in McpFile::find(paths).iter().filter(is_new) {
         ask_about(file, paths)?;
     }
@@ -147,7 +159,7 @@ fn ask_about_servers(paths: &Paths) -> Result<(), Failure> {
 fn ask_about(file: &McpFile, paths: &Paths) -> Result<(), Failure> {
     let (path, listing) = (file.path().display(), file.listing());
     tell(format_args!("{path}:\n{listing}Use these MCP servers? They run with all your rights. [y/N]"));
-    Ok(file.set_trust(paths, if says_yes()? { HookTrust::Trusted } else { HookTrust::Declined })?)
+    Ok(file.set_trust(paths, if says_yes()? { Trust::Trusted } else { Trust::Declined })?)
 }
 
 /// Returns whether there were any.
@@ -161,8 +173,8 @@ fn trust_servers(paths: &Paths) -> Result<bool, Failure> {
         }
         found_any = true;
         // The user may have come for another file's sake, so only a yes takes back a no.
-        if file.trust(paths) != HookTrust::Declined {
-            file.set_trust(paths, HookTrust::Trusted)?;
+        if file.trust(paths) != Trust::Declined {
+            file.set_trust(paths, Trust::Trusted)?;
             tell(format_args!("the servers of {path} are trusted as they now stand:\n{}", file.listing().trim_end()));
         } else if is_attended() {
             ask_about(&file, paths)?;
@@ -191,7 +203,7 @@ pub(crate) fn trust() -> Result<Exit, Failure> {
     let definitions = discover_with_hooks(&paths, &dirs).definitions;
     definitions.restrictions().iter().filter_map(Restriction::failure).for_each(tell);
     for file in definitions.claude_hooks() {
-        file.set_trust(&paths, HookTrust::Trusted)?;
+        file.set_trust(&paths, Trust::Trusted)?;
         tell(format_args!(
             "the hooks of {} are trusted as they now stand:\n{}",
             file.path().display(),

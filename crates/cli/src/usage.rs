@@ -18,7 +18,7 @@ use crate::{
 const NAME_CHARS: usize = 60;
 
 pub(crate) async fn run(global: &Global, arguments: UsageArgs) -> Result<Exit, Failure> {
-    let host = setup::host(global)?;
+    let host = setup::idle_host(global)?;
     let since = arguments.since.unwrap_or_else(|| arguments.first_day_by_default());
     let rows = host.usage(&arguments.query(since, &global.model)?).await?;
     if global.json {

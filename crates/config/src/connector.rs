@@ -30,6 +30,9 @@ pub struct ConnectorSettings {
     /// How long one call may take.
     #[serde(with = "crate::duration::optional")]
     pub timeout: Option<Duration>,
+    /// How long it may take to start and to list its tools. Unset, `timeout` covers that too.
+    #[serde(with = "crate::duration::optional")]
+    pub start_timeout: Option<Duration>,
 }
 
 /// A connector's `oauth` table.

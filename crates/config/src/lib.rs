@@ -55,5 +55,5 @@ pub use paths::{Paths, WORKSPACE_SETTINGS};
 pub use pattern::{CommandPattern, Match, Word};
 pub use rules::{Access, Permissions, ToolRule, ToolRules};
 pub use settings::{ExternalSettings, JournalSettings, SandboxSettings, Settings, WorktreeSettings};
-pub use trust::{HookTrust, digest};
+pub use trust::{Trust, digest};
 pub use verification::{BestOf, Candidate, Check, Verification};

@@ -8,7 +8,7 @@ use std::{
 use toml::{Table, Value};
 
 use crate::{
-    ConfigError, HookTrust, Hooks, McpFile, Paths, Settings, file::explain, parse_toml, read_text, rebase::rebase,
+    ConfigError, Hooks, McpFile, Paths, Settings, Trust, file::explain, parse_toml, read_text, rebase::rebase,
 };
 
 /// Merges the layers of settings. Later wins, but `deny` lists and hooks add up: defaults, `$DEPUTE_HOME/config.toml`,
@@ -81,7 +81,7 @@ impl<'a> Loader<'a> {
     /// The nearest file's server wins, whole, so that no header of one file is sent to the address of another.
     fn add_trusted_servers(&self, settings: &mut Settings) {
         let files = McpFile::find(self.paths);
-        let trusted = files.iter().rev().filter(|file| file.trust(self.paths) == HookTrust::Trusted);
+        let trusted = files.iter().rev().filter(|file| file.trust(self.paths) == Trust::Trusted);
         for (name, server) in trusted.flat_map(McpFile::servers) {
             settings.connectors.entry(name.clone()).or_insert_with(|| server.clone());
         }
@@ -270,12 +270,12 @@ mod tests {
         fs::write(paths.workspace.join(".mcp.json"), lower).unwrap();
         assert_eq!(load(&paths, None, &[]).unwrap().connectors.len(), 1);
 
-        McpFile::find(&paths).iter().for_each(|file| file.set_trust(&paths, HookTrust::Trusted).unwrap());
+        McpFile::find(&paths).iter().for_each(|file| file.set_trust(&paths, Trust::Trusted).unwrap());
 
         let top = top.display();
         let expected = format!(
-            "[connectors]\na = {{ command = '${{BIN}}/own', cwd = '{top}/' }}\nc_d = {{ command = './c', cwd = '{top}' }}
-            [connectors.b]\nurl = 'u'\nheaders.K = 'v'\ntimeout = '9s'
+            "[connectors]\na = {{ command = '${{BIN}}/own', cwd = '{top}/' }}\nc_d = {{ command = './c', cwd = '{top}', start_timeout = '30s' }}
+            [connectors.b]\nurl = 'u'\nheaders.K = 'v'\ntimeout = '9s'\nstart_timeout = '30s'
             oauth = {{ client_id = 'id', callback_port = 8080, scopes = ['r', 'w'] }}"
         );
         assert_eq!(load(&paths, None, &[]).unwrap().connectors, expected.parse::<Settings>().unwrap().connectors);

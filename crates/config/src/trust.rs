@@ -10,7 +10,7 @@ use crate::{ConfigError, Paths, WORKSPACE_SETTINGS, read_text};
 /// What the user has said about the hooks or the MCP servers that a file has for another product.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum HookTrust {
+pub enum Trust {
     /// They may run.
     Trusted,
     /// They may not, and the user need not be asked again.
@@ -38,27 +38,27 @@ impl Paths {
         files.iter().try_for_each(|file| self.write_record(self.trust_record(file), &digest(content)))
     }
 
-    /// Records the user's word on the hooks of `file`, as `listing` shows them, for running in `folder`. It takes the
+    /// Records the user's word on the hooks or the servers of `file`, as `listing` shows them, for running in `folder`. It takes the
     /// place of any earlier word.
-    pub fn set_hook_trust(
+    pub fn set_listing_trust(
         &self,
         file: &Path,
         folder: &Path,
         listing: &str,
-        trust: HookTrust,
+        trust: Trust,
     ) -> Result<(), ConfigError> {
-        self.write_record(self.hook_record(file, folder), &hook_verdict(listing, trust))
+        self.write_record(self.listing_record(file, folder), &verdict_on(listing, trust))
     }
 
-    /// What [`set_hook_trust`](Self::set_hook_trust) has last recorded, if that was for the same listing.
-    pub fn hook_trust(&self, file: &Path, folder: &Path, listing: &str) -> HookTrust {
-        let recorded = fs::read_to_string(self.hook_record(file, folder)).unwrap_or_default();
-        let mut verdicts = [HookTrust::Trusted, HookTrust::Declined].into_iter();
-        verdicts.find(|&trust| recorded == hook_verdict(listing, trust)).unwrap_or(HookTrust::Unknown)
+    /// What [`set_listing_trust`](Self::set_listing_trust) has last recorded, if that was for the same listing.
+    pub fn listing_trust(&self, file: &Path, folder: &Path, listing: &str) -> Trust {
+        let recorded = fs::read_to_string(self.listing_record(file, folder)).unwrap_or_default();
+        let mut verdicts = [Trust::Trusted, Trust::Declined].into_iter();
+        verdicts.find(|&trust| recorded == verdict_on(listing, trust)).unwrap_or(Trust::Unknown)
     }
 
     /// The folder counts, because a file in the user's home can name a script that each project has its own of.
-    fn hook_record(&self, file: &Path, folder: &Path) -> PathBuf {
+    fn listing_record(&self, file: &Path, folder: &Path) -> PathBuf {
         let [file, folder] = [file, folder].map(|path| digest(path.as_os_str().as_encoded_bytes()));
         self.home.join("trusted").join(digest(format!("hooks {file} {folder}")))
     }
@@ -81,11 +81,11 @@ impl Paths {
     }
 }
 
-fn hook_verdict(listing: &str, trust: HookTrust) -> String {
+fn verdict_on(listing: &str, trust: Trust) -> String {
     let word = match trust {
-        HookTrust::Trusted => "trusted",
-        HookTrust::Declined => "declined",
-        HookTrust::Unknown => "unknown",
+        Trust::Trusted => "trusted",
+        Trust::Declined => "declined",
+        Trust::Unknown => "unknown",
     };
     format!("{word} {}", digest(listing))
 }

@@ -1,6 +1,6 @@
 //! Finds the servers that are not loaded, and the agents that are left with no tools for want of a connector.
 
-use depute_config::{Access, HookTrust, McpFile, Paths};
+use depute_config::{Access, McpFile, Paths, Trust};
 
 use crate::{Definitions, Diagnostic, Severity};
 
@@ -40,7 +40,7 @@ pub fn check_mcp_files(paths: &Paths) -> Vec<Diagnostic> {
             message: message.into(),
             fix: fix.into(),
         };
-        if !file.servers().is_empty() && file.trust(paths) != HookTrust::Trusted {
+        if !file.servers().is_empty() && file.trust(paths) != Trust::Trusted {
             let message = "its servers are not trusted as they now stand, so no agent has their tools";
             notes.push(note(message, "read it, then run `depute trust`"));
         }

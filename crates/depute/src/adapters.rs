@@ -183,7 +183,7 @@ impl Connectors {
     pub(crate) async fn tools(&self, name: &str) -> Result<Vec<Tool>, String> {
         cfg_select! {
             feature = "connectors" => {
-                let specs = self.0.specs(name).await.map_err(|error| error.to_string())?;
+                let specs = self.0.specs(name).await.map_err(|error| error.cause())?;
                 Ok(specs.iter().map(|spec| Tool::from_executor(spec.clone(), self.0.clone())).collect())
             }
             _ => { Err("this host was built without the `connectors` feature".into()) }

@@ -14,7 +14,7 @@ use crate::{
     command_hooks::CommandHooks,
     models::ModelSources,
     parts::{Parts, READING_CONNECTOR_TOOLS},
-    tenancy,
+    tenancy::{self, Sharing},
     toolbox::Toolbox,
 };
 
@@ -32,7 +32,7 @@ pub struct HostBuilder {
     approver: Option<Arc<dyn Approver>>,
     storage: Option<Storage>,
     tenant: Option<Tenant>,
-    operator: Option<Host>,
+    sharing: Option<Sharing>,
     reads_agent_files: bool,
     overrides: Overrides,
     parks: bool,
@@ -68,7 +68,7 @@ impl HostBuilder {
             approver: None,
             storage: None,
             tenant: None,
-            operator: None,
+            sharing: None,
             reads_agent_files: true,
             overrides: Overrides::default(),
             parks: false,
@@ -185,7 +185,14 @@ impl HostBuilder {
     /// name. Its own stricter limits hold as well. It uses that one's journal, unless its own is off or it has a
     /// [`storage`](Self::storage). [`build`](Self::build) fails if a setting of either could not be kept.
     pub fn sharing(self, other: &Host) -> Self {
-        Self { operator: Some(other.clone()), ..self }
+        Self { sharing: Some(Sharing::TenantOf(other.clone())), ..self }
+    }
+
+    /// Shares the slots, `[agents]` limits, journal and providers' limits of `other` as [`sharing`](Self::sharing) does, but
+    /// for the same owner, as with one user's projects. It has that one's tenant, if any, so either can take up a run
+    /// of its own workspace. Only its own hooks and allowance bind it. To shut one down stops the runs of both.
+    pub fn beside(self, other: &Host) -> Self {
+        Self { sharing: Some(Sharing::Beside(other.clone())), ..self }
     }
 
     /// Reads the agent files and wires everything. No provider, connector or journal is opened until it is needed.
@@ -216,6 +223,7 @@ impl HostBuilder {
             isolation: adapters::isolation(&settings, &paths),
             definitions: Arc::default(),
             diagnostics: Vec::new(),
+            untrusted_mcp_files: Vec::new(),
             own_agents: self.agents,
             reads_agent_files: self.reads_agent_files,
             overrides: self.overrides,
@@ -238,8 +246,9 @@ impl HostBuilder {
         };
         parts.discover();
         crate::rules::check_own_agents(&parts)?;
-        let manager = match &self.operator {
-            Some(operator) => tenancy::shared_manager(&mut parts, self.storage, operator)?,
+        let manager = match &self.sharing {
+            Some(Sharing::Beside(other)) => tenancy::manager_beside(&mut parts, self.storage, other)?,
+            Some(Sharing::TenantOf(operator)) => tenancy::shared_manager(&mut parts, self.storage, operator)?,
             None => tenancy::own_manager(&mut parts, self.storage)?,
         };
         Ok(Host { parts: parts.into(), manager })

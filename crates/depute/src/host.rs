@@ -114,12 +114,17 @@ impl Host {
     /// Interrupts the runs that its manager reaches, waits until they are recorded, and ends the connectors.
     pub async fn shutdown(&self) {
         self.manager.shutdown().await;
+        self.end_connectors().await;
+    }
+
+    /// Ends its connectors for good, and leaves all runs alone. Dropping the future does not take that back.
+    pub async fn end_connectors(&self) {
         if self.parts.owns_connectors {
             self.parts.connectors.shutdown().await;
         }
     }
 
-    /// The same, but requests and side effects that are under way get `grace` to finish, and no new one starts.
+    /// The same as [`shutdown`](Self::shutdown), but requests and side effects that are under way get `grace` to finish, and no new one starts.
     /// Dropping the future does not take that back.
     pub async fn drain(&self, grace: Duration) {
         self.manager.drain(grace).await;

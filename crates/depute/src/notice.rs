@@ -45,6 +45,8 @@ pub enum Notice {
         /// What happened.
         why: String,
     },
+    /// The user has neither trusted nor declined the servers of this `.mcp.json` as they now stand, so they are missing.
+    UntrustedServers(PathBuf),
     /// A resumed run had these tools, and today's ceiling does not.
     NoLongerAllowed(Vec<String>),
     /// The lead may hand off to this agent, which has a `check`, `best_of` or `apply`, and so cannot lead.
@@ -108,6 +110,9 @@ impl fmt::Display for Notice {
             Self::Denied(tools) => write!(f, "agents ask for tools that `permissions.deny` withholds: {}", list(tools)),
             Self::NotOffered { agents, why } => write!(f, "not offered: {}, because {why}", list(agents)),
             Self::ConnectorDown { name, why } => write!(f, "the connector `{name}` gives no tools: {why}"),
+            Self::UntrustedServers(file) => {
+                write!(f, "the servers of {} are left out: read it, then run `depute trust`", file.display())
+            }
             Self::BrokenFiles(count) => {
                 write!(f, "agent files that did not load: {count}; `depute agent check` says why")
             }

@@ -1,8 +1,8 @@
 //! What a host is made of, and the options of a run that follow from it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-use depute_config::{Access, Paths, Settings, ToolRule, ToolRules};
+use depute_config::{Access, McpFile, Paths, Settings, ToolRule, ToolRules, Trust};
 use depute_control_plane::Resolver;
 use depute_definitions::{AgentDefinition, Definitions, Diagnostic, Discovery};
 use depute_llm::{Data, ProviderRegistry, group};
@@ -27,6 +27,8 @@ pub(crate) struct Parts {
     pub(crate) paths: Paths,
     pub(crate) definitions: Arc<Definitions>,
     pub(crate) diagnostics: Vec<Diagnostic>,
+    /// Those that would add a connector, and on which the user has not said a word.
+    pub(crate) untrusted_mcp_files: Vec<PathBuf>,
     pub(crate) providers: ProviderRegistry,
     /// All but the connectors', and `skill`, which comes and goes with the skills.
     pub(crate) tools: Toolbox,
@@ -77,12 +79,19 @@ impl Parts {
         }
         if self.reads_agent_files {
             diagnostics.extend(depute_definitions::check_mcp_files(&self.paths));
+            self.untrusted_mcp_files = self.find_untrusted_mcp_files();
         }
         self.definitions = definitions.into();
         self.command_hooks.follow(&self.definitions, &self.paths);
         self.diagnostics = diagnostics;
         self.diagnostics
             .extend(depute_definitions::check_connectors(&self.definitions, self.settings.connectors.keys()));
+    }
+
+    fn find_untrusted_mcp_files(&self) -> Vec<PathBuf> {
+        let adds_one = |file: &McpFile| file.servers().keys().any(|name| !self.settings.connectors.contains_key(name));
+        let files = McpFile::find(&self.paths).into_iter().filter(adds_one);
+        files.filter(|file| file.trust(&self.paths) == Trust::Unknown).map(|file| file.path().to_owned()).collect()
     }
 
     pub(crate) fn lay_over(&mut self, overrides: &Overrides) {

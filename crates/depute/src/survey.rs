@@ -67,7 +67,8 @@ impl<'a> Survey<'a> {
         ];
         let restricted =
             restricted.into_iter().map(|(file, tools)| Notice::Restricted { file, tools: by_group(tools) });
-        Ok(notices.into_iter().flatten().chain(restricted).collect())
+        let untrusted = self.parts.untrusted_mcp_files.iter().cloned().map(Notice::UntrustedServers);
+        Ok(notices.into_iter().flatten().chain(restricted).chain(untrusted).collect())
     }
 
     /// Tells of the `acting` tools, each with its connector, that `agents` would get if only a rule granted them.

@@ -1,8 +1,14 @@
-//! Where a host keeps its runs, and what it has in common with a host whose tenant it is.
+//! Where a host keeps its runs, and what it has in common with a host whose slots it shares.
 
 use depute_subagent::{Quota, Storage, SubAgentManager, Tenant};
 
 use crate::{Error, Host, adapters, parts::Parts};
+
+/// How a host stands to another whose slots it shares.
+pub(crate) enum Sharing {
+    TenantOf(Host),
+    Beside(Host),
+}
 
 /// The manager of a host that stands alone.
 pub(crate) fn own_manager(parts: &mut Parts, storage: Option<Storage>) -> Result<SubAgentManager, Error> {
@@ -28,15 +34,41 @@ pub(crate) fn shared_manager(
     parts.providers.share_limits_with(&operator.parts.providers);
 
     let manager = operator.manager.for_tenant(parts.options(parts.tools.clone()));
-    let journal = &parts.settings.journal;
-    if storage.is_none() && journal.enabled {
-        let is_kept_longer = manager.storage().is_some() && journal.keep < operator.settings().journal.keep;
-        return if is_kept_longer { Err(Error::CannotShare(SHORTER_KEEP)) } else { checked(parts, manager) };
-    }
-    if parts.quotas.iter().any(|quota| quota.tenant.is_none()) {
+    if has_own_journal(parts, storage.as_ref()) && parts.quotas.iter().any(|quota| quota.tenant.is_none()) {
         return Err(Error::CannotShare(APART_FROM_ALLOWANCE));
     }
-    checked(parts, manager.with_storage(storage))
+    with_journal(parts, manager, storage, operator)
+}
+
+/// The manager of a host that has the same owner as `other`.
+pub(crate) fn manager_beside(
+    parts: &mut Parts,
+    storage: Option<Storage>,
+    other: &Host,
+) -> Result<SubAgentManager, Error> {
+    parts.identity.tenant = other.manager.tenant().cloned();
+    add_own_allowance(parts);
+    parts.providers.share_limits_with(&other.parts.providers);
+    let manager = other.manager.narrowed(parts.options(parts.tools.clone()));
+    with_journal(parts, manager, storage, other)
+}
+
+fn has_own_journal(parts: &Parts, storage: Option<&Storage>) -> bool {
+    storage.is_some() || !parts.settings.journal.enabled
+}
+
+/// `manager`, which has the journal of `other`, with the one that this host is to have.
+fn with_journal(
+    parts: &Parts,
+    manager: SubAgentManager,
+    storage: Option<Storage>,
+    other: &Host,
+) -> Result<SubAgentManager, Error> {
+    if has_own_journal(parts, storage.as_ref()) {
+        return checked(parts, manager.with_storage(storage));
+    }
+    let is_kept_longer = manager.storage().is_some() && parts.settings.journal.keep < other.settings().journal.keep;
+    if is_kept_longer { Err(Error::CannotShare(SHORTER_KEEP)) } else { checked(parts, manager) }
 }
 
 const SHORTER_KEEP: &str =

@@ -76,6 +76,11 @@ impl History {
         matches!(self.answers.get(call_id), Some(None))
     }
 
+    /// The result that is held aside for this call of the open step, while others of that step have none.
+    pub fn held_result(&self, call_id: &str) -> Option<&ToolResult> {
+        self.answers.get(call_id)?.as_ref()
+    }
+
     /// Whether any call still waits for its result.
     pub fn has_open_calls(&self) -> bool {
         self.unanswered > 0

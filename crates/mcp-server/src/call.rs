@@ -5,6 +5,7 @@ use std::time::Duration;
 use depute::{
     AgentId,
     llm::{ToolCall, ToolResult},
+    subagent::Steps,
     turn::{Answer, ChildAction, ChildCall, DELEGATE_TOOL_NAME, DelegatorCall, SUBAGENT_TOOL_NAME, results_of},
 };
 use rmcp::{
@@ -22,9 +23,33 @@ use crate::{connection::Connection, page::Page};
 const PATIENCE: Duration = Duration::from_secs(45);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 
-pub(crate) struct Call<'a> {
-    pub(crate) connection: &'a Connection,
-    pub(crate) context: RequestContext<RoleServer>,
+/// Answers a call of the tool that a lead knows as `name`.
+pub(crate) async fn serve(
+    connection: &Connection,
+    context: RequestContext<RoleServer>,
+    name: &str,
+    arguments: JsonObject,
+) -> ToolResult {
+    let call = ToolCall::new(name, json!(arguments));
+    let _open = connection.begin_call();
+    if matches!(DelegatorCall::parse(&call), Some(Ok(DelegatorCall::Delegate(_))))
+        && let Err(error) = connection.open().await
+    {
+        return failure(&call, format!("No run could be opened: {error}"));
+    }
+    let answer = |call, steps| Call { connection, context, steps }.answer(call);
+    match connection.run() {
+        // Hooks are to see the client's call and what it gets, and not the start and the wait that make them up.
+        Some(run) => run.handle_in_steps(call, |call, steps| answer(call, Some(steps))).await,
+        None => answer(call, None).await,
+    }
+}
+
+struct Call<'a> {
+    connection: &'a Connection,
+    context: RequestContext<RoleServer>,
+    /// `None` while the connection has no run.
+    steps: Option<Steps<'a>>,
 }
 
 /// The part of a result that says which agent it is about.
@@ -34,11 +59,10 @@ struct About {
 }
 
 impl Call<'_> {
-    pub(crate) async fn serve(&self, name: &str, arguments: JsonObject) -> ToolResult {
-        let call = ToolCall::new(name, json!(arguments));
+    async fn answer(self, call: ToolCall) -> ToolResult {
         let page = Page::of(&self.context.client_info().map(|client| client.name).unwrap_or_default());
         let (result, content) = match DelegatorCall::parse(&call) {
-            Some(Err(why)) => return failure(&call, why),
+            Some(Err(why)) => return failure(&call, why.replace(&call.name, call.name.trim_start_matches('_'))),
             Some(Ok(DelegatorCall::Child(child))) => {
                 let result = self.act_on(&child, call).await;
                 let offset = child.offset.unwrap_or(0);
@@ -51,7 +75,7 @@ impl Call<'_> {
             }
             other => {
                 let result = match other {
-                    Some(Ok(DelegatorCall::Delegate(task))) => self.delegate(arguments, task.background).await,
+                    Some(Ok(DelegatorCall::Delegate(task))) => self.delegate(&call, task.background).await,
                     _ => self.handle(call).await,
                 };
                 let content = page.cut(&result.content, 0);
@@ -64,15 +88,12 @@ impl Call<'_> {
         ToolResult { content: content.into(), ..result }
     }
 
-    async fn delegate(&self, mut arguments: JsonObject, background: Option<bool>) -> ToolResult {
+    async fn delegate(&self, asked: &ToolCall, background: Option<bool>) -> ToolResult {
+        let mut arguments: JsonObject = asked.parse().unwrap_or_default();
         // Started in the background, the agent has an id by which to report on it and to cancel it.
         arguments.insert("background".into(), true.into());
-        let call = ToolCall::new(DELEGATE_TOOL_NAME, json!(arguments));
-        if let Err(error) = self.connection.open().await {
-            return failure(&call, format!("No run could be opened: {error}"));
-        }
         self.renew_spawn_count();
-        let started = self.handle(call).await;
+        let started = self.handle(ToolCall::new(DELEGATE_TOOL_NAME, json!(arguments))).await;
         match serde_json::from_str(&started.content) {
             Ok(About { id }) if background != Some(true) => {
                 let id = id.to_string();
@@ -132,9 +153,10 @@ impl Call<'_> {
     }
 
     async fn handle(&self, call: ToolCall) -> ToolResult {
-        let Some(run) = self.connection.run() else { return self.handle_without_run(&call) };
-        let result = run.handle_calls(std::slice::from_ref(&call)).await.pop();
-        result.unwrap_or_else(|| ToolResult::error(&call, "The call got no result."))
+        match &self.steps {
+            Some(steps) => steps.handle(&call).await,
+            None => self.handle_without_run(&call),
+        }
     }
 
     fn handle_without_run(&self, call: &ToolCall) -> ToolResult {

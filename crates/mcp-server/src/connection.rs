@@ -2,7 +2,10 @@
 
 use std::{
     collections::VecDeque,
-    sync::atomic::{AtomicBool, Ordering::SeqCst},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
 };
 
 use depute::{AgentId, Launch, Run, Standby, llm::ToolSpec, turn::Targets};
@@ -19,6 +22,8 @@ pub(crate) struct Connection {
     specs: Vec<ToolSpec>,
     only_reads: bool,
     has_ended: AtomicBool,
+    /// Each open call holds a clone.
+    calls: Arc<()>,
     /// The agents that calls were about, the latest last.
     recent: Mutex<VecDeque<AgentId>>,
 }
@@ -41,7 +46,15 @@ impl Connection {
 
     fn new(specs: Vec<ToolSpec>, only_reads: bool, run: Option<Run>, opener: Option<Opener>) -> Self {
         let run = OnceCell::new_with(run);
-        Self { run, opener, specs, only_reads, has_ended: AtomicBool::new(false), recent: Mutex::default() }
+        Self {
+            run,
+            opener,
+            specs,
+            only_reads,
+            has_ended: AtomicBool::new(false),
+            calls: Arc::default(),
+            recent: Mutex::default(),
+        }
     }
 
     pub(crate) fn specs(&self) -> &[ToolSpec] {
@@ -73,18 +86,30 @@ impl Connection {
             let _ = opener.launches.send(launch);
             Ok::<_, depute::Error>(run)
         };
-        let run = self.run.get_or_try_init(opening).await?;
+        self.run.get_or_try_init(opening).await?;
         // The input may have ended while there was no run to cancel.
-        if self.has_ended.load(SeqCst) {
-            run.cancel_all();
-        }
+        self.cancel_if_ended();
         Ok(())
+    }
+
+    /// A call counts as open until this is dropped.
+    #[must_use]
+    pub(crate) fn begin_call(&self) -> Arc<()> {
+        let open = self.calls.clone();
+        self.cancel_if_ended();
+        open
     }
 
     /// Cancels the agents that work, and any that an open call would yet start.
     pub(crate) fn end(&self) {
         self.has_ended.store(true, SeqCst);
-        if let Some(run) = self.run() {
+        self.cancel_if_ended();
+    }
+
+    /// A run whose client has left with nothing under way is not cancelled, but complete.
+    fn cancel_if_ended(&self) {
+        let Some(run) = self.run().filter(|_| self.has_ended.load(SeqCst)) else { return };
+        if Arc::strong_count(&self.calls) > 1 || run.list().iter().any(|agent| agent.status.is_live()) {
             run.cancel_all();
         }
     }

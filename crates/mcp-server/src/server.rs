@@ -15,7 +15,7 @@ use rmcp::{
     service::RequestContext,
 };
 
-use crate::{call::Call, connection::Connection};
+use crate::{call, connection::Connection};
 
 /// Any of these can be called, listed or not, so that it is the gate that says no.
 const TOOLS: [&str; 3] = [DELEGATE_TOOL_NAME, SUBAGENT_TOOL_NAME, FIND_TOOL_NAME];
@@ -76,8 +76,7 @@ impl ServerHandler for Server {
     ) -> Result<CallToolResponse, ErrorData> {
         let unknown = || ErrorData::invalid_params(format!("there is no tool `{:.64}`", request.name), None);
         let name = TOOLS.into_iter().find(|name| public(name) == request.name).ok_or_else(unknown)?;
-        let result =
-            Call { connection: &self.connection, context }.serve(name, request.arguments.unwrap_or_default()).await;
+        let result = call::serve(&self.connection, context, name, request.arguments.unwrap_or_default()).await;
         let content = vec![ContentBlock::text(&*result.content)];
         Ok(if result.is_error { CallToolResult::error(content) } else { CallToolResult::success(content) }.into())
     }

@@ -2,7 +2,11 @@
 
 #![allow(clippy::unwrap_used, reason = "this is test code, and a panic is how it fails")]
 
-use depute::{AgentDefinition, Host, Job, Run, RunReport, SpawnOrigin, Status, llm::LlmErrorKind};
+use depute::{
+    AgentDefinition, Host, Job, Run, RunReport, SpawnOrigin, Status, async_trait,
+    llm::{LlmErrorKind, ToolCall, ToolResult},
+    subagent::{Caller, Calling, Hook, Veto},
+};
 use depute_mcp_server::{serve, serve_on_demand};
 use depute_testkit::{World, fail, never, say, slowly, turns};
 use serde_json::{Value, json};
@@ -180,7 +184,8 @@ async fn closing_the_input_cancels_what_runs_and_closes_the_run_without_delay() 
     client.begin("tools/call", call("delegate_to", task("worker"))).await;
     client.receive().await;
     let closed_at = Instant::now();
-    assert_eq!(client.close().await.delegations[0].status, Status::Cancelled);
+    let report = client.close().await;
+    assert_eq!([report.status, report.delegations[0].status], [Status::Cancelled; 2]);
     assert_eq!((closed_at.elapsed().as_secs(), host.manager().runs().len()), (0, 0));
 }
 
@@ -338,4 +343,47 @@ async fn a_client_can_ask_for_a_check_that_the_rules_allow() {
     assert_eq!(client.call("delegate_to", checked("true")).await["check"], json!({"passed": true, "attempts": 1}));
     assert_eq!(client.call("delegate_to", checked("false")).await["status"], "check_failed");
     assert_eq!(client.call("delegate_to", checked("touch ran")).await["reason"], "not_permitted");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_connection_that_ends_with_nothing_under_way_leaves_a_completed_run() {
+    let world = World::new("");
+    world.agent("worker", "", say("Done."));
+    let mut client = Client::connect(world.host()).await;
+    client.call("delegate_to", task("worker")).await;
+    assert_eq!(client.close().await.status, Status::Completed);
+}
+
+/// Lets only delegations through, and hides a word in their results.
+struct Censor;
+
+#[async_trait]
+impl Hook for Censor {
+    async fn before_call(&self, _: &Caller, call: &mut Calling) -> Result<(), Veto> {
+        let is_as_sent = call.arguments == task("worker");
+        if is_as_sent { Ok(()) } else { Err(Veto::new("only delegations")) }
+    }
+
+    async fn after_call(&self, _: &Caller, call: &ToolCall, result: &mut ToolResult) -> Result<(), Veto> {
+        if call.name == "__delegate_to" {
+            result.content = result.content.replace("SECRET", "hidden").into();
+        }
+        Ok(())
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn hooks_see_the_clients_own_call_and_the_result_that_it_gets() {
+    let world = World::new("");
+    world.agent("worker", "", say("The SECRET."));
+    let mut client = Client::connect(world.builder().hook(Censor).build().unwrap()).await;
+    assert_eq!(client.call("delegate_to", task("worker")).await["result"], "The hidden.");
+    assert_eq!(client.text("subagent", json!({"action": "list"})).await, "Refused by a hook: only delegations");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_names_a_tool_as_the_client_knows_it() {
+    let mut client = Client::connect(World::new("").host()).await;
+    let error = client.text("subagent", json!({})).await;
+    assert!(error.contains("for `subagent`"), "{error}");
 }

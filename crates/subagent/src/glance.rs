@@ -18,8 +18,12 @@ pub(crate) fn context_use(run: &LiveRun) -> Option<(u64, u64)> {
 
 pub(crate) fn answered_call(run: &LiveRun, agent: AgentId, call_id: &str) -> Option<(ToolCall, ToolResult)> {
     let guard = run.lock();
-    let messages = guard.state().agents.get(&agent)?.thread.history().messages();
-    messages.windows(2).rev().find_map(|step| {
+    let history = guard.state().agents.get(&agent)?.thread.history();
+    if let Some((reply, result)) = history.last_reply().zip(history.held_result(call_id)) {
+        let call = reply.calls.iter().find(|call| call.id == call_id)?;
+        return Some((call.clone(), result.clone()));
+    }
+    history.messages().windows(2).rev().find_map(|step| {
         let [Message::Assistant(reply), Message::Results(results)] = step else { return None };
         let call = reply.calls.iter().find(|call| call.id == call_id)?;
         let result = results.iter().find(|result| result.call_id == call_id)?;

@@ -153,7 +153,7 @@ pub use lead::Lead;
 pub use manager::SubAgentManager;
 pub use memory::MemoryJournal;
 pub use options::RunOptions;
-pub use own_loop::host_targets;
+pub use own_loop::{Steps, host_targets};
 pub use prospect::Prospect;
 pub use question::{Question, QuestionId};
 pub use quota::{Quota, Span};

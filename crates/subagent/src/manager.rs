@@ -46,6 +46,14 @@ impl SubAgentManager {
         Self { archive: Archive::new(pool, Some(tenant)), defaults: Arc::new(defaults) }
     }
 
+    /// A manager that reaches the same runs as this one, and shares its slots and storage. The limits in `defaults` hold
+    /// as those of a tenant do.
+    #[must_use]
+    pub fn narrowed(&self, defaults: RunOptions) -> Self {
+        let pool = self.pool().narrowed(defaults.resolver.config());
+        Self { archive: Archive::new(pool, self.tenant().cloned()), defaults: Arc::new(defaults) }
+    }
+
     /// The same manager, which keeps the runs that it opens in this storage or in none, and looks for them only there.
     #[must_use]
     pub fn with_storage(&self, storage: Option<Storage>) -> Self {

@@ -1,6 +1,6 @@
 //! Delegation for a host that keeps its own model loop. The host stands in for the built-in lead.
 
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
 use async_trait::async_trait;
 use depute_llm::{ToolCall, ToolResult};
@@ -59,6 +59,46 @@ pub(crate) async fn handle_calls(run: &Arc<LiveRun>, targets: &Targets, calls: &
     }
     let mut results = results.into_iter();
     refusals.into_iter().filter_map(|refusal| refusal.or_else(|| results.next())).collect()
+}
+
+/// Serves the calls into which a host divides one of its model's: see [`Run::handle_in_steps`](crate::Run::handle_in_steps).
+pub struct Steps<'a> {
+    run: &'a Arc<LiveRun>,
+    targets: &'a Targets,
+}
+
+impl Steps<'_> {
+    /// Serves a call that the hooks on calls do not see. The gate and all other hooks apply as ever. Dropping the future
+    /// leaves the agents that it started running.
+    pub async fn handle(&self, call: &ToolCall) -> ToolResult {
+        let result = serve(self.run, self.targets, std::slice::from_ref(call)).await.pop();
+        result.unwrap_or_else(|| ToolResult::error(call, "The call got no result."))
+    }
+}
+
+impl fmt::Debug for Steps<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Steps").field("run", &self.run.id()).finish_non_exhaustive()
+    }
+}
+
+pub(crate) async fn handle_in_steps<'a, F: Future<Output = ToolResult>>(
+    run: &'a Arc<LiveRun>,
+    targets: &'a Targets,
+    mut call: ToolCall,
+    answer: impl FnOnce(ToolCall, Steps<'a>) -> F,
+) -> ToolResult {
+    mark(run);
+    let steps = Steps { run, targets };
+    let caller = run.caller(run.id().root());
+    let Some(hooks) = CallHooks::new(&run.options().hooks, &caller) else { return answer(call, steps).await };
+    match hooks.before(&call).await {
+        Ok(rewritten) => call.arguments = rewritten.unwrap_or(call.arguments),
+        Err(why) => return ToolResult::error(&call, why),
+    }
+    let mut result = answer(call.clone(), steps).await;
+    hooks.after(&call, &mut result).await;
+    result
 }
 
 async fn serve(run: &Arc<LiveRun>, targets: &Targets, calls: &[ToolCall]) -> Vec<ToolResult> {

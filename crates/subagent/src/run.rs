@@ -288,6 +288,18 @@ impl Run {
         own_loop::handle_calls(&self.live, self.targets(), calls).await
     }
 
+    /// Serves one such call in steps of the host's choosing, as when it starts an agent and then waits only so long.
+    /// Hooks see just `call` and the result that `answer` gives, which gets the call as they have left it.
+    ///
+    /// Dropping the future leaves the agents that it started running.
+    pub async fn handle_in_steps<'a, F: Future<Output = ToolResult>>(
+        &'a self,
+        call: ToolCall,
+        answer: impl FnOnce(ToolCall, own_loop::Steps<'a>) -> F,
+    ) -> ToolResult {
+        own_loop::handle_in_steps(&self.live, self.targets(), call, answer).await
+    }
+
     /// [`RunOptions::only_reads`](crate::RunOptions::only_reads), for this run.
     pub fn only_reads(&self) -> bool {
         self.live.options().only_reads()

@@ -13,6 +13,8 @@
 
 mod access;
 mod attached;
+#[cfg(feature = "shell")]
+mod bash;
 mod blocking;
 mod builtin;
 #[cfg(feature = "shell")]

@@ -17,6 +17,7 @@ use agent_client_protocol::{
         },
     },
 };
+use depute::RunId;
 use parking_lot::Mutex;
 
 pub(super) struct Editor {
@@ -26,17 +27,27 @@ pub(super) struct Editor {
     client: ConnectionTo<Client>,
     shows_notices: bool,
     warned: Mutex<HashSet<String>>,
+    /// A client keeps what it has shown when it resumes a session, so no id of an earlier process may come again.
+    id_prefix: RunId,
     ids: AtomicU64,
 }
 
 impl Editor {
     pub(super) fn new(session: SessionId, cwd: PathBuf, client: ConnectionTo<Client>, shows_notices: bool) -> Self {
-        Self { session, cwd, client, shows_notices, warned: Mutex::default(), ids: AtomicU64::new(1) }
+        Self {
+            session,
+            cwd,
+            client,
+            shows_notices,
+            warned: Mutex::default(),
+            id_prefix: RunId::random(),
+            ids: AtomicU64::new(1),
+        }
     }
 
     /// An id for a message or a tool call. Those of models and agents recur within a session.
     pub(super) fn fresh_id(&self) -> String {
-        self.ids.fetch_add(1, Ordering::Relaxed).to_string()
+        format!("{}-{}", self.id_prefix, self.ids.fetch_add(1, Ordering::Relaxed))
     }
 
     /// It fails only once the connection has ended, and that ends the session too.

@@ -110,10 +110,8 @@ impl Server {
                 on_receive_request!(),
             )
             .on_receive_request(
-                async |request: CloseSessionRequest, responder, _| {
-                    self.session(&request.session_id)?.cancel();
-                    self.sessions.lock().remove(&request.session_id);
-                    responder.respond(CloseSessionResponse::new())
+                async |request: CloseSessionRequest, responder, client| {
+                    self.close(&request.session_id, responder, &client)
                 },
                 on_receive_request!(),
             )
@@ -187,8 +185,8 @@ impl Server {
         responder: Responder<LoadSessionResponse>,
         client: ConnectionTo<Client>,
     ) -> Result<(), Error> {
-        let session = self.open(request.session_id, request.cwd, &request.mcp_servers, client)?;
-        let session = self.admit(session.load().await?);
+        let session = self.reopen(request.session_id, request.cwd, &request.mcp_servers, client).await?;
+        session.replay().await?;
         responder.respond(LoadSessionResponse::new().modes(session.initial_modes()))?;
         session.advertise_commands();
         Ok(())
@@ -200,11 +198,47 @@ impl Server {
         responder: Responder<ResumeSessionResponse>,
         client: ConnectionTo<Client>,
     ) -> Result<(), Error> {
-        let session = self.open(request.session_id, request.cwd, &request.mcp_servers, client)?;
-        let session = self.admit(session.resume().await?);
+        let session = self.reopen(request.session_id, request.cwd, &request.mcp_servers, client).await?;
         responder.respond(ResumeSessionResponse::new().modes(session.initial_modes()))?;
         session.advertise_commands();
         Ok(())
+    }
+
+    fn close(
+        &self,
+        id: &SessionId,
+        responder: Responder<CloseSessionResponse>,
+        client: &ConnectionTo<Client>,
+    ) -> Result<(), Error> {
+        let session = self.session(id)?;
+        self.sessions.lock().remove(id);
+        session.cancel();
+        responder.respond(CloseSessionResponse::new())?;
+        client.spawn(async move {
+            session.close().await;
+            Ok(())
+        })
+    }
+
+    /// Takes up the conversation that `id` stands for, in place of any open session with that id.
+    async fn reopen(
+        &self,
+        id: SessionId,
+        cwd: PathBuf,
+        servers: &[McpServer],
+        client: ConnectionTo<Client>,
+    ) -> Result<Arc<Session>, Error> {
+        let earlier = self.session(&id).ok();
+        let session = self.open(id, cwd, servers, client)?;
+        if let Some(earlier) = &earlier {
+            // What its turn has done must be recorded before the conversation is read.
+            earlier.end_turn().await;
+        }
+        let session = self.admit(session.resume().await?);
+        if let Some(earlier) = earlier {
+            earlier.close().await;
+        }
+        Ok(session)
     }
 
     fn open(
@@ -219,7 +253,7 @@ impl Server {
         let mut builder = (self.configure)(workspace).map_err(failed)?;
         if let Some(first) = self.first.get() {
             warnings.extend(workspace::check_shared(builder.settings(), first.settings()).map_err(failed)?);
-            builder = builder.sharing(first);
+            builder = builder.beside(first);
         }
         Session::new(builder, editor, warnings).map_err(failed)
     }
@@ -249,9 +283,7 @@ impl Server {
             session.host().clone()
         });
         let session = Arc::new(session);
-        if let Some(earlier) = self.sessions.lock().insert(session.id().clone(), session.clone()) {
-            earlier.cancel();
-        }
+        self.sessions.lock().insert(session.id().clone(), session.clone());
         session
     }
 

@@ -25,8 +25,9 @@ pub(super) fn fenced(language: &str, text: &str) -> String {
 /// The tool, and what it is used on.
 pub(super) fn title(call: &ToolCall) -> String {
     let arguments: Value = call.parse().unwrap_or_default();
-    let subject =
-        ["command", "pattern", "path", "target_agent_id"].into_iter().find_map(|key| arguments.get(key)?.as_str());
+    let subject = ["command", "pattern", "path", "url", "target_agent_id"]
+        .into_iter()
+        .find_map(|key| arguments.get(key)?.as_str());
     one_line(&format!("{} {}", call.name, subject.unwrap_or_default()), TITLE_CHARS)
 }
 
@@ -38,9 +39,15 @@ pub(super) fn call(id: ToolCallId, call: &ToolCall) -> acp::ToolCall {
         "glob" | "grep" => ToolKind::Search,
         "write_file" | "edit_file" => ToolKind::Edit,
         "shell" => ToolKind::Execute,
+        "web_fetch" => ToolKind::Fetch,
         _ => ToolKind::Other,
     };
     acp::ToolCall::new(id, title(call)).name(call.name.clone()).kind(kind).raw_input(arguments)
+}
+
+/// A call that was first heard of when it had ended.
+pub(super) fn ended_call(id: ToolCallId, ended: &ToolCall, result: &ToolResult, cwd: &Path) -> acp::ToolCall {
+    call(id, ended).status(status(result.is_error)).content(output(ended, result, cwd))
 }
 
 /// Who asks, and the whole call or its diff: a title may be cut short, but this never is.

@@ -9,7 +9,10 @@ use agent_client_protocol::{
         SessionModeState, SessionUpdate, StopReason, UnstructuredCommandInput,
     },
 };
-use depute::{Host, HostBuilder, Launch, Reply, RunReport, SlashCommand, SlashHelp, Status, subagent::Events};
+use depute::{
+    Host, HostBuilder, Launch, Reply, RunReport, SlashCommand, SlashHelp, Status,
+    subagent::{Events, RunQuery},
+};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
@@ -35,13 +38,16 @@ pub(super) struct Session {
     asks: tokio::sync::Mutex<mpsc::UnboundedReceiver<Ask>>,
     /// Replaced at each cancellation, which so reaches the prompts that came before it and no other.
     cancel: Mutex<CancellationToken>,
+    /// That of the latest turn to have begun.
+    turn: Mutex<CancellationToken>,
 }
 
 impl Session {
     pub(super) fn new(builder: HostBuilder, editor: Editor, warnings: Vec<String>) -> Result<Self, depute::Error> {
         let (relay, asks) = mpsc::unbounded_channel();
         let conversation = depute::Session::new(builder.approver(Arc::new(Relay(relay))).build()?, None);
-        Ok(Self { conversation, editor, warnings: warnings.into(), asks: asks.into(), cancel: Mutex::default() })
+        let (cancel, turn) = Default::default();
+        Ok(Self { conversation, editor, warnings: warnings.into(), asks: asks.into(), cancel, turn })
     }
 
     /// Takes up the conversation that this session's id stands for.
@@ -58,13 +64,12 @@ impl Session {
         Ok(self)
     }
 
-    /// The same, and shows the conversation to the client.
-    pub(super) async fn load(self) -> Result<Self, Error> {
-        let session = self.resume().await?;
-        if let Some(run) = session.conversation.id() {
-            replay(&session.host().manager().inspect(run).await.map_err(failed)?, &session.editor);
+    /// Shows the conversation so far to the client.
+    pub(super) async fn replay(&self) -> Result<(), Error> {
+        if let Some(run) = self.conversation.id() {
+            replay(&self.host().manager().inspect(run).await.map_err(failed)?, &self.editor);
         }
-        Ok(session)
+        Ok(())
     }
 
     pub(super) fn initial_modes(&self) -> SessionModeState {
@@ -100,6 +105,18 @@ impl Session {
 
     pub(super) fn cancel(&self) {
         mem::take(&mut *self.cancel.lock()).cancel();
+    }
+
+    /// Cancels the turn under way, if there is one, and waits until it is over.
+    pub(super) async fn end_turn(&self) {
+        self.cancel();
+        drop(self.asks.lock().await);
+    }
+
+    /// Ends its turn and its MCP servers.
+    pub(super) async fn close(&self) {
+        self.end_turn().await;
+        self.host().end_connectors().await;
     }
 
     /// A command's name is one word in ACP, so the second word becomes its input.
@@ -140,13 +157,22 @@ impl Session {
 
     async fn answer(&self, blocks: &[ContentBlock], cancel: &CancellationToken) -> Result<StopReason, Error> {
         let input = Input::read(blocks, &self.editor.cwd)?;
-        let mut asks = self.asks.try_lock().map_err(|_| invalid("this session is still answering a prompt"))?;
+        let mut asks = match self.asks.try_lock() {
+            Ok(asks) => asks,
+            // A client need not wait for the end of a turn that it has cancelled.
+            Err(_) if self.turn.lock().is_cancelled() => self.asks.lock().await,
+            Err(_) => return Err(invalid("this session is still answering a prompt")),
+        };
+        self.turn.lock().clone_from(cancel);
         self.warnings.lock().drain(..).for_each(|warning| self.editor.warn_once(warning));
         let language = if matches!(input, Input::Command(SlashCommand::Diff { .. })) { "diff" } else { "" };
         let preparing = async {
             match input {
                 Input::Prompt(content) => self.conversation.prompt(content).await.map(Reply::Launch),
-                Input::Command(command) => self.conversation.command(command).await,
+                Input::Command(command) => {
+                    self.check_folder(&command).await?;
+                    self.conversation.command(command).await
+                }
             }
         };
         let reply = cancel.run_until_cancelled(preparing).await;
@@ -163,6 +189,27 @@ impl Session {
             }
             Some(Reply::Launch(launch)) => self.stop_reason(&self.complete(launch, &mut asks, cancel).await?),
         }
+    }
+
+    /// Fails if `command` is about an agent of another folder, which the shared manager would reach.
+    async fn check_folder(&self, command: &SlashCommand) -> Result<(), depute::Error> {
+        use SlashCommand::{Apply, Cancel, Diff, Discard, Resume, Send, Status};
+        let (Apply { id }
+        | Cancel { id }
+        | Diff { id }
+        | Discard { id }
+        | Resume { id, .. }
+        | Send { id, .. }
+        | Status { id: Some(id) }) = command
+        else {
+            return Ok(());
+        };
+        let manager = self.host().manager();
+        // The command itself says what is wrong with an id that names no agent, or several.
+        let Ok(&[run]) = manager.find_runs(RunQuery::Agent(id), 2).await.as_deref() else { return Ok(()) };
+        let workspace = manager.inspect(run).await?.header.workspace;
+        let is_own = workspace == self.host().paths().workspace;
+        if is_own { Ok(()) } else { Err(depute::Error::OtherWorkspace { run, workspace }) }
     }
 
     async fn complete(

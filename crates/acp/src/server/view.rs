@@ -8,7 +8,7 @@ use agent_client_protocol::v1::schema::{
 };
 use depute::{
     AgentId, ApprovalRequest, Decision, DelegateRecord, Event, EventKind, Host, QuestionId, Run, Status, llm::ToolCall,
-    subagent::Activity, text::one_line,
+    subagent::Activity, text::one_line, turn::is_reserved_name,
 };
 
 use super::{
@@ -23,6 +23,8 @@ pub(super) struct View<'a> {
     /// The message that the lead is streaming.
     message: Option<MessageId>,
     stream: Stream,
+    /// Until the lead has replied, a result is that of a call which an earlier turn has shown and left open.
+    has_lead_replied: bool,
     agents: HashMap<AgentId, Agent>,
     /// The agent and the call's id of each open question.
     questions: HashMap<QuestionId, (AgentId, String)>,
@@ -30,6 +32,10 @@ pub(super) struct View<'a> {
     waiting: HashMap<(AgentId, String), ToolCallId>,
     /// The calls whose asks showed a diff, which says more than their output would.
     previewed: HashSet<ToolCallId>,
+    /// The calls that are shown as denied and have no result yet, by agent and call's id.
+    denied: HashSet<(AgentId, String)>,
+    /// The lead's running calls, with the start of the arguments that they run with.
+    as_run: HashMap<ToolCallId, ToolCall>,
 }
 
 /// What the editor has of the lead's text.
@@ -59,10 +65,13 @@ impl<'a> View<'a> {
             run,
             message: None,
             stream: Stream::Nothing,
+            has_lead_replied: false,
             agents: HashMap::new(),
             questions: HashMap::new(),
             waiting: HashMap::new(),
             previewed: HashSet::new(),
+            denied: HashSet::new(),
+            as_run: HashMap::new(),
         }
     }
 
@@ -98,11 +107,12 @@ impl<'a> View<'a> {
             EventKind::AttemptFailed { model, .. } => self.report(id, &format!("a request to `{model}` failed")),
             EventKind::Replied { .. } if is_lead => {
                 self.message = None;
+                self.has_lead_replied = true;
                 self.show_usage();
             }
             EventKind::Replied { steps } => self.agents.entry(id).or_default().steps = steps,
             EventKind::Activity { activity } => self.show_activity(id, activity),
-            EventKind::Calling { call } if is_lead => self.show_call(id, &call),
+            EventKind::Calling { call } if is_lead => self.show_call(id, call),
             EventKind::Calling { call } => self.report(id, &render::fenced("", &render::title(&call))),
             EventKind::Answered { call_id, is_error } => self.end_call(id, &call_id, is_error),
             EventKind::Asked { question } => _ = self.questions.insert(question.id, (id, question.call.id)),
@@ -156,6 +166,7 @@ impl<'a> View<'a> {
     fn end_wait(&mut self, call: (AgentId, String), is_granted: bool) {
         let Some(shown) = self.waiting.remove(&call) else { return };
         if !is_granted {
+            self.denied.insert(call);
             return self.editor.change(&shown, ToolCallUpdateFields::new().status(ToolCallStatus::Failed));
         }
         self.editor.change(&shown, ToolCallUpdateFields::new().status(ToolCallStatus::InProgress));
@@ -195,21 +206,44 @@ impl<'a> View<'a> {
         }
     }
 
-    fn show_call(&mut self, id: AgentId, call: &ToolCall) {
-        self.agents.entry(id).or_default().calls.entry(call.id.clone()).or_insert_with(|| {
+    fn show_call(&mut self, id: AgentId, call: ToolCall) {
+        let shown = self.agents.entry(id).or_default().calls.entry(call.id.clone()).or_insert_with(|| {
             let shown = ToolCallId::new(self.editor.fresh_id());
-            let call = render::call(shown.clone(), call).status(ToolCallStatus::InProgress);
+            let call = render::call(shown.clone(), &call).status(ToolCallStatus::InProgress);
             self.editor.send(SessionUpdate::ToolCall(call));
             shown
         });
+        self.as_run.insert(shown.clone(), call);
     }
 
     fn end_call(&mut self, id: AgentId, call_id: &str, is_error: bool) {
-        let Some(shown) = self.agents.get_mut(&id).and_then(|agent| agent.calls.remove(call_id)) else { return };
+        let Some(shown) = self.agents.get_mut(&id).and_then(|agent| agent.calls.remove(call_id)) else {
+            return self.show_refused_call(id, call_id, is_error);
+        };
         let keeps_diff = self.previewed.remove(&shown) && !is_error;
+        let as_run = self.as_run.remove(&shown);
         let answered = self.run.answered_call(id, call_id).filter(|_| !keeps_diff);
-        let output = answered.map(|(call, result)| render::output(&call, &result, &self.editor.cwd));
+        let output = answered.map(|(written, result)| {
+            // The history has what the model wrote, which a hook may have changed.
+            let changed = as_run.filter(|it| !written.arguments.starts_with(&it.arguments));
+            render::output(&changed.unwrap_or(written), &result, &self.editor.cwd)
+        });
         self.editor.change(&shown, ToolCallUpdateFields::new().status(render::status(is_error)).content(output));
+    }
+
+    /// Shows a call of the lead's that a rule or a hook has kept from running, and so from being announced.
+    fn show_refused_call(&mut self, id: AgentId, call_id: &str, is_error: bool) {
+        let key = (id, call_id.to_owned());
+        let was_asked_about = self.denied.remove(&key) || self.waiting.contains_key(&key);
+        if !is_error || was_asked_about || id != self.run.id().root() || !self.has_lead_replied {
+            return;
+        }
+        // Delegations have events of their own.
+        if let Some((call, result)) = self.run.answered_call(id, call_id).filter(|(it, _)| !is_reserved_name(&it.name))
+        {
+            let shown = render::ended_call(self.editor.fresh_id().into(), &call, &result, &self.editor.cwd);
+            self.editor.send(SessionUpdate::ToolCall(shown));
+        }
     }
 
     fn finish(&mut self, record: &DelegateRecord) {

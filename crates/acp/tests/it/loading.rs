@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use depute_testkit::{World, call, calls, say, turns};
+use depute_testkit::{World, call, calls, never, say, turns};
 use serde_json::{Value, json};
 
 use crate::editor::Editor;
@@ -91,4 +91,46 @@ async fn a_loaded_session_shows_the_leads_calls_with_their_output() {
     let (editor, _) = load(&world, &session_with(&world, &["Go"]).await).await;
     assert_eq!(editor.calls(), ["read_file a.txt [completed]", "read_file b.txt [failed]"]);
     assert!(editor.updates[1]["content"].to_string().contains("THE TEXT"));
+}
+
+#[tokio::test]
+async fn a_conversation_loads_whichever_session_of_its_process_had_it_or_wants_it() {
+    let world = world();
+    let of_a_first = session_with(&world, &["One"]).await;
+    let mut editor = Editor::open(&world).await;
+    editor.new_session(&world.paths.workspace, json!([])).await;
+    editor.prompt("Other").await;
+    let of_a_second = std::mem::replace(&mut editor.session, of_a_first);
+
+    let request = json!({"sessionId": editor.session, "cwd": world.paths.workspace});
+    assert_eq!(editor.call("session/resume", request).await["error"], Value::Null);
+    editor.prompt("Two").await;
+    assert_eq!(editor.messages(), ["Second."]);
+    assert_eq!(replayed(&load(&world, &of_a_second).await.0), ["user_ Other", "agent First."]);
+}
+
+#[tokio::test]
+async fn loading_a_session_ends_its_turn_first() {
+    let world = Arc::new(World::new(""));
+    world.lead(calls([depute_testkit::delegate("slow", "Wait")])).agent("slow", "", never());
+    let mut editor = Editor::open(&world).await;
+    editor.begin("Go").await;
+    editor.until_shown("working").await;
+    let request = json!({"sessionId": editor.session, "cwd": world.paths.workspace, "mcpServers": []});
+    editor.request("session/load", request).await;
+    assert_eq!(editor.ending().await, "cancelled");
+    assert!(editor.response().await["result"].is_object());
+}
+
+#[tokio::test]
+async fn a_resumed_session_uses_no_id_again() {
+    let world = world();
+    let mut before = Editor::open(&world).await;
+    before.prompt("One").await;
+    let mut after = Editor::connect(&world, json!({})).await;
+    after.session = before.session.clone();
+    after.call("session/resume", json!({"sessionId": after.session, "cwd": world.paths.workspace})).await;
+    after.prompt("Two").await;
+    let id = |editor: &Editor| editor.updates.iter().find_map(|it| it.get("messageId").cloned()).unwrap();
+    assert_ne!(id(&before), id(&after));
 }

@@ -6,6 +6,7 @@ mod approvals;
 mod editor;
 #[cfg(unix)]
 mod external;
+mod hooks;
 mod listing;
 mod loading;
 mod modes;

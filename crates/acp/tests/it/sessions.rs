@@ -80,7 +80,7 @@ async fn notices_come_once_and_as_notices_where_the_client_takes_them() {
 
     editor.prompt("Go").await;
     let notices: Vec<_> = editor.updates.iter().filter_map(|it| it["title"].as_str()).collect();
-    let expected = ["connector `My_Docs`", "connector `keyed` did not start: its `url` is invalid"];
+    let expected = ["connector `My_Docs`", "connector `keyed` gives no tools: its `url` is invalid"];
     assert!(notices.len() == 2 && notices.iter().zip(expected).all(|(it, part)| it.contains(part)), "{notices:?}");
     assert_eq!(editor.messages(), ["Hello."]);
     editor.prompt("Again").await;
@@ -99,4 +99,54 @@ async fn the_end_of_the_input_interrupts_the_runs_and_records_them() {
     let stored = world.host().stored_run(None).await.unwrap();
     assert_eq!(stored.agents().map(|it| it.status).collect::<Vec<_>>(), [Status::Interrupted; 2]);
     assert!(matches!(stored.entries.last().unwrap().record, depute::subagent::Record::Closed { .. }));
+}
+
+#[tokio::test]
+async fn a_prompt_may_follow_a_cancellation_at_once() {
+    let world = Arc::new(World::new(""));
+    world.lead(turns([calls([delegate("slow", "Wait")]), say("Next.")])).agent("slow", "", never());
+    let mut editor = Editor::open(&world).await;
+    editor.begin("Go").await;
+    editor.until_shown("working").await;
+    editor.cancel().await;
+    editor.begin("Something else").await;
+    assert_eq!([editor.ending().await, editor.ending().await], ["cancelled", "end_turn"]);
+}
+
+#[tokio::test]
+async fn a_command_reaches_no_agent_of_another_folder() {
+    let world = Arc::new(World::new(""));
+    world.agent("worker", "", say("Done.")).put("other/a.txt", "");
+    let mut editor = Editor::open(&world).await;
+    editor.prompt("/agent spawn worker Go").await;
+    let id = editor.updates.iter().find_map(|it| it["rawInput"]["id"].as_str()).unwrap();
+    let command = format!("/agent status {id}");
+    assert_eq!(editor.prompt(&*command).await, "end_turn");
+    editor.new_session(&world.paths.workspace.join("other"), json!([])).await;
+    let error = editor.prompt(command).await;
+    assert!(error.contains(world.paths.workspace.to_str().unwrap()), "{error}");
+}
+
+#[tokio::test]
+async fn closing_the_first_session_ends_its_servers() {
+    let world = Arc::new(World::new(""));
+    world.lead(say("Hello."));
+    let hello = r#"{"protocolVersion": "2025-11-25", "capabilities": {}, "serverInfo": {"name": "s", "version": "1"}}"#;
+    let script = format!(
+        r#"read line; echo '{{"jsonrpc": "2.0", "id": 0, "result": {hello}}}'; read line
+        read line; echo '{{"jsonrpc": "2.0", "id": 1, "result": {{"tools": []}}}}'; cat > /dev/null; touch ended"#
+    );
+    let mut editor = Editor::connect(&world, json!({})).await;
+    let servers = json!([{"name": "s", "command": "/bin/sh", "args": ["-c", script], "env": []}]);
+    editor.new_session(&world.paths.workspace, servers).await;
+    editor.prompt("Go").await;
+    assert_eq!((editor.messages(), world.content("ended")), (vec!["Hello.".to_owned()], None));
+
+    editor.call("session/close", json!({"sessionId": editor.session})).await;
+    let ended = async {
+        while world.content("ended").is_none() {
+            tokio::task::yield_now().await;
+        }
+    };
+    tokio::time::timeout(std::time::Duration::from_secs(60), ended).await.unwrap();
 }

@@ -91,3 +91,27 @@ async fn an_image_reaches_the_lead_and_a_broken_one_is_refused() {
     let command = json!([{"type": "text", "text": "/agent spawn worker Look"}, image(GIF)]);
     assert!(editor.prompt(command).await.contains("a command takes no image"));
 }
+
+#[tokio::test]
+async fn each_call_of_a_step_shows_its_output_although_others_are_still_open() {
+    let world = Arc::new(World::new(""));
+    let write = call("write_file", json!({"path": "b.txt", "content": ""}));
+    world.put("a.txt", "THE TEXT").lead(calls([call("read_file", json!({"path": "a.txt"})), write]));
+    let mut editor = Editor::open(&world).await;
+    editor.begin("Go").await;
+    editor.until(|message| message["method"] == "session/request_permission").await;
+    assert!(updates(&editor, "tool_call_update")[0]["content"].to_string().contains("THE TEXT"));
+}
+
+#[tokio::test]
+async fn a_call_that_a_cancellation_left_open_is_not_shown_again_at_the_next_prompt() {
+    let world = Arc::new(World::new(""));
+    world.lead(turns([calls([call("write_file", json!({"path": "a.txt", "content": ""}))]), say("Next.")]));
+    let mut editor = Editor::open(&world).await;
+    editor.begin("Go").await;
+    editor.until(|message| message["method"] == "session/request_permission").await;
+    editor.cancel().await;
+    assert_eq!(editor.ending().await, "cancelled");
+    assert_eq!(editor.prompt("Again").await, "end_turn");
+    assert_eq!(editor.calls(), [""; 0]);
+}

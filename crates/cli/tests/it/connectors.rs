@@ -3,6 +3,7 @@
 use std::{
     fs,
     io::{BufRead, BufReader},
+    net::TcpListener,
     os::unix::fs::PermissionsExt,
     process::{Child, Command, Stdio},
 };
@@ -22,7 +23,11 @@ struct Http {
 
 impl Http {
     fn start() -> Self {
-        let mut process = Command::new("python3").args([SERVER, "http"]).stdout(Stdio::piped()).spawn().unwrap();
+        Self::with(&["http"])
+    }
+
+    fn with(arguments: &[&str]) -> Self {
+        let mut process = Command::new("python3").arg(SERVER).args(arguments).stdout(Stdio::piped()).spawn().unwrap();
         let url = BufReader::new(process.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         Self { process, url }
     }
@@ -44,6 +49,17 @@ fn run(desk: &Desk) -> String {
     let ran = desk.run(&["run", "--allow", "shell", "--allow", "write", "Go."], "");
     assert_eq!(ran.code, Some(0), "{}", ran.err);
     ran.err + &desk.run(&["log", "--full"], "").out
+}
+
+/// Plays the browser for a `depute login`, and returns the address that it was sent to.
+fn log_in(mut login: Child) -> String {
+    const BROWSER: &str = "import ssl, sys, urllib.request as r\n\
+        r.build_opener(r.ProxyHandler({}), r.HTTPSHandler(context=ssl._create_unverified_context())).open(sys.argv[1])";
+    let mut lines = BufReader::new(login.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let page = lines.find(|line| line.starts_with("http")).unwrap();
+    assert!(Command::new("python3").args(["-c", BROWSER, &page]).status().unwrap().success());
+    assert!(login.wait().unwrap().success(), "{:?}", lines.next());
+    page
 }
 
 #[track_caller]
@@ -72,7 +88,7 @@ fn headers_are_sent_and_errors_show_neither_them_nor_types() {
 
     let told = run(&desk(LOOK, &format!("connectors.s = {}\nconnectors.t.url = '${{UNSET}}'", table("other"))));
     assert_has(&told, "HTTP 404");
-    assert_has(&told, "the variable `UNSET` is not set");
+    assert_has(&told, "warning: the connector `t` gives no tools: the variable `UNSET` is not set\n");
     assert!(!told.contains(KEY) && !told.contains("::"), "{told}");
 }
 
@@ -88,11 +104,13 @@ fn the_servers_of_mcp_json_load_only_while_trusted_and_agents_cannot_change_them
     fs::write(desk.path(".mcp.json"), file).unwrap();
     let checked = desk.run(&["agent", "check"], "");
     assert_has(&(checked.out + &checked.err), "depute trust");
+    assert_has(&run(&desk), ".mcp.json are left out: read it, then run `depute trust`");
 
     let told = desk.run(&["trust"], "").err;
     assert!(told.contains("s runs") && told.contains("`old` is left out") && !told.contains("hush"), "{told}");
     assert_has(&run(&desk), "look with hush");
-    assert_has(&run(&desk), "look with hush");
+    let told = run(&desk);
+    assert!(told.contains("look with hush") && !told.contains("depute trust"), "{told}");
 
     fs::write(desk.path(".mcp.json"), file.replace("hush", "other")).unwrap();
     assert!(!run(&desk).contains("look with"));
@@ -105,13 +123,7 @@ fn a_login_is_stored_privately_renewed_and_removed() {
     let desk = desk(&calls, &format!("connectors.s.url = '{}/mcp'", server.url));
     assert_has(&run(&desk), "depute login s");
 
-    let mut login = desk.start(&["login", "s"]);
-    let mut lines = BufReader::new(login.stderr.take().unwrap()).lines().map(Result::unwrap);
-    let page = lines.find(|line| line.starts_with("http")).unwrap();
-    let browser = "import sys, urllib.request as r; r.build_opener(r.ProxyHandler({})).open(sys.argv[1])";
-    assert!(Command::new("python3").args(["-c", browser, &page]).status().unwrap().success());
-    assert!(login.wait().unwrap().success(), "{:?}", lines.next());
-
+    log_in(desk.start(&["login", "s"]));
     let told = run(&desk);
     assert!(told.contains("fail with Bearer hidden") && !told.contains("renewed"), "{told}");
     for file in fs::read_dir(desk.path("../home/logins")).unwrap() {
@@ -155,7 +167,66 @@ fn a_listing_shows_no_password_and_only_a_yes_takes_back_a_no() {
         terminal.sees("exit=0");
     };
     answer("depute run Go.", "n\r");
+    assert!(!run(&desk).contains("depute trust"));
     assert_has(&desk.run(&["trust"], "").err, "stay declined");
     answer("depute trust", "y\r");
     assert_has(&desk.run(&["trust"], "").err, "are trusted");
+}
+
+#[test]
+fn a_command_that_starts_no_server_asks_about_none() {
+    let desk = desk(LOOK, "");
+    run(&desk);
+    fs::write(desk.path(".mcp.json"), r#"{"mcpServers": {"s": {"command": "true"}}}"#).unwrap();
+    let terminal = desk.terminal("depute log && depute runs && depute usage && depute approvals && depute agent list");
+    assert!(!terminal.sees("exit=0").contains("[y/N]"));
+}
+
+#[test]
+fn a_connector_that_is_depute_on_the_same_settings_does_not_start_itself_without_end() {
+    // A third start fails, so that this ends whatever Depute does.
+    let script = "echo >> starts; [ $(wc -l < starts) -lt 3 ] && exec \"$0\" mcp";
+    let table = format!("{{ command = 'sh', args = ['-c', '{script}', '{KEY}'], env.DEPUTE_HOME = '../home' }}");
+    let desk = desk(LOOK, &format!("connectors.s = {table}"));
+    run(&desk);
+    assert_eq!(fs::read_to_string(desk.path("starts")).unwrap(), "\n");
+}
+
+#[test]
+fn one_more_scope_is_asked_for_beside_those_of_the_earlier_login() {
+    let server = Http::start();
+    let desk = desk(LOOK, &format!("connectors.s.url = '{}/mcp'", server.url));
+    log_in(desk.start(&["login", "s", "--scope", "read"]));
+    log_in(desk.start(&["login", "s", "--scope", "write"]));
+    assert_has(&run(&desk), "for read write.");
+}
+
+#[test]
+fn the_oauth_table_names_the_client_its_secret_its_port_and_its_scopes() {
+    let server = Http::start();
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    // The desk's `LANG` stands for the secret.
+    let oauth =
+        format!("{{ client_id = 'known', client_secret_env = 'LANG', callback_port = {port}, scopes = ['a', 'b'] }}");
+    let desk = desk(LOOK, &format!("connectors.s = {{ url = '{}/mcp', oauth = {oauth} }}", server.url));
+    assert_has(&log_in(desk.start(&["login", "s"])), &format!("localhost%3A{port}%2Fcallback"));
+    assert_has(&run(&desk), "of known:C.UTF-8 for a b.");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_login_works_over_tls_and_only_with_a_trusted_certificate() {
+    let folder = tempfile::tempdir().unwrap();
+    let [certificate, key] = ["certificate", "key"].map(|name| folder.path().join(name).display().to_string());
+    let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test \
+        -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";
+    let made = Command::new("openssl").args(request.split(' ')).args(["-out", &certificate, "-keyout", &key]).output();
+    assert!(made.unwrap().status.success());
+    let server = Http::with(&["https", &certificate, &key]);
+    let mut desk = desk(LOOK, &format!("connectors.s.url = '{}/mcp'", server.url));
+    assert_has(&desk.run(&["login", "s"], "").err, "certificate");
+
+    desk.export("SSL_CERT_FILE", &certificate);
+    assert!(log_in(desk.start(&["login", "s"])).starts_with("https://"));
+    assert_has(&run(&desk), "look with Bearer renewed");
 }

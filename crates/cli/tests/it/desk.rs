@@ -22,7 +22,10 @@ models."stub/worker".price = { input = 1.0, output = 5.0 }
 "#;
 const WORKER: &str = "---\nname: worker\ndescription: Works.\nmodel: stub/worker\ntools: [read, write]\n---\nWork.\n";
 
-pub(crate) struct Desk(TempDir);
+pub(crate) struct Desk {
+    root: TempDir,
+    variables: Vec<(&'static str, String)>,
+}
 
 pub(crate) struct Ran {
     pub(crate) code: Option<i32>,
@@ -33,7 +36,7 @@ pub(crate) struct Ran {
 impl Desk {
     /// The lead and the agent `worker` follow the models of those names in `script`.
     pub(crate) fn new(script: &str, more_settings: &str) -> Self {
-        let desk = Self(TempDir::new().unwrap());
+        let desk = Self { root: TempDir::new().unwrap(), variables: Vec::new() };
         for (name, content) in [
             (".depute/agents/worker.md", WORKER),
             ("script.toml", script),
@@ -45,12 +48,18 @@ impl Desk {
         desk
     }
 
+    /// Sets a variable for all later commands.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn export(&mut self, name: &'static str, value: &str) {
+        self.variables.push((name, value.into()));
+    }
+
     pub(crate) fn give_worker_a_shell(&self) {
         fs::write(self.path(".depute/agents/worker.md"), WORKER.replace("write]", "shell]")).unwrap();
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join("work").join(name)
+        self.root.path().join("work").join(name)
     }
 
     pub(crate) fn run(&self, arguments: &[&str], input: &str) -> Ran {
@@ -94,8 +103,8 @@ impl Desk {
     fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.path("")).env_clear().env("PATH", std::env::var_os("PATH").unwrap());
-        command.env("HOME", self.0.path()).env("DEPUTE_HOME", self.0.path().join("home"));
-        command.env("BINARY", BINARY).env("LANG", "C.UTF-8");
+        command.env("HOME", self.root.path()).env("DEPUTE_HOME", self.root.path().join("home"));
+        command.env("BINARY", BINARY).env("LANG", "C.UTF-8").envs(self.variables.iter().cloned());
         command
     }
 }

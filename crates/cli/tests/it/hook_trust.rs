@@ -35,7 +35,7 @@ fn the_command_lists_the_hooks_that_it_trusts_and_nothing_else_of_their_file() {
 fn a_terminal_is_asked_once_and_the_command_goes_on_either_way() {
     for (answer, stays_withheld) in [("y", false), ("n", true)] {
         let desk = desk();
-        let terminal = desk.terminal("depute agent list && depute agent list");
+        let terminal = desk.terminal("depute agent show claude && depute agent show claude");
         terminal.sees("sh guard.sh");
         terminal.press(&[answer, "Enter"]);
         terminal.sees("exit=0");

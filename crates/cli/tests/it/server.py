@@ -1,12 +1,18 @@
-"""An MCP server: `old` or `new` on stdio, or `http` behind OAuth on a port that it prints."""
+"""An MCP server: `old` or `new` on stdio, or `http` behind OAuth on a port that it prints.
+
+`https` is the same on TLS, with the certificate and the key that follow it.
+"""
+import base64
 import json
 import os
+import ssl
 import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs
 
 KIND, TOOLS = sys.argv[1], ["look", "fail"]
 HELLO = {"capabilities": {"tools": {}}}
+GRANT = {"scope": ""}
 
 
 def answer(message, key):
@@ -31,10 +37,11 @@ def answer(message, key):
 class Handler(BaseHTTPRequestHandler):
     def send(self, status, body=None, headers=()):
         self.send_response(status)
-        for name, value in [("Content-Type", "application/json"), *headers]:
+        body = json.dumps(body).encode()
+        for name, value in [("Content-Type", "application/json"), ("Content-Length", len(body)), *headers]:
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(json.dumps(body).encode())
+        self.wfile.write(body)
 
     def do_GET(self):
         path, _, query = self.path.partition("?")
@@ -45,6 +52,7 @@ class Handler(BaseHTTPRequestHandler):
             self.send(200, {"issuer": BASE, "code_challenge_methods_supported": ["S256"], **endpoints})
         elif path == "/authorization":
             asked = parse_qs(query)
+            GRANT["scope"] = asked.get("scope", [""])[0]
             self.send(302, headers=[("Location", f"{asked['redirect_uri'][0]}?code=c&state={asked['state'][0]}")])
         else:
             self.send(404)
@@ -56,11 +64,14 @@ class Handler(BaseHTTPRequestHandler):
         elif self.path == "/token":
             # Only a renewed token works, and a renewal needs the client's secret.
             is_renewal = "refresh_token" in body and self.headers["Authorization"]
-            self.send(200, {"access_token": "renewed" if is_renewal else "old", "token_type": "Bearer", "refresh_token": "r"})
+            GRANT["client"] = base64.b64decode(self.headers.get("Authorization", "")[len("Basic "):]).decode()
+            tokens = {"access_token": "renewed" if is_renewal else "old", "refresh_token": "r"}
+            self.send(200, {**tokens, "token_type": "Bearer", "scope": GRANT["scope"]})
         elif self.path != "/mcp":
             self.send(404, f"no place for {self.headers['X-Key']}")
         elif self.headers["Authorization"] == "Bearer renewed" or self.headers["X-Key"]:
-            self.send(200, answer(json.loads(body), self.headers["X-Key"] or self.headers["Authorization"]))
+            key = self.headers["X-Key"] or f"{self.headers['Authorization']} of {GRANT['client']} for {GRANT['scope']}."
+            self.send(200, answer(json.loads(body), key))
         else:
             self.send(401, headers=[("WWW-Authenticate", f'Bearer resource_metadata="{BASE}/resource"')])
 
@@ -68,9 +79,13 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
-if KIND == "http":
+if KIND in ["http", "https"]:
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    BASE = f"http://127.0.0.1:{server.server_port}"
+    if KIND == "https":
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(*sys.argv[2:])
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+    BASE = f"{KIND}://127.0.0.1:{server.server_port}"
     print(BASE, flush=True)
     server.serve_forever()
 for request in map(json.loads, sys.stdin):

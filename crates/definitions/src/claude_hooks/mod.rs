@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use depute_config::{ConfigError, HookTrust, Paths};
+use depute_config::{ConfigError, Paths, Trust};
 
 pub use self::condition::HookCondition;
 
@@ -24,7 +24,7 @@ pub struct ClaudeHooks {
     folder: PathBuf,
     agent: Option<String>,
     hooks: Vec<ClaudeHook>,
-    trust: HookTrust,
+    trust: Trust,
 }
 
 /// One command hook, with the matcher of its group.
@@ -121,7 +121,7 @@ impl ClaudeHooks {
     }
 
     /// What the user had said about them when they were read. They may run only if that is `Trusted`.
-    pub fn trust(&self) -> HookTrust {
+    pub fn trust(&self) -> Trust {
         self.trust
     }
 
@@ -132,8 +132,8 @@ impl ClaudeHooks {
     }
 
     /// Records the user's word on the hooks as they were read. It counts from the next discovery.
-    pub fn set_trust(&self, paths: &Paths, trust: HookTrust) -> Result<(), ConfigError> {
-        paths.set_hook_trust(&self.path, &self.folder, &self.listing(), trust)
+    pub fn set_trust(&self, paths: &Paths, trust: Trust) -> Result<(), ConfigError> {
+        paths.set_listing_trust(&self.path, &self.folder, &self.listing(), trust)
     }
 }
 

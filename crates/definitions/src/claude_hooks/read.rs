@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use depute_config::{HookTrust, Paths, duration};
+use depute_config::{Paths, Trust, duration};
 
 use super::{ClaudeEvent, ClaudeHook, ClaudeHooks, HookCondition, USUAL_TIMEOUT};
 use crate::syntax::{Node, same_word};
@@ -58,9 +58,9 @@ impl<'a> Runnable<'a> {
             folder: site.folder.into(),
             agent: None,
             hooks: Some(self.hooks.clone()).filter(|hooks| !hooks.is_empty())?,
-            trust: HookTrust::Unknown,
+            trust: Trust::Unknown,
         };
-        file.trust = site.paths.hook_trust(path, site.folder, &file.listing());
+        file.trust = site.paths.listing_trust(path, site.folder, &file.listing());
         Some(file)
     }
 }

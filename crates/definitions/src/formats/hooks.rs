@@ -1,6 +1,6 @@
 //! A tool that a hook guards is withheld, unless that hook will be run.
 
-use depute_config::{HookTrust, ToolRule};
+use depute_config::{ToolRule, Trust};
 
 use crate::{
     Format,
@@ -31,7 +31,7 @@ pub(crate) fn read(draft: &mut Draft<'_>) {
         draft.all(&["hooks"]).for_each(|hooks| runnable.add(hooks));
         draft.hooks = runnable.of_file(file, site);
     }
-    let is_trusted = draft.hooks.as_ref().map(|hooks| hooks.trust() == HookTrust::Trusted);
+    let is_trusted = draft.hooks.as_ref().map(|hooks| hooks.trust() == Trust::Trusted);
     for hooks in draft.all(&["hooks"]) {
         let (can_run, cannot_run): (Vec<_>, Vec<_>) =
             guards_in(hooks).into_iter().partition(|guard| runnable.has_all_of(guard.group));

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use depute::{Job, SpawnRequest, config::HookTrust, llm::ToolCall};
+use depute::{Job, SpawnRequest, config::Trust, llm::ToolCall};
 use depute_testkit::{World, attempts, call, calls, delegate, never, say, turns};
 use serde_json::{Value, json};
 
@@ -32,7 +32,7 @@ fn put_agent(world: &World, header: &str) {
 
 fn trust(world: &World) {
     for file in world.host().definitions().claude_hooks() {
-        file.set_trust(&world.paths, HookTrust::Trusted).unwrap();
+        file.set_trust(&world.paths, Trust::Trusted).unwrap();
     }
 }
 

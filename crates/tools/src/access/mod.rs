@@ -18,11 +18,11 @@ use depute_config::{Access, FileUse, PathPattern};
 use depute_llm::{ToolContext, ToolPolicy};
 use parking_lot::Mutex;
 
-use self::{own_files::OwnFiles, secrets::Secrecy};
+use self::{own_files::OwnFiles, protected::is_log, secrets::Secrecy};
 #[cfg(feature = "shell")]
-pub(crate) use self::{protected::files_in_command, secrets::is_env_file};
+pub(crate) use self::{protected::scripts_of_hook, secrets::is_env_file};
 pub(crate) use self::{
-    protected::{Protected, Protection, is_log},
+    protected::{Protected, Protection},
     redact::redact,
     refusal::Refusal,
 };

@@ -1,9 +1,13 @@
 //! The error of a connector's start and of its login.
 
+use std::fmt::Display;
+
+const AT_START: &str = "did not start: ";
+
 /// Why a connector's tools cannot be had.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-#[error("the connector `{name}` {reason}{}", stderr.as_ref().map(|it| format!("; it said {it:?}")).unwrap_or_default())]
+#[error("the connector `{name}` {reason}{}", self.last_words())]
 pub struct ConnectorError {
     /// The connector's name in the settings.
     pub name: String,
@@ -14,6 +18,20 @@ pub struct ConnectorError {
 }
 
 impl ConnectorError {
+    /// What went wrong, for a sentence that has already named the connector and said that it is not there.
+    pub fn cause(&self) -> String {
+        let cause = self.reason.strip_prefix(AT_START).map_or_else(|| format!("it {}", self.reason), str::to_owned);
+        cause + &self.last_words()
+    }
+
+    fn last_words(&self) -> String {
+        self.stderr.as_ref().map(|text| format!("; it said {text:?}")).unwrap_or_default()
+    }
+
+    pub(super) fn at_start(name: &str, cause: impl Display) -> Self {
+        Self::new(name, format!("{AT_START}{cause}"))
+    }
+
     pub(super) fn new(name: &str, reason: impl Into<String>) -> Self {
         Self { name: name.into(), reason: reason.into(), stderr: None }
     }

@@ -1,13 +1,13 @@
 //! Says in a user's words why a server failed. rmcp's own messages name its types, and quote whole messages.
 
-use std::error::Error;
+use std::{error::Error, io};
 
 use depute_http::{causes, reqwest};
 use rmcp::{
     ServiceError,
     model::ErrorData,
     service::ClientInitializeError,
-    transport::{DynamicTransportError, streamable_http_client::StreamableHttpError},
+    transport::{DynamicTransportError, auth::AuthError, streamable_http_client::StreamableHttpError},
 };
 
 use super::endpoint::Endpoint;
@@ -32,6 +32,8 @@ fn describe(error: &(dyn Error + 'static), endpoint: &Endpoint) -> String {
         describe(&*error.error, endpoint)
     } else if let Some(error) = error.downcast_ref() {
         of_http(error, endpoint)
+    } else if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        CLOSED.into()
     } else {
         with_causes(error)
     }
@@ -70,9 +72,15 @@ fn of_request(error: &ServiceError, endpoint: &Endpoint) -> String {
 fn of_http(error: &StreamableHttpError<reqwest::Error>, endpoint: &Endpoint) -> String {
     let log_in = format!("the user can run `depute login {}", endpoint.name);
     let can_log_in = !endpoint.settings.has_own_credential();
+    let is_unauthorized = match error {
+        StreamableHttpError::AuthRequired(_) => true,
+        // This is all that rmcp says of a 401 that has no `WWW-Authenticate`.
+        StreamableHttpError::UnexpectedServerResponse(text) => text.starts_with("HTTP 401"),
+        _ => false,
+    };
     match error {
-        StreamableHttpError::AuthRequired(_) if can_log_in => format!("it asks for a login (HTTP 401); {log_in}`"),
-        StreamableHttpError::AuthRequired(_) => "it refused its token (HTTP 401)".into(),
+        _ if is_unauthorized && can_log_in => format!("it asks for a login (HTTP 401); {log_in}`"),
+        _ if is_unauthorized => "it refused its token (HTTP 401)".into(),
         StreamableHttpError::InsufficientScope(lack) => {
             let scopes = lack.required_scope.as_deref().unwrap_or_default().split_whitespace();
             // They stand in a command that a person may paste.
@@ -80,6 +88,10 @@ fn of_http(error: &StreamableHttpError<reqwest::Error>, endpoint: &Endpoint) -> 
             let flags: String = scopes.filter(is_plain).map(|scope| format!(" --scope {scope}")).collect();
             let remedy = if can_log_in && !flags.is_empty() { format!("; {log_in}{flags}`") } else { String::new() };
             format!("its token does not allow that (HTTP 403){remedy}")
+        }
+        // rmcp's own words for these two would say that again.
+        StreamableHttpError::Auth(AuthError::TokenRefreshFailed(why) | AuthError::TokenRefreshRejected(why)) => {
+            format!("its login could not be renewed: {why}")
         }
         StreamableHttpError::Auth(error) => format!("its login could not be renewed: {}", with_causes(error)),
         StreamableHttpError::Client(error) => {

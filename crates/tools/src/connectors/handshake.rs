@@ -6,9 +6,12 @@ use std::sync::{
 };
 
 use rmcp::{
-    ClientHandler, ClientLifecycleMode, ClientServiceExt, RoleClient,
-    model::{ClientCapabilities, ClientConfig, Implementation, ProtocolVersion},
-    service::{ClientInitializeError, NotificationContext, RunningService},
+    ClientLifecycleMode, ClientServiceExt, ErrorData, RoleClient, Service,
+    model::{
+        ClientCapabilities, ClientConfig, ClientResult, ElicitResult, ElicitationAction, Implementation,
+        ProtocolVersion, ServerNotification, ServerRequest,
+    },
+    service::{ClientInitializeError, NotificationContext, RequestContext, RunningService},
     transport::{
         IntoTransport, StreamableHttpClientTransport,
         streamable_http_client::{StreamableHttpClient, StreamableHttpClientTransportConfig},
@@ -36,7 +39,7 @@ impl Listener {
     }
 }
 
-impl ClientHandler for Listener {
+impl Service<RoleClient> for Listener {
     fn get_info(&self) -> ClientConfig {
         let identity = Implementation::new("depute", env!("CARGO_PKG_VERSION"));
         let mut config = ClientConfig::new(ClientCapabilities::default(), identity);
@@ -44,8 +47,30 @@ impl ClientHandler for Listener {
         config
     }
 
-    async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
-        self.note_change();
+    async fn handle_request(
+        &self,
+        request: ServerRequest,
+        context: RequestContext<RoleClient>,
+    ) -> Result<ClientResult, ErrorData> {
+        // Since 2026-07-28 a question for the user comes in a call's result, and no error can be sent back for it. A no
+        // lets the server finish the call in its own way.
+        let asks_in_results = context.peer.peer_info().is_some_and(|server| !server.protocol_version.has_initialize());
+        if asks_in_results && matches!(request, ServerRequest::ElicitRequest(_)) {
+            return Ok(ClientResult::ElicitResult(ElicitResult::new(ElicitationAction::Decline)));
+        }
+        // This is rmcp's client that offers nothing.
+        ().handle_request(request, context).await
+    }
+
+    async fn handle_notification(
+        &self,
+        notification: ServerNotification,
+        _: NotificationContext<RoleClient>,
+    ) -> Result<(), ErrorData> {
+        if matches!(notification, ServerNotification::ToolListChangedNotification(_)) {
+            self.note_change();
+        }
+        Ok(())
     }
 }
 

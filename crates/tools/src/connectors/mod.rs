@@ -167,8 +167,7 @@ impl Connectors {
             _ => *state = State::Idle,
         }
         let endpoint = Endpoint::new(&server.name, &server.settings);
-        let endpoint =
-            endpoint.map_err(|error| ConnectorError::new(&server.name, format!("did not start: {error}")))?;
+        let endpoint = endpoint.map_err(|error| ConnectorError::at_start(&server.name, error))?;
         let command = |program: &str| {
             let mut command = self.environment.command(program);
             place(&mut command).map(|()| command)

@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, fmt, io, process::Stdio, sync::Arc, time::Duration};
 
-use depute_config::{Paths, duration};
+use depute_config::{ConnectorSettings, Paths, digest, duration};
 use rmcp::{
     model::{CallToolRequestParams, CallToolResult, ContentBlock, PaginatedRequestParams, SubscriptionFilter, Tool},
     transport::auth::AuthClient,
@@ -26,6 +26,7 @@ const START_TIMEOUT: Duration = Duration::from_secs(15);
 const SHORTEST_START_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a server has to exit by itself.
 const GRACE: Duration = Duration::from_millis(500);
+const CHAIN_VARIABLE: &str = "DEPUTE_CONNECTOR_CHAIN";
 const MAX_PAGES: usize = 10_000;
 const MAX_TOOLS: usize = 10_000;
 /// More is kept than is shown, so that a secret is still whole when it is looked for.
@@ -87,7 +88,7 @@ impl Session {
             Ok(Err(error)) => oauth::redact(&explain(&*error, &endpoint), &endpoint, paths),
             Err(_) => format!("it timed out after {}", duration::format(limit)),
         };
-        let mut error = ConnectorError::new(&endpoint.name, format!("did not start: {cause}"));
+        let mut error = ConnectorError::at_start(&endpoint.name, cause);
         if let Some(process) = process {
             error.stderr = process.end().await.map(|text| {
                 let text = endpoint.redact(&text);
@@ -193,6 +194,7 @@ impl fmt::Debug for Caller {
 impl Process {
     fn spawn(mut command: Command, endpoint: &Endpoint) -> io::Result<Self> {
         command.args(&endpoint.settings.args).envs(&endpoint.settings.env);
+        extend_chain(&mut command, endpoint)?;
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut tree = ProcessTree::spawn(command)?;
         let stderr = tree.stderr_tail(KEPT_OF_STDERR);
@@ -207,8 +209,22 @@ impl Process {
     }
 }
 
+/// Tells a program which connectors it descends from. A connector that is `depute mcp` on the same settings would
+/// otherwise start itself without end.
+fn extend_chain(command: &mut Command, endpoint: &Endpoint) -> io::Result<()> {
+    let ConnectorSettings { command: program, args, env, .. } = &endpoint.settings;
+    let link = digest(format!("{:?}", (program, args, env, command.as_std().get_current_dir())));
+    let chain = std::env::var(CHAIN_VARIABLE).unwrap_or_default();
+    if chain.contains(&link) {
+        return Err(io::Error::other("it has started this very process, and would start itself without end"));
+    }
+    command.env(CHAIN_VARIABLE, format!("{chain} {link}"));
+    Ok(())
+}
+
 fn start_limit(endpoint: &Endpoint) -> Duration {
-    endpoint.settings.timeout.map_or(START_TIMEOUT, |limit| limit.max(SHORTEST_START_TIMEOUT))
+    let of_calls = endpoint.settings.timeout.map(|limit| limit.max(SHORTEST_START_TIMEOUT));
+    endpoint.settings.start_timeout.or(of_calls).unwrap_or(START_TIMEOUT)
 }
 
 /// Reaches a server on HTTP, with the user's login if there is one.

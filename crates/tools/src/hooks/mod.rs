@@ -1,7 +1,5 @@
 //! Runs the commands of hooks in the sandbox, and keeps their scripts from agents.
 
-mod scripts;
-
 use std::{
     io,
     path::{Path, PathBuf},
@@ -14,13 +12,14 @@ use depute_llm::{SimpleCommand, ToolContext, ToolPolicy, ToolSpec};
 use tokio::{io::AsyncWriteExt, net::unix::pipe, sync::Semaphore};
 
 use crate::{
-    access::FileAccess,
+    access::{FileAccess, scripts_of_hook},
+    bash::parse,
     blocking::blocking,
     folders,
     paths::real_path,
     sandbox::{Finished, HookJob, Job, Pipes, Rights, Running, Sandbox, Scratch},
     setup::Setup,
-    shell::{NAME, check_script, finish_within, parse, program::ProgramOutput, read_until, receiver},
+    shell::{NAME, check_script, finish_within, program::ProgramOutput, read_until, receiver},
 };
 
 /// How many of a host's hooks run at once. The others wait, and their time does not count yet.
@@ -102,7 +101,7 @@ impl HookRunner {
     pub fn prepare(&self, line: &str, folder: &Path) -> HookCommand {
         let setup = &self.sandbox.setup;
         let folder = real_path(folder).unwrap_or_else(|_| folder.into());
-        let found = scripts::find(line, &folder, setup.places());
+        let found = scripts_of_hook(line, &folder, setup.places());
         let needs = found.folders.iter().chain(&found.scripts).cloned().collect();
         setup.hook_scripts.lock().add(found);
         HookCommand { line: line.into(), folder, needs }

@@ -1,11 +1,9 @@
 //! `shell`.
 
 mod output;
-pub(crate) mod parse;
 pub(crate) mod program;
 mod readers;
 mod subfolder;
-mod wrappers;
 
 use std::{
     cell::LazyCell,
@@ -27,6 +25,7 @@ use tokio::{
 use self::{output::Output, program::ProgramOutput};
 use crate::{
     access::FileAccess,
+    bash::{MAX_COMMAND_BYTES, parse},
     blocking::blocking,
     files::permit,
     sandbox::{Finished, HookJob, Job, Pipes, Rights, Running, Sandbox},
@@ -38,8 +37,6 @@ pub(crate) const NAME: &str = "shell";
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 /// How long to wait for the last output, should a process that got away still hold the pipe.
 const LAST_OUTPUT: Duration = Duration::from_millis(500);
-/// Linux takes no argument above 128 KiB.
-const MAX_COMMAND_BYTES: usize = 120 << 10;
 
 #[derive(Debug, Deserialize)]
 pub(crate) struct Arguments {

@@ -13,7 +13,7 @@ use std::path::Path;
 use depute_config::Word;
 use depute_llm::{Reach, SimpleCommand};
 
-use super::wrappers::literal;
+use crate::bash::wrappers::literal;
 
 /// Each filter, its options without a value, those with one, and how many words it takes that are not files.
 const FILTERS: [(&str, &str, &str, usize); 14] = [
@@ -167,7 +167,8 @@ fn is_among(names: &str, name: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::parse, *};
+    use super::*;
+    use crate::bash::parse;
 
     /// The reach of each command that is written in each of the `lines`.
     #[track_caller]

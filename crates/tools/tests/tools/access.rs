@@ -300,6 +300,23 @@ async fn the_scripts_that_connectors_and_other_hosts_run_are_protected() {
 }
 
 #[tokio::test]
+async fn another_hosts_script_is_protected_behind_a_space_a_variable_or_a_change_of_folder() {
+    let world = World::new("");
+    world.sh("mkdir 'my tools' server; touch 'my tools/start' 'my tools/hook' server/run");
+    let servers = r#"{"mcpServers": {
+        "a": {"command": "sh", "args": ["${CLAUDE_PROJECT_DIR}/my tools/start"]},
+        "b": {"command": "uv", "args": ["--directory", "server", "run", "main.py"]},
+        "c": {"command": "node", "args": ["${SCRIPT:-index.js}"], "cwd": "${workspaceFolder}/server"}}}"#;
+    world.put(".mcp.json", servers);
+    let hooks = r#"{"hooks": {"Stop": [{"command": "sh 'my tools/hook'"}, {"command": "cd server && sh run"}]}}"#;
+    world.put(".claude/settings.json", hooks);
+    for path in ["my tools/start", "my tools/hook", "server/main.py", "server/index.js", "server/run"] {
+        assert_fails(world.agent().write(path, "changed").await, "agents may not");
+    }
+    world.agent().write("server/other.py", "").await.unwrap();
+}
+
+#[tokio::test]
 async fn an_ignore_file_cannot_be_a_fifo_on_which_a_search_would_hang() {
     for command in ["mkfifo .gitignore", "mkfifo p; mv p .ignore", "mkfifo p; ln -s p .ignore"] {
         assert_fails(World::new("").agent().shell(command).await, "agents may not");

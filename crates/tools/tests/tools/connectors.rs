@@ -98,6 +98,17 @@ async fn a_server_that_cannot_start_says_why_and_is_not_tried_again_at_once() {
 async fn a_silent_server_times_out() {
     let (_world, connectors) = connect("connectors.a = { command = 'sleep', args = ['300'] }");
     assert_fails(connectors.specs("a").await, "timed out after 15s");
+    let (_world, connectors) =
+        connect("connectors.a = { command = 'sleep', args = ['300'], timeout = '10m', start_timeout = '20s' }");
+    assert_fails(connectors.specs("a").await, "timed out after 20s");
+}
+
+#[tokio::test]
+async fn a_server_that_stops_reading_is_said_to_have_closed_the_connection() {
+    let hello = r#"{"protocolVersion": "2025-11-25", "capabilities": {}, "serverInfo": {"name": "s", "version": "1"}}"#;
+    let script = format!(r#"read line; exec <&-; echo '{{"jsonrpc": "2.0", "id": 0, "result": {hello}}}'; sleep 300"#);
+    let (_world, connectors) = connect(&format!("connectors.a = {{ command = 'sh', args = ['-c', {script:?}] }}"));
+    assert_eq!(connectors.specs("a").await.unwrap_err().cause(), "it closed the connection");
 }
 
 #[tokio::test]
@@ -130,7 +141,8 @@ async fn a_server_on_http_gets_its_token_and_errors_do_not_show_its_address() {
     ));
     connectors.specs("a").await.unwrap();
     assert_eq!(call(&connectors, "mcp__a__echo", json!({})).await.unwrap(), "{}");
-    assert_fails(connectors.specs("b").await, "401");
+    // This server's 401 has no `WWW-Authenticate`.
+    assert_fails(connectors.specs("b").await, "(HTTP 401); the user can run `depute login b`");
     assert_fails(connectors.specs("c").await, "`UNSET` is not set");
     server.end().await;
     let error = call(&connectors, "mcp__a__echo", json!({})).await.unwrap_err();
@@ -173,4 +185,32 @@ async fn tools_are_listed_again_once_the_server_says_that_they_have_changed() {
     call(&connectors, "mcp__a__echo", json!({})).await.unwrap();
     assert_eq!(connectors.specs("a").await.unwrap().len(), before + 1);
     assert_eq!(call(&connectors, "mcp__a__late", json!({})).await.unwrap(), "late");
+}
+
+fn connect_to_newest_version() -> (World, Connectors) {
+    connect(&format!("connectors.a = {{ command = 'python3', args = ['{SERVER}', 'new'] }}"))
+}
+
+#[tokio::test]
+async fn a_server_of_the_newest_version_tells_of_changed_tools_through_a_subscription() {
+    let (world, connectors) = connect_to_newest_version();
+    let before = connectors.specs("a").await.unwrap().len();
+    until(|| world.text("methods").contains("subscriptions/listen")).await;
+    // To subscribe counts as a change itself, which this takes up.
+    call(&connectors, "mcp__a__echo", json!({})).await.unwrap();
+    connectors.specs("a").await.unwrap();
+    let listings = world.text("methods").matches("tools/list").count();
+    connectors.specs("a").await.unwrap();
+    assert_eq!(world.text("methods").matches("tools/list").count(), listings);
+
+    call(&connectors, "mcp__a__echo", json!({"add": "late"})).await.unwrap();
+    call(&connectors, "mcp__a__echo", json!({})).await.unwrap();
+    assert_eq!(connectors.specs("a").await.unwrap().len(), before + 1);
+}
+
+#[tokio::test]
+async fn a_question_for_the_user_is_declined_and_the_call_goes_on() {
+    let (_world, connectors) = connect_to_newest_version();
+    connectors.specs("a").await.unwrap();
+    assert_eq!(call(&connectors, "mcp__a__echo", json!({"ask": true})).await.unwrap(), "decline kept");
 }

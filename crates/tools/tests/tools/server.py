@@ -1,4 +1,7 @@
-"""An MCP server for the connector tests: on stdio, or with the argument `http` on a port that it prints."""
+"""An MCP server for the connector tests: on stdio, or with the argument `http` on a port that it prints.
+
+With the argument `new` it speaks only 2026-07-28, on stdio.
+"""
 import json
 import os
 import subprocess
@@ -6,6 +9,14 @@ import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 TOOLS = ["echo", "variables", "flood", "fail", "hang", "crash", "fork", "odd.name", "x" * 70 + "1", "x" * 70 + "2"]
+IS_NEW = sys.argv[1:] == ["new"]
+subscriptions = []
+
+
+def notify(method, **params):
+    if IS_NEW:
+        params["_meta"] = {"io.modelcontextprotocol/subscriptionId": subscriptions[0]}
+    print(json.dumps({"jsonrpc": "2.0", "method": f"notifications/{method}", "params": params}), flush=True)
 
 
 def page(cursor):
@@ -21,7 +32,7 @@ def call(name, arguments):
         return None
     if "add" in arguments:
         TOOLS.append(arguments["add"])
-        print(json.dumps({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}), flush=True)
+        notify("tools/list_changed")
     if name == "crash":
         os._exit(1)
     if name == "fork":
@@ -30,12 +41,29 @@ def call(name, arguments):
     return {"content": [{"type": "text", "text": text}], "isError": name == "fail"}
 
 
+def ask(params):
+    """Has a question for the user, and then tells what came back."""
+    if "inputResponses" in params:
+        text = f"{params['inputResponses']['q']['action']} {params['requestState']}"
+        return {"content": [{"type": "text", "text": text}]}
+    question = {"message": "Sure?", "requestedSchema": {"type": "object", "properties": {}}}
+    requests = {"q": {"method": "elicitation/create", "params": question}}
+    return {"resultType": "input_required", "inputRequests": requests, "requestState": "kept"}
+
+
 def answer(message):
     method, params = message["method"], message.get("params", {})
     with open("methods", "a") as log:
         print(method, file=log)
     result = None
-    if method == "initialize":
+    if method == "server/discover" and IS_NEW:
+        result = {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {"listChanged": True}}}
+    elif method == "subscriptions/listen":
+        subscriptions.append(message["id"])
+        notify("subscriptions/acknowledged", notifications=params["notifications"])
+    elif method == "tools/call" and "ask" in params["arguments"]:
+        result = ask(params)
+    elif method == "initialize" and not IS_NEW:
         result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}},
                   "serverInfo": {"name": "test", "version": "1"}}
     elif method == "tools/list":
@@ -44,6 +72,8 @@ def answer(message):
         result = call(params["name"], params["arguments"])
     elif "id" in message:
         return json.dumps({"jsonrpc": "2.0", "id": message["id"], "error": {"code": -32601, "message": "unknown"}})
+    if result and IS_NEW:
+        result = {"resultType": "complete", "ttlMs": 3_600_000, "cacheScope": "private", **result}
     return json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}) if result else ""
 
 

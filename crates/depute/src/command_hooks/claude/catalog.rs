@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use depute_config::{FilePath, HookTrust, Paths};
+use depute_config::{FilePath, Paths, Trust};
 use depute_definitions::{ClaudeEvent, ClaudeHook, ClaudeHooks, Definitions, Format};
 use depute_tools::{HookCommand, HookRunner};
 
@@ -45,7 +45,7 @@ impl Catalog {
                 file: file.path().into(),
                 agent: file.agent().map(str::to_owned),
                 matcher: Matcher::new(&hook.matcher),
-                command: (file.trust() == HookTrust::Trusted).then(|| runner.prepare(&line_of(hook), file.folder())),
+                command: (file.trust() == Trust::Trusted).then(|| runner.prepare(&line_of(hook), file.folder())),
             };
             file.hooks().iter().map(entry).collect::<Vec<_>>()
         };

@@ -1,10 +1,11 @@
 //! The paths that agents may neither change nor create, because a program outside the sandbox acts on them unasked.
 //!
 //! Most are known by name, at any depth (`names`). Others are found by looking (`survey`): what a protected symlink leads
-//! to, and the scripts that settings name (`scripts`) and that hooks run.
+//! to, and the scripts (`scripts`) of the hooks and the other programs that settings name (`programs`).
 
 mod hooked;
 mod names;
+mod programs;
 mod scripts;
 mod survey;
 
@@ -12,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use self::hooked::is_log;
 #[cfg(feature = "shell")]
-pub(crate) use self::scripts::files_in_command;
+pub(crate) use self::scripts::of_hook as scripts_of_hook;
 use self::survey::Survey;
 use super::{Change, Kind};
 use crate::{dependencies::is_dependency, setup::Setup};

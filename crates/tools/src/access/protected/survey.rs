@@ -15,7 +15,7 @@ use super::{
     Protected,
     hooked::shadows_python_library,
     names::{self, Owner, fold},
-    scripts,
+    programs,
 };
 use crate::{
     access::Kind,
@@ -83,7 +83,7 @@ impl Survey {
         for path in named.chain([home.join("agents"), home.join("config.toml")]) {
             self.add_with_links(&path, Owner::Depute);
         }
-        scripts::run_by_depute(setup).iter().for_each(|script| self.add(script, Owner::Other));
+        programs::run_by_depute(setup).iter().for_each(|script| self.add(script, Owner::Other));
 
         let hooked = setup.hook_scripts.lock().clone();
         hooked.scripts.iter().for_each(|script| self.add(script, Owner::Depute));
@@ -101,7 +101,7 @@ impl Survey {
             self.add_with_links(&folder.join(name), owner);
         }
         if !present.is_empty() {
-            scripts::run_by_other_hosts(folder).iter().for_each(|script| self.add(script, Owner::Other));
+            programs::run_by_other_hosts(setup, folder).iter().for_each(|script| self.add(script, Owner::Other));
         }
         if let Some(repository) = Repository::at(folder) {
             self.look_at_configuration(setup, &repository);
@@ -118,7 +118,7 @@ impl Survey {
             self.add(path, Owner::Other);
         }
         self.add_with_links(&common_folder.join("hooks"), Owner::Other);
-        for path in scripts::run_by_git(setup, &Config::of(setup, repository), top) {
+        for path in programs::run_by_git(setup, &Config::of(setup, repository), top) {
             self.add_with_links(&path, Owner::Other);
         }
     }

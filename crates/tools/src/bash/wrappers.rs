@@ -111,6 +111,6 @@ fn is_option(word: &Word) -> bool {
     literal(word).is_some_and(|text| text.starts_with('-'))
 }
 
-pub(super) fn literal(word: &Word) -> Option<&str> {
+pub(crate) fn literal(word: &Word) -> Option<&str> {
     if let Word::Literal(text) = word { Some(text) } else { None }
 }

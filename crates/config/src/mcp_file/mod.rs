@@ -1,5 +1,7 @@
 //! A project's `.mcp.json`, in which Claude Code and other hosts find its MCP servers.
 
+mod summary;
+
 use std::{
     collections::BTreeMap,
     num::NonZeroU16,
@@ -7,10 +9,15 @@ use std::{
     time::Duration,
 };
 
+use jsonc_parser::{ParseOptions, parse_to_serde_value};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::{ConfigError, ConnectorSettings, HookTrust, OAuthSettings, Paths, read_text};
+use self::summary::summary;
+use crate::{ConfigError, ConnectorSettings, OAuthSettings, Paths, Trust, read_text};
+
+/// What Claude Code gives a server to start. There, an entry's `timeout` is only for calls.
+const START_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// One `.mcp.json`, as it stood when it was read. [`Loader`](crate::Loader) adds the servers of those that are trusted.
 #[derive(Clone, Debug)]
@@ -38,6 +45,14 @@ struct Entry {
     oauth: OAuthEntry,
     /// In milliseconds.
     timeout: Option<u64>,
+}
+
+impl Entry {
+    /// Whether it is the entry by which other hosts get `depute mcp`.
+    fn starts_depute(&self) -> bool {
+        let program = self.command.as_deref().map(Path::new).and_then(Path::file_stem);
+        program.is_some_and(|name| name == "depute") && self.args.iter().any(|argument| argument == "mcp")
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -95,32 +110,52 @@ impl McpFile {
         &self.faults
     }
 
-    /// A line for each server, for a person to judge. It has no value of a header or a variable, and no password or query of an
-    /// address, since people keep keys there.
+    /// A line for each server, for a person to judge. It has no value of a header or a variable, no password or query of an
+    /// address, and no argument or part of a path that looks like a key.
     pub fn listing(&self) -> String {
         self.servers.iter().map(|(name, server)| format!("  {name} {}\n", summary(server))).collect()
     }
 
     /// What the user has said about its servers as they now stand.
-    pub fn trust(&self, paths: &Paths) -> HookTrust {
-        paths.hook_trust(&self.path, &self.folder, &self.content)
+    pub fn trust(&self, paths: &Paths) -> Trust {
+        paths.listing_trust(&self.path, &self.folder, &self.content)
     }
 
     /// Records the user's word on the servers that were read, so that a file changed since then stays untrusted.
-    pub fn set_trust(&self, paths: &Paths, trust: HookTrust) -> Result<(), ConfigError> {
-        paths.set_hook_trust(&self.path, &self.folder, &self.content, trust)
+    pub fn set_trust(&self, paths: &Paths, trust: Trust) -> Result<(), ConfigError> {
+        paths.set_listing_trust(&self.path, &self.folder, &self.content, trust)
     }
 }
 
 fn entries_in(path: &Path) -> Result<Map<String, Value>, String> {
     let text = read_text(path).map_err(|error| error.to_string())?;
-    let json: Value = serde_json::from_str(&text).map_err(|error| format!("it is not JSON: {error}"))?;
+    let json: Value =
+        parse_to_serde_value(&text, &ParseOptions::default()).map_err(|error| format!("it is not JSON: {error}"))?;
     json["mcpServers"].as_object().cloned().ok_or_else(|| "it has no object `mcpServers`".into())
+}
+
+/// `entry` without the liberties that people and other hosts take: `null` for a key that is not set, a number or a
+/// boolean where a program gets text, and `${env:NAME}` for `${NAME}`.
+fn in_usual_form(entry: &Value) -> Value {
+    fn convert(value: &Value, wants_text: bool) -> Value {
+        match value {
+            Value::Object(fields) => {
+                let set = fields.iter().filter(|(_, value)| !value.is_null());
+                let holds_text = |key: &str| wants_text || ["args", "env", "headers"].contains(&key);
+                set.map(|(key, value)| (key.clone(), convert(value, holds_text(key)))).collect()
+            }
+            Value::Array(items) => items.iter().map(|item| convert(item, wants_text)).collect(),
+            Value::String(text) => text.replace("${env:", "${").into(),
+            Value::Number(_) | Value::Bool(_) if wants_text => value.to_string().into(),
+            _ => value.clone(),
+        }
+    }
+    convert(entry, false)
 }
 
 fn connector(entry: &Value, folder: &Path) -> Result<ConnectorSettings, &'static str> {
     // serde's own message would quote the value, which may be a key.
-    let entry = Entry::deserialize(entry).map_err(|_| {
+    let entry = Entry::deserialize(in_usual_form(entry)).map_err(|_| {
         "one of `type`, `command`, `args`, `env`, `cwd`, `disabled`, `url`, `headers`, `oauth` and `timeout` has the \
          wrong type of value"
     })?;
@@ -132,6 +167,9 @@ fn connector(entry: &Value, folder: &Path) -> Result<ConnectorSettings, &'static
     }
     if entry.headers_helper.is_some() {
         return Err("Depute runs no `headersHelper`");
+    }
+    if entry.starts_depute() {
+        return Err("it is Depute's own, and its agents would be outside this run's limits");
     }
     let OAuthEntry { client_id, callback_port, scopes } = entry.oauth;
     let scopes = scopes.split_whitespace().map(str::to_owned).collect();
@@ -146,31 +184,55 @@ fn connector(entry: &Value, folder: &Path) -> Result<ConnectorSettings, &'static
         oauth: OAuthSettings { client_id, client_secret_env: None, callback_port, scopes },
         // Less than a second was meant as seconds, by someone who wrote for another host.
         timeout: entry.timeout.filter(|&millis| millis >= 1000).map(Duration::from_millis),
+        start_timeout: Some(START_TIMEOUT),
     };
     connector.fault().map_or(Ok(connector), Err)
 }
 
-fn summary(server: &ConnectorSettings) -> String {
-    let mut text = match &server.url {
-        Some(url) => format!("connects to {:?}", without_credentials(url)),
-        None => format!("runs {:?}", server.command.iter().chain(&server.args).collect::<Vec<_>>()),
-    };
-    let lists = [
-        ("sets", server.env.keys().cloned().collect()),
-        ("sends the headers", server.headers.keys().cloned().collect()),
-        ("is given your variables", server.variables()),
-    ];
-    for (verb, names) in lists.iter().filter(|(_, names)| !names.is_empty()) {
-        text.push_str(&format!("; {verb} {}", names.join(", ").escape_debug()));
-    }
-    text
-}
+#[cfg(test)]
+mod tests {
+    use std::fs;
 
-/// It goes by the text, since an address with a `${NAME}` in it need not parse.
-fn without_credentials(url: &str) -> String {
-    let url = url.split('?').next().unwrap_or_default();
-    let Some((scheme, rest)) = url.split_once("://") else { return url.into() };
-    // A client ends the host at any of these, so an `@` after one of them must not hide where it connects.
-    let authority = rest.split(['/', '\\', '#']).next().unwrap_or_default();
-    format!("{scheme}://{}", &rest[authority.rfind('@').map_or(0, |at| at + 1)..])
+    use super::*;
+
+    fn read(text: &str) -> McpFile {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join(".mcp.json"), text).unwrap();
+        McpFile::read(folder.path().into())
+    }
+
+    #[test]
+    fn comments_nulls_numbers_and_other_hosts_variables_are_understood() {
+        let loose = read(
+            r#"// Ours.
+            {"mcpServers": {"a": {"command": "c", "url": null, "oauth": null, "args": ["--port", 80], /* why */
+                "env": {"PORT": 80, "DEBUG": true, "UNSET": null, "KEY": "${env:KEY}"},}}}"#,
+        );
+        let strict = read(
+            r#"{"mcpServers": {"a": {"command": "c", "args": ["--port", "80"],
+                "env": {"PORT": "80", "DEBUG": "true", "KEY": "${KEY}"}}}}"#,
+        );
+        let anywhere = |file: &McpFile| ConnectorSettings { cwd: None, ..file.servers["a"].clone() };
+        assert_eq!(anywhere(&loose), anywhere(&strict));
+    }
+
+    #[test]
+    fn a_long_timeout_is_for_calls_and_not_for_the_start() {
+        let file = read(r#"{"mcpServers": {"a": {"command": "c", "timeout": 600000}}}"#);
+        let ConnectorSettings { timeout, start_timeout, .. } = file.servers["a"];
+        assert_eq!((timeout, start_timeout), (Some(Duration::from_secs(600)), Some(Duration::from_secs(30))));
+    }
+
+    #[test]
+    fn the_entry_that_gives_depute_to_other_hosts_is_left_out() {
+        let file = read(r#"{"mcpServers": {"a": {"command": "/bin/depute", "args": ["mcp", "--model", "m"]}}}"#);
+        assert!(file.servers.is_empty() && file.faults[0].contains("Depute's own"), "{file:?}");
+    }
+
+    #[test]
+    fn a_file_that_is_empty_broken_or_nested_without_end_has_a_fault() {
+        for text in ["", "{ broken", &"[".repeat(100_000)] {
+            assert_eq!(read(text).faults.len(), 1);
+        }
+    }
 }

@@ -1,23 +1,18 @@
-//! Finds the scripts that a hook's command line runs.
+//! Finds the scripts that a command runs.
 //!
-//! A file that the line only hands to a program, as in `ruff check app.py`, is the agents' to change.
+//! A hook runs in the sandbox, so a file that its line only hands to a program, as in `ruff check app.py`, is the agents'
+//! to change. Other programs run unconfined, so every file that they name counts too (`named`).
+
+mod named;
 
 use std::{
-    os::unix::fs::PermissionsExt,
+    collections::BTreeSet,
     path::{Path, PathBuf},
 };
 
 use depute_config::Word;
-use depute_llm::SimpleCommand;
 
-use crate::{
-    access::{Kind, files_in_command, is_log},
-    dependencies::is_dependency,
-    hook_scripts::HookScripts,
-    paths::real_path,
-    setup::Places,
-    shell::parse,
-};
+use crate::{dependencies::is_dependency, hook_scripts::HookScripts, paths::real_path, setup::Places};
 
 const SHELLS: [&str; 6] = ["bash", "dash", "fish", "ksh", "sh", "zsh"];
 /// Their first operand is a script, whatever its name. Versions, as in `python3.12`, are left off.
@@ -27,34 +22,48 @@ const RUNNERS: [&str; 14] =
     ["bun", "bundle", "bunx", "deno", "go", "npx", "pdm", "pipenv", "pnpm", "poetry", "ts-node", "tsx", "uv", "yarn"];
 /// They take their program or their patterns from the file after `-f`.
 const FILTERS: [&str; 6] = ["awk", "gawk", "grep", "jq", "make", "sed"];
-
-const EXECUTABLE: u32 = 0o111;
+/// They make a runner start its script in another folder.
+const FOLDER_OPTIONS: [&str; 3] = ["--cwd", "--dir", "--directory"];
 
 /// Stands for the home folder while a line is parsed, since the real path could need quoting.
 const HOME: &str = "/HOME-OF-THE-USER";
 
-/// What `line` runs when it is started in `folder`, which is a real path.
-pub(super) fn find(line: &str, folder: &Path, places: &Places) -> HookScripts {
-    let mut search = Search {
-        places,
-        starts: vec![folder.into()],
-        is_unsure: false,
-        is_unparsed: false,
-        found: HookScripts::default(),
-    };
+/// What a hook's `line` runs when it is started in `folder`, which is a real path.
+#[cfg(feature = "shell")]
+pub(crate) fn of_hook(line: &str, folder: &Path, places: &Places) -> HookScripts {
+    let mut search = Search::new(folder, places);
     search.line(&with_known_variables(line));
     if search.is_unsure || search.is_unparsed {
-        for file in files_in_command(line, folder) {
+        for file in named::files(named::rough_words(line), folder) {
             let Some(name) = file.strip_prefix(folder).ok().and_then(Path::to_str) else { continue };
             // What stands before the slash in `$(git rev-parse --show-toplevel)/x.sh` is taken for the folder.
             let is_below_unknown = line.contains(&format!("/{name}"));
-            let is_output = name.contains('>') || name.starts_with("dev/") || is_log(&file, Kind::File);
+            let is_output = name.contains('>') || name.starts_with("dev/") || super::is_log(&file, super::Kind::File);
             if (is_below_unknown || search.is_unparsed) && !is_output {
                 search.add(file);
             }
         }
     }
     search.found
+}
+
+/// The files that an unconfined shell's `line` runs or names when it is started in `folder`.
+pub(super) fn of_line(line: &str, folder: &Path, places: &Places) -> BTreeSet<PathBuf> {
+    let mut search = Search::new(folder, places);
+    search.line(&with_known_variables(line));
+    search.into_files([line])
+}
+
+/// The same for a program and its arguments, which no shell reads.
+pub(super) fn of_program<'w>(
+    words: impl IntoIterator<Item = &'w String>,
+    folder: &Path,
+    places: &Places,
+) -> BTreeSet<PathBuf> {
+    let mut search = Search::new(folder, places);
+    let words: Vec<_> = words.into_iter().map(String::as_str).collect();
+    search.command(&words.iter().map(|&word| Word::Literal(word.into())).collect::<Vec<_>>());
+    search.into_files(words)
 }
 
 fn with_known_variables(line: &str) -> String {
@@ -74,11 +83,45 @@ struct Search<'a> {
     /// Whether some of it was not understood, so that any file which it names may be run.
     is_unparsed: bool,
     found: HookScripts,
+    /// The literal words of all its commands, in order.
+    words: Vec<String>,
+    /// What Python starts a package by, which is all that counts of one outside a hook.
+    main_modules: Vec<PathBuf>,
 }
 
-impl Search<'_> {
+impl<'a> Search<'a> {
+    fn new(folder: &Path, places: &'a Places) -> Self {
+        Self {
+            places,
+            starts: vec![folder.into()],
+            is_unsure: false,
+            is_unparsed: false,
+            found: HookScripts::default(),
+            words: Vec::new(),
+            main_modules: Vec::new(),
+        }
+    }
+
+    /// The files that are run or named. The `written` texts may hold lines that only the program itself reads as such.
+    fn into_files<'w>(self, written: impl IntoIterator<Item = &'w str>) -> BTreeSet<PathBuf> {
+        let folder = &self.starts[0];
+        let mut files = named::files(self.words.iter().map(String::as_str), folder);
+        files.extend(named::files(written.into_iter().flat_map(named::rough_words), folder));
+        // A server's package is often the very project that agents are to work on.
+        files.extend(self.found.scripts.into_iter().filter(|script| !script.is_dir()));
+        files.extend(self.main_modules);
+        files
+    }
+
+    /// There is no parser without the `shell` feature.
+    #[cfg(not(feature = "shell"))]
+    fn line(&mut self, _: &str) {
+        self.is_unparsed = true;
+    }
+
+    #[cfg(feature = "shell")]
     fn line(&mut self, line: &str) {
-        match parse::commands(line) {
+        match crate::bash::parse::commands(line) {
             Some(commands) => {
                 let meant: Vec<_> = commands.iter().filter(|command| !self.is_only_an_operand(command)).collect();
                 meant.into_iter().for_each(|command| self.command(command.words()));
@@ -88,8 +131,12 @@ impl Search<'_> {
     }
 
     /// Any word after a wrapper may be its program. In `timeout 60 pytest tests/a.py`, the last is not.
-    fn is_only_an_operand(&self, command: &SimpleCommand) -> bool {
-        let SimpleCommand::Implied(words) = command else { return false };
+    #[cfg(feature = "shell")]
+    fn is_only_an_operand(&self, command: &depute_llm::SimpleCommand) -> bool {
+        use std::os::unix::fs::PermissionsExt;
+        const EXECUTABLE: u32 = 0o111;
+
+        let depute_llm::SimpleCommand::Implied(words) = command else { return false };
         let Some(Word::Literal(first)) = words.first() else { return false };
         let could_be_run = |path: &PathBuf| match path.metadata() {
             Ok(found) => found.is_file() && found.permissions().mode() & EXECUTABLE != 0,
@@ -99,16 +146,18 @@ impl Search<'_> {
     }
 
     fn command(&mut self, words: &[Word]) {
+        for word in words {
+            if let Word::Literal(text) = word {
+                self.words.push(text.clone());
+            }
+        }
         let Some((program, arguments)) = words.split_first() else { return };
         let Some(program) = self.literal(program) else { return };
         if program.contains('/') {
             self.script(program);
         }
         match (plain_name(program), arguments) {
-            ("cd", [Word::Literal(folder)]) => {
-                let last = self.paths(folder).pop();
-                self.starts.extend(last);
-            }
+            ("cd", [Word::Literal(folder)]) => self.enter(folder),
             (name, _) if FILTERS.contains(&name) => {
                 let takes_file = |word: &Word| matches!(word, Word::Literal(option) if option == "-f");
                 for [_, file] in arguments.array_windows().filter(|[option, _]| takes_file(option)) {
@@ -120,11 +169,22 @@ impl Search<'_> {
         }
     }
 
+    fn enter(&mut self, folder: &str) {
+        let last = self.paths(folder).pop();
+        self.starts.extend(last);
+    }
+
     fn interpreter(&mut self, name: &str, arguments: &[Word]) {
         let is_python = matches!(name, "python" | "pypy" | "uv");
         let mut follows_option = false;
+        let mut follows_folder_option = false;
         for (index, word) in arguments.iter().enumerate() {
             let Some(word) = self.literal(word) else { return };
+            if std::mem::replace(&mut follows_folder_option, FOLDER_OPTIONS.contains(&word)) {
+                self.enter(word);
+                follows_option = false;
+                continue;
+            }
             let next = arguments.get(index + 1);
             let is_option = |letter| word.starts_with('-') && !word.starts_with("--") && word.ends_with(letter);
             if is_python && (is_option('c') || is_option('m') || word == "-") {
@@ -166,6 +226,7 @@ impl Search<'_> {
                 self.found.scripts.extend([path.with_extension("py"), path.join("__init__.py")]);
                 self.found.folders.insert(path.clone());
             }
+            self.main_modules.push(path.join("__main__.py"));
             self.found.scripts.extend(self.found.folders.contains(&path).then_some(path));
         }
     }
@@ -225,21 +286,52 @@ fn runs_scripts(name: &str) -> bool {
 }
 
 #[cfg(test)]
+#[cfg(feature = "shell")]
 mod tests {
+    use std::fs;
+
     use super::*;
+
+    fn places_around(workspace: &Path) -> Places {
+        Places {
+            top: workspace.into(),
+            workspace: workspace.into(),
+            home: "/nowhere/depute".into(),
+            user_home: Some(workspace.join("me")),
+            writable: Vec::new(),
+        }
+    }
+
+    #[test]
+    fn a_servers_script_is_found_however_its_arguments_name_it() {
+        let project = tempfile::tempdir().unwrap();
+        for folder in ["my tools", "server"] {
+            fs::create_dir(project.path().join(folder)).unwrap();
+            fs::write(project.path().join(folder).join("start"), "").unwrap();
+        }
+        let finds = |arguments: &[&str], file: &str| {
+            let arguments: Vec<_> = arguments.iter().map(ToString::to_string).collect();
+            of_program(&arguments, project.path(), &places_around(project.path())).contains(&project.path().join(file))
+        };
+        assert!(finds(&["sh", "my tools/start"], "my tools/start"));
+        assert!(finds(&["uv", "--directory", "server", "run", "main.py"], "server/main.py"));
+        assert!(finds(&["sh", "-c", "cd server && exec sh start"], "server/start"));
+        assert!(finds(&["sh", "-c", "cd 'my tools' && unknown-runner start"], "my tools/start"));
+        assert!(finds(&["/usr/bin/python3", "server"], "server/__main__.py"));
+        assert!(finds(&["python3", "-m", "server"], "server/__main__.py"));
+        assert!(finds(&["node", "--require=./first.js", "missing.js"], "first.js"));
+        assert!(finds(&["node", "missing.js"], "missing.js"));
+        assert!(finds(&["npm", "run", "mcp"], "package.json"));
+        assert!(!finds(&["npx", "-y", "a-file-server", "."], "package.json"));
+        assert!(!finds(&["python3", "-m", "server"], "server"));
+    }
 
     #[test]
     fn what_a_line_runs_is_told_from_what_it_only_names() {
         let workspace = PathBuf::from("/nowhere/work");
-        let places = Places {
-            top: workspace.clone(),
-            workspace: workspace.clone(),
-            home: "/nowhere/depute".into(),
-            user_home: Some("/nowhere/work/me".into()),
-            writable: Vec::new(),
-        };
+        let places = places_around(&workspace);
         let check = |line: &str, expected: &str| {
-            let found = find(line, &workspace, &places).scripts;
+            let found = of_hook(line, &workspace, &places).scripts;
             let inside = found.iter().filter_map(|path| path.strip_prefix(&workspace).ok()?.to_str());
             assert_eq!(inside.collect::<Vec<_>>().join(","), expected, "{line}");
         };
@@ -253,6 +345,7 @@ mod tests {
         check("A=1 timeout 5 uv run --with rich hooks/x.py", "hooks/x.py");
         check("npx tsx x.ts", "x.ts");
         check("cd hooks && sh x.sh", "hooks/x.sh,x.sh");
+        check("uv --directory hooks run x.py", "hooks/x.py,x.py");
         check("bash -c '. lib.sh; jq -f x.jq'", "lib.sh,x.jq");
         check("~/bin/a; $HOME/bin/b", "me/bin/a,me/bin/b");
         for line in [
