@@ -2,6 +2,8 @@
 
 mod bench;
 mod ci;
+#[cfg(target_os = "linux")]
+mod conformance;
 mod crash;
 mod install_check;
 mod model_server;
@@ -36,6 +38,9 @@ enum Task {
     Bench(bench::Args),
     /// Installs `depute` from git and from its packaged crates, and uses it outside the checkout
     InstallCheck,
+    /// Runs the official MCP conformance suite against `depute`, as a client and as a server
+    #[cfg(target_os = "linux")]
+    Conformance(conformance::Args),
     #[cfg(target_os = "linux")]
     #[command(flatten)]
     Trial(trials::Trial),
@@ -43,6 +48,11 @@ enum Task {
 
 fn main() -> anyhow::Result<()> {
     let task = Task::parse();
+    // These steps have an empty environment, in which cargo cannot be asked about the project.
+    #[cfg(target_os = "linux")]
+    if let Task::Conformance(conformance::Args { step: Some(step), .. }) = task {
+        return conformance::run_step(step);
+    }
     let project = Project::load()?;
     match task {
         Task::Ci => ci::run(&project),
@@ -52,6 +62,8 @@ fn main() -> anyhow::Result<()> {
         Task::Prices => prices::run(&project),
         Task::Bench(args) => bench::run(&project, &args),
         Task::InstallCheck => install_check::run(&project),
+        #[cfg(target_os = "linux")]
+        Task::Conformance(args) => conformance::run(&project, args),
         #[cfg(target_os = "linux")]
         Task::Trial(trial) => trials::run(&project, trial),
     }

@@ -11,6 +11,10 @@ pub(crate) struct Request {
     pub(crate) client: usize,
     pub(crate) model: String,
     pub(crate) messages: Vec<Message>,
+    /// The tools that the model is offered.
+    #[serde(default)]
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "the conformance suite runs only on Linux"))]
+    pub(crate) tools: Vec<serde_json::Value>,
 }
 
 impl Request {
