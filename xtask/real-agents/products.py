@@ -84,7 +84,7 @@ PRODUCTS = [
             write=lambda path, text: Call("write_file", {"file_path": path, "content": text}),
             run=lambda line: Call("run_shell_command", {"command": line}),
             reports_cost=False, asks=True,
-            headless=lambda prompt: ["gemini", "--prompt", prompt],
+            headless=lambda prompt: ["env", "GEMINI_CLI_TRUST_WORKSPACE=true", "gemini", "--prompt", prompt],
             mcp=lambda tool, arguments: Call(f"mcp_depute_{tool}", arguments),
             snippet="gemini mcp add"),
 ]

@@ -72,6 +72,14 @@ pub(crate) fn cargo(words: &str) -> Command {
     cargo
 }
 
+/// Installs these exact versions into `folder`, and runs none of their scripts.
+#[cfg(target_os = "linux")]
+pub(crate) fn npm_install(folder: &Path, packages: &[&str]) -> Result<()> {
+    let mut npm = command("npm");
+    npm.args(["install", "--ignore-scripts", "--no-audit", "--no-fund", "--save-exact", "--prefix"]);
+    npm.arg(folder).args(packages).run()
+}
+
 /// A program that starts in the workspace's root.
 pub(crate) fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);

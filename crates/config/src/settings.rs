@@ -11,8 +11,8 @@ use std::{
 use serde::Deserialize;
 
 use crate::{
-    Allowance, Budget, ConfigError, ConnectorSettings, ModelInfo, ModelSelector, Permissions, ProviderSettings,
-    ExternalSettings, SubAgentConfig, parse_toml,
+    Allowance, Budget, ConfigError, ConnectorSettings, ExternalSettings, ModelInfo, ModelSelector, Permissions,
+    ProviderSettings, SubAgentConfig, parse_toml,
 };
 
 /// Everything that a user can set. [`FromStr`] parses one TOML text; [`Loader`](crate::Loader) merges several.

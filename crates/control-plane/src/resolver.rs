@@ -8,8 +8,8 @@ use depute_llm::{ProviderRegistry, ToolPolicy, ToolSpec, group};
 use depute_turn_runner::{FindError, ToolKey, find_by_name};
 
 use crate::{
-    Authority, Confinement, ModelChoice, ModelError, NATIVE_SEARCH_GROUNDING, Note, ResolvedAgent, SavedAgent, SavedCeiling,
-    descent::Descent, model::Expansion,
+    Authority, Confinement, ModelChoice, ModelError, NATIVE_SEARCH_GROUNDING, Note, ResolvedAgent, SavedAgent,
+    SavedCeiling, descent::Descent, model::Expansion,
 };
 
 /// The definitions, providers and ceiling of a run.

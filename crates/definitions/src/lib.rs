@@ -54,11 +54,11 @@ mod targets;
 pub use built_in::built_in;
 pub use claude_hooks::{ClaudeEvent, ClaudeHook, ClaudeHooks, HookCondition};
 pub use connectors::{check_connectors, check_mcp_files};
-pub use external::link_external_agents;
 pub use definition::{AgentDefinition, Targets};
 pub use diagnostic::{Diagnostic, Location, Severity};
 #[cfg(feature = "files")]
 pub use discover::{Discovery, discover, discover_restrictions, discover_with_hooks, parse};
+pub use external::link_external_agents;
 pub use format::Format;
 #[cfg(feature = "files")]
 pub use instructions::InstructionText;

@@ -86,7 +86,10 @@ pub fn details(agent: &DelegateRecord) -> String {
         ("check", or_empty(agent.check.as_deref().map(verdict))),
         ("winner", or_empty(agent.candidacy.and_then(|candidacy| candidacy.winner))),
         ("model", agent.model().to_string()),
-        ("work", format!("steps: {}, tool calls: {}, tokens: {}", agent.steps, agent.tool_calls, tokens(&agent.spending))),
+        (
+            "work",
+            format!("steps: {}, tool calls: {}, tokens: {}", agent.steps, agent.tool_calls, tokens(&agent.spending)),
+        ),
         ("cost", cost(&agent.spending).unwrap_or_default()),
         ("changed", changed_files(agent)),
         ("worktree", agent.worktree.as_ref().map(|path| path.display().to_string()).unwrap_or_default()),

@@ -108,7 +108,8 @@ impl RunOptions {
     /// Whether no agent, check or apply of the run could have a side effect. An external agent that is not
     /// [supervised](Worker::is_supervised) counts as having one.
     pub fn only_reads(&self) -> bool {
-        self.workers.values().all(|worker| worker.is_supervised()) && self.resolver.ceiling().tools().iter().all(ToolSpec::is_read_only)
+        self.workers.values().all(|worker| worker.is_supervised())
+            && self.resolver.ceiling().tools().iter().all(ToolSpec::is_read_only)
     }
 
     pub(crate) fn header(&self) -> RunHeader {

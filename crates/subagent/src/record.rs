@@ -10,7 +10,9 @@ use depute_turn_runner::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Applied, Assurance, Checked, ExternalStep, Identity, Inherited, Label, RunHeader, Terms, Worktree, format};
+use crate::{
+    Applied, Assurance, Checked, ExternalStep, Identity, Inherited, Label, RunHeader, Terms, Worktree, format,
+};
 
 /// The format of the records that this version writes.
 pub(crate) const FORMAT: u32 = 2;

@@ -7,8 +7,7 @@ use depute_control_plane::{ResolvedAgent, definitions::AgentDefinition};
 use depute_turn_runner::{Refusal, RefusalReason};
 
 use crate::{
-    Assurance, Role, RunOptions, SpawnRequest, agent::AgentKind, order::Order, request::Kind,
-    verifier::Verifier,
+    Assurance, Role, RunOptions, SpawnRequest, agent::AgentKind, order::Order, request::Kind, verifier::Verifier,
 };
 
 /// A target that has been found, and perhaps not recorded yet: a refusal leaves no other trace.

@@ -176,7 +176,8 @@ fn state_folders(setup: &Setup, program: &ExternalSettings) -> io::Result<Vec<Pa
     let places = setup.places();
     let mut folders = Vec::new();
     for written in &program.writable {
-        let refuse = |why: &dyn fmt::Display| io::Error::other(format!("its `writable` folder `{}` {why}", written.display()));
+        let refuse =
+            |why: &dyn fmt::Display| io::Error::other(format!("its `writable` folder `{}` {why}", written.display()));
         let path = setup.paths.resolve(written);
         for real in both_spellings(&path) {
             if places.user_home.iter().chain([&places.home]).any(|home| home.starts_with(&real)) {

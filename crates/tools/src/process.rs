@@ -53,7 +53,10 @@ impl ProcessTree {
 }
 
 /// Drains `pipe` in a task, which ends with it and gives the last `kept` bytes.
-pub(crate) fn tail_of(mut pipe: Option<impl AsyncRead + Send + Unpin + 'static>, kept: usize) -> AbortOnDropHandle<String> {
+pub(crate) fn tail_of(
+    mut pipe: Option<impl AsyncRead + Send + Unpin + 'static>,
+    kept: usize,
+) -> AbortOnDropHandle<String> {
     AbortOnDropHandle::new(tokio::spawn(async move {
         let mut tail = Vec::with_capacity(kept + (16 << 10));
         while let Some(pipe) = &mut pipe

@@ -200,9 +200,9 @@ impl Serialize for Spending {
 impl<'de> Deserialize<'de> for Spending {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Ok(match SpendingJson::deserialize(deserializer)? {
-            SpendingJson { reported: Some(reported), estimate: Some(estimate), bound: Some(bound), incomplete, .. } => {
-                Self { reported, estimate, bound, gaps: incomplete.into() }
-            }
+            SpendingJson {
+                reported: Some(reported), estimate: Some(estimate), bound: Some(bound), incomplete, ..
+            } => Self { reported, estimate, bound, gaps: incomplete.into() },
             SpendingJson { usage, cost_usd, .. } => Self::exact(Charge { usage: usage.unwrap_or_default(), cost_usd }),
         })
     }

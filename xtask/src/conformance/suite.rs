@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 use walkdir::WalkDir;
 
-use crate::project::{Run, command};
+use crate::project::{Run, npm_install};
 
 const PACKAGE: &str = "@modelcontextprotocol/conformance";
 const VERSION: &str = "0.2.0-alpha.12";
@@ -57,9 +57,7 @@ impl Check {
 
 impl Suite {
     pub(super) fn install(folder: &Path) -> Result<()> {
-        let mut npm = command("npm");
-        npm.args(["install", "--ignore-scripts", "--no-audit", "--no-fund", "--save-exact", "--prefix"]);
-        npm.arg(folder).arg(format!("{PACKAGE}@{VERSION}")).run()
+        npm_install(folder, &[&format!("{PACKAGE}@{VERSION}")])
     }
 
     pub(super) fn installed_in(folder: PathBuf) -> Self {

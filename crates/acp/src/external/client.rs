@@ -40,7 +40,10 @@ pub(super) struct Turn {
 }
 
 /// Returns how the agent says that its turn ended. The outer error tells why it said nothing of the kind.
-pub(super) async fn converse(agent: impl ConnectTo<Client> + 'static, turn: Turn) -> Result<Result<String, Stop>, String> {
+pub(super) async fn converse(
+    agent: impl ConnectTo<Client> + 'static,
+    turn: Turn,
+) -> Result<Result<String, Stop>, String> {
     let transcript = Mutex::new(Transcript::new(&turn.task));
     let permissions = Arc::new(Permissions::new(&turn.task, turn.folder.clone()));
     let connection = Client

@@ -20,7 +20,9 @@ pub(super) fn of(call: &acp::ToolCall, folder: &Path) -> Equivalents {
     match call.kind {
         ToolKind::Read | ToolKind::Search => on_files("read_file", call, folder),
         ToolKind::Edit | ToolKind::Delete | ToolKind::Move => on_files("write_file", call, folder),
-        ToolKind::Execute => one("shell", json!({"command": command_line(input("command")).unwrap_or(call.title.clone())})),
+        ToolKind::Execute => {
+            one("shell", json!({"command": command_line(input("command")).unwrap_or(call.title.clone())}))
+        }
         ToolKind::Fetch => one("web_fetch", json!({"url": input("url")})),
         ToolKind::Think => Equivalents { calls: Vec::new(), at_best: Access::Allow },
         // Depute has picked the mode that fits.

@@ -51,7 +51,8 @@ impl ExternalAgent {
     }
 
     async fn start(&self, task: &WorkerTask) -> Result<ExternalStart, String> {
-        let program = self.settings.clone().expanded(|name| std::env::var(name).ok()).map_err(|unset| unset.to_string())?;
+        let program =
+            self.settings.clone().expanded(|name| std::env::var(name).ok()).map_err(|unset| unset.to_string())?;
         let (may_write, paths) = (task.confinement.may_write, task.confinement.paths.clone());
         let starting = self.runner.start(program, ExternalPlace { folder: task.folder.clone(), may_write, paths });
         starting.await.map_err(|error| match self.settings.package() {

@@ -43,7 +43,8 @@ impl Modes {
     }
 
     fn of_option(option: SessionConfigOption) -> Option<Self> {
-        let (Some(SessionConfigOptionCategory::Mode), SessionConfigKind::Select(select)) = (option.category, option.kind)
+        let (Some(SessionConfigOptionCategory::Mode), SessionConfigKind::Select(select)) =
+            (option.category, option.kind)
         else {
             return None;
         };

@@ -10,7 +10,8 @@ use agent_client_protocol::{
         schema::{
             AgentCapabilities, BlobResourceContents, ContentBlock, EmbeddedResource, EmbeddedResourceResource,
             ImageContent, InitializeRequest, LoadSessionRequest, NewSessionRequest, PromptCapabilities,
-            ResumeSessionRequest, SessionConfigValueId, SessionId, SetSessionConfigOptionRequest, SetSessionModeRequest,
+            ResumeSessionRequest, SessionConfigValueId, SessionId, SetSessionConfigOptionRequest,
+            SetSessionModeRequest,
         },
     },
 };

@@ -4,7 +4,7 @@
 
 mod approvals;
 mod editor;
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 mod external;
 mod hooks;
 mod listing;

@@ -13,7 +13,12 @@ async fn hire(desk: &Desk, task: &str, approver: Arc<Answers>) -> RunReport {
     world.paths.workspace = desk.path("");
     let env = [("DEPUTE_HOME", "../home"), ("HOME", "..")];
     let env = env.map(|(name, path)| (name.to_owned(), desk.path(path).display().to_string())).into();
-    let settings = ExternalSettings { command: env!("CARGO_BIN_EXE_depute").into(), args: vec!["acp".into()], env, ..Default::default() };
+    let settings = ExternalSettings {
+        command: env!("CARGO_BIN_EXE_depute").into(),
+        args: vec!["acp".into()],
+        env,
+        ..Default::default()
+    };
     world.settings.external.insert("twin".into(), settings);
     let host = depute_acp::with_external_agents(world.builder()).approver(approver).build().unwrap();
     host.run(SpawnRequest::external("twin", task).explicit()).await.unwrap()

@@ -12,7 +12,17 @@ use crate::{
 };
 
 pub(super) const KEYS: Keys = Keys {
-    restricting: &["external", "tools", "can_grant", "permission_mode", "isolation", "max_steps", "timeout", "budget", "listed"],
+    restricting: &[
+        "external",
+        "tools",
+        "can_grant",
+        "permission_mode",
+        "isolation",
+        "max_steps",
+        "timeout",
+        "budget",
+        "listed",
+    ],
     other: &[
         "can_delegate_to",
         "can_handoff_to",

@@ -6,9 +6,10 @@ use std::{num::NonZeroU64, sync::Arc, time::Duration};
 
 use depute::{
     Decision, Job, JobOptions, RunId, Session, SpawnRequest, Tool, Workflow, async_trait,
-    config::{Allowance, ModelInfo, Period},
+    config::{Allowance, ModelInfo, Period, Usd},
     llm::{Attachment, Content, Finish, History, Reply, ToolCall, ToolContext, ToolExecutor, ToolOutput, ToolSpec},
-    subagent::{Entry, Journal, Record, RunHeader},
+    subagent::{Entry, Journal, Record, RunHeader, Worker, WorkerReport, WorkerTask},
+    turn::Stop,
 };
 use depute_testkit::{Asked, World, attempts, call, calls, delegate, say, slowly, turns, when};
 use serde_json::json;
@@ -70,6 +71,7 @@ async fn record() {
 
     verified_work(&world).await;
     hooked_work(&world).await;
+    external_work(&world).await;
 
     let launch = host.prepare(Job::Open("own loop".into())).await.unwrap();
     let worker = launch.run().spawn(SpawnRequest::new("worker", "Report.")).unwrap();
@@ -92,6 +94,28 @@ async fn record() {
     let opened = Entry::now(old.root(), Record::Opened(RunHeader::default().into()));
     journal.append(old, 0, vec![opened]).await.unwrap();
     host.manager().reopen_run(old, host.manager().defaults().clone()).await.unwrap().finish().await;
+}
+
+struct Reporter;
+
+#[async_trait]
+impl Worker for Reporter {
+    async fn run(&self, task: WorkerTask) -> Result<String, Stop> {
+        task.supervisor.begin("session", true).await?;
+        (task.on_call)(&call("look", json!({})));
+        task.supervisor.report(WorkerReport::SessionCost(Usd::from_nanos(1000)));
+        Ok("Seen.".into())
+    }
+
+    fn is_supervised(&self) -> bool {
+        true
+    }
+}
+
+/// An external agent that reports its cost, and not its tokens.
+async fn external_work(world: &World) {
+    let host = process(world).tool(build_tool()).worker("reporter", Arc::new(Reporter)).build().unwrap();
+    assert!(host.run(SpawnRequest::external("reporter", "Look.").explicit()).await.unwrap().is_flawless());
 }
 
 /// A tenant's run under an allowance, in which a hook refuses one spawn, rewords another and rewrites a call.

@@ -40,7 +40,15 @@ struct Tally {
 impl Supervision {
     pub(super) fn new(agent: Arc<LiveAgent>, prepared: Arc<PreparedAgent>, folder: Arc<Path>, writing: Access) -> Self {
         let tally = Mutex::new(Some(Tally::default()));
-        Self { agent, prepared, folder, writing, tally, has_news: Notify::new(), limit_reached: CancellationToken::new() }
+        Self {
+            agent,
+            prepared,
+            folder,
+            writing,
+            tally,
+            has_news: Notify::new(),
+            limit_reached: CancellationToken::new(),
+        }
     }
 
     pub(super) async fn begin_turn(&self, session: Option<Arc<str>>, is_new: bool) -> Result<(), Stop> {

@@ -17,7 +17,7 @@ use crate::{
     blocking::blocking,
     folders,
     paths::real_path,
-    sandbox::{Finished, Extras, Job, Pipes, Rights, Running, Sandbox, Scratch},
+    sandbox::{Extras, Finished, Job, Pipes, Rights, Running, Sandbox, Scratch},
     setup::Setup,
     shell::{NAME, check_script, finish_within, program::ProgramOutput, read_until, receiver},
 };

@@ -14,7 +14,7 @@ use depute_os::{Confined, Ending, Limits, Program, Sandbox};
 use tokio::sync::oneshot;
 
 use super::{
-    Finished, Extras, Job, Pipes, Rights, caches, failure_of, guard::CommandGuard, mounts::Mounts,
+    Extras, Finished, Job, Pipes, Rights, caches, failure_of, guard::CommandGuard, mounts::Mounts,
     toolchains::Toolchains,
 };
 use crate::{access::FileAccess, claim::Claim};

@@ -125,7 +125,10 @@ impl Sandbox {
             worktree.prepare_for_command()?;
         }
         if !self.setup.settings.sandbox.enabled {
-            return Ok((Running::Unconfined(self.start_unconfined(job, extras, &access, output, pipes)?.into()), reader));
+            return Ok((
+                Running::Unconfined(self.start_unconfined(job, extras, &access, output, pipes)?.into()),
+                reader,
+            ));
         }
         let temp = scratch.claim(&self.setup)?;
         let confined: io::Result<Running> = cfg_select! {

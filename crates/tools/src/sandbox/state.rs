@@ -73,7 +73,8 @@ fn inside<'a>(folder: &Path, path: &'a Path, top: &Path) -> Option<&'a Path> {
 fn is_obeyed(name: &Path) -> bool {
     let Some(entry) = name.iter().next().map(|entry| entry.to_string_lossy().to_lowercase()) else { return false };
     let ending = entry.rsplit_once('.').map_or("", |(_, ending)| ending);
-    let has_name = |known: &&str| entry.strip_prefix(known).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+    let has_name =
+        |known: &&str| entry.strip_prefix(known).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
     SCRIPT_ENDINGS.contains(&ending) || (OBEYED.iter().any(has_name) && !DATA_ENDINGS.contains(&ending))
 }
 

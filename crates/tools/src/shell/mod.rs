@@ -28,7 +28,7 @@ use crate::{
     bash::{MAX_COMMAND_BYTES, parse},
     blocking::blocking,
     files::permit,
-    sandbox::{Finished, Extras, Job, Pipes, Rights, Running, Sandbox},
+    sandbox::{Extras, Finished, Job, Pipes, Rights, Running, Sandbox},
     setup::Setup,
 };
 

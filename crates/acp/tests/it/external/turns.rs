@@ -1,44 +1,20 @@
-//! An external agent, played by a shell script.
+//! One turn: what the agent is given, what it asks, and how it ends.
 
 use std::time::Duration;
 
-use depute::{Decision, EventKind, HostBuilder, RunReport, SpawnRequest, Status, config::ExternalSettings};
-use depute_acp::with_external_agents;
-use depute_testkit::{Answers, World};
-use serde_json::{Value, json};
+use depute::{Decision, EventKind, SpawnRequest, Status, llm::Attachment};
+use depute_testkit::Answers;
+use serde_json::json;
 
-const CALL: &str = r#"update '"sessionUpdate":"tool_call","toolCallId":"c","title":"Edit a","rawInput":{"n":1}'"#;
-
-fn playing(script: &str) -> World {
-    let mut world = World::new("");
-    let args = vec!["-c".into(), format!("{}\n{script}", include_str!("agent.sh"))];
-    world.settings.external.insert("guest".into(), ExternalSettings { command: "sh".into(), args, ..Default::default() });
-    world
-}
-
-fn guest(world: &mut World) -> &mut ExternalSettings {
-    world.settings.external.get_mut("guest").unwrap()
-}
-
-fn task() -> SpawnRequest {
-    SpawnRequest::external("guest", "Help").explicit()
-}
-
-async fn run(builder: HostBuilder) -> RunReport {
-    with_external_agents(builder).build().unwrap().run(task()).await.unwrap()
-}
-
-fn received(world: &World) -> Vec<Value> {
-    world.content("received").unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
+use super::*;
 
 #[tokio::test]
 async fn it_gets_its_folder_its_own_variables_and_nothing_else() {
     let file_request = r#"request fs/read_text_file '"path":"/a"'"#;
     let talk = r#"say "$GIVEN"; say " ${CARGO_MANIFEST_DIR:-hidden}""#;
-    let mut world = playing(&format!("{talk}; {CALL}; {file_request}; say Done.; stop end_turn"));
+    let mut world = playing("", &format!("{talk}; {CALL}; {file_request}; say Done.; stop end_turn"));
     guest(&mut world).env.insert("GIVEN".into(), "given".into());
-    let launch = with_external_agents(world.builder()).build().unwrap().prepare(task()).await.unwrap();
+    let launch = host(world.builder()).prepare(task()).await.unwrap();
     let mut events = launch.run().subscribe();
     let report = launch.complete().await.unwrap();
 
@@ -73,7 +49,7 @@ async fn only_the_end_of_a_turn_counts_as_completed() {
         ("sleep 600 & exit 4", Status::Failed, "ended before it had answered (exit status: 4)"),
         ("seq 100000 >&2; exit 3", Status::Failed, "99999\n100000"),
     ] {
-        let report = run(playing(script).builder()).await;
+        let report = run(&playing("", script)).await;
         let error = report.error.unwrap_or_default();
         assert!(report.status == status && error.contains(cause) && error.len() < 2200, "{script}: {error}");
     }
@@ -81,11 +57,11 @@ async fn only_the_end_of_a_turn_counts_as_completed() {
 
 #[tokio::test]
 async fn a_program_that_cannot_take_the_task_is_named() {
-    let mut world = playing("");
+    let mut world = playing("", "");
     guest(&mut world).env.insert("VERSION".into(), "7".into());
-    assert!(run(world.builder()).await.error.unwrap().contains("version 7"));
+    assert!(run(&world).await.error.unwrap().contains("version 7"));
     guest(&mut world).command = "no-such-agent".into();
-    assert!(run(world.builder()).await.error.unwrap().starts_with("`no-such-agent` did not start"));
+    assert!(run(&world).await.error.unwrap().starts_with("`no-such-agent` did not start"));
 }
 
 #[tokio::test]
@@ -102,9 +78,11 @@ async fn its_requests_go_to_the_approver_and_never_get_an_always() {
     ] {
         let diff = r#""content":[{"type":"diff","path":"/a","oldText":"x\n","newText":"y\n"}]"#;
         let change = format!(r#"update '"sessionUpdate":"tool_call_update","toolCallId":"c",{diff}'"#);
-        let world = playing(&format!("{CALL}; {change}; ask {options}; ask {options}; stop end_turn"));
+        let world =
+            playing("permissions.ask = ['shell']", &format!("{CALL}; {change}; ask {options}; ask {options}; {DONE}"));
         let approver = decision.map(|decision| Answers::after(0, decision));
-        run(approver.iter().fold(world.builder(), |builder, it| builder.approver(it.clone()))).await;
+        let builder = approver.iter().fold(world.builder(), |builder, it| builder.approver(it.clone()));
+        host(builder).run(task()).await.unwrap();
 
         let outcomes: Vec<_> = received(&world)[3..].iter().map(|it| it["result"]["outcome"].clone()).collect();
         let choices: Vec<_> = outcomes.iter().map(|it| it.get("optionId").unwrap_or(&it["outcome"])).collect();
@@ -119,19 +97,33 @@ async fn its_requests_go_to_the_approver_and_never_get_an_always() {
 }
 
 #[tokio::test]
-async fn cancelling_it_ends_all_that_it_started() {
-    let world = playing(&format!("mkfifo pipe; {CALL}; exec 3> pipe; sleep 600 & {CALL}; wait"));
-    let launch = with_external_agents(world.builder()).build().unwrap().prepare(task()).await.unwrap();
-    let (run, pipe) = (launch.run().clone(), world.paths.workspace.join("pipe"));
-    let mut events = run.subscribe();
-    let report = tokio::spawn(launch.complete());
-    let mut next_call = async || while !matches!(events.next().await.unwrap().kind, EventKind::Calling { .. }) {};
+async fn interrupting_it_ends_all_that_it_started() {
+    let world = playing("", &format!("exec 3> $STATE/lock; flock 3; sleep 600 & {CALL}; wait"));
+    assert_eq!(interrupted(&world).await.status, Status::Interrupted);
 
-    next_call().await;
-    // The pipe ends only when the script and its child are both gone.
-    let all_gone = tokio::task::spawn_blocking(|| std::fs::read(pipe));
-    next_call().await;
-    run.cancel_all();
-    assert_eq!(report.await.unwrap().unwrap().status, Status::Cancelled);
+    // The lock is free only when the script and its child are both gone.
+    let lock = fs::File::open(state_of(&world, "guest").join("lock")).unwrap();
+    let all_gone = tokio::task::spawn_blocking(move || lock.lock());
     tokio::time::timeout(Duration::from_secs(60), all_gone).await.unwrap().unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn an_image_reaches_an_agent_that_takes_images_and_fails_any_other_before_its_prompt() {
+    let image = Attachment::new("image/png", vec![1, 2, 3]);
+    let mut world = playing("", DONE);
+    let blind = host(world.builder()).run(task().with(image.clone())).await.unwrap();
+    assert!(blind.error.unwrap().contains("image/png") && prompts(&world).is_empty());
+
+    guest(&mut world).env.insert("CAN".into(), r#""promptCapabilities":{"image":true}"#.into());
+    assert!(host(world.builder()).run(task().with(image.clone())).await.unwrap().is_flawless());
+    assert_eq!(requests(&world, "session/prompt")[0]["prompt"][1]["data"], *image.to_base64());
+}
+
+#[tokio::test]
+async fn a_table_without_a_description_is_only_for_an_explicit_request() {
+    let mut world = playing("", DONE);
+    guest(&mut world).description = None;
+    let host = host(world.builder());
+    assert!(host.find("guest").is_err());
+    assert!(host.run(SpawnRequest::external("guest", "Help").explicit()).await.unwrap().is_flawless());
 }

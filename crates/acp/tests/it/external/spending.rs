@@ -1,0 +1,61 @@
+//! An external agent's record holds what it reports, and that counts against budgets and allowances.
+
+use depute::{Status, config::Usd, llm::Usage};
+use serde_json::json;
+
+use super::*;
+
+fn cents(count: u64) -> Option<Usd> {
+    Some(Usd::from_nanos(count * 10_000_000))
+}
+
+#[tokio::test]
+async fn the_cost_of_a_session_is_counted_once_and_the_tokens_of_its_turns_add_up() {
+    let world =
+        playing(MAY_WRITE, &format!("echo $turn > turn; {CALL}; cost 0.$turn; say Done.; stop_with_tokens 100"));
+    let report = host(world.builder()).run(verified("check = 'grep 2 turn'")).await.unwrap();
+    let record = &report.delegations[0];
+    assert_eq!((record.cost_usd, record.usage, record.tool_calls), (cents(20), Usage::new(200, 20), 2));
+    assert!(!report.spending.is_incomplete());
+}
+
+#[tokio::test]
+async fn what_it_does_not_report_is_unknown_and_not_zero() {
+    let fields = async |script| {
+        let report = serde_json::to_value(run(&playing("", script)).await).unwrap();
+        let of = |it: &Value| json!([it["usage"]["input_tokens"], it["cost_usd"], it["incomplete"]]);
+        assert_eq!(of(&report), of(&report["delegations"][0]));
+        of(&report)
+    };
+    assert_eq!(fields(DONE).await, json!([null, null, true]));
+    assert_eq!(fields("say Done.; stop_with_tokens 5").await, json!([5, null, true]));
+    assert_eq!(fields("cost 0.5; say Done.; stop end_turn").await, json!([null, 0.5, true]));
+}
+
+/// Waits to be told to stop, and does.
+const STOPS_WHEN_TOLD: &str = "receive; stop cancelled";
+
+#[tokio::test]
+async fn it_is_stopped_as_soon_as_it_reports_a_cost_beyond_a_budget_or_an_allowance() {
+    for settings in ["budget.usd = 1", "allowance = { usd = 1, per = 'day' }"] {
+        let world = playing(settings, &format!("cost 0.5; cost 1.5; {STOPS_WHEN_TOLD}"));
+        let report = run(&world).await;
+        assert_eq!((report.status, report.cost_usd), (Status::BudgetExhausted, cents(150)), "{settings}");
+        assert_eq!(requests(&world, "session/cancel").len(), 1);
+    }
+}
+
+#[tokio::test]
+async fn it_does_not_start_once_its_tokens_have_used_up_the_allowance() {
+    let world = playing("allowance = { tokens = 1000, per = 'day' }", "say Done.; stop_with_tokens 2000");
+    let statuses = [run(&world).await.status, run(&world).await.status];
+    assert_eq!((statuses, prompts(&world).len()), ([Status::Completed, Status::BudgetExhausted], 1));
+}
+
+#[tokio::test]
+async fn a_definitions_steps_limit_its_calls() {
+    let calls = ["a", "b", "c"].map(|id| CALL.replace(r#""c""#, &format!(r#""{id}""#))).join("; ");
+    let world = playing("", &format!("{calls}; {STOPS_WHEN_TOLD}"));
+    world.put(".depute/agents/guest.md", "---\ndescription: Helps.\nexternal: guest\nmax_steps: 2\n---\n");
+    assert_eq!(run(&world).await.status, Status::StepLimit);
+}
