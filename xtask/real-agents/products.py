@@ -42,8 +42,9 @@ def _codex(home, url):
 
 
 def _opencode(home, url):
-    provider = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": f"{url}/v1", "apiKey": KEY},
-                "models": {"m": {"cost": {"input": 1, "output": 1}}}}
+    # It reports a cost only for a model whose window it knows.
+    model = {"cost": {"input": 1, "output": 1}, "limit": {"context": 200_000, "output": 8000}}
+    provider = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": f"{url}/v1", "apiKey": KEY}, "models": {"m": model}}
     _put(home / ".config/opencode/opencode.json", json.dumps({"model": "scripted/m", "provider": {"scripted": provider}}))
     return {"OPENCODE_DISABLE_MODELS_FETCH": "1"}
 

@@ -17,6 +17,7 @@ async fn hire(desk: &Desk, task: &str, approver: Arc<Answers>) -> RunReport {
         command: env!("CARGO_BIN_EXE_depute").into(),
         args: vec!["acp".into()],
         env,
+        writable: vec![desk.path("../home")],
         ..Default::default()
     };
     world.settings.external.insert("twin".into(), settings);
@@ -25,16 +26,14 @@ async fn hire(desk: &Desk, task: &str, approver: Arc<Answers>) -> RunReport {
 }
 
 #[tokio::test]
-async fn the_inner_deputes_asks_reach_the_outer_approver_and_its_answer_comes_back() {
+async fn one_answer_about_writing_settles_the_inner_deputes_asks_and_its_result_comes_back() {
     for (decision, written) in [(Decision::Once, Some("first\n")), (Decision::Deny, None)] {
         let (desk, approver) = (Desk::new(&(lead_with(&["a"]) + WRITING_WORKER), ""), Answers::after(0, decision));
         let report = hire(&desk, "Go", approver.clone()).await;
 
         assert_eq!((report.status, &*report.output), (Status::Completed, "Lead: wrote a"));
         assert_eq!(fs::read_to_string(desk.path("a-1")).ok().as_deref(), written);
-        let [first, _] = &approver.asked()[..] else { panic!("{:?}", approver.asked()) };
-        let preview = first.preview.as_deref().unwrap();
-        assert!(preview.starts_with("lead › worker: write_file a-1\n") && preview.contains("+first"), "{preview}");
+        assert_eq!(approver.asked().iter().map(|request| &request.call.name).collect::<Vec<_>>(), ["write"]);
     }
 }
 
@@ -51,8 +50,11 @@ async fn an_untrusted_settings_file_is_an_error_until_it_is_trusted() {
 
 #[test]
 fn the_command_starts_the_external_agents_of_its_settings() {
-    let twin = format!("[external.twin]\ncommand = '{}'\nargs = ['acp']\n", env!("CARGO_BIN_EXE_depute"));
-    let desk = Desk::new(&(lead_with(&["a"]) + ECHOING_WORKER), &(twin + "env.DEPUTE_HOME = '../home'"));
+    let script = lead_with(&["a"]) + ECHOING_WORKER;
+    let twins_home = Desk::new(&script, "");
+    let (command, home) = (env!("CARGO_BIN_EXE_depute"), twins_home.path("../home"));
+    let twin = format!("command = '{command}'\nargs = ['acp']\nenv.DEPUTE_HOME = {home:?}\nwritable = [{home:?}]");
+    let desk = Desk::new(&script, &format!("[external.twin]\n{twin}"));
     let ran = desk.run(&["chat"], "/subagent spawn twin Go\n");
     assert!(ran.out.contains("Lead: did a"), "{}{}", ran.out, ran.err);
 }

@@ -31,14 +31,14 @@ async fn it_writes_only_where_it_was_granted_that() {
 async fn it_reads_no_secret_and_no_denied_file() {
     let world = playing("permissions.deny = ['read(private)']", r#"say "$(cat open private .env)"; stop end_turn"#);
     world.put("open", "OPEN").put("private", "PRIVATE").put(".env", "SECRET");
-    assert_eq!(&*run(&world).await.output, "OPEN");
+    let output = run(&world).await.output;
+    assert!(output.starts_with("OPEN") && !output.contains("PRIVATE") && !output.contains("SECRET"), "{output}");
 }
 
 #[tokio::test]
 async fn it_keeps_its_sessions_but_cannot_change_what_it_would_later_obey() {
     let world = playing("", &tries_to_write("$STATE/session $STATE/settings.json $STATE/AGENTS.md"));
     let state = state_of(&world, "guest");
-    fs::create_dir(&state).unwrap();
     fs::write(state.join("settings.json"), "{}").unwrap();
     assert_eq!(&*run(&world).await.output, "Wrote: session");
     assert_eq!(fs::read_to_string(state.join("settings.json")).unwrap(), "{}");

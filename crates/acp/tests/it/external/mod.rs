@@ -29,9 +29,12 @@ fn playing(settings: &str, script: &str) -> World {
 
 fn add_agent(world: &mut World, name: &str, script: &str) {
     let state = state_of(world, name);
+    let program = state.join("agent.sh");
+    fs::create_dir(&state).unwrap();
+    fs::write(&program, format!("{}\n{script}", include_str!("agent.sh"))).unwrap();
     let settings = ExternalSettings {
         command: "sh".into(),
-        args: vec!["-c".into(), format!("{}\n{script}", include_str!("agent.sh"))],
+        args: vec![program.display().to_string()],
         env: [("STATE".into(), state.display().to_string())].into(),
         description: Some("Helps.".into()),
         writable: vec![state],
