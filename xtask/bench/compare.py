@@ -22,19 +22,32 @@ class Workload(NamedTuple):
     steps: int
     chunks: int
     latency_ms: int = 0
-    lead: float = 2.0  # how many times less CPU than the best peer, with the journal off
+    lead: float = 2.0  # how many times less CPU than the best peer, with the journal on
+    pace_ms: int = 0  # between two events of a worker's stream
+    has_tls: bool = False  # and so HTTP/2
 
     def worker_model(self):
-        return f"worker-s{self.steps}-c{self.chunks}" + (f"-l{self.latency_ms}" if self.latency_ms else "")
+        return f"worker-s{self.steps}-c{self.chunks}-l{self.latency_ms}-p{self.pace_ms}"
 
 
 WORKLOADS = {
     "cold-start": Workload(1, 1, 10, lead=1.0),
-    "fan-out": Workload(256, 4, 50),
-    "long-history": Workload(4, 200, 10, lead=5.0),
-    "in-flight": Workload(2000, 2, 10, 1000),
-    "streaming": Workload(16, 0, 20000),
+    "fan-out": Workload(256, 4, 50, lead=2.5),
+    "long-history": Workload(4, 200, 10, lead=8.0),
+    "in-flight": Workload(2000, 2, 10, 1000, lead=2.5),
+    "streaming": Workload(16, 0, 20000, lead=1.5),
+    # The same work as real services give it.
+    "real-fan-out": Workload(256, 4, 50, pace_ms=3, has_tls=True),
+    "real-long-history": Workload(4, 200, 10, pace_ms=3, has_tls=True),
+    "real-in-flight": Workload(2000, 2, 10, 1000, pace_ms=3, has_tls=True),
+    "real-streaming": Workload(16, 0, 1000, pace_ms=3, has_tls=True),
 }
+
+
+class Server(NamedTuple):
+    url: str
+    tls_url: str
+    certificate: Path
 
 
 def build(peers):
@@ -46,12 +59,18 @@ def build(peers):
 
 @contextlib.contextmanager
 def modelsim():
-    server = subprocess.Popen([TARGET / "release/modelsim", "0"], stdout=subprocess.PIPE, text=True)
-    try:
-        yield server.stdout.readline().strip()
-    finally:
-        server.kill()
-        server.wait()
+    with tempfile.TemporaryDirectory() as folder:
+        certificate, key = Path(folder, "certificate.pem"), Path(folder, "key.pem")
+        subprocess.run(["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
+                        "-subj", "/CN=modelsim", "-addext", "subjectAltName=IP:127.0.0.1",
+                        "-addext", "basicConstraints=CA:FALSE", "-out", certificate, "-keyout", key],
+                       check=True, capture_output=True)
+        process = subprocess.Popen([TARGET / "release/modelsim", certificate, key], stdout=subprocess.PIPE, text=True)
+        try:
+            yield Server(process.stdout.readline().strip(), process.stdout.readline().strip(), certificate)
+        finally:
+            process.kill()
+            process.wait()
 
 
 def depute_command(binary, url, load, workspace, journal):
@@ -78,8 +97,9 @@ enabled = {str(journal).lower()}
     return [binary, "run", "--config", config, "go"]
 
 
-def measure(name, binary, url, load):
+def measure(name, binary, server, load):
     """One checked run: CPU seconds, wall seconds and peak memory in MB."""
+    url = server.tls_url if load.has_tls else server.url
     with tempfile.TemporaryDirectory() as root:
         root, leads = Path(root), 1
         workspace = root / "workspace"
@@ -91,7 +111,9 @@ def measure(name, binary, url, load):
             leads = max(1, load.workers // POLYC_MAX_FANOUT) if name == "polyc" else 1
             command = [TARGET / f"release/peer-{name}", url + "/v1", f"lead-w{load.workers // leads}", load.worker_model()]
         env = {"PATH": os.environ["PATH"], "HOME": root, "DEPUTE_HOME": root / "home", "LEADS": str(leads)}
-        urllib.request.urlopen(url + "/reset", b"").close()
+        if load.has_tls:
+            env["SSL_CERT_FILE"] = server.certificate
+        urllib.request.urlopen(server.url + "/reset", b"").close()
         with open(root / "out", "w") as out, open(root / "err", "w") as err:
             start = time.perf_counter()
             # GNU time's peak memory leaves this script's out; wait4's CPU time has microseconds.
@@ -102,7 +124,7 @@ def measure(name, binary, url, load):
             _, _, usage = os.wait4(child.pid, 0)
             wall = time.perf_counter() - start
             timer.cancel()
-        stats = json.load(urllib.request.urlopen(url + "/stats"))
+        stats = json.load(urllib.request.urlopen(server.url + "/stats"))
         answer, requests = (root / "out").read_text().strip(), load.workers * (load.steps + 1) + 2 * leads
         if answer != f"done {load.workers}" or not stats["requests"] == stats["streamed"] == requests:
             sys.exit(f"{(root / 'err').read_text()[-600:]}\n{name} did other work: said {answer[:80]!r} after "
@@ -113,12 +135,11 @@ def measure(name, binary, url, load):
 def shortfalls(title, load, medians):
     peers = [figures for name, figures in medians.items() if name in ("polyc", "rig")]
     best_cpu, _, best_rss = map(min, zip(*peers))
-    ratios = [("CPU", best_cpu / medians["depute"][0], load.lead)]
-    if title != "cold-start":
-        ratios.append(("CPU with journal", best_cpu / medians["depute+journal"][0], 1.0))
+    cpu, _, rss = medians["depute+journal"]
+    ratios = [("CPU", best_cpu / cpu, load.lead)]
     if title == "in-flight":
-        ratios.append(("memory", best_rss / medians["depute"][2], 2.0))
-    print("  best peer / depute: " + ", ".join(f"{what} {got:.2f} (target {want:g})" for what, got, want in ratios))
+        ratios.append(("memory", best_rss / rss, 3.0))
+    print("  best peer / depute+journal: " + ", ".join(f"{what} {got:.2f} (target {want:g})" for what, got, want in ratios))
     return [f"{title} {what} {got:.2f}<{want:g}" for what, got, want in ratios if got < want]
 
 
@@ -139,13 +160,14 @@ def main():
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     names = args.peers + (["depute", "depute+journal"] if args.depute else [])
     short = []
-    with modelsim() as url:
+    with modelsim() as server:
         for name in names:
-            measure(name, args.depute, url, WORKLOADS["cold-start"])  # warms the page cache
+            measure(name, args.depute, server, WORKLOADS["cold-start"])  # warms the page cache
         for title in args.workloads:
             load = WORKLOADS[title]
-            rounds = [[measure(name, args.depute, url, load) for name in names] for _ in range(args.runs)]
-            medians = {name: [*map(statistics.median, zip(*runs))] for name, runs in zip(names, zip(*rounds))}
+            able = [name for name in names if name != "floor" or not load.has_tls]
+            rounds = [[measure(name, args.depute, server, load) for name in able] for _ in range(args.runs)]
+            medians = {name: [*map(statistics.median, zip(*runs))] for name, runs in zip(able, zip(*rounds))}
             print(title)
             for name, (cpu, wall, rss) in medians.items():
                 print(f"  {name:15} {cpu:8.4f} s CPU {wall:7.3f} s wall {rss:7.1f} MB")

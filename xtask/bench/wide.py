@@ -66,7 +66,7 @@ def call(model, tool, **arguments):
 
 def workers(desk, size):
     """SIZE workers in one run under 1,024 open files, 64 at a time or all at once."""
-    with modelsim() as url:
+    with modelsim() as (url, *_):
         desk.define("model: sim/worker-s1-c10-l20")
         for name, limit in ("queued", 64), ("in flight", size):
             desk.configure(f'model = "sim/lead-w{size}"\nproviders.sim = {{ kind = "openai", base_url = "{url}/v1" }}\n'
@@ -76,7 +76,7 @@ def workers(desk, size):
 
 def depth(desk, size):
     """A chain of SIZE agents, each the child of the last, with one slot."""
-    with modelsim() as url:
+    with modelsim() as (url, *_):
         desk.define("can_delegate_to: [worker]")
         desk.configure(f'model = "sim/recurse-n{size + 1}"\nproviders.sim = {{ kind = "openai", base_url = "{url}/v1" }}\n'
                        f"{ROOMY}agents.max_concurrent = 1\nagents.max_spawn_depth = {size}")
