@@ -21,9 +21,14 @@ pub(crate) fn providers(
             Ok(depute_providers::registry(settings, &paths.workspace, variables)?)
         }
         _ => {
-            let aliases = settings.aliases.iter();
-            let registry = aliases.fold(ProviderRegistry::default(), |it, (name, to)| it.with_alias(name, to.clone()));
-            Ok(settings.model.iter().cloned().fold(registry, ProviderRegistry::with_default_model))
+            let mut registry = ProviderRegistry::default();
+            for (alias, model) in &settings.aliases {
+                registry = registry.with_alias(alias, model.clone());
+            }
+            if let Some(model) = &settings.model {
+                registry = registry.with_default_model(model.clone());
+            }
+            Ok(registry)
         }
     }
 }
@@ -56,7 +61,7 @@ pub(crate) struct BuiltIn {
 
 #[cfg(feature = "tools")]
 impl BuiltIn {
-    /// First it clears away what the tools of a killed process have left.
+    /// Makes the tools, after clearing away what those of a killed process have left.
     pub(crate) fn new(settings: &Settings, paths: &Paths) -> Self {
         #[cfg(feature = "shell")]
         depute_tools::clear_leftovers(settings, paths);
@@ -64,7 +69,7 @@ impl BuiltIn {
         Self { instructions: depute_tools::Instructions::new(&tools).into(), tools, skills: None }
     }
 
-    /// All but `skill`.
+    /// Every built-in tool but `skill`, which [`skill_tool`](Self::skill_tool) gives.
     pub(crate) fn tools(&self) -> Vec<Tool> {
         self.tools.specs().into_iter().map(|spec| Tool::from_executor(spec, self.tools.clone())).collect()
     }
@@ -85,7 +90,7 @@ impl BuiltIn {
         self.skills.as_ref()?.preload(name, denials)
     }
 
-    /// The same for a new run, which reads the project's instructions again.
+    /// A copy for a new run, which reads the project's instructions again.
     pub(crate) fn afresh(&self) -> Self {
         Self { instructions: self.instructions.afresh().into(), ..self.clone() }
     }

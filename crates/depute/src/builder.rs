@@ -109,7 +109,8 @@ impl HostBuilder {
         self.environment(|name| std::env::var(name).ok())
     }
 
-    /// The same, from variables that `lookup` gives, such as one tenant's secrets. Providers then read no others.
+    /// Lets providers take keys, addresses and proxies from the variables that `lookup` gives, such as one tenant's
+    /// secrets. They then read none of the process's.
     pub fn environment(mut self, lookup: impl Fn(&str) -> Option<String> + Send + Sync + 'static) -> Self {
         self.models.variables = Some(Arc::new(lookup));
         self
@@ -209,14 +210,8 @@ impl HostBuilder {
         let mut baseline =
             vec![ToolRule::named(group::READ), ToolRule::named(group::SKILL), ToolRule::named(READING_CONNECTOR_TOOLS)];
         baseline.extend(self.tools.iter().map(|tool| ToolRule::named(tool.spec.name())));
-        let mut tools = Toolbox::default();
         let built_in = BuiltIn::new(&settings, &paths);
-        for tool in built_in.tools().into_iter().chain(self.tools) {
-            let name = tool.spec.name().to_owned();
-            if !ToolSpec::is_legal_name(&name) || is_reserved_name(&name) || !tools.add(tool) {
-                return Err(Error::ToolName(name));
-            }
-        }
+        let tools = toolbox_of(built_in.tools().into_iter().chain(self.tools))?;
 
         crate::rules::check(&settings, &tools.specs)?;
         let fault_of_rule = |rule: &ToolRule| crate::rules::fault(rule, &settings, &tools.specs);
@@ -259,6 +254,22 @@ impl HostBuilder {
         };
         Ok(Host { parts: parts.into(), manager })
     }
+}
+
+/// Fails at the first tool whose name a model could not call, or is taken.
+fn toolbox_of(tools: impl Iterator<Item = Tool>) -> Result<Toolbox, Error> {
+    let mut toolbox = Toolbox::default();
+    for tool in tools {
+        let name = tool.spec.name().to_owned();
+        if !ToolSpec::is_legal_name(&name) || is_reserved_name(&name) {
+            return Err(Error::ToolName(name));
+        }
+        let is_new = toolbox.add(tool);
+        if !is_new {
+            return Err(Error::ToolName(name));
+        }
+    }
+    Ok(toolbox)
 }
 
 impl fmt::Debug for HostBuilder {

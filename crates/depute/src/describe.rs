@@ -13,20 +13,26 @@ impl Host {
         let definition = self.find(name)?;
         let (options, notices) = self.options_for(std::slice::from_ref(definition)).await;
         let resolver = &options.resolver;
-        let (authority, resolved) = (resolver.authority(definition, None), resolver.resolve(definition, None));
+        let authority = resolver.authority(definition, None);
+        let resolved = resolver.resolve(definition, None);
         let models: Vec<_> = resolved.iter().flat_map(|agent| agent.models.routes()).map(|route| route.model).collect();
         let targets = resolver.targets(&definition.can_delegate_to, resolved.as_ref().ok());
 
         let mut notes: Vec<_> = resolver.explain(definition, None).iter().map(Note::to_string).collect();
-        notes.extend(resolved.as_ref().err().map(ToString::to_string));
-        notes.extend(targets.notes.iter().filter(|_| resolved.is_ok()).map(Note::to_string));
+        match &resolved {
+            Ok(_) => notes.extend(targets.notes.iter().map(Note::to_string)),
+            Err(no_model) => notes.push(no_model.to_string()),
+        }
         if !targets.offered.is_empty() && self.settings().agents.max_spawn_depth < 2 {
             notes
                 .push("it can delegate only as the lead (`--agent`), unless `agents.max_spawn_depth` is raised".into());
         }
         if resolved.is_ok() && definition.verification.needs_sub_agent() {
-            let prospect = Prospect::of(&options, &SpawnRequest::new(name, ""));
-            notes.extend(prospect.map_or_else(Some, |it| it.refusal).map(|refusal| refusal.to_string()));
+            let refusal = match Prospect::of(&options, &SpawnRequest::new(name, "")) {
+                Ok(prospect) => prospect.refusal,
+                Err(refusal) => Some(refusal),
+            };
+            notes.extend(refusal.map(|refusal| refusal.to_string()));
         }
         notes.extend(notices.iter().map(ToString::to_string));
         notes.extend(self.findings(&definition.name, Severity::Note));
@@ -54,11 +60,16 @@ impl Host {
         let notes = self.plain_options().resolver.explain(definition, None);
         let about_model =
             |note: &&Note| matches!(note, Note::ModelPassedOver(_) | Note::UnknownAlias(_) | Note::ModelInherited);
-        let model = notes.iter().filter(about_model).map(Note::to_string).collect::<Vec<_>>().join("; ");
-        let model = (!model.is_empty()).then(|| format!("agent `{name}`: {model}"));
-        model.into_iter().chain(self.findings(name, Severity::Warning)).collect()
+        let model_notes: Vec<_> = notes.iter().filter(about_model).map(Note::to_string).collect();
+        let mut warnings = Vec::new();
+        if !model_notes.is_empty() {
+            warnings.push(format!("agent `{name}`: {}", model_notes.join("; ")));
+        }
+        warnings.extend(self.findings(name, Severity::Warning));
+        warnings
     }
 
+    /// The diagnostics about the agent's file that are at least this severe, as text.
     fn findings(&self, name: &str, least: Severity) -> impl Iterator<Item = String> {
         let about =
             self.diagnostics().iter().filter(move |it| it.severity >= least && it.agent.as_deref() == Some(name));

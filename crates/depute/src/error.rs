@@ -147,12 +147,16 @@ pub enum Error {
 impl Error {
     /// Fails if `agent` asks for what a lead does not get.
     pub(crate) fn unless_it_can_lead(agent: &ResolvedAgent) -> Result<(), Self> {
-        let name = || agent.definition.name.clone();
-        match agent.can_lead() {
-            true => Ok(()),
-            false if agent.is_external() => Err(Self::ExternalLead(name())),
-            false if agent.definition.verification.needs_sub_agent() => Err(Self::NeedsVerifying(name())),
-            false => Err(Self::NeedsWorktree(name())),
+        if agent.can_lead() {
+            return Ok(());
+        }
+        let name = agent.definition.name.clone();
+        if agent.is_external() {
+            Err(Self::ExternalLead(name))
+        } else if agent.definition.verification.needs_sub_agent() {
+            Err(Self::NeedsVerifying(name))
+        } else {
+            Err(Self::NeedsWorktree(name))
         }
     }
 }

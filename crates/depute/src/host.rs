@@ -27,17 +27,17 @@ pub struct Host {
 }
 
 impl Host {
-    /// Its settings.
+    /// The settings that the host was built with, with its [`Overrides`] laid over them.
     pub fn settings(&self) -> &Settings {
         &self.parts.settings
     }
 
-    /// Its folders.
+    /// The workspace in which agents work, and the folder in which Depute keeps its own files.
     pub fn paths(&self) -> &Paths {
         &self.parts.paths
     }
 
-    /// Its agents.
+    /// The agents that can be started: those from files, those defined in code, and the built-in ones.
     pub fn definitions(&self) -> &Definitions {
         &self.parts.definitions
     }
@@ -124,7 +124,8 @@ impl Host {
         }
     }
 
-    /// The same as [`shutdown`](Self::shutdown), but requests and side effects that are under way get `grace` to finish, and no new one starts.
+    /// Shuts down gently: requests and side effects that are under way get `grace` to finish, and no new one starts.
+    /// Then it does what [`shutdown`](Self::shutdown) does.
     /// Dropping the future does not take that back.
     pub async fn drain(&self, grace: Duration) {
         self.manager.drain(grace).await;
@@ -174,6 +175,7 @@ impl Host {
         }))
     }
 
+    /// Acts on the run that has `agent`. If that run had to be reopened, it is closed again.
     async fn in_run_of<T>(
         &self,
         agent: &str,
@@ -199,37 +201,36 @@ impl Host {
     /// The options of a run in which these agents could take part. It starts the connectors that they could reach;
     /// one that is broken gives a notice and no tools.
     pub(crate) async fn options_for(&self, agents: &[Arc<AgentDefinition>]) -> (RunOptions, Vec<Notice>) {
-        let (parts, plain) = (&self.parts, self.plain_options());
-        let can_ask = parts.can_ask();
-        let is_needed = |name: &&String| {
-            // Which of its tools only read is not known until it runs.
-            let group = connector_group(name);
-            let ceiling = parts.settings.permissions.ceiling([group.clone()], can_ask);
-            ceiling.may_reach(group.name()) && agents.iter().any(|agent| parts.may_reach(agent, group.name()))
-        };
-        let mut needed = parts.settings.connectors.keys().filter(is_needed).peekable();
+        let parts = &self.parts;
+        let mut needed = parts.settings.connectors.keys().filter(|name| parts.needs_connector(name, agents)).peekable();
         if needed.peek().is_none() {
-            return (plain.clone(), Vec::new());
+            return (self.plain_options().clone(), Vec::new());
         }
-        let (mut tools, mut notices) = (parts.tools.clone(), Vec::new());
-        let mut acting = Vec::new();
+        let listings = join_all(needed.map(async |name| (name, parts.connectors.tools(name).await))).await;
+
+        let mut tools = parts.tools.clone();
+        let mut notices = Vec::new();
         let mut instructions = Vec::new();
-        for (name, listing) in join_all(needed.map(async |name| (name, parts.connectors.tools(name).await))).await {
-            match listing {
-                Ok(listed) => {
-                    let group = connector_group(name).name().to_owned();
-                    instructions
-                        .extend(parts.connectors.instructions(name).map(|text| ServerInstructions { group, text }));
-                    for mut tool in listed {
-                        if tool.spec.is_read_only() {
-                            tool.spec = tool.spec.in_group(READING_CONNECTOR_TOOLS);
-                        } else {
-                            acting.push((name.as_str(), tool.spec.clone()));
-                        }
-                        tools.add(tool);
-                    }
+        // The tools that do not declare that they only read, each with its connector.
+        let mut acting = Vec::new();
+        for (name, listing) in listings {
+            let listed = match listing {
+                Ok(listed) => listed,
+                Err(why) => {
+                    notices.push(Notice::ConnectorDown { name: name.clone(), why });
+                    continue;
                 }
-                Err(why) => notices.push(Notice::ConnectorDown { name: name.clone(), why }),
+            };
+            if let Some(text) = parts.connectors.instructions(name) {
+                instructions.push(ServerInstructions { group: connector_group(name).name().to_owned(), text });
+            }
+            for mut tool in listed {
+                if tool.spec.is_read_only() {
+                    tool.spec = tool.spec.in_group(READING_CONNECTOR_TOOLS);
+                } else {
+                    acting.push((name.as_str(), tool.spec.clone()));
+                }
+                tools.add(tool);
             }
         }
         let mut options = parts.options(tools);

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use crate::{DelegateRecord, text::one_line};
 
-/// Clones share it.
+/// The results that a session's lead has not been told of yet. Clones share the list.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Inbox(Arc<Mutex<Vec<DelegateRecord>>>);
 
@@ -15,7 +15,11 @@ impl Inbox {
         self.0.lock().push(agent);
     }
 
-    /// Empties it into one message, in which the results share `max_bytes`.
+    pub(crate) fn clear(&self) {
+        self.0.lock().clear();
+    }
+
+    /// Empties the inbox into one message, in which the results share `max_bytes`. `None` if there are no results.
     pub(crate) fn take(&self, max_bytes: usize) -> Option<Arc<str>> {
         let agents = mem::take(&mut *self.0.lock());
         let share = max_bytes.checked_div(agents.len())?;

@@ -34,7 +34,7 @@ pub enum Job {
     /// A run goes on after an interruption. Without an id it is this workspace's latest unfinished run, or else its
     /// latest, whose report is then read back.
     Resume(Option<String>),
-    /// The same, and the tasks of a plan or a map, or the agent of a [`Spawn`](Self::Spawn), are tried again if they had
+    /// As `Resume`, and the tasks of a plan or a map, or the agent of a [`Spawn`](Self::Spawn), are tried again if they had
     /// ended without completing. Without an id it is this workspace's latest run.
     Retry(Option<String>),
     /// A stopped sub-agent goes on.
@@ -93,6 +93,9 @@ impl From<SpawnRequest> for Job {
     }
 }
 
+/// How many of a folder's unfinished runs are looked at for one that can be resumed.
+const RESUME_CANDIDATES: usize = 16;
+
 /// The key under which a run's program holds the name of a host's workflow.
 pub(crate) const WORKFLOW: &str = "workflow";
 
@@ -112,7 +115,7 @@ impl Host {
     ///
     /// Dropping the future interrupts the run.
     pub async fn run(&self, job: impl Into<Job>) -> Result<RunReport, Error> {
-        self.prepare_in_turn(job.into()).await?.complete().await
+        self.prepare_when_free(job.into()).await?.complete().await
     }
 
     /// Checks a job, starts the connectors that it could need, and opens its run. No model is asked yet, and
@@ -123,23 +126,16 @@ impl Host {
     pub async fn prepare(&self, job: impl Into<Job>) -> Result<Launch, Error> {
         self.check_ready()?;
         match job.into() {
-            Job::Prompt(Prompt { text, agent, result_schema, attachments }) => {
-                let named = agent.map(|name| self.find(&name).cloned()).transpose()?;
-                let definition = named.unwrap_or_else(|| AgentDefinition::built_in_lead().into());
-                let (mut prepared, agent) = self.prepare_lead(&definition).await?;
-                let hashes: Vec<_> = attachments.iter().map(|attachment| attachment.hash()).collect();
-                prepared.options.job_details = serde_json::json!([definition.name, hashes]);
-                let result_schema = result_schema.or(agent.result_schema().transpose()?);
-                let prompt = attachments.into_iter().fold(Content::from(&text), Content::with);
-                self.open(prepared, &text, Some(Kickoff::Lead(Lead::new(&agent, prompt, result_schema).into()))).await
-            }
+            Job::Prompt(prompt) => self.prepare_prompt(prompt).await,
             Job::Turn(lead) => {
-                let prepared = self.prepare_lead(&lead.agent().definition.clone().into()).await?.0;
+                let definition = Arc::new(lead.agent().definition.clone());
+                let (prepared, _) = self.prepare_lead(&definition).await?;
                 let title = lead.prompt().to_owned();
                 self.open(prepared, &title, Some(Kickoff::Lead(lead))).await
             }
             Job::Spawn(request) => {
                 let mut prepared = self.prepare_spawn(&request).await?;
+                // Only a run with a caller's id is ever compared with a second job.
                 prepared.options.job_details = self.run_id().map(|_| request.details()).unwrap_or_default();
                 self.open(prepared, &request.to_string(), Some(Kickoff::Spawn(request.into()))).await
             }
@@ -153,25 +149,47 @@ impl Host {
             }
             Job::Resume(id) => self.resume(self.run_to_resume(id.as_deref()).await?, false).await,
             Job::Retry(id) => self.resume(self.stored_run(id.as_deref()).await?, true).await,
-            Job::ResumeAgent { id, prompt, origin } => {
-                let Prepared { options, notices } = match self.manager.stored_agent(&id).await {
-                    Err(AgentError::NoJournal) => {
-                        Prepared { options: self.plain_options().clone(), notices: Vec::new() }
-                    }
-                    // Unfinished work goes on under its run's own terms. Anything else is a new command.
-                    Ok((stored, agent)) if agent.status.is_resumable() => {
-                        self.resuming(&stored)?.prepare_stored(&stored, []).await?
-                    }
-                    stored => self.prepare_stored(&stored?.0, []).await?,
-                };
-                let (run, owns_run) = self.manager.run_of(&id, options).await?;
-                let mut launch = Launch::new(run, notices, Some(Kickoff::ResumeAgent { id, prompt, origin }));
-                launch.owns_run = owns_run;
-                Ok(launch)
-            }
+            Job::ResumeAgent { id, prompt, origin } => self.prepare_agent_resume(id, prompt, origin).await,
         }
     }
 
+    async fn prepare_prompt(&self, prompt: Prompt) -> Result<Launch, Error> {
+        let Prompt { text, agent, result_schema, attachments } = prompt;
+        let definition = match agent {
+            Some(name) => self.find(&name)?.clone(),
+            None => AgentDefinition::built_in_lead().into(),
+        };
+        let (mut prepared, agent) = self.prepare_lead(&definition).await?;
+        let hashes: Vec<_> = attachments.iter().map(|attachment| attachment.hash()).collect();
+        prepared.options.job_details = serde_json::json!([definition.name, hashes]);
+        let result_schema = result_schema.or(agent.result_schema().transpose()?);
+        let content = attachments.into_iter().fold(Content::from(&text), Content::with);
+        let lead = Lead::new(&agent, content, result_schema);
+        self.open(prepared, &text, Some(Kickoff::Lead(lead.into()))).await
+    }
+
+    async fn prepare_agent_resume(
+        &self,
+        id: String,
+        prompt: Option<String>,
+        origin: SpawnOrigin,
+    ) -> Result<Launch, Error> {
+        let Prepared { options, notices } = match self.manager.stored_agent(&id).await {
+            // Unfinished work goes on under its run's own terms. Anything else is a new command.
+            Ok((stored, agent)) if agent.status.is_resumable() => {
+                self.resuming(&stored)?.prepare_stored(&stored, []).await?
+            }
+            Ok((stored, _)) => self.prepare_stored(&stored, []).await?,
+            Err(AgentError::NoJournal) => Prepared { options: self.plain_options().clone(), notices: Vec::new() },
+            Err(error) => return Err(error.into()),
+        };
+        let (run, owns_run) = self.manager.run_of(&id, options).await?;
+        let mut launch = Launch::new(run, notices, Some(Kickoff::ResumeAgent { id, prompt, origin }));
+        launch.owns_run = owns_run;
+        Ok(launch)
+    }
+
+    /// Takes a recorded run over. With `retries`, what had ended without completing is tried again.
     pub(crate) async fn resume(&self, stored: StoredRun, retries: bool) -> Result<Launch, Error> {
         if let Some(name) = workflow_of(&stored) {
             return Err(Error::ProgramsRun { run: stored.report.run, name: name.to_owned() });
@@ -195,7 +213,9 @@ impl Host {
 
     /// Fails unless this host may continue the run. Another would give it other providers, hooks and data.
     pub(crate) fn check_own(&self, stored: &StoredRun) -> Result<(), Error> {
-        if let Some(tenant) = stored.header.identity.tenant.as_ref().filter(|&it| Some(it) != self.manager.tenant()) {
+        if let Some(tenant) = &stored.header.identity.tenant
+            && Some(tenant) != self.manager.tenant()
+        {
             return Err(Error::OtherTenant { run: stored.report.run, tenant: tenant.clone() });
         }
         if stored.header.workspace != self.paths().workspace {
@@ -204,11 +224,13 @@ impl Host {
         Ok(())
     }
 
+    /// Starts a new run, or takes up the one that already has the caller's id.
     pub(crate) async fn open(&self, prepared: Prepared, title: &str, start: Option<Kickoff>) -> Result<Launch, Error> {
         let Prepared { mut options, notices } = prepared;
         options.title = title.to_owned();
-        let kept = self.run_id().map(|_| options.clone());
-        match (self.manager.start_run(options).await, kept) {
+        // Without a caller's id no run can have been started already, so the options need no copy.
+        let spare_options = self.run_id().map(|_| options.clone());
+        match (self.manager.start_run(options).await, spare_options) {
             (Err(JournalError::AlreadyStarted(id)), Some(options)) => {
                 Box::pin(self.repeat(id, Prepared { options, notices }, start)).await
             }
@@ -216,8 +238,11 @@ impl Host {
         }
     }
 
+    /// Starts a run that the host's own model loop leads.
     pub(crate) async fn open_for_host(&self, prepared: Prepared, title: &str) -> Result<Launch, Error> {
-        self.open(prepared, title, None).await.inspect(|launch| launch.run().lead_by_host())
+        let launch = self.open(prepared, title, None).await?;
+        launch.run().lead_by_host();
+        Ok(launch)
     }
 
     pub(crate) async fn reopen(
@@ -232,6 +257,7 @@ impl Host {
         Ok(Launch::new(self.manager.reopen_run(id, prepared.options).await?, prepared.notices, start))
     }
 
+    /// Prepares a run that `definition` leads, and resolves that lead.
     pub(crate) async fn prepare_lead(
         &self,
         definition: &Arc<AgentDefinition>,
@@ -241,6 +267,7 @@ impl Host {
         let agents = self.reachable([definition.clone()], 0);
         let (options, mut notices) = self.options_for(&agents).await;
         let lead = options.resolver.resolve(definition, None)?;
+        // A schema that cannot be used fails the job now, before anything is spent.
         lead.result_schema().transpose()?;
         notices.extend(self.survey().agents(&options.resolver, &agents, Some(&lead))?);
         let handoffs = definition.can_handoff_to.iter().filter_map(|name| self.find(name).ok());
@@ -249,7 +276,7 @@ impl Host {
         Ok((Prepared { options, notices }, lead))
     }
 
-    /// For a run without a lead model, in which `workers` start at depth 1.
+    /// Prepares a run without a lead model, in which `workers` start at depth 1.
     pub(crate) async fn prepare_workers(
         &self,
         workers: impl IntoIterator<Item = Arc<AgentDefinition>>,
@@ -261,11 +288,12 @@ impl Host {
         if let Some(Err(error @ ModelError::NotConfigured)) = first {
             return Err(error.into());
         }
-        notices.extend(self.survey().agents(&options.resolver, &agents, first.and_then(Result::ok).as_ref())?);
+        let first = first.and_then(Result::ok);
+        notices.extend(self.survey().agents(&options.resolver, &agents, first.as_ref())?);
         Ok(Prepared { options, notices })
     }
 
-    /// For a recorded run, in which the `unstarted` agents may yet take part.
+    /// Prepares to go on with a recorded run, in which the `unstarted` agents may yet take part.
     pub(crate) async fn prepare_stored(
         &self,
         stored: &StoredRun,
@@ -280,8 +308,9 @@ impl Host {
         let (options, mut notices) = self.options_for(&agents).await;
         let first = agents.first().and_then(|first| options.resolver.resolve(first, None).ok());
         notices.extend(self.survey().agents(&options.resolver, &agents, first.as_ref())?);
-        notices
-            .extend(stored.header.terms.ceiling.as_ref().and_then(|had| Notice::of_lost_tools(had, &options.resolver)));
+        if let Some(old_ceiling) = &stored.header.terms.ceiling {
+            notices.extend(Notice::of_lost_tools(old_ceiling, &options.resolver));
+        }
         Ok(Prepared { options, notices })
     }
 
@@ -294,7 +323,8 @@ impl Host {
         let config = &self.settings().agents;
         let levels = if config.effective_mode().permits_autonomous() { config.max_spawn_depth } else { 0 };
         let mut roots: Vec<_> = roots.into_iter().collect();
-        for candidate in roots.iter().flat_map(|root| self.candidates(&root.verification)).collect::<Vec<_>>() {
+        let candidates: Vec<_> = roots.iter().flat_map(|root| self.candidates(&root.verification)).collect();
+        for candidate in candidates {
             if !roots.contains(&candidate) {
                 roots.push(candidate);
             }
@@ -306,7 +336,7 @@ impl Host {
     pub async fn run_to_resume(&self, id: Option<&str>) -> Result<StoredRun, Error> {
         let unfinished = match id {
             Some(_) => Vec::new(),
-            None => self.manager.find_runs(RunQuery::Unfinished(&self.paths().workspace), 16).await?,
+            None => self.manager.find_runs(RunQuery::Unfinished(&self.paths().workspace), RESUME_CANDIDATES).await?,
         };
         for run in unfinished {
             let stored = self.manager.inspect(run).await?;

@@ -102,14 +102,19 @@ impl JobOptions {
             parts.identity.tenant = self.tenant;
             parts.owns_connectors = false;
         }
-        parts.identity.caller_id = self.id.or(parts.identity.caller_id.take());
+        if self.id.is_some() {
+            parts.identity.caller_id = self.id;
+        }
         parts.identity.labels.extend(self.labels);
         let tenant = &parts.identity.tenant;
         parts.quotas.extend(self.allowances.into_iter().map(|allowance| Quota { tenant: tenant.clone(), allowance }));
         parts.overrides.budget = self.budget.or(parts.overrides.budget);
         parts.settings.budget = self.budget.or(parts.settings.budget);
-        parts.parks = self.parks || (parts.parks && self.approver.is_none());
-        parts.approver = self.approver.or(parts.approver.take());
+        if self.approver.is_some() {
+            parts.approver = self.approver;
+            parts.parks = false;
+        }
+        parts.parks |= self.parks;
         parts.data.extend(&self.data);
         parts.streams_workers |= self.streams_workers;
     }
@@ -130,7 +135,8 @@ impl Host {
         if host.parts.identity.tenant.as_ref() != host.manager.tenant() {
             host.manager = host.manager.for_tenant(host.manager.defaults().clone());
         }
-        tenancy::check_accounts(&host.parts, &host.manager).map(|()| host)
+        tenancy::check_accounts(&host.parts, &host.manager)?;
+        Ok(host)
     }
 
     /// This host, as one tenant sees it: [`with`](Self::with) only [`JobOptions::tenant`].

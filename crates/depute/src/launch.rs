@@ -30,11 +30,12 @@ pub struct Launch {
 /// What [`Launch::complete`] sets going.
 #[derive(Debug)]
 pub(crate) enum Kickoff {
+    /// A lead answers a prompt.
     Lead(Box<Lead>),
-    /// The same, after the results that wait in the inbox, cut to this many bytes.
-    Turn(Box<Lead>, Inbox, usize),
-    /// Another turn of a lead that rests: after those results, on the user's prompt if there is one.
-    Wake(Option<Arc<str>>, Inbox, usize),
+    /// A session's lead is told the results that wait in the inbox, cut to `max_news_bytes`, and answers a prompt.
+    Turn { lead: Box<Lead>, inbox: Inbox, max_news_bytes: usize },
+    /// A resting lead takes another turn: on those results, and then on the user's prompt if there is one.
+    Wake { prompt: Option<Arc<str>>, inbox: Inbox, max_news_bytes: usize },
     Spawn(Box<SpawnRequest>),
     #[cfg(feature = "orchestration")]
     Plan {
@@ -45,8 +46,9 @@ pub(crate) enum Kickoff {
     Draft(Box<Lead>),
     #[cfg(feature = "orchestration")]
     ContinueDraft,
+    /// Whatever the run had not finished goes on.
     Continue,
-    /// The same, and the agent of a direct command goes on however it had ended.
+    /// As `Continue`, and the agent of a direct command goes on however it had ended.
     Retry,
     ResumeAgent {
         id: String,
@@ -60,7 +62,7 @@ impl Launch {
         Self { run, notices, start, owns_run: true, turn: None, resting: None, inbox: None }
     }
 
-    /// The run.
+    /// The run, to subscribe to, to cancel, or to drive if the job is [`Job::Open`](crate::Job::Open).
     pub fn run(&self) -> &Run {
         &self.run
     }
@@ -103,7 +105,9 @@ impl Launch {
     /// [does not wait](crate::Session::without_waiting) may end sooner, with agents still live in its report.
     pub async fn complete(mut self) -> Result<RunReport, Error> {
         let report = self.drive().await?;
-        if let Some((inbox, agent)) = self.inbox.as_ref().zip(report.delegations.first()) {
+        if let Some(inbox) = &self.inbox
+            && let Some(agent) = report.delegations.first()
+        {
             inbox.put(agent.clone());
         }
         Ok(report)
@@ -113,12 +117,16 @@ impl Launch {
         let run = &self.run;
         let started = match self.start.take() {
             Some(Kickoff::Lead(lead)) => run.lead(*lead).map(drop),
-            Some(Kickoff::Turn(lead, inbox, max_bytes)) => {
-                run.lead(inbox.take(max_bytes).into_iter().fold(*lead, Lead::with_news)).map(drop)
+            Some(Kickoff::Turn { lead, inbox, max_news_bytes }) => {
+                let lead = match inbox.take(max_news_bytes) {
+                    Some(news) => lead.with_news(news),
+                    None => *lead,
+                };
+                run.lead(lead).map(drop)
             }
-            Some(Kickoff::Wake(prompt, inbox, max_bytes)) => {
+            Some(Kickoff::Wake { prompt, inbox, max_news_bytes }) => {
                 if let Some(lead) = &self.resting {
-                    lead.wake(inbox.take(max_bytes).into_iter().chain(prompt));
+                    lead.wake(inbox.take(max_news_bytes).into_iter().chain(prompt));
                 }
                 Ok(())
             }
@@ -151,12 +159,14 @@ impl Launch {
                 biased;
                 report = run.finish() => report,
                 report = lead.answer() => {
+                    // Its background agents work on, so dropping this launch must not interrupt the run.
                     self.owns_run = false;
                     report
                 }
             },
         };
         match started {
+            // The report tells of a refusal.
             Ok(()) | Err(AgentError::Refused(_)) => Ok(report),
             Err(error) => Err(error.into()),
         }

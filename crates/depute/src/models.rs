@@ -14,7 +14,7 @@ pub(crate) type Variables = Arc<dyn Fn(&str) -> Option<String> + Send + Sync>;
 pub(crate) struct ModelSources {
     /// The providers that were written in Rust.
     pub(crate) endpoints: Vec<Endpoint>,
-    /// By provider.
+    /// The keys that the builder was given, by the provider's name in lower case.
     pub(crate) keys: BTreeMap<String, String>,
     /// Unset, only the variables that the settings name are read from the process.
     pub(crate) variables: Option<Variables>,
@@ -30,9 +30,12 @@ impl ModelSources {
         let variables = self.variables.take().unwrap_or_else(|| self.only_named_variables(&settings));
         let given = self.keys_as_variables(&mut settings);
         let lookup = |name: &str| given.get(name).cloned().or_else(|| variables(name));
-        Ok(own.into_iter().fold(adapters::providers(&settings, paths, &lookup)?, ProviderRegistry::with))
+        let configured = adapters::providers(&settings, paths, &lookup)?;
+        Ok(own.into_iter().fold(configured, ProviderRegistry::with))
     }
 
+    /// A look-up that reads from the process only the variables that the settings name.
+    ///
     /// To name a variable is to ask for it, but only for that provider. Were `OPENAI_API_KEY` readable because one table
     /// names it, the provider `openai` would appear too. So such a key is taken as if it had been given by its value.
     fn only_named_variables(&mut self, settings: &Settings) -> Variables {
@@ -44,10 +47,11 @@ impl ModelSources {
         let usual = adapters::secret_variables(&Settings::default());
         let mut named = adapters::secret_variables(settings);
         named.retain(|name| !usual.contains(name));
-        Arc::new(move |name| named.iter().find(|it| *it == name).and_then(|name| std::env::var(name).ok()))
+        Arc::new(move |name| if named.iter().any(|it| it == name) { std::env::var(name).ok() } else { None })
     }
 
-    /// Points the table of each provider that has a key at a variable of its own, which errors may name, and gives those.
+    /// Providers read keys only from variables. So this points each provider that was given a key at a made-up
+    /// variable, whose name errors may show, and returns those variables with their values.
     fn keys_as_variables(self, settings: &mut Settings) -> BTreeMap<String, String> {
         let mut variables = BTreeMap::new();
         for (index, (provider, key)) in self.keys.into_iter().enumerate() {
@@ -66,7 +70,9 @@ fn with_its_models(mut endpoint: Endpoint, settings: &mut Settings) -> Endpoint 
     for (name, info) in std::mem::take(&mut settings.models) {
         match name.split_once('/').filter(|(provider, _)| provider.eq_ignore_ascii_case(endpoint.name())) {
             Some((_, model)) => endpoint = endpoint.with_model(model, info),
-            None => _ = settings.models.insert(name, info),
+            None => {
+                settings.models.insert(name, info);
+            }
         }
     }
     endpoint

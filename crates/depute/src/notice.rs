@@ -58,6 +58,7 @@ pub enum Notice {
 }
 
 impl Notice {
+    /// Names the tools that a stored run's ceiling had and today's lacks, if there are any.
     pub(crate) fn of_lost_tools(had: &SavedCeiling, today: &Resolver) -> Option<Self> {
         let is_gone = |name: &&String| !today.ceiling().grant().iter().any(|tool| tool.name() == *name);
         // A connector is started only for the agents that remain, so its absence says nothing.
@@ -84,10 +85,10 @@ impl fmt::Display for Notice {
         match self {
             Self::NotAllowed(tools) => {
                 write!(f, "agents ask for tools that this run does not grant: {}. To grant them:", list(tools))?;
-                tools
-                    .iter()
-                    .take(SHOWN)
-                    .try_for_each(|tool| write!(f, " --allow {}", shlex::try_quote(tool).unwrap_or_default()))
+                for tool in tools.iter().take(SHOWN) {
+                    write!(f, " --allow {}", shlex::try_quote(tool).unwrap_or_default())?;
+                }
+                Ok(())
             }
             Self::ConnectorActs { name, tools } => {
                 write!(f, "the connector `{name}` has tools that do not declare that they only read, ")?;

@@ -61,7 +61,7 @@ pub struct SettingsFile {
 }
 
 impl Overrides {
-    /// Those that a run's latest prompt or command was given.
+    /// The overrides that a run's latest prompt or command was given.
     pub fn of(run: &StoredRun) -> Result<Self, JournalError> {
         let Some(stored) = &run.header.terms.overrides else { return Ok(Self::of_format_1(run).unwrap_or_default()) };
         let damaged = |error| JournalError::Damaged(format!("in run {}, the overrides: {error}", run.report.run));
@@ -76,7 +76,7 @@ impl Overrides {
     }
 
     pub(crate) fn to_stored(&self) -> Option<serde_json::Value> {
-        serde_json::to_value(self).ok().filter(|_| *self != Self::default())
+        if *self == Self::default() { None } else { serde_json::to_value(self).ok() }
     }
 
     pub(crate) fn apply_to(&self, settings: &mut Settings) {
@@ -89,7 +89,8 @@ impl Overrides {
         settings.budget.usd = self.max_usd.or(settings.budget.usd);
     }
 
-    /// What a resume keeps of these, when its own command has `today`, which led to `settings`.
+    /// What a resume keeps of a run's stored overrides. Whatever the resuming command sets itself, in `today`, wins.
+    /// `settings` already have `today` laid over them.
     pub(crate) fn kept_under(self, today: &Self, settings: &Settings) -> Self {
         let delegation_mode = self.delegation_mode.filter(|_| today.delegation_mode.is_none());
         let todays_limits = Budget { usd: today.max_usd.or(today.budget.usd), ..today.budget };

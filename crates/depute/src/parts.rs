@@ -21,16 +21,17 @@ use crate::{
 /// No tool's name and no typed rule can have its parentheses.
 pub(crate) const READING_CONNECTOR_TOOLS: &str = "mcp__(read-only)";
 
+/// All of a [`Host`](crate::Host) but its manager. A view of a host, as for one tenant or one resume, is a changed clone.
 #[derive(Clone)]
 pub(crate) struct Parts {
     pub(crate) settings: Settings,
     pub(crate) paths: Paths,
     pub(crate) definitions: Arc<Definitions>,
     pub(crate) diagnostics: Vec<Diagnostic>,
-    /// Those that would add a connector, and on which the user has not said a word.
+    /// The `.mcp.json` files that would add a connector, and that the user has neither trusted nor declined.
     pub(crate) untrusted_mcp_files: Vec<PathBuf>,
     pub(crate) providers: ProviderRegistry,
-    /// All but the connectors', and `skill`, which comes and goes with the skills.
+    /// Every tool except the connectors' and `skill`, which comes and goes with the skills.
     pub(crate) tools: Toolbox,
     pub(crate) built_in: BuiltIn,
     /// What the ceiling holds without being asked to.
@@ -39,16 +40,17 @@ pub(crate) struct Parts {
     pub(crate) isolation: Option<Arc<dyn Isolation>>,
     pub(crate) workers: BTreeMap<String, Arc<dyn Worker>>,
     pub(crate) checks: BTreeMap<String, Arc<dyn CheckFunction>>,
-    /// Those that were written in Rust.
+    /// The hooks that were written in Rust.
     pub(crate) hooks: Vec<Arc<dyn Hook>>,
     pub(crate) command_hooks: CommandHooks,
     pub(crate) approver: Option<Arc<dyn Approver>>,
+    /// Whether asks wait in the journal.
     pub(crate) parks: bool,
     pub(crate) identity: Identity,
     pub(crate) quotas: Vec<Quota>,
     pub(crate) data: Data,
     pub(crate) streams_workers: bool,
-    /// False if they are those of the host that this one is a tenant's view of.
+    /// False in a tenant's view of a host, whose shutdown must not end the connectors that others use.
     pub(crate) owns_connectors: bool,
     /// Already part of `settings`.
     pub(crate) overrides: Overrides,
@@ -68,7 +70,9 @@ impl Parts {
         diagnostics.extend(depute_definitions::check_result_schemas(&mut definitions, validate));
         let workers: Vec<_> = self.workers.keys().map(String::as_str).collect();
         diagnostics.extend(depute_definitions::link_external_agents(&mut definitions, &self.settings, &workers));
-        self.own_agents.iter().for_each(|agent| definitions.insert(agent.clone()));
+        for agent in &self.own_agents {
+            definitions.insert(agent.clone());
+        }
         let config = &self.settings.agents;
         if config.built_in && self.reads_agent_files {
             definitions.insert_unless_shadowed(&depute_definitions::built_in());
@@ -84,10 +88,9 @@ impl Parts {
             self.untrusted_mcp_files = self.find_untrusted_mcp_files();
         }
         self.definitions = definitions.into();
-        self.command_hooks.follow(&self.definitions, &self.paths);
+        self.command_hooks.load_from(&self.definitions, &self.paths);
+        diagnostics.extend(depute_definitions::check_connectors(&self.definitions, self.settings.connectors.keys()));
         self.diagnostics = diagnostics;
-        self.diagnostics
-            .extend(depute_definitions::check_connectors(&self.definitions, self.settings.connectors.keys()));
     }
 
     fn find_untrusted_mcp_files(&self) -> Vec<PathBuf> {
@@ -104,11 +107,13 @@ impl Parts {
         }
     }
 
+    /// The options of a run that has these tools, and `skill` if there are skills.
     pub(crate) fn options(&self, mut tools: Toolbox) -> RunOptions {
         if let Some(skill) = self.built_in.skill_tool() {
             tools.add(skill);
         }
-        let (settings, can_ask) = (&self.settings, self.can_ask());
+        let settings = &self.settings;
+        let can_ask = self.can_ask();
         let resolver = Resolver::new(self.definitions.clone(), self.providers.clone(), settings.agents.clone())
             .with_ceiling(tools.specs.clone(), &self.ceiling(can_ask), settings.permissions.mode, can_ask);
         let command_hooks = self.command_hooks.for_run(&tools.specs);
@@ -135,16 +140,24 @@ impl Parts {
         self.approver.is_some() || self.parks
     }
 
-    pub(crate) fn ceiling(&self, can_ask: bool) -> ToolRules {
+    fn ceiling(&self, can_ask: bool) -> ToolRules {
         let permissions = &self.settings.permissions;
-        // They follow the baseline, so that only the tools that act are asked about.
+        // The connectors' rules follow the baseline, so that only the tools that act are asked about.
         let asks_by_default = can_ask && permissions.ask.is_none();
         let connectors = self.settings.connectors.keys().filter(|_| asks_by_default).map(|name| connector_group(name));
         permissions.ceiling(self.baseline.iter().cloned(), can_ask).then(Access::Ask, connectors)
     }
 
+    /// Whether one of `agents` could use some tool of this connector, which must then be started.
+    pub(crate) fn needs_connector(&self, name: &str, agents: &[Arc<AgentDefinition>]) -> bool {
+        // Which of its tools only read is not known until it runs, so all of them count as part of the baseline.
+        let group = connector_group(name);
+        let ceiling = self.settings.permissions.ceiling([group.clone()], self.can_ask());
+        ceiling.may_reach(group.name()) && agents.iter().any(|agent| self.may_reach(agent, group.name()))
+    }
+
     /// Whether `agent` could use some tool of a connector's group.
-    pub(crate) fn may_reach(&self, agent: &AgentDefinition, group: &str) -> bool {
+    fn may_reach(&self, agent: &AgentDefinition, group: &str) -> bool {
         let mut limits = self.definitions.restrictions_on(agent).flat_map(|restriction| restriction.limits());
         agent.tools.may_reach(group) && limits.all(|rules| rules.may_reach(group))
     }

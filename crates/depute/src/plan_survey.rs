@@ -22,7 +22,10 @@ impl Host {
         Ok(PlanPreview { tasks, refusal: self.refusal_by_mode(plan).or(refusal), notices: prepared.notices })
     }
 
-    /// What its run needs, and the first check, command or apply that the gate would refuse.
+    /// Gives what the plan's run needs, and the first check, command or apply that the gate would refuse.
+    ///
+    /// `each_task` sees every task, and whether its prospect is certain: a command that is denied with a placeholder
+    /// in it may still be allowed for the real items.
     pub(crate) async fn survey_plan(
         &self,
         plan: &Plan,
@@ -31,8 +34,11 @@ impl Host {
         let agents = plan.agents(|name| self.find(name).cloned())?;
         let outlines = Outline::all(plan, &self.file_lister())?;
         let mut prepared = self.prepare_workers(agents).await?;
-        let (config, options) = (&self.settings().agents, &prepared.options);
-        let (mut refusal, mut needs_worktrees, mut spawns) = (None, false, 0);
+        let config = &self.settings().agents;
+        let options = &prepared.options;
+        let mut refusal = None;
+        let mut needs_worktrees = false;
+        let mut spawns = 0;
         for outline in &outlines {
             let invalid = |message: String| ConfigError::Invalid { place: outline.place(), message };
             let prospect = match worst_prospect(options, outline) {
@@ -45,24 +51,30 @@ impl Host {
                 checked => checked?,
             }
             let is_certain = !self.may_be_allowed_for_some_item(outline);
-            if let Some(own) = prospect.refusal.as_ref().filter(|_| is_certain || prospect.apply == Some(Access::Deny))
+            let is_surely_refused = is_certain || prospect.apply == Some(Access::Deny);
+            if refusal.is_none()
+                && is_surely_refused
+                && let Some(own) = &prospect.refusal
             {
-                refusal
-                    .get_or_insert(Refusal { message: format!("{}: {}", outline.place(), own.message), ..own.clone() });
+                refusal = Some(Refusal { message: format!("{}: {}", outline.place(), own.message), ..own.clone() });
             }
             needs_worktrees |= prospect.races_or_applies()
                 || prospect.agents.iter().any(|agent| agent.isolation(config.isolation) == IsolationMode::Worktree);
-            spawns += outline.items().map_or(1, <[_]>::len) * prospect.agents.len().max(1);
+            let items = outline.items().map_or(1, |items| items.len());
+            spawns += items * prospect.agents.len().max(1);
             each_task(outline, &prospect, is_certain);
         }
         if needs_worktrees {
             check_worktrees(options).await?;
         }
         let excess = spawns.saturating_sub(config.max_spawns);
-        prepared.notices.extend((excess > 0 && config.limits_listed_work()).then_some(Notice::TooManyTasks(excess)));
+        if excess > 0 && config.limits_listed_work() {
+            prepared.notices.push(Notice::TooManyTasks(excess));
+        }
         Ok((prepared, refusal))
     }
 
+    /// Why the delegation mode refuses the whole plan, if it does. A map counts as a person's explicit request.
     pub(crate) fn refusal_by_mode(&self, plan: &Plan) -> Option<Refusal> {
         let mode = self.settings().agents.effective_mode();
         let is_admitted = if plan.is_map() { mode.permits_explicit() } else { mode.permits_autonomous() };
@@ -106,6 +118,8 @@ fn worst_prospect(options: &RunOptions, outline: &Outline<'_>) -> Result<Prospec
             break;
         }
     }
-    prospect.checks.iter_mut().for_each(|(_, access)| *access = worst);
+    for (_, access) in &mut prospect.checks {
+        *access = worst;
+    }
     Ok(prospect)
 }

@@ -53,8 +53,13 @@ impl Host {
         self.prepare_workers(schedule.agents(|name| self.find(name).cloned())?).await?;
         let observe = &observe;
         let fire = |job| async move {
-            let launch = self.prepare(ScheduledJob::request(job)).await;
-            let ending = async { launch.inspect(|it| observe(job, JobEvent::Firing(it)))?.complete().await }.await;
+            let ending = match self.prepare(ScheduledJob::request(job)).await {
+                Ok(launch) => {
+                    observe(job, JobEvent::Firing(&launch));
+                    launch.complete().await
+                }
+                Err(error) => Err(error),
+            };
             let is_refused = ending.as_ref().is_ok_and(|report| report.status == Status::Refused);
             observe(job, JobEvent::Fired(ending));
             if is_refused { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
@@ -72,7 +77,9 @@ impl Host {
         let plan = plan.with_array_schemas(|name| self.find(name).is_ok_and(|agent| agent.result_schema.is_some()));
         let (mut prepared, refusal) = self.survey_plan(&plan, |_, _, _| {}).await?;
         // What the mode refuses is left to the gate, which records it.
-        if let Some(refusal) = refusal.filter(|_| self.refusal_by_mode(&plan).is_none()) {
+        if let Some(refusal) = refusal
+            && self.refusal_by_mode(&plan).is_none()
+        {
             return Err(AgentError::from(refusal).into());
         }
         let title = match plan.tasks() {

@@ -15,28 +15,32 @@ impl Host {
         names.filter_map(|name| self.find(name).ok().cloned()).collect()
     }
 
+    /// Prepares a run of one sub-agent. An unknown target, like most refusals, is left to the gate, which records it.
     pub(crate) async fn prepare_spawn(&self, request: &SpawnRequest) -> Result<Prepared, Error> {
         let Ok(named) = self.find(request.target()) else { return self.prepare_workers([]).await };
-        let agents = [named.clone()].into_iter().chain(self.candidates(request.verification())).collect::<Vec<_>>();
+        let mut agents = vec![named.clone()];
+        agents.extend(self.candidates(request.verification()));
         let prepared = self.prepare_workers(agents).await?;
+
         let is_plain = request.verification().is_unset() && named.verification.is_unset();
-        if !is_plain && self.settings().agents.effective_mode().permits_explicit() {
-            let is_race = request.verification().best_of.is_some() || named.verification.best_of.is_some();
-            let prospect = match Prospect::of(&prepared.options, request) {
-                Ok(prospect) => prospect,
-                // The gate would let the other candidates race without one whose name is misspelled.
-                Err(refusal) if is_race => return Err(AgentError::from(refusal).into()),
-                Err(_) => return Ok(prepared),
-            };
-            self.check_prospect(request, &prospect)?;
-            if prospect.races_or_applies() {
-                check_worktrees(&prepared.options).await?;
-            }
+        if is_plain || !self.settings().agents.effective_mode().permits_explicit() {
+            return Ok(prepared);
+        }
+        let is_race = request.verification().best_of.is_some() || named.verification.best_of.is_some();
+        let prospect = match Prospect::of(&prepared.options, request) {
+            Ok(prospect) => prospect,
+            // The gate would let the other candidates race without one whose name is misspelled.
+            Err(refusal) if is_race => return Err(AgentError::from(refusal).into()),
+            Err(_) => return Ok(prepared),
+        };
+        self.check_prospect(request, &prospect)?;
+        if prospect.races_or_applies() {
+            check_worktrees(&prepared.options).await?;
         }
         Ok(prepared)
     }
 
-    /// Checks the prices of its models, and that it sets nothing that would have no effect.
+    /// Checks that a task's models have the prices that they need, and that it sets nothing that would have no effect.
     pub(crate) fn check_prospect(&self, request: &SpawnRequest, prospect: &Prospect) -> Result<(), Error> {
         let asked = request.verification();
         if prospect.attempts.is_none() && (asked.attempts.is_some() || asked.escalate_to.is_some()) {

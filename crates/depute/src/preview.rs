@@ -83,7 +83,8 @@ pub struct CommandPreview {
 impl TaskPreview {
     /// Unless `is_certain`, a denial in `prospect` may not hold for the real items.
     pub(crate) fn new(outline: &Outline<'_>, prospect: &Prospect, is_certain: bool) -> Self {
-        let (task, request) = (outline.task(), outline.request());
+        let task = outline.task();
+        let request = outline.request();
         let model = |agent: &ResolvedAgent| agent.models.first().model.to_string();
         let agent = |agent: &ResolvedAgent| AgentPreview {
             name: agent.definition.name.clone(),
@@ -127,10 +128,8 @@ impl fmt::Display for PlanPreview {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (index, task) in self.tasks.iter().enumerate() {
             let agent = |AgentPreview { name, model, tools }: &AgentPreview| {
-                format!(
-                    "{name} on {model}, with {}",
-                    if tools.is_empty() { "no tools".into() } else { tools.join(", ") }
-                )
+                let tools = if tools.is_empty() { "no tools".into() } else { tools.join(", ") };
+                format!("{name} on {model}, with {tools}")
             };
             let command = |it: &CommandPreview| format!("{}  ({})", it.command, verdict(it.access));
             if index > 0 {

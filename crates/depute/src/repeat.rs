@@ -16,7 +16,7 @@ impl Host {
     }
 
     /// As [`prepare`](Self::prepare), but it waits while someone else has the run that has the caller's id.
-    pub(crate) async fn prepare_in_turn(&self, job: Job) -> Result<Launch, Error> {
+    pub(crate) async fn prepare_when_free(&self, job: Job) -> Result<Launch, Error> {
         let Some(id) = self.run_id() else { return self.prepare(job).await };
         loop {
             match self.prepare(job.clone()).await {
@@ -32,10 +32,12 @@ impl Host {
         }
     }
 
-    /// A call whose future was dropped has interrupted its run, but could not close it.
+    /// Closes the run if it has halted in this process: a call whose future was dropped could only interrupt it.
     pub(crate) async fn close_if_stopped(&self, id: RunId) {
-        let here = self.manager.runs().into_iter().find(|run| run.id() == id);
-        if let Some(run) = here.filter(|run| Workflow::new(run.clone()).halt().is_some()) {
+        let open_here = self.manager.runs().into_iter().find(|run| run.id() == id);
+        if let Some(run) = open_here
+            && Workflow::new(run.clone()).halt().is_some()
+        {
             run.finish().await;
         }
     }

@@ -8,7 +8,7 @@ use depute_llm::{ToolSpec, group};
 
 use crate::{Error, parts::Parts};
 
-/// These are right even in a host that was built without them.
+/// The names of the built-in tools and groups. A rule may use them even in a host that was built without them.
 const BUILT_IN: [&str; 11] = [
     group::READ,
     group::WRITE,
@@ -23,6 +23,7 @@ const BUILT_IN: [&str; 11] = [
     NATIVE_SEARCH_GROUNDING,
 ];
 
+/// Fails at the first rule of `[permissions]` that names no tool.
 pub(crate) fn check(settings: &Settings, tools: &[ToolSpec]) -> Result<(), ConfigError> {
     let permissions = &settings.permissions;
     let ask = permissions.ask.as_deref().unwrap_or_default();
@@ -34,7 +35,8 @@ pub(crate) fn check(settings: &Settings, tools: &[ToolSpec]) -> Result<(), Confi
     Ok(())
 }
 
-/// An agent file gets diagnostics for the same, also one that a host has loaded itself.
+/// Fails if an agent that was defined in code names a tool or a target that is not there. An agent that came from a
+/// file, also through the host's own code, gets diagnostics instead.
 pub(crate) fn check_own_agents(parts: &Parts) -> Result<(), Error> {
     for agent in parts.own_agents.iter().filter(|agent| agent.path.is_none()) {
         if let Some(why) = fault_of_agent(agent, parts) {
@@ -47,14 +49,19 @@ pub(crate) fn check_own_agents(parts: &Parts) -> Result<(), Error> {
 fn fault_of_agent(agent: &AgentDefinition, parts: &Parts) -> Option<String> {
     let lists = [&agent.tools].into_iter().chain(&agent.can_grant).chain(&agent.limits);
     let mut rules = lists.flat_map(|list| list.iter());
-    let of_tool = rules.find_map(|(rule, _)| fault(rule, &parts.settings, &parts.tools.specs));
+    if let Some(why) = rules.find_map(|(rule, _)| fault(rule, &parts.settings, &parts.tools.specs)) {
+        return Some(why);
+    }
     let delegates = if let Targets::Named(names) = &agent.can_delegate_to { &names[..] } else { &[] };
-    let mut targets = delegates.iter().chain(&agent.can_handoff_to);
-    let unmatched =
-        |name: &String| Some(format!("its target `{name}`: {}", find_definition(&parts.definitions, name).err()?));
-    of_tool.or_else(|| targets.find_map(unmatched))
+    for name in delegates.iter().chain(&agent.can_handoff_to) {
+        if let Err(error) = find_definition(&parts.definitions, name) {
+            return Some(format!("its target `{name}`: {error}"));
+        }
+    }
+    None
 }
 
+/// Why `rule` names no tool, with the nearest name. `None` if it names one.
 pub(crate) fn fault(rule: &ToolRule, settings: &Settings, tools: &[ToolSpec]) -> Option<String> {
     if BUILT_IN.iter().any(|name| rule.covers(name)) || tools.iter().any(|tool| tool.is_covered_by(rule)) {
         return None;

@@ -43,7 +43,9 @@ struct Background(Mutex<Option<(Run, RestingLead)>>);
 
 impl Drop for Background {
     fn drop(&mut self) {
-        if let Some((run, _)) = self.0.get_mut().as_ref().filter(|(_, lead)| lead.is_resting()) {
+        if let Some((run, lead)) = self.0.get_mut()
+            && lead.is_resting()
+        {
             run.interrupt();
         }
     }
@@ -91,10 +93,8 @@ impl Session {
 
     /// A conversation that begins with a history from the host's own store. The first prompt records it.
     pub fn import(host: Host, agent: Option<String>, history: History) -> Self {
-        Self::with(
-            host,
-            Conversation { lead: agent, model: None, mode: None, past: Past::Unrecorded(history), takes_id: true },
-        )
+        let past = Past::Unrecorded(history);
+        Self::with(host, Conversation { lead: agent, model: None, mode: None, past, takes_id: true })
     }
 
     /// Goes on with a recorded conversation, by any unique prefix of its run's id, or else with the one of this
@@ -111,17 +111,8 @@ impl Session {
         host.check_own(&stored)?;
         let lead = stored.leads.first().map(|first| &first.definition).filter(|first| !is_built_in(first));
         let lead = lead.map(|definition| definition.name.clone());
-        let charged = stored.report.spending;
-        Ok(Self::with(
-            host,
-            Conversation {
-                lead,
-                model: None,
-                mode: None,
-                past: Past::Stored { run, leads: stored.leads, charged },
-                takes_id: false,
-            },
-        ))
+        let past = Past::Stored { run, leads: stored.leads, charged: stored.report.spending };
+        Ok(Self::with(host, Conversation { lead, model: None, mode: None, past, takes_id: false }))
     }
 
     fn with(host: Host, conversation: Conversation) -> Self {
@@ -170,7 +161,7 @@ impl Session {
     }
 
     fn wake(&self, run: Run, lead: RestingLead, prompt: Option<Arc<str>>, turn: OwnedMutexGuard<()>) -> Launch {
-        let kickoff = Kickoff::Wake(prompt, self.inbox.clone(), self.room_for_news());
+        let kickoff = Kickoff::Wake { prompt, inbox: self.inbox.clone(), max_news_bytes: self.room_for_news() };
         let mut launch = Launch::new(run, Vec::new(), Some(kickoff));
         launch.turn = Some(turn);
         launch.resting = Some(lead);
@@ -181,7 +172,7 @@ impl Session {
         self.host.settings().agents.max_result_bytes.min(NEWS_BYTES)
     }
 
-    /// Its host.
+    /// The host that the session was made with.
     pub fn host(&self) -> &Host {
         &self.host
     }
@@ -212,7 +203,7 @@ impl Session {
         self.begin_turn(|lead| Lead::new(lead, prompt, lead.result_schema().and_then(Result::ok))).await
     }
 
-    /// The same, for an answer that must fit `schema`. The schema holds for this prompt only.
+    /// As [`prompt`](Self::prompt), for an answer that must fit `schema`. The schema holds for this prompt only.
     pub async fn prompt_with_schema(&self, prompt: impl Into<Content>, schema: ResultSchema) -> Result<Launch, Error> {
         let prompt = prompt.into();
         self.begin_turn(|lead| Lead::new(lead, prompt, Some(schema))).await
@@ -230,7 +221,7 @@ impl Session {
     /// Starts a new conversation with the first lead, unless a turn is under way. The old one stays in the journal.
     pub fn clear(&self) -> Result<(), Error> {
         let _no_turn = self.next_turn()?;
-        self.inbox.take(0);
+        self.inbox.clear();
         self.conversation.lock().past = Past::Unrecorded(History::default());
         Ok(())
     }
@@ -278,7 +269,7 @@ impl Session {
             // If its launch was dropped, it has been interrupted and not yet closed.
             run.finish().await;
         }
-        let host = conversation.todays(&self.host);
+        let host = conversation.current_host(&self.host);
         host.check_ready()?;
         let (first, handoffs) = conversation.definitions(&host)?;
         let (Prepared { mut options, notices }, _) = host.prepare_lead(&first).await?;
@@ -290,7 +281,9 @@ impl Session {
         let run = match &conversation.past {
             Past::Unrecorded(_) => {
                 options.title = lead.prompt().to_owned();
-                options.identity.caller_id.take_if(|_| !conversation.takes_id);
+                if !conversation.takes_id {
+                    options.identity.caller_id = None;
+                }
                 let run = manager.start_run(options).await?;
                 self.conversation.lock().takes_id = false;
                 run
@@ -299,7 +292,7 @@ impl Session {
             Past::Held { run, .. } => manager.continue_conversation(run.id(), Some(run), options).await?,
         };
         self.conversation.lock().past = Past::Held { run: run.clone(), imported };
-        let kickoff = Kickoff::Turn(lead.into(), self.inbox.clone(), self.room_for_news());
+        let kickoff = Kickoff::Turn { lead: lead.into(), inbox: self.inbox.clone(), max_news_bytes: self.room_for_news() };
         let mut launch = Launch::new(run.clone(), notices, Some(kickoff));
         launch.turn = Some(turn);
         if let Some(background) = &self.background {
@@ -314,16 +307,18 @@ impl Session {
     ///
     /// Dropping the future starts nothing, but takes back no cancellation or merge.
     pub async fn command(&self, command: SlashCommand) -> Result<Reply, Error> {
-        let todays = self.conversation.lock().clone().todays(&self.host);
-        // What it starts is a run of its own.
-        let host = &todays.changed(|parts| parts.identity.caller_id = None);
-        let (manager, origin) = (host.manager(), SpawnOrigin::Explicit);
-        let mode = self.conversation.lock().mode;
+        let conversation = self.conversation.lock().clone();
+        // What a command starts is a run of its own, which cannot have the conversation's id.
+        let host = &conversation.current_host(&self.host).changed(|parts| parts.identity.caller_id = None);
+        let manager = host.manager();
+        let origin = SpawnOrigin::Explicit;
         let launch = async |job: Job| {
-            let host = match mode.filter(|_| matches!(job, Job::ResumeAgent { .. })) {
+            let host = match (&job, conversation.mode) {
                 // Only an override of today's keeps the agent from getting that of its own run back.
-                Some(mode) => host.changed(|parts| parts.overrides.permission_mode = Some(mode)),
-                None => host.clone(),
+                (Job::ResumeAgent { .. }, Some(mode)) => {
+                    host.changed(|parts| parts.overrides.permission_mode = Some(mode))
+                }
+                _ => host.clone(),
             };
             let mut launch = host.prepare(job).await?;
             launch.inbox = Some(self.inbox.clone());
@@ -356,8 +351,14 @@ impl Session {
                 applied if applied.conflicts.is_empty() => text::merged(&applied),
                 applied => return Err(Error::Conflicts(applied)),
             },
-            SlashCommand::Discard { id } => host.discard(&id).await.map(|()| "discarded".into())?,
-            SlashCommand::Clear => self.clear().map(|()| "The next prompt starts a new conversation.".into())?,
+            SlashCommand::Discard { id } => {
+                host.discard(&id).await?;
+                "discarded".into()
+            }
+            SlashCommand::Clear => {
+                self.clear()?;
+                "The next prompt starts a new conversation.".into()
+            }
             SlashCommand::Compact => return self.compact().await.map(Reply::Launch),
             SlashCommand::Cost => text::charge(&self.cost()),
             SlashCommand::Model { name: None } => self.model()?.to_string(),
@@ -371,7 +372,7 @@ impl Session {
 
 impl Conversation {
     /// `host`, with the agent files as they are now and the model and mode that the user chose.
-    fn todays(&self, host: &Host) -> Host {
+    fn current_host(&self, host: &Host) -> Host {
         host.changed(|parts| {
             parts.discover();
             parts.lay_over(&Overrides {
@@ -418,11 +419,12 @@ impl Conversation {
             lead = resolver.resolve(&with_choice(next), Some(&lead))?;
         }
         Error::unless_it_can_lead(&lead)?;
-        host.survey().check_prices(&lead).map(|()| lead)
+        host.survey().check_prices(&lead)?;
+        Ok(lead)
     }
 
     fn model_on(&self, host: &Host) -> Result<ModelRef, Error> {
-        let host = self.todays(host);
+        let host = self.current_host(host);
         let (first, handoffs) = self.definitions(&host)?;
         let lead = self.resolve(&host, &host.plain_options().resolver, &first, &handoffs)?;
         Ok(lead.models.first().model.clone())
@@ -444,13 +446,13 @@ fn is_conversation(run: &StoredRun) -> bool {
     run.lead.is_some() && run.header.program.is_none()
 }
 
-/// A user's own definition may have the same name.
+/// Whether this is the built-in lead. The name alone cannot tell, since a user's own definition may have it too.
 fn is_built_in(definition: &AgentDefinition) -> bool {
     let built_in = AgentDefinition::built_in_lead();
     definition.path.is_none() && definition.name == built_in.name && definition.description == built_in.description
 }
 
-/// Runs are found in the order in which they began, so more and more are read until one is a conversation.
+/// The conversation that was used last. Runs are found by when they began, so more and more are read until one is a conversation.
 async fn latest_conversation(host: &Host) -> Result<RunId, Error> {
     let last_used = |run: StoredRun| is_conversation(&run).then(|| (run.summary().updated_at, run.report.run));
     let mut limit = RECENT_RUNS;

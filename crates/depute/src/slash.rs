@@ -88,27 +88,31 @@ impl SlashCommand {
     ///
     /// A command is an explicit request, so nothing that a model or a tool wrote may be given to this.
     pub fn parse(line: &str) -> Option<Result<Self, SlashError>> {
-        let (first, rest) = word(line.trim_start_matches('\u{feff}'));
-        let word_after_slash = first.strip_prefix('/').filter(|it| !it.is_empty() && !it.contains('/'));
+        let (first, rest) = split_word(line.trim_start_matches('\u{feff}'));
+        let after_slash = first.strip_prefix('/')?;
+        if after_slash.is_empty() || after_slash.contains('/') {
+            return None;
+        }
         let is_path = std::path::Path::new(first).exists();
         let first = first.to_lowercase();
         // One slip of the finger must not send a command to the model.
-        let is_near = |it: &SlashHelp| strsim::osa_distance(word(it.name).0, &first) <= 1;
-        if word_after_slash.is_none() || (is_path && !Self::HELP.iter().any(is_near)) {
+        let is_near = |help: &SlashHelp| strsim::osa_distance(split_word(help.name).0, &first) <= 1;
+        if is_path && !Self::HELP.iter().any(is_near) {
             return None;
         }
-        let has_verb = Self::HELP.iter().filter(|it| is_near(it)).any(|it| it.name.contains(' '));
-        let (verb, arguments) = if has_verb { word(rest) } else { ("", rest) };
+        let has_verb = Self::HELP.iter().any(|help| is_near(help) && help.name.contains(' '));
+        let (verb, arguments) = if has_verb { split_word(rest) } else { ("", rest) };
         let typed = format!("{first} {}", verb.to_lowercase()).trim_end().to_owned();
-        let nearest = *Self::HELP.iter().min_by_key(|it| strsim::osa_distance(it.name, &typed))?;
-        Some(match nearest.name == typed {
-            true => Self::with_arguments(nearest.name, arguments).ok_or(SlashError::Usage(nearest)),
-            false => Err(SlashError::Unknown { typed: crate::text::one_line(&typed, 40), nearest: nearest.name }),
+        let nearest = *Self::HELP.iter().min_by_key(|help| strsim::osa_distance(help.name, &typed))?;
+        Some(if nearest.name == typed {
+            Self::with_arguments(nearest.name, arguments).ok_or(SlashError::Usage(nearest))
+        } else {
+            Err(SlashError::Unknown { typed: crate::text::one_line(&typed, 40), nearest: nearest.name })
         })
     }
 
     fn with_arguments(command: &str, arguments: &str) -> Option<Self> {
-        let (first, rest) = word(arguments);
+        let (first, rest) = split_word(arguments);
         let [first, rest] = [first, rest].map(|text| (!text.is_empty()).then(|| text.to_owned()));
         Some(match (command, first, rest) {
             ("/agent list", None, None) => Self::List,
@@ -133,7 +137,7 @@ impl SlashCommand {
 }
 
 /// The first word, and the rest as it was typed.
-fn word(text: &str) -> (&str, &str) {
+fn split_word(text: &str) -> (&str, &str) {
     let text = text.trim();
     text.split_once(char::is_whitespace).map_or((text, ""), |(first, rest)| (first, rest.trim_start()))
 }

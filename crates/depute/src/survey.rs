@@ -28,12 +28,18 @@ impl<'a> Survey<'a> {
         agents: &[Arc<AgentDefinition>],
         lead: Option<&ResolvedAgent>,
     ) -> Result<Vec<Notice>, Error> {
-        let (mut not_allowed, mut denied, mut stranded) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
+        let mut not_allowed = BTreeSet::new();
+        let mut denied = BTreeSet::new();
+        let mut without_model = Vec::new();
+        let mut first_model_error = None;
         let mut restricted = BTreeMap::<_, BTreeSet<_>>::new();
         for definition in agents {
             match resolver.resolve(definition, lead) {
                 Ok(agent) => self.check_prices_of_all_attempts(resolver, &agent)?,
-                Err(why) => stranded.push((definition.name.clone(), why)),
+                Err(why) => {
+                    without_model.push(definition.name.clone());
+                    first_model_error.get_or_insert(why);
+                }
             }
             for note in resolver.explain(definition, None) {
                 let (tool, reason) = match note {
@@ -47,28 +53,36 @@ impl<'a> Survey<'a> {
                 };
                 let is_denied = self.is_denied(&tool);
                 match reason {
-                    // These have a notice of their own.
-                    DropReason::AboveCeiling if !is_denied && tool.name().starts_with("mcp__") => false,
-                    DropReason::AboveCeiling | DropReason::CannotAsk if !is_denied => {
-                        not_allowed.insert(tool.to_string())
+                    DropReason::AboveCeiling if is_denied => {
+                        denied.insert(tool.to_string());
                     }
-                    DropReason::AboveCeiling => denied.insert(tool.to_string()),
-                    _ => false,
-                };
+                    // A connector's tools have a notice of their own.
+                    DropReason::AboveCeiling if tool.name().starts_with("mcp__") => {}
+                    DropReason::AboveCeiling | DropReason::CannotAsk if !is_denied => {
+                        not_allowed.insert(tool.to_string());
+                    }
+                    _ => {}
+                }
             }
         }
+
+        let mut notices = Vec::new();
+        if !not_allowed.is_empty() {
+            notices.push(Notice::NotAllowed(by_group(not_allowed)));
+        }
+        if !denied.is_empty() {
+            notices.push(Notice::Denied(by_group(denied)));
+        }
+        if let Some(why) = first_model_error {
+            notices.push(Notice::NotOffered { agents: without_model, why });
+        }
         let broken = self.parts.diagnostics.iter().filter(|it| it.severity == Severity::Error).count();
-        let (agents, mut reasons): (Vec<_>, Vec<_>) = stranded.into_iter().unzip();
-        let notices = [
-            (!not_allowed.is_empty()).then(|| Notice::NotAllowed(by_group(not_allowed))),
-            (!denied.is_empty()).then(|| Notice::Denied(by_group(denied))),
-            (!agents.is_empty()).then(|| Notice::NotOffered { agents, why: reasons.swap_remove(0) }),
-            (broken > 0).then_some(Notice::BrokenFiles(broken)),
-        ];
-        let restricted =
-            restricted.into_iter().map(|(file, tools)| Notice::Restricted { file, tools: by_group(tools) });
-        let untrusted = self.parts.untrusted_mcp_files.iter().cloned().map(Notice::UntrustedServers);
-        Ok(notices.into_iter().flatten().chain(restricted).chain(untrusted).collect())
+        if broken > 0 {
+            notices.push(Notice::BrokenFiles(broken));
+        }
+        notices.extend(restricted.into_iter().map(|(file, tools)| Notice::Restricted { file, tools: by_group(tools) }));
+        notices.extend(self.parts.untrusted_mcp_files.iter().cloned().map(Notice::UntrustedServers));
+        Ok(notices)
     }
 
     /// Tells of the `acting` tools, each with its connector, that `agents` would get if only a rule granted them.
@@ -114,7 +128,7 @@ impl<'a> Survey<'a> {
         })
     }
 
-    /// The same as [`check_prices`](Self::check_prices), with the models that its definition escalates to or races.
+    /// Checks the prices of the agent's own models, and of those that its definition escalates to or races.
     fn check_prices_of_all_attempts(&self, resolver: &Resolver, agent: &ResolvedAgent) -> Result<(), Error> {
         let Verification { escalate_to, best_of, .. } = &agent.definition.verification;
         let models = best_of.iter().flat_map(BestOf::candidates).filter_map(Candidate::model).chain(escalate_to);
@@ -122,10 +136,16 @@ impl<'a> Survey<'a> {
         models.filter_map(|model| resolver.on_model(agent, model).ok()).try_for_each(|it| self.check_prices(&it))
     }
 
+    /// Fails if dollars are limited and the agent could use a model without a price, which no limit would hold.
     pub(crate) fn check_prices(&self, agent: &ResolvedAgent) -> Result<(), Error> {
         let has_allowance = self.parts.quotas.iter().any(|quota| quota.allowance.usd.is_some());
         let counts_dollars = has_allowance || self.parts.settings.budget.usd.is_some();
-        let routes = if counts_dollars && !agent.is_external() { agent.models.routes() } else { Vec::new() };
-        routes.into_iter().find(|route| route.info.price.is_none()).map_or(Ok(()), |it| Err(Error::Unpriced(it.model)))
+        if !counts_dollars || agent.is_external() {
+            return Ok(());
+        }
+        match agent.models.routes().into_iter().find(|route| route.info.price.is_none()) {
+            Some(unpriced) => Err(Error::Unpriced(unpriced.model)),
+            None => Ok(()),
+        }
     }
 }

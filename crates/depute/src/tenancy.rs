@@ -29,7 +29,7 @@ pub(crate) fn shared_manager(
     parts.identity.tenant.get_or_insert_with(|| Tenant::of_workspace(&parts.paths.workspace));
     add_own_allowance(parts);
     parts.quotas.extend(operator.parts.quotas.iter().cloned());
-    // They come last, so that they see what the tenant's own hooks have changed.
+    // The operator's hooks come last, so that they see what the tenant's own hooks have changed.
     parts.hooks.extend(operator.manager.defaults().hooks.iter().cloned());
     parts.providers.share_limits_with(&operator.parts.providers);
 
@@ -57,7 +57,7 @@ fn has_own_journal(parts: &Parts, storage: Option<&Storage>) -> bool {
     storage.is_some() || !parts.settings.journal.enabled
 }
 
-/// `manager`, which has the journal of `other`, with the one that this host is to have.
+/// Gives `manager` this host's own journal if it has one. Otherwise it keeps the journal of `other`.
 fn with_journal(
     parts: &Parts,
     manager: SubAgentManager,
@@ -82,7 +82,8 @@ fn add_own_allowance(parts: &mut Parts) {
 }
 
 fn checked(parts: &Parts, manager: SubAgentManager) -> Result<SubAgentManager, Error> {
-    check_accounts(parts, &manager).map(|()| manager)
+    check_accounts(parts, &manager)?;
+    Ok(manager)
 }
 
 /// Fails if there is an allowance, and nowhere to count against it.

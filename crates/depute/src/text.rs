@@ -56,7 +56,7 @@ fn or_empty(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
 
-/// Their number, or their names if they differ.
+/// How many candidates race, or their names if they are not all the agent itself.
 fn candidates(best_of: &BestOf) -> String {
     match best_of.candidates() {
         all if all.iter().all(|it| *it == Candidate::default()) => all.len().to_string(),
@@ -113,24 +113,26 @@ pub fn table(agents: &[DelegateRecord]) -> String {
     if agents.is_empty() {
         return "no sub-agent in this folder's latest run".into();
     }
-    agents.iter().fold(
-        format!("{:16}  {:17} {:>5} {:>9}  AGENT\n", "ID", "STATUS", "STEPS", "TOKENS"),
-        |mut text, it| {
-            let (status, tokens) = (it.status.to_string(), tokens(&it.spending));
-            let unapplied = match it.worktree {
-                Some(_) if it.apply_error.is_some() => " (not applied: its apply failed)",
-                Some(_) if !it.status.is_live() => " (not applied)",
-                _ => "",
-            };
-            let check =
-                or_empty(it.check.as_ref().map(|it| if it.passed { " (check passed)" } else { " (check failed)" }));
-            let _ =
-                writeln!(text, "{}  {status:17} {:5} {tokens:>9}  {}{check}{unapplied}", it.id, it.steps, it.agent_id);
-            let tool = it.current_tool.as_deref().map(|tool| format!("[{}] ", one_line(tool, 64))).unwrap_or_default();
-            let _ = writeln!(text, "  {tool}{}", one_line(&it.task, 76));
-            text
-        },
-    )
+    let mut text = format!("{:16}  {:17} {:>5} {:>9}  AGENT\n", "ID", "STATUS", "STEPS", "TOKENS");
+    for agent in agents {
+        let DelegateRecord { id, steps, agent_id, .. } = agent;
+        let status = agent.status.to_string();
+        let tokens = tokens(&agent.spending);
+        let check = match &agent.check {
+            Some(check) if check.passed => " (check passed)",
+            Some(_) => " (check failed)",
+            None => "",
+        };
+        let unapplied = match agent.worktree {
+            Some(_) if agent.apply_error.is_some() => " (not applied: its apply failed)",
+            Some(_) if !agent.status.is_live() => " (not applied)",
+            _ => "",
+        };
+        let tool = agent.current_tool.as_deref().map(|tool| format!("[{}] ", one_line(tool, 64))).unwrap_or_default();
+        let _ = writeln!(text, "{id}  {status:17} {steps:5} {tokens:>9}  {agent_id}{check}{unapplied}");
+        let _ = writeln!(text, "  {tool}{}", one_line(&agent.task, 76));
+    }
+    text
 }
 
 /// A count of tokens: `1200`; or `1200+` or `unknown` where an external agent has not reported them all.
@@ -159,14 +161,15 @@ pub fn spending(spending: &Spending) -> String {
         format!("{} tokens{}", usage.total(), cost_usd.map(|cost| format!(", {cost}")).unwrap_or_default())
     };
     let (reported, bound) = (figure(spending.reported()), figure(spending.bound()));
-    match spending.is_estimated() {
-        _ if spending.is_exact() => reported,
-        _ if spending.is_incomplete() => {
-            let cost = cost(spending).unwrap_or_else(|| "cost unknown".into());
-            format!("{} tokens, {cost}: an external agent did not report all", tokens(spending))
-        }
-        true => format!("reported: {reported}; estimated besides: {}; at most: {bound}", figure(spending.estimate())),
-        false => format!("reported: {reported}; at most: {bound}"),
+    if spending.is_exact() {
+        reported
+    } else if spending.is_incomplete() {
+        let cost = cost(spending).unwrap_or_else(|| "cost unknown".into());
+        format!("{} tokens, {cost}: an external agent did not report all", tokens(spending))
+    } else if spending.is_estimated() {
+        format!("reported: {reported}; estimated besides: {}; at most: {bound}", figure(spending.estimate()))
+    } else {
+        format!("reported: {reported}; at most: {bound}")
     }
 }
 

@@ -60,7 +60,7 @@ impl Tool {
         Self::from_executor(ToolSpec::new(name, description, &schema), Arc::new(executor))
     }
 
-    /// The same, for a function that needs no [`Caller`], and whose result and error are text.
+    /// As [`from_fn`](Self::from_fn), for a function that needs no [`Caller`], and whose result and error are text.
     pub fn new<A, F, Fut>(name: &str, description: &str, function: F) -> Self
     where
         A: DeserializeOwned + JsonSchema + 'static,
@@ -114,7 +114,8 @@ where
             Ok(arguments) => self.function.clone()(arguments, caller.clone()),
             Err(why) => return ToolOutput::error(why),
         };
-        running.await.and_then(|value| text_of(&value)).map_err(|error| with_sources(&*error)).into()
+        let text = running.await.and_then(|value| text_of(&value));
+        text.map_err(|error| with_sources(&*error)).into()
     }
 }
 

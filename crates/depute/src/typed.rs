@@ -43,7 +43,7 @@ impl Host {
     }
 }
 
-/// A type can demand more than its schema says, as one does that checks a date or an id.
+/// Sends back an answer that `T` will not parse. A type can demand more than its schema says, such as a valid date.
 struct Parser<T> {
     schema: ResultSchema,
     value: PhantomData<fn() -> T>,
@@ -55,12 +55,13 @@ impl<T: DeserializeOwned> Hook for Parser<T> {
         if answer.result_schema.as_ref() != Some(&self.schema) {
             return Ok(());
         }
-        serde_json::from_str::<T>(&answer.text)
-            .map(drop)
-            .map_err(|error| Veto::new(format!("it cannot be read: {error}")))
+        match serde_json::from_str::<T>(&answer.text) {
+            Ok(_) => Ok(()),
+            Err(error) => Err(Veto::new(format!("it cannot be read: {error}"))),
+        }
     }
 
-    /// It keeps nothing from a reader.
+    /// This hook hides nothing, so an answer may be shown before it has passed.
     fn guards_answers(&self) -> bool {
         false
     }

@@ -59,11 +59,9 @@ impl Host {
             runs => runs?,
         };
         for run in runs {
-            match self.read_run(run).await? {
-                Some(stored) if workflow_of(&stored) == Some(name) && self.check_own(&stored).is_ok() => {
-                    return Ok(Some(stored));
-                }
-                _ => {}
+            let Some(stored) = self.read_run(run).await? else { continue };
+            if workflow_of(&stored) == Some(name) && self.check_own(&stored).is_ok() {
+                return Ok(Some(stored));
             }
         }
         Ok(None)
@@ -79,7 +77,8 @@ impl Host {
         };
         self.close_if_stopped(stored.report.run).await;
         let host = self.resuming(&stored)?;
-        host.reopen(host.prepare_stored(&stored, agents).await?, stored, None).await
+        let prepared = host.prepare_stored(&stored, agents).await?;
+        host.reopen(prepared, stored, None).await
     }
 }
 
@@ -88,7 +87,9 @@ async fn complete<T: Serialize, E: Display, F: Future<Output = Result<T, E>>>(
     flow: Workflow,
     body: impl FnOnce(Workflow) -> F,
 ) -> Result<RunReport, Error> {
-    launch.notices().iter().for_each(|notice| tracing::warn!("{notice}"));
+    for notice in launch.notices() {
+        tracing::warn!("{notice}");
+    }
     let value = body(flow.clone()).await.map_err(|error| error.to_string());
     let value = value.and_then(|value| serde_json::to_value(value).map_err(|error| error.to_string()));
     flow.run().conclude(match value {

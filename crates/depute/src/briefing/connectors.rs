@@ -16,7 +16,7 @@ pub(crate) struct ServerInstructions {
     pub(crate) text: Arc<str>,
 }
 
-/// Briefers that begin with what these servers say.
+/// Wraps `factory`, so that each briefing begins with the instructions of the servers whose tools the agent has.
 pub(crate) fn with_instructions(factory: BrieferFactory, servers: Vec<ServerInstructions>) -> BrieferFactory {
     let servers: Arc<[_]> = servers.into();
     Arc::new(move || Box::new(ConnectorBriefer { inner: factory(), servers: servers.clone() }))

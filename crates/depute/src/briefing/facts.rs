@@ -24,8 +24,9 @@ pub(super) struct Place(String);
 
 impl Place {
     pub(super) fn new(folder: &Path, now: SystemTime, git: Option<String>) -> Self {
-        let (folder, now) = (folder.display(), humantime::format_rfc3339_seconds(now).to_string());
-        let date = now.split('T').next().unwrap_or_default();
+        let folder = folder.display();
+        let timestamp = humantime::format_rfc3339_seconds(now).to_string();
+        let date = timestamp.split('T').next().unwrap_or_default();
         let git = git.map(|state| format!("\nGit: {state}")).unwrap_or_default();
         let (system, machine) = (consts::OS, consts::ARCH);
         Self(format!("Folder: {folder} (give paths from there)\nDate: {date} (UTC)\nSystem: {system}, {machine}{git}"))
@@ -37,13 +38,18 @@ pub(super) fn section(place: &Place, situation: &Situation<'_>) -> String {
     let mut lines = vec!["# Your situation".to_owned(), place.0.clone()];
     lines.push(format!("Commands: {}", commands(tools.iter().find(|tool| tool.runs_commands()))));
     let writer = tools.iter().find(|tool| tool.is_in(group::WRITE) && tool.policy.limited_to_paths().is_some());
-    lines.extend(writer.map(|tool| format!("Writing: {}", abridged(&tool.policy, MAX_WRITING_BYTES))));
+    if let Some(writer) = writer {
+        lines.push(format!("Writing: {}", abridged(&writer.policy, MAX_WRITING_BYTES)));
+    }
     lines.push(format!("Limits: {}", limits(situation)));
     lines.push(if situation.is_lead { TO_THE_USER } else { TO_THE_CALLER }.into());
-    lines.extend(situation.is_in_worktree.then(|| IN_A_WORKTREE.into()));
+    if situation.is_in_worktree {
+        lines.push(IN_A_WORKTREE.into());
+    }
     lines.join("\n")
 }
 
+/// Which commands the agent can run without asking, in words.
 fn commands(shell: Option<&ToolSpec>) -> String {
     let Some(ToolSpec { policy, .. }) = shell else { return "you can run none.".into() };
     let unasked = policy.answering_asks(Access::Deny);
@@ -70,13 +76,20 @@ fn abridged(policy: &ToolPolicy, max_bytes: usize) -> String {
 
 fn limits(situation: &Situation<'_>) -> String {
     let mut text = format!("{} steps, each a reply with any number of calls", situation.max_steps);
-    text.extend(situation.timeout.map(|timeout| format!("; {} of work", duration::format(timeout))));
-    text.extend(amounts(situation.agent.definition.budget).map(|own| format!("; your budget is {own}")));
-    let shared = situation.run_budget.or(Budget::tokens(Budget::RUN_TOKENS));
-    text.extend(amounts(shared).map(|shared| format!("; all agents share {shared}")));
+    if let Some(timeout) = situation.timeout {
+        text += &format!("; {} of work", duration::format(timeout));
+    }
+    if let Some(own) = amounts(situation.agent.definition.budget) {
+        text += &format!("; your budget is {own}");
+    }
+    let run_budget = situation.run_budget.or(Budget::tokens(Budget::RUN_TOKENS));
+    if let Some(shared) = amounts(run_budget) {
+        text += &format!("; all agents share {shared}");
+    }
     text + "."
 }
 
+/// The limits of a budget in words, or `None` if it has none.
 fn amounts(budget: Budget) -> Option<String> {
     let tokens =
         budget.tokens.filter(|&limit| limit != TokenLimit::UNLIMITED).map(|limit| format!("{} tokens", limit.0));

@@ -27,10 +27,16 @@ pub(crate) fn factory(settings: &Settings, paths: &Paths, built_in: &BuiltIn) ->
     let denies_all_reading = settings.permissions.deny.iter().any(|rule| rule.is_bare() && rule.covers(group::READ));
     let gives_facts = settings.agents.briefing;
     let gives_instructions = settings.agents.project_instructions && !denies_all_reading;
-    let (paths, built_in) = (Arc::new(paths.clone()), built_in.clone());
+    let paths = Arc::new(paths.clone());
+    let built_in = built_in.clone();
     Arc::new(move || {
-        let (paths, built_in) = (paths.clone(), built_in.afresh());
-        Box::new(RunBriefer { paths, built_in, gives_facts, gives_instructions, place: OnceLock::new() })
+        Box::new(RunBriefer {
+            paths: paths.clone(),
+            built_in: built_in.afresh(),
+            gives_facts,
+            gives_instructions,
+            place: OnceLock::new(),
+        })
     })
 }
 
@@ -44,23 +50,23 @@ struct RunBriefer {
 
 impl Briefer for RunBriefer {
     fn brief(&self, situation: &Situation<'_>) -> Briefing {
-        let (definition, authority) = (&situation.agent.definition, &situation.agent.authority);
+        let definition = &situation.agent.definition;
+        let authority = &situation.agent.authority;
         let denials = authority.path_denials();
         let quarter = situation.agent.quarter_of_window();
 
         let mut briefing = Briefing::default();
         if self.gives_instructions && definition.project_instructions {
-            briefing.sections.extend(self.built_in.instructions(
-                denials,
-                authority.reading(),
-                MAX_INSTRUCTION_BYTES.min(quarter),
-            ));
+            let max_bytes = MAX_INSTRUCTION_BYTES.min(quarter);
+            briefing.sections.extend(self.built_in.instructions(denials, authority.reading(), max_bytes));
         }
         let preloaded = definition.skills.iter().filter_map(|name| self.built_in.preloaded_skill(name, denials));
         let mut skills: Vec<_> = preloaded.collect();
         if authority.tools().iter().any(|tool| tool.is_in(group::SKILL)) {
             skills.extend(self.built_in.skill_list(denials, &definition.skills, MAX_SKILL_LIST_BYTES.min(quarter / 2)));
-            briefing.idle_tools.extend(skills.is_empty().then(|| group::SKILL.to_owned()));
+            if skills.is_empty() {
+                briefing.idle_tools.push(group::SKILL.to_owned());
+            }
         }
         briefing.sections.extend(skills);
         if self.gives_facts && definition.briefing {

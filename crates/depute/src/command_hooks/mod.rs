@@ -38,15 +38,17 @@ impl CommandHooks {
         Ok(Self { own: own.collect::<Result<_, _>>()?, runner: runner.into(), claude: None })
     }
 
-    /// Reads the agent files, leaving agents the tools that trusted hooks guard. [`follow`](Self::follow) must be next.
+    /// Reads the agent files, leaving agents the tools that trusted hooks guard. [`load_from`](Self::load_from) must be next.
     pub(crate) fn discover(paths: &Paths, dirs: &[PathBuf]) -> Discovery {
         depute_definitions::discover_with_hooks(paths, dirs)
     }
 
     /// Takes Claude Code's hooks from these definitions, in place of any earlier ones.
-    pub(crate) fn follow(&mut self, definitions: &Arc<Definitions>, paths: &Paths) {
+    pub(crate) fn load_from(&mut self, definitions: &Arc<Definitions>, paths: &Paths) {
         self.claude = claude::Catalog::new(definitions, paths, &self.runner).map(Arc::new);
-        self.own.iter().for_each(|hook| hook.warn_of_misspelled_agents(definitions));
+        for hook in self.own.iter() {
+            hook.warn_of_misspelled_agents(definitions);
+        }
     }
 
     /// The hooks of a run that has these tools. Claude Code's come first, so that the settings' see what they rewrite.
@@ -80,7 +82,7 @@ impl CommandHooks {
         depute_definitions::discover(paths, dirs)
     }
 
-    pub(crate) fn follow(&mut self, _: &Arc<Definitions>, _: &Paths) {}
+    pub(crate) fn load_from(&mut self, _: &Arc<Definitions>, _: &Paths) {}
 
     pub(crate) fn for_run(&self, _: &[ToolSpec]) -> Vec<Arc<dyn Hook>> {
         Vec::new()
@@ -99,7 +101,7 @@ fn printed_object(ran: &depute_tools::HookOutput) -> serde_json::Map<String, ser
 
 /// Why a hook that has not refused did not succeed either.
 #[cfg(feature = "shell")]
-fn trouble(ran: &depute_tools::HookOutput) -> String {
+fn failure_reason(ran: &depute_tools::HookOutput) -> String {
     format!("{} {}", ran.failure.as_deref().unwrap_or_default(), ran.errors).trim().into()
 }
 

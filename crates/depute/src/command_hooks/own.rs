@@ -11,7 +11,7 @@ use depute_tools::{HookCommand, HookInput, HookRunner};
 use depute_turn_runner::is_reserved_name;
 use serde_json::{Value, json};
 
-use super::{REFUSAL, printed_object, trouble};
+use super::{REFUSAL, printed_object, failure_reason};
 
 /// One `[hooks.NAME]`, ready to run.
 pub(super) struct Entry {
@@ -20,7 +20,7 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    /// It fails if the hook names a tool that it could never see.
+    /// Fails if the hook names a tool that it could never see.
     pub(super) fn new(
         hook: &HookSettings,
         fault_of_rule: &dyn Fn(&ToolRule) -> Option<String>,
@@ -43,7 +43,7 @@ impl Entry {
     /// Settings for all projects may name an agent that this one lacks, so only a near miss is worth a word.
     pub(super) fn warn_of_misspelled_agents(&self, definitions: &Definitions) {
         let known = || definitions.iter().map(|agent| agent.name.as_str()).chain(["lead"]);
-        for name in self.settings.agents.iter().flatten().filter(|name| !known().any(|agent| names(name, agent))) {
+        for name in self.settings.agents.iter().flatten().filter(|name| !known().any(|agent| is_name_of(name, agent))) {
             if let Some(near) = known().find(|agent| strsim::osa_distance(agent, name) == 1) {
                 tracing::warn!("hooks.{}.agents: `{name}` names no agent; did you mean `{near}`?", self.settings.name);
             }
@@ -53,13 +53,13 @@ impl Entry {
     fn sees(&self, occasion: &Occasion<'_>) -> bool {
         let HookSettings { on, agents, tools, .. } = &self.settings;
         *on == occasion.event
-            && agents.as_ref().is_none_or(|agents| agents.iter().any(|name| names(name, occasion.agent)))
+            && agents.as_ref().is_none_or(|agents| agents.iter().any(|name| is_name_of(name, occasion.agent)))
             && tools.as_ref().is_none_or(|rules| rules.iter().any(|rule| occasion.is_covered_by(rule)))
     }
 }
 
 /// Whether `name` is the agent's whole name or its last part, in any letter case.
-fn names(name: &str, agent: &str) -> bool {
+fn is_name_of(name: &str, agent: &str) -> bool {
     let mut spellings = [agent].into_iter().chain(agent.rsplit('/').next());
     spellings.any(|spelling| spelling.eq_ignore_ascii_case(name.trim()))
 }
@@ -110,13 +110,13 @@ impl OwnHooks {
         Self { entries, runner, tools: tools.to_vec() }
     }
 
-    fn of_call<'a>(&'a self, event: HookEvent, caller: &'a Caller, tool: &'a str) -> Occasion<'a> {
+    fn call_occasion<'a>(&'a self, event: HookEvent, caller: &'a Caller, tool: &'a str) -> Occasion<'a> {
         Occasion { event, agent: caller.name(), tool, spec: self.tools.iter().find(|spec| spec.name() == tool) }
     }
 
     /// Runs each hook that sees the occasion, and gives the changeable field as they leave it, if any ran. `details` are
     /// the event's own fields, which are made only if a hook wants them.
-    async fn ask(
+    async fn run_all(
         &self,
         caller: &Caller,
         occasion: Occasion<'_>,
@@ -136,7 +136,8 @@ impl OwnHooks {
         Ok(Some(event[field].take()))
     }
 
-    /// Gives what the hook has printed for `field`.
+    /// Runs one hook, and gives its replacement for `field`, if it printed one. A hook that fails vetoes, except after
+    /// a call, when there is nothing left to prevent.
     async fn run(&self, entry: &Entry, caller: &Caller, event: &Value, field: &str) -> Result<Option<Value>, Veto> {
         let HookSettings { name, on, timeout, .. } = &entry.settings;
         let input = HookInput {
@@ -155,7 +156,7 @@ impl OwnHooks {
             },
             Some(REFUSAL) if ran.errors.is_empty() => return Err(Veto::new(format!("`{name}` gave no reason."))),
             Some(REFUSAL) => return Err(Veto::new(ran.errors)),
-            _ => trouble(&ran),
+            _ => failure_reason(&ran),
         };
         tracing::warn!("the hook `{name}` failed: {fault}");
         match on {
@@ -207,7 +208,7 @@ impl Hook for OwnHooks {
             })
         };
         let occasion = Occasion::of_agent(HookEvent::BeforeSpawn, &spawn.name);
-        if let Some(Value::String(task)) = self.ask(parent, occasion, details).await? {
+        if let Some(Value::String(task)) = self.run_all(parent, occasion, details).await? {
             spawn.task = task;
         }
         Ok(())
@@ -215,8 +216,8 @@ impl Hook for OwnHooks {
 
     async fn before_call(&self, caller: &Caller, call: &mut Calling) -> Result<(), Veto> {
         let details = || json!({"call_id": &*call.id, "tool": &*call.tool, "arguments": call.arguments});
-        let occasion = self.of_call(HookEvent::BeforeCall, caller, &call.tool);
-        if let Some(arguments) = self.ask(caller, occasion, details).await? {
+        let occasion = self.call_occasion(HookEvent::BeforeCall, caller, &call.tool);
+        if let Some(arguments) = self.run_all(caller, occasion, details).await? {
             call.arguments = arguments;
         }
         Ok(())
@@ -232,8 +233,8 @@ impl Hook for OwnHooks {
                 "is_error": result.is_error,
             })
         };
-        let occasion = self.of_call(HookEvent::AfterCall, caller, &call.name);
-        if let Some(Value::String(text)) = self.ask(caller, occasion, details).await? {
+        let occasion = self.call_occasion(HookEvent::AfterCall, caller, &call.name);
+        if let Some(Value::String(text)) = self.run_all(caller, occasion, details).await? {
             result.content = text.into();
         }
         Ok(())
@@ -242,7 +243,7 @@ impl Hook for OwnHooks {
     async fn before_finish(&self, caller: &Caller, answer: &mut Finishing) -> Result<(), Veto> {
         let details = || json!({"answer": answer.text, "is_whole": answer.is_whole, "vetoes": answer.vetoes});
         let occasion = Occasion::of_agent(HookEvent::BeforeFinish, caller.name());
-        if let Some(Value::String(text)) = self.ask(caller, occasion, details).await? {
+        if let Some(Value::String(text)) = self.run_all(caller, occasion, details).await? {
             answer.text = text;
         }
         Ok(())

@@ -45,15 +45,17 @@ pub(super) struct ClaudeCall {
     name: String,
     counterpart: Option<&'static Counterpart>,
     pub(super) input: Value,
-    /// Where it runs.
+    /// The folder in which the call runs.
     pub(super) cwd: PathBuf,
 }
 
 impl ClaudeCall {
     /// The agent knows its folder as `workspace`, and may also name it by where it is `stored`.
     pub(super) fn new(tool: &str, arguments: &Value, workspace: &Path, stored: &Path) -> Self {
-        let absolute =
-            |path: &str| tidied(&workspace.join(Path::new(path).strip_prefix(stored).unwrap_or(path.as_ref())));
+        let absolute = |path: &str| {
+            let path = Path::new(path);
+            tidied(&workspace.join(path.strip_prefix(stored).unwrap_or(path)))
+        };
         let Some(counterpart) = COUNTERPARTS.iter().find(|it| it.ours == tool) else {
             return Self { name: tool.into(), counterpart: None, input: arguments.clone(), cwd: workspace.into() };
         };
@@ -95,14 +97,19 @@ impl ClaudeCall {
             return;
         };
         for &(ours, theirs) in counterpart.shared {
-            match updated.remove(theirs) {
-                Some(value) if value == self.input[theirs] => None,
-                Some(value) if let ("timeout", Some(length)) = (ours, value.as_f64()) => {
-                    arguments.insert(ours.into(), json!(length / MILLISECONDS))
-                }
-                Some(value) => arguments.insert(ours.into(), value),
-                None => arguments.remove(ours),
+            let Some(value) = updated.remove(theirs) else {
+                arguments.remove(ours);
+                continue;
             };
+            // What the hook left alone keeps the agent's own spelling, such as a relative path.
+            if value == self.input[theirs] {
+                continue;
+            }
+            let value = match value.as_f64() {
+                Some(milliseconds) if ours == "timeout" => json!(milliseconds / MILLISECONDS),
+                _ => value,
+            };
+            arguments.insert(ours.into(), value);
         }
     }
 
@@ -141,9 +148,10 @@ pub(super) fn text_of_response(response: &Value) -> String {
 fn tidied(path: &Path) -> PathBuf {
     let mut tidy = PathBuf::new();
     for part in path.components() {
-        match part {
-            Component::ParentDir => _ = tidy.pop(),
-            part => tidy.push(part),
+        if part == Component::ParentDir {
+            tidy.pop();
+        } else {
+            tidy.push(part);
         }
     }
     tidy

@@ -12,7 +12,7 @@ use depute_tools::{HookCommand, HookRunner};
 use super::{calls::ClaudeCall, matcher::Matcher};
 
 /// The names under which the run itself leads, runs commands and checks. No file defines them.
-const THE_RUNS_OWN: [&str; 3] = ["lead", "command", "check"];
+const UNDEFINED_AGENTS: [&str; 3] = ["lead", "command", "check"];
 
 pub(in crate::command_hooks) struct Catalog {
     pub(super) entries: Vec<Entry>,
@@ -28,7 +28,7 @@ pub(super) struct Entry {
     /// The agent whose file it is in, unless it is in the settings.
     pub(super) agent: Option<String>,
     pub(super) matcher: Matcher,
-    /// There is none until the user trusts it.
+    /// `None` until the user trusts the hook's file.
     pub(super) command: Option<HookCommand>,
 }
 
@@ -63,9 +63,9 @@ impl Catalog {
         self.definitions.get(name).is_some_and(|agent| agent.format == Some(Format::ClaudeCode))
     }
 
-    /// The same, or it cannot be told, as of an agent that is resumed after its file has gone.
+    /// Whether the agent was written for Claude Code, or may have been: one can be resumed after its file has gone.
     pub(super) fn may_be_claudes(&self, name: &str) -> bool {
-        self.is_claudes(name) || (self.definitions.get(name).is_none() && !THE_RUNS_OWN.contains(&name))
+        self.is_claudes(name) || (self.definitions.get(name).is_none() && !UNDEFINED_AGENTS.contains(&name))
     }
 
     /// Whether a hook could send some agent's answer back.

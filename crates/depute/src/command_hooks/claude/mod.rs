@@ -6,7 +6,7 @@
 mod calls;
 mod catalog;
 mod matcher;
-mod said;
+mod verdicts;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -27,7 +27,7 @@ pub(super) use self::catalog::Catalog;
 use self::{
     calls::{ClaudeCall, text_of_response},
     catalog::Entry,
-    said::Said,
+    verdicts::Verdicts,
 };
 
 /// Claude Code's hooks, with what they have said about agents that have not answered yet.
@@ -52,16 +52,19 @@ impl ClaudeCodeHooks {
         Self { catalog, agents: Mutex::default(), warned_of: Mutex::default() }
     }
 
-    /// The call as hooks see it, and those of `event` that do.
-    fn on_call(
+    /// The call in Claude Code's terms, and the hooks of `event` that apply to it. `None` if no hook does.
+    fn hooks_of_call(
         &self,
         event: ClaudeEvent,
         caller: &Caller,
         tool: &str,
         arguments: &Value,
     ) -> Option<(ClaudeCall, Vec<&Entry>)> {
-        let claudes = || caller.lineage().iter().filter(|name| self.catalog.may_be_claudes(name));
-        let binds = |entry: &&Entry| claudes().any(|name| entry.agent.as_ref().is_none_or(|agent| **agent == **name));
+        let claude_lineage = || caller.lineage().iter().filter(|name| self.catalog.may_be_claudes(name));
+        // A hook of the settings binds every Claude Code agent, and one of an agent's file only that agent. Either
+        // also binds the descendants.
+        let binds =
+            |entry: &&Entry| claude_lineage().any(|name| entry.agent.as_ref().is_none_or(|agent| **agent == **name));
         let mut entries: Vec<_> = self.catalog.entries.iter().filter(binds).collect();
         entries.retain(|entry| entry.hook.event == event);
         if entries.is_empty() {
@@ -73,24 +76,18 @@ impl ClaudeCodeHooks {
     }
 
     /// The hooks that bind the start and the answers of this agent itself.
-    fn on_agent(&self, name: &str) -> impl Iterator<Item = &Entry> {
+    fn hooks_of_agent(&self, name: &str) -> impl Iterator<Item = &Entry> {
         let is_claudes = self.catalog.is_claudes(name);
         self.catalog.entries.iter().filter(move |entry| is_claudes && entry.agent.as_ref().is_none_or(|it| it == name))
     }
 
     /// Runs the trusted ones among `entries` side by side, and a command that stands twice only once.
-    async fn run(&self, entries: Vec<&Entry>, event: ClaudeEvent, caller: &Caller, mut fields: Value) -> Said {
+    async fn run(&self, entries: Vec<&Entry>, event: ClaudeEvent, caller: &Caller, mut fields: Value) -> Verdicts {
         fields["hook_event_name"] = json!(event.as_str());
         fields["session_id"] = json!(caller.run().to_string());
         // Scripts expect the field. The journal is no file that they could read.
         fields["transcript_path"] = json!("");
-        let mut distinct: Vec<(&Entry, &HookCommand)> = Vec::new();
-        for (entry, command) in entries.into_iter().filter_map(|entry| Some((entry, entry.command.as_ref()?))) {
-            let manner = |entry: &Entry| (entry.hook.is_async, entry.hook.blocks_on_failure);
-            if !distinct.iter().any(|&(earlier, its)| its == command && manner(earlier) == manner(entry)) {
-                distinct.push((entry, command));
-            }
-        }
+        let distinct = distinct_commands(entries);
         let mut runs = Vec::new();
         for &(entry, command) in &distinct {
             let input = HookInput {
@@ -103,9 +100,11 @@ impl ClaudeCodeHooks {
             runs.push(self.catalog.runner.run(command, input));
         }
         let outputs = join_all(runs).await;
-        let mut said = Said::default();
-        distinct.iter().zip(&outputs).for_each(|((entry, _), ran)| said.add(entry, ran));
-        said
+        let mut verdicts = Verdicts::default();
+        for ((entry, _), output) in distinct.iter().zip(&outputs) {
+            verdicts.add(entry, output);
+        }
+        verdicts
     }
 
     fn warn_unless_trusted(&self, entry: &Entry) {
@@ -124,6 +123,20 @@ impl ClaudeCodeHooks {
     fn cwd(&self) -> Value {
         json!(self.catalog.runner.workspace().to_string_lossy())
     }
+}
+
+/// The trusted entries with their commands, less each that would run an earlier one's command in the same way.
+fn distinct_commands(entries: Vec<&Entry>) -> Vec<(&Entry, &HookCommand)> {
+    let manner = |entry: &Entry| (entry.hook.is_async, entry.hook.blocks_on_failure);
+    let mut distinct: Vec<(&Entry, &HookCommand)> = Vec::new();
+    for entry in entries {
+        let Some(command) = &entry.command else { continue };
+        let is_repeat = distinct.iter().any(|&(earlier, its)| its == command && manner(earlier) == manner(entry));
+        if !is_repeat {
+            distinct.push((entry, command));
+        }
+    }
+    distinct
 }
 
 fn untrusted(entry: &Entry) -> String {
@@ -152,14 +165,20 @@ impl Hook for ClaudeCodeHooks {
     async fn before_spawn(&self, parent: &Caller, spawn: &mut Spawning) -> Result<(), Veto> {
         self.agents.lock().remove(&spawn.id);
 
-        let mut entries: Vec<_> = self.on_agent(&spawn.name).collect();
-        entries.iter().for_each(|entry| self.warn_unless_trusted(entry));
+        let mut entries: Vec<_> = self.hooks_of_agent(&spawn.name).collect();
+        for entry in &entries {
+            self.warn_unless_trusted(entry);
+        }
         entries.retain(|entry| entry.hook.event == ClaudeEvent::SubagentStart && entry.matcher.matches(&spawn.name));
         let fields = json!({"cwd": self.cwd(), "agent_id": spawn.id, "agent_type": &*spawn.name});
-        let said = self.run(entries, ClaudeEvent::SubagentStart, parent, fields).await;
+        let verdicts = self.run(entries, ClaudeEvent::SubagentStart, parent, fields).await;
         // This event cannot block.
-        said.objections.iter().for_each(|reason| tracing::warn!("a hook says: {reason}"));
-        said.context.iter().for_each(|context| spawn.task += &format!("\n\n{context}"));
+        for reason in &verdicts.objections {
+            tracing::warn!("a hook says: {reason}");
+        }
+        for context in &verdicts.context {
+            spawn.task += &format!("\n\n{context}");
+        }
         Ok(())
     }
 
@@ -169,25 +188,25 @@ impl Hook for ClaudeCodeHooks {
             return Err(Veto::new(told));
         }
         let event = ClaudeEvent::PreToolUse;
-        let Some((call, entries)) = self.on_call(event, caller, &calling.tool, &calling.arguments) else {
+        let Some((call, entries)) = self.hooks_of_call(event, caller, &calling.tool, &calling.arguments) else {
             return Ok(());
         };
         // A resumed agent has the tools that it was given while its file's hooks were still the trusted ones.
         if let Some(entry) = entries.iter().find(|entry| entry.command.is_none() && entry.agent.is_some()) {
             return Err(Veto::new(untrusted(entry)));
         }
-        let said = self.run(entries, event, caller, call_fields(caller, &calling.id, &call)).await;
-        if let Some(reason) = &said.halt {
+        let verdicts = self.run(entries, event, caller, call_fields(caller, &calling.id, &call)).await;
+        if let Some(reason) = &verdicts.halt {
             return Err(Veto::new(self.halt(caller, reason)));
         }
-        if !said.objections.is_empty() {
-            return Err(Veto::new([said.objections, said.context].concat().join("\n")));
+        if !verdicts.objections.is_empty() {
+            return Err(Veto::new([verdicts.objections, verdicts.context].concat().join("\n")));
         }
-        if let Some(updated) = said.updated_input {
+        if let Some(updated) = verdicts.updated_input {
             call.update(&mut calling.arguments, updated);
         }
-        if !said.context.is_empty() {
-            self.agents.lock().entry(caller.agent()).or_default().context.insert(calling.id.clone(), said.context);
+        if !verdicts.context.is_empty() {
+            self.agents.lock().entry(caller.agent()).or_default().context.insert(calling.id.clone(), verdicts.context);
         }
         Ok(())
     }
@@ -196,20 +215,26 @@ impl Hook for ClaudeCodeHooks {
         let earlier = self.agents.lock().get_mut(&caller.agent()).and_then(|notes| notes.context.remove(&*made.id));
         let mut remarks = earlier.unwrap_or_default();
         let event = if result.is_error { ClaudeEvent::PostToolUseFailure } else { ClaudeEvent::PostToolUse };
+        // The arguments are parsed only if a hook could want them.
         let has_such_hooks = self.catalog.entries.iter().any(|entry| entry.hook.event == event);
-        let arguments = has_such_hooks.then(|| made.parse::<Value>().unwrap_or_default());
-        if let Some((call, entries)) = arguments.and_then(|it| self.on_call(event, caller, &made.name, &it)) {
+        if has_such_hooks
+            && let arguments = made.parse::<Value>().unwrap_or_default()
+            && let Some((call, entries)) = self.hooks_of_call(event, caller, &made.name, &arguments)
+        {
             let mut fields = call_fields(caller, &made.id, &call);
-            match result.is_error {
-                true => fields["error"] = json!(&*result.content),
-                false => fields["tool_response"] = call.response(&result.content),
+            if result.is_error {
+                fields["error"] = json!(&*result.content);
+            } else {
+                fields["tool_response"] = call.response(&result.content);
             }
-            let said = self.run(entries, event, caller, fields).await;
-            if let Some(response) = &said.updated_output {
+            let verdicts = self.run(entries, event, caller, fields).await;
+            if let Some(response) = &verdicts.updated_output {
                 result.content = text_of_response(response).into();
             }
-            remarks.extend(said.objections.into_iter().chain(said.context));
-            remarks.extend(said.halt.map(|reason| self.halt(caller, &reason)));
+            remarks.extend(verdicts.objections.into_iter().chain(verdicts.context));
+            if let Some(reason) = verdicts.halt {
+                remarks.push(self.halt(caller, &reason));
+            }
         }
         for remark in remarks {
             result.content = format!("{}\n\n[A hook says: {remark}]", result.content).into();
@@ -228,16 +253,16 @@ impl Hook for ClaudeCodeHooks {
             ClaudeEvent::SubagentStop => !is_lead && entry.matcher.matches(caller.name()),
             _ => false,
         };
-        let entries: Vec<_> = self.on_agent(caller.name()).filter(is_due).collect();
+        let entries: Vec<_> = self.hooks_of_agent(caller.name()).filter(is_due).collect();
         if entries.is_empty() {
             return Ok(());
         }
         let event = if is_lead { ClaudeEvent::Stop } else { ClaudeEvent::SubagentStop };
         let fields =
             json!({"cwd": self.cwd(), "stop_hook_active": answer.vetoes > 0, "last_assistant_message": answer.text});
-        let said = self.run(entries, event, caller, with_agent(fields, caller)).await;
-        let feedback = [said.objections, said.context].concat();
-        if feedback.is_empty() || said.halt.is_some() { Ok(()) } else { Err(Veto::new(feedback.join("\n"))) }
+        let verdicts = self.run(entries, event, caller, with_agent(fields, caller)).await;
+        let feedback = [verdicts.objections, verdicts.context].concat();
+        if feedback.is_empty() || verdicts.halt.is_some() { Ok(()) } else { Err(Veto::new(feedback.join("\n"))) }
     }
 
     fn guards_answers(&self) -> bool {
