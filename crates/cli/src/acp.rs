@@ -13,7 +13,8 @@ use crate::{
 };
 
 pub(crate) async fn run(global: &Global) -> Result<Exit, Failure> {
-    let (global, grace) = (global.clone(), global.grace);
+    let global = global.clone();
+    let grace = global.grace;
     let paths = Paths::from_env()?;
     let mut signals = Signals::listen()?;
     let server = Server::new(move |Workspace { folder, mut connectors, .. }| {
@@ -27,7 +28,10 @@ pub(crate) async fn run(global: &Global) -> Result<Exit, Failure> {
     });
     let ended = stopping::serve(server.serve(stdin(), stdout()), &mut signals, grace, server.drain(grace)).await;
     match ended {
-        Some(ended) => Ok(ended.map(|()| Exit::Completed)?),
+        Some(ended) => {
+            ended?;
+            Ok(Exit::Completed)
+        }
         None => {
             stopping::unless_signalled(server.shutdown(), &mut signals).await;
             Ok(Exit::Interrupted)

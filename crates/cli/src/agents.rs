@@ -30,7 +30,7 @@ pub(crate) async fn run(global: &Global, command: InspectCommand) -> Result<Exit
     exit
 }
 
-pub(crate) async fn serve(host: &Host, json: bool, command: InspectCommand) -> Result<Exit, Failure> {
+async fn serve(host: &Host, json: bool, command: InspectCommand) -> Result<Exit, Failure> {
     match command {
         InspectCommand::List => list(host, json)?,
         InspectCommand::Show { name } => show(json, &host.describe(&name).await?, description)?,
@@ -52,7 +52,9 @@ pub(crate) async fn serve(host: &Host, json: bool, command: InspectCommand) -> R
             return Ok(if applied.conflicts.is_empty() { Exit::Completed } else { Exit::Otherwise });
         }
         InspectCommand::Discard(it) => {
-            show(json, &host.discard(&it.id).await.map(|()| Applied::default())?, |_| "discarded".into())?
+            host.discard(&it.id).await?;
+            // As JSON it has the shape of an apply that changed nothing.
+            show(json, &Applied::default(), |_| "discarded".into())?;
         }
     }
     Ok(Exit::Completed)
@@ -80,7 +82,10 @@ fn list(host: &Host, json: bool) -> io::Result<()> {
     host.diagnostics().iter().filter(|it| it.severity == Severity::Error).for_each(tell);
     let agents = host.definitions().iter();
     if json {
-        let entries = agents.map(|it| json!({"name": it.name, "description": it.description, "path": it.path.as_ref().map(|path| path.to_string_lossy())}));
+        let entries = agents.map(|agent| {
+            let path = agent.path.as_ref().map(|path| path.to_string_lossy());
+            json!({"name": agent.name, "description": agent.description, "path": path})
+        });
         return output::json(&entries.collect::<Vec<_>>());
     }
     print(&text::definitions(host.definitions(), output::columns()));

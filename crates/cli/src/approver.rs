@@ -19,12 +19,12 @@ use crate::{
 };
 
 /// How long after a question is withdrawn no answer counts, since it may have been meant for that one.
-const AFTERMATH: Duration = Duration::from_millis(1500);
+const PAUSE_AFTER_WITHDRAWAL: Duration = Duration::from_millis(1500);
 /// Siblings often ask at about the same moment. After this pause, the first question can count the others.
-const GATHERING: Duration = Duration::from_millis(100);
+const PAUSE_FOR_SIBLINGS: Duration = Duration::from_millis(100);
 
 // There is one terminal, so its state is the process's.
-static WITHDRAWN: Mutex<Option<Instant>> = Mutex::new(None);
+static LAST_WITHDRAWAL: Mutex<Option<Instant>> = Mutex::new(None);
 static ASKER: Mutex<Option<AgentId>> = Mutex::new(None);
 static HOST: Mutex<Option<Host>> = Mutex::new(None);
 
@@ -58,12 +58,12 @@ impl Approver for TerminalApprover {
     }
 
     async fn decide(&self, request: ApprovalRequest) -> Ruling {
-        sleep(GATHERING).await;
+        sleep(PAUSE_FOR_SIBLINGS).await;
         let mut dialogue = Dialogue { floor: Floor::take().await, request: &request, is_answered: false };
         let ruling = loop {
-            match dialogue.put(&request, form_of(&request)).await {
+            match dialogue.ask(&request, form_of(&request)).await {
                 Some(ruling) => break ruling,
-                None => dialogue.put_others().await,
+                None => dialogue.ask_others().await,
             }
         };
         dialogue.is_answered = true;
@@ -81,12 +81,12 @@ struct Dialogue<'a> {
 
 impl Dialogue<'_> {
     /// The person's ruling, or `None` if they skip the question.
-    async fn put(&self, request: &ApprovalRequest, form: Form) -> Option<Ruling> {
+    async fn ask(&self, request: &ApprovalRequest, form: Form) -> Option<Ruling> {
         *ASKER.lock() = request.agent;
         self.floor.show(&form.opening);
-        let withdrawn = WITHDRAWN.lock().take();
+        let withdrawn = LAST_WITHDRAWAL.lock().take();
         if let Some(withdrawn) = withdrawn {
-            sleep_until(withdrawn + AFTERMATH).await;
+            sleep_until(withdrawn + PAUSE_AFTER_WITHDRAWAL).await;
         }
         loop {
             Stream::Err.flush().await;
@@ -107,7 +107,7 @@ impl Dialogue<'_> {
     }
 
     /// Puts each of the other open questions once. A decision takes effect at once, as one from `depute approve` does.
-    async fn put_others(&self) {
+    async fn ask_others(&self) {
         let Some(host) = HOST.lock().clone() else { return };
         for other in self.others() {
             if self.others().iter().all(|open| open.id != other.id) {
@@ -115,7 +115,7 @@ impl Dialogue<'_> {
             }
             let request = question::request_of(&other);
             // A recorded question does not say which standing yes would be safe for it.
-            let Some(ruling) = self.put(&request, form_of(&request).for_one_call()).await else { continue };
+            let Some(ruling) = self.ask(&request, form_of(&request).for_one_call()).await else { continue };
             if let Err(error) = host.decide(&other.id.to_string(), ruling).await {
                 self.floor.show(&format!("That answer does not count: {}\n", one_line(&error.to_string(), 300)));
             }
@@ -136,7 +136,7 @@ impl Drop for Dialogue<'_> {
     fn drop(&mut self) {
         *ASKER.lock() = None;
         if !self.is_answered {
-            *WITHDRAWN.lock() = Some(Instant::now());
+            *LAST_WITHDRAWAL.lock() = Some(Instant::now());
             keyboard::discard_typed();
             self.floor.show("\nThe question is withdrawn: it was decided elsewhere, or its agent has stopped.\n");
         }

@@ -80,9 +80,9 @@ pub(crate) struct Global {
 impl Global {
     /// The command that continues `run`. The run keeps its flags, but it may take the settings file to find the run.
     pub(crate) fn resume_command(&self, run: RunId) -> String {
-        let file = self.config.as_ref().map(|file| file.display().to_string());
-        let flag = file.map(|file| format!(" --config {}", shlex::try_quote(&file).unwrap_or_default()));
-        format!("depute resume {run}{}", flag.unwrap_or_default())
+        let Some(file) = &self.config else { return format!("depute resume {run}") };
+        let file = file.display().to_string();
+        format!("depute resume {run} --config {}", shlex::try_quote(&file).unwrap_or_default())
     }
 }
 

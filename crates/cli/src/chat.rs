@@ -9,7 +9,7 @@ use std::{
     sync::Arc,
 };
 
-use depute::{Host, Launch, Notice, Reply, RunReport, Session, SlashCommand, Status};
+use depute::{Error, Host, Launch, Notice, Reply, RunReport, Session, SlashCommand, Status};
 use tokio::{
     sync::{Mutex, OwnedMutexGuard},
     task::JoinSet,
@@ -38,10 +38,10 @@ pub(crate) async fn run(global: &Global, arguments: ChatArgs) -> Result<Exit, Fa
         session: open(&host, arguments).await?.without_waiting(),
         global: global.clone(),
         signals: Signals::listen()?,
-        is_typed: io::stdin().is_terminal(),
+        is_interactive: io::stdin().is_terminal(),
         background: JoinSet::new(),
         stdout: Arc::default(),
-        told: Vec::new(),
+        shown_notices: Vec::new(),
         stop: None,
     };
     let exit = chat.converse(Input::open(host.paths())).await;
@@ -52,7 +52,10 @@ pub(crate) async fn run(global: &Global, arguments: ChatArgs) -> Result<Exit, Fa
 async fn open(host: &Host, arguments: ChatArgs) -> Result<Session, Failure> {
     let ChatArgs { agent, continues, resume } = arguments;
     if !continues && resume.is_none() {
-        agent.as_deref().map(|name| host.find(name)).transpose()?;
+        // A misspelled name is told now, and not after the first prompt has been typed.
+        if let Some(name) = &agent {
+            host.find(name)?;
+        }
         return Ok(Session::new(host.clone(), agent));
     }
     let session = Session::open(host.clone(), resume.as_deref()).await?;
@@ -74,39 +77,44 @@ struct Chat {
     global: Global,
     signals: Signals,
     /// Whether a person types the lines, and not a script.
-    is_typed: bool,
+    is_interactive: bool,
     background: JoinSet<Exit>,
     /// A turn holds this, so that no other result lands in the middle of its answer.
     stdout: Arc<Mutex<()>>,
-    told: Vec<Notice>,
+    shown_notices: Vec<Notice>,
     /// How a signal has asked the whole chat to end.
     stop: Option<Stop>,
 }
 
 impl Chat {
-    /// A script's status is that of its first line that went wrong. A person has seen each for themselves.
+    /// Handles each line, and then waits for the agents in the background.
     async fn converse(&mut self, mut input: Input) -> Result<Exit, Failure> {
-        if self.is_typed {
+        if self.is_interactive {
             tell("/help lists the commands. Ctrl-C cancels a turn, and Ctrl-D leaves.");
         }
         let mut exits = Vec::new();
         loop {
-            exits.push(match input.next(&mut self.signals).await? {
-                Typed::Line(line) if line.trim().is_empty() => continue,
-                Typed::Line(line) if matches!(line.trim(), "/quit" | "/exit") => break,
-                Typed::Line(line) => self.take(line.trim()).await.unwrap_or_else(|it| it.report(self.global.json)),
+            let exit = match input.next(&mut self.signals).await? {
+                Typed::Line(line) => match line.trim() {
+                    "" => continue,
+                    "/quit" | "/exit" => break,
+                    line => self.handle_line(line).await.unwrap_or_else(|failure| failure.report(self.global.json)),
+                },
                 Typed::Signal(signal) => self.on_signal(signal),
                 Typed::End => break,
-            });
+            };
+            exits.push(exit);
             if self.stop.is_some() {
                 return Ok(Exit::Interrupted);
             }
             // A script's next prompt would drop the questions before anyone had seen them.
-            if !self.is_typed && exits.last() == Some(&Exit::AwaitingApproval) {
+            if !self.is_interactive && exit == Exit::AwaitingApproval {
                 break;
             }
         }
-        exits.extend(std::iter::from_fn(|| self.background.try_join_next()).flatten());
+        while let Some(ended) = self.background.try_join_next() {
+            exits.extend(ended.ok());
+        }
         let working = self.session.host().manager().list().iter().filter(|agent| agent.status.is_live()).count();
         if working > 0 {
             tell(format_args!("waiting for {}; Ctrl-C interrupts", plural(working, "background agent")));
@@ -120,7 +128,11 @@ impl Chat {
                 signal = self.signals.which() => return Ok(self.end(Stop::after(signal, Stop::Interrupt))),
             }
         }
-        Ok(exits.into_iter().find(|exit| *exit != Exit::Completed && !self.is_typed).unwrap_or(Exit::Completed))
+        // A person has seen how each line ended. A script's status is that of its first line that went wrong.
+        if self.is_interactive {
+            return Ok(Exit::Completed);
+        }
+        Ok(exits.into_iter().find(|exit| *exit != Exit::Completed).unwrap_or(Exit::Completed))
     }
 
     /// Stops what still runs, as the signal that ended the chat asks, and says how to go on.
@@ -130,16 +142,19 @@ impl Chat {
             stopping::unless_signalled(host.drain(self.global.grace), &mut self.signals).await;
         }
         stopping::shut_down(host, &mut self.signals).await;
-        // Those that were just interrupted still say how to continue them.
+        // The agents that were just interrupted still say how to continue them.
         stopping::or_exit(self.background.join_all(), &mut self.signals).await;
-        if let Some(id) = self.session.id().filter(|_| self.is_typed && host.settings().journal.enabled) {
+        if self.is_interactive
+            && host.settings().journal.enabled
+            && let Some(id) = self.session.id()
+        {
             tell(format_args!("`depute chat --resume {id}` goes on with this conversation"));
         }
     }
 
     /// A person's Ctrl-C only cancels. A script's ends the chat.
     fn on_ctrl_c(&self) -> Stop {
-        if self.is_typed { Stop::Cancel } else { Stop::Interrupt }
+        if self.is_interactive { Stop::Cancel } else { Stop::Interrupt }
     }
 
     /// Acts on a signal that came between turns.
@@ -161,7 +176,7 @@ impl Chat {
         Exit::Interrupted
     }
 
-    async fn take(&mut self, line: &str) -> Result<Exit, Failure> {
+    async fn handle_line(&mut self, line: &str) -> Result<Exit, Failure> {
         let command = SlashCommand::parse(line).transpose().map_err(Failure::usage)?;
         let preparing = async {
             match command {
@@ -182,9 +197,9 @@ impl Chat {
             Reply::Text(text) => output::print(&text),
             Reply::Launch(launch) => {
                 for notice in launch.notices() {
-                    if !self.told.contains(notice) {
+                    if !self.shown_notices.contains(notice) {
                         tell(format_args!("warning: {notice}"));
-                        self.told.push(notice.clone());
+                        self.shown_notices.push(notice.clone());
                     }
                 }
                 return if launch.is_turn() {
@@ -198,7 +213,8 @@ impl Chat {
     }
 
     async fn turn(&mut self, launch: Launch, answering: Option<OwnedMutexGuard<()>>) -> Result<Exit, Failure> {
-        let (host, on_ctrl_c) = (self.session.host(), self.on_ctrl_c());
+        let host = self.session.host();
+        let on_ctrl_c = self.on_ctrl_c();
         let _answering = match answering {
             Some(held) => held,
             None => self.stdout.clone().lock_owned().await,
@@ -213,24 +229,27 @@ impl Chat {
         if self.session.background_run().is_some() {
             self.background.spawn(relay_news(self.session.clone(), self.global.clone(), self.stdout.clone()));
         }
-        if self.is_typed && exit == Exit::AwaitingApproval {
+        if self.is_interactive && exit == Exit::AwaitingApproval {
             tell(UNFINISHED);
         }
         Ok(exit)
     }
 
+    /// Lets the agent of a slash command work in the background, and prints its result between two turns.
     async fn detach(&mut self, launch: Launch) -> Exit {
-        let (host, global, stdout) = (self.session.host().clone(), self.global.clone(), self.stdout.clone());
+        let host = self.session.host().clone();
+        let global = self.global.clone();
+        let stdout = self.stdout.clone();
         self.background.spawn(async move {
             let (report, _) = progress::complete(&host, launch, Mode::Background).await;
             let _answering = stdout.lock().await;
-            let exit = report.map_err(Failure::from).and_then(|report| {
-                if let Some(agent) = report.delegations.first().filter(|_| !report.output.is_empty()) {
-                    tell(format_args!("the result of {} {:.8}:", agent.agent_id, agent.id));
-                }
-                Ok(conclude(&host, &global, report, false)?)
-            });
-            exit.unwrap_or_else(|failure| failure.report(global.json))
+            if let Ok(report) = &report
+                && !report.output.is_empty()
+                && let Some(agent) = report.delegations.first()
+            {
+                tell(format_args!("the result of {} {:.8}:", agent.agent_id, agent.id));
+            }
+            conclude_in_background(&host, &global, report)
         });
         // It starts now, so that the next command finds it.
         tokio::task::yield_now().await;
@@ -251,13 +270,24 @@ async fn relay_news(session: Session, global: Global, stdout: Arc<Mutex<()>>) ->
         let _answering = stdout.lock().await;
         let Some(launch) = session.answer_news() else { break };
         let (report, _) = progress::complete(host, launch, Mode::Background).await;
-        let exit = report.map_err(Failure::from).and_then(|report| Ok(conclude(host, &global, report, false)?));
-        let exit = exit.unwrap_or_else(|failure| failure.report(global.json));
-        first_failure = first_failure.or((exit != Exit::Completed).then_some(exit));
+        let exit = conclude_in_background(host, &global, report);
+        if exit != Exit::Completed {
+            first_failure.get_or_insert(exit);
+        }
     }
     first_failure.unwrap_or(Exit::Completed)
 }
 
+/// A background task has no caller to hand a failure to, so this reports it.
+fn conclude_in_background(host: &Host, global: &Global, report: Result<RunReport, Error>) -> Exit {
+    let exit = match report {
+        Ok(report) => conclude(host, global, report, false).map_err(Failure::from),
+        Err(error) => Err(error.into()),
+    };
+    exit.unwrap_or_else(|failure| failure.report(global.json))
+}
+
+/// Prints the result, unless it `is_shown` already, and the summary.
 fn conclude(host: &Host, global: &Global, mut report: RunReport, is_shown: bool) -> io::Result<Exit> {
     if !is_shown {
         drive::print_result(global, &report)?;

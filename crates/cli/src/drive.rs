@@ -35,7 +35,7 @@ async fn complete(host: &Host, global: &Global, job: Job, signals: &mut Signals)
         launch = host.prepare(job) => launch?,
         () = signals.next() => return Err(Failure::new(Exit::Interrupted, "interrupted before the run began")),
     };
-    launch.notices().iter().for_each(|notice| tell(format_args!("warning: {notice}")));
+    output::warn_of(launch.notices());
     tell(format_args!("run {}", launch.run().id()));
     let run = launch.run().clone();
     let items = launch.take_items().map(|items| tokio::spawn(map::show(run.clone(), items)));
@@ -81,14 +81,16 @@ pub(crate) async fn follow(
             report = &mut completing => break report,
             signal = signals.which() => signal,
         };
+        // A second signal ends the wait for the first one's effect.
         if stop.is_some() {
             stop = Some(Stop::Interrupt);
             host.manager().runs().iter().for_each(Run::interrupt);
             break stopping::or_exit(completing, signals).await;
         }
-        let stop = *stop.insert(Stop::after(signal, on_ctrl_c));
-        stop.announce(global.grace);
-        match stop {
+        let asked = Stop::after(signal, on_ctrl_c);
+        stop = Some(asked);
+        asked.announce(global.grace);
+        match asked {
             Stop::Cancel => {
                 run.cancel_turn();
                 cancel_asker(host);
@@ -105,7 +107,9 @@ pub(crate) async fn follow(
 pub(crate) fn cancel_asker(host: &Host) {
     if let Some(asker) = approver::asker() {
         // Only the run that has this agent finds it.
-        host.manager().runs().iter().for_each(|run| _ = run.cancel(asker));
+        for run in host.manager().runs() {
+            let _ = run.cancel(asker);
+        }
     }
 }
 
@@ -149,6 +153,7 @@ fn unapplied_work(agent: &DelegateRecord) -> String {
     format!("{} {}: {files}{}", agent.agent_id, agent.id, failure.unwrap_or_default())
 }
 
+/// Tells the title with the number of lines, and then at most `most` of them. It says nothing if there are none.
 fn list(title: &str, lines: Vec<String>, most: usize) {
     if !lines.is_empty() {
         let more = if lines.len() > most { "\n  …" } else { "" };

@@ -16,9 +16,11 @@ use crate::{
     signals::Signals,
 };
 
-/// How long an exit waits for a reader who takes nothing: of stderr, after a signal, and after a second signal.
+/// How long an exit waits for a reader of stderr who takes nothing.
 const STDERR_PATIENCE: Duration = Duration::from_secs(10);
+/// How long it waits for such a reader of either stream after a signal.
 const INTERRUPTED_PATIENCE: Duration = Duration::from_secs(1);
+/// How long it waits for stderr after a second signal.
 const LAST_PATIENCE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

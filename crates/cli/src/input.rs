@@ -18,9 +18,9 @@ use crate::{
 };
 
 /// Programs that start this one often leave it a pipe that they never write to, and it looks like a slow producer's.
-const FIRST_WORD: Duration = Duration::from_secs(5);
+const WAIT_FOR_FIRST_BYTE: Duration = Duration::from_secs(5);
 /// A producer that has begun, such as a test suite, may pause for long.
-const NEXT_WORD: Duration = Duration::from_secs(600);
+const WAIT_FOR_MORE: Duration = Duration::from_secs(600);
 const MAX_BYTES: u64 = 32 << 20;
 const STDIN: &str = "standard input";
 
@@ -40,11 +40,11 @@ pub(crate) enum Pipe {
 }
 
 impl Input {
-    /// It blocks while it waits for standard input.
+    /// Reads the prompt, the attached files and whatever is piped in. It blocks while it waits for standard input.
     pub(crate) fn read(prompt: String, files: &[PathBuf]) -> Result<Self, Failure> {
         let is_stdin = |file: &Path| file == Path::new("-");
-        let named = files.iter().filter(|file| is_stdin(file)).count() + usize::from(prompt == "-");
-        if named > 1 {
+        let stdin_uses = files.iter().filter(|file| is_stdin(file)).count() + usize::from(prompt == "-");
+        if stdin_uses > 1 {
             return Err(Failure::usage("`-` is given twice, and standard input can be read only once"));
         }
         let mut input = Self { text: setup::read_prompt(prompt)?, attachments: Vec::new(), pipe: Pipe::Done };
@@ -55,7 +55,7 @@ impl Input {
                 input.add(file.display(), File::open(file).and_then(read_whole))?;
             }
         }
-        if named == 0 && !io::stdin().is_terminal() {
+        if stdin_uses == 0 && !io::stdin().is_terminal() {
             let mut piped = PipedInput { has_begun: false, pipe: Pipe::Done };
             match read_whole(&mut piped) {
                 Ok(bytes) if bytes.is_empty() => {}
@@ -86,7 +86,7 @@ impl Pipe {
     /// The status of a run that ended with `exit`. An answer that was given without its input is no success.
     pub(crate) fn judge(self, exit: Exit) -> Exit {
         let has_more =
-            || is_readable(Duration::ZERO).is_ok_and(|is| is) && io::stdin().read(&mut [0]).is_ok_and(|n| n > 0);
+            || is_readable(Duration::ZERO).unwrap_or(false) && io::stdin().read(&mut [0]).is_ok_and(|count| count > 0);
         if self == Self::Done || !has_more() {
             return exit;
         }
@@ -105,16 +105,16 @@ struct PipedInput {
 
 impl Read for PipedInput {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut has_spoken = is_readable(FIRST_WORD)?;
-        if !has_spoken && self.has_begun {
+        let mut has_data = is_readable(WAIT_FOR_FIRST_BYTE)?;
+        if !has_data && self.has_begun {
             tell("waiting for the rest of standard input");
-            has_spoken = is_readable(NEXT_WORD)?;
+            has_data = is_readable(WAIT_FOR_MORE)?;
         }
-        if has_spoken {
+        if has_data {
             self.has_begun = true;
             return read_unbuffered(buffer);
         }
-        let silence = words::duration(if self.has_begun { NEXT_WORD } else { FIRST_WORD });
+        let silence = words::duration(if self.has_begun { WAIT_FOR_MORE } else { WAIT_FOR_FIRST_BYTE });
         tell(format_args!(
             "warning: standard input was silent for {silence}, so the run begins without waiting for it; \
              `--attach -` waits to its end, and `</dev/null` not at all"
@@ -126,7 +126,8 @@ impl Read for PipedInput {
 
 fn read_whole(source: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    if source.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_BYTES {
+    source.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_BYTES {
         return Err(io::Error::other("it is larger than 32 MiB"));
     }
     Ok(bytes)

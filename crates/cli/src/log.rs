@@ -78,7 +78,9 @@ impl Log {
         if !self.is_json {
             output::write_out(&title(&run, self.paint));
         }
-        let (mut printed, mut speaker, mut pause) = (0, None, POLL);
+        let mut printed = 0;
+        let mut speaker = None;
+        let mut pause = POLL;
         loop {
             if self.is_json {
                 self.entries(&run, printed).try_for_each(output::json)?;
@@ -148,27 +150,41 @@ fn title(run: &StoredRun, paint: Paint) -> String {
     paint.with(BOLD, &format!("run {}: {}", run.report.run, one_line(&run.header.title, 200)))
 }
 
+/// The title, the run's figures, and a line for each thing that went wrong or waits for an answer.
 fn heading(run: &StoredRun, paint: Paint) -> String {
     let report = &run.report;
-    let (spent, workers) = (text::spending(&report.spending), report.delegations.len());
-    let facts = format!("{}, {}, {}, {spent}", transcript::date(run), report.status, plural(workers, "sub-agent"));
-    let troubles = report.error.iter().cloned().chain(report.refusals.iter().map(ToString::to_string));
-    let troubles = troubles.chain(report.failed_applies().filter_map(words::failed_apply));
-    let troubles: String = troubles.map(|trouble| paint.with(BAD, &one_line(&trouble, 400)) + "\n").collect();
-    let open = |it| paint.with(WARY, &format!("open question {}", question::summary(it))) + "\n";
-    let questions: String = run.questions.iter().map(open).collect();
-    format!("{}\n{facts}\n{troubles}{questions}", title(run, paint))
+    let workers = plural(report.delegations.len(), "sub-agent");
+    let spent = text::spending(&report.spending);
+    let mut text = format!("{}\n{}, {}, {workers}, {spent}\n", title(run, paint), transcript::date(run), report.status);
+
+    let mut troubles = Vec::from_iter(report.error.clone());
+    troubles.extend(report.refusals.iter().map(ToString::to_string));
+    troubles.extend(report.failed_applies().filter_map(words::failed_apply));
+    for trouble in troubles {
+        let _ = writeln!(text, "{}", paint.with(BAD, &one_line(&trouble, 400)));
+    }
+    for open in &run.questions {
+        let _ = writeln!(text, "{}", paint.with(WARY, &format!("open question {}", question::summary(open))));
+    }
+    text
 }
 
+/// An agent's status, the verdict on its work, and what that work took.
 fn standing(record: &DelegateRecord) -> String {
-    let model = one_line(&record.model().to_string(), 80);
-    let (steps, spent) = (plural(record.steps, "step"), text::spending(&record.spending));
-    let unapplied = if record.worktree.is_some() { ", not applied" } else { "" };
-    let verdict =
-        Some(words::verdict(record)).filter(|it| !it.is_empty()).map(|it| format!(" ({it})")).unwrap_or_default();
+    let mut text = record.status.to_string();
+    let verdict = words::verdict(record);
+    if !verdict.is_empty() {
+        text += &format!(" ({verdict})");
+    }
     // A command has no model, and spends nothing.
-    let work = if record.resolved_model.is_empty() { String::new() } else { format!(", {model}, {steps}, {spent}") };
-    format!("{}{verdict}{work}{unapplied}", record.status)
+    if !record.resolved_model.is_empty() {
+        let model = one_line(&record.model().to_string(), 80);
+        text += &format!(", {model}, {}, {}", plural(record.steps, "step"), text::spending(&record.spending));
+    }
+    if record.worktree.is_some() {
+        text += ", not applied";
+    }
+    text
 }
 
 fn part_lines(Part { at, voice, label, text: said, .. }: &Part<'_>, is_full: bool, paint: Paint) -> String {

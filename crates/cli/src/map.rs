@@ -65,15 +65,16 @@ struct Counts {
 
 /// Prints each item until the map has no more, and then says how many completed.
 pub(crate) async fn show(run: Run, mut items: Receiver<ItemEvent>) -> String {
-    let footer = (!output::writes_events()).then(Footer::claim).flatten();
-    let (mut counts, began) = (Counts::default(), Instant::now());
+    let footer = if output::writes_events() { None } else { Footer::claim() };
+    let mut counts = Counts::default();
+    let began = Instant::now();
     let mut ticks = interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     loop {
         let has_room = Stream::Out.backlog() < BACKLOG_BYTES || items.is_closed();
         tokio::select! {
             event = items.recv(), if has_room => match event {
-                Some(event) => counts.take(&event),
+                Some(event) => counts.record(&event),
                 None => break,
             },
             () = Stream::Out.flush(), if !has_room => {}
@@ -82,7 +83,9 @@ pub(crate) async fn show(run: Run, mut items: Receiver<ItemEvent>) -> String {
                 if outlet::stdout_error().is_some() && !items.is_closed() {
                     run.interrupt();
                 }
-                footer.iter().for_each(|footer| footer.draw(&[counts.bar(&run, began.elapsed())]));
+                if let Some(footer) = &footer {
+                    footer.draw(&[counts.bar(&run, began.elapsed())]);
+                }
             }
         }
     }
@@ -90,11 +93,16 @@ pub(crate) async fn show(run: Run, mut items: Receiver<ItemEvent>) -> String {
 }
 
 impl Counts {
-    fn take(&mut self, event: &ItemEvent) {
+    /// Counts the event, and prints the line of an item that has ended.
+    fn record(&mut self, event: &ItemEvent) {
         match event {
             ItemEvent::Listed(total) => self.total = *total,
             ItemEvent::Ended(end) => {
-                *(if end.status() == Status::Completed { &mut self.completed } else { &mut self.others }) += 1;
+                if end.status() == Status::Completed {
+                    self.completed += 1;
+                } else {
+                    self.others += 1;
+                }
                 screen::write(Stream::Out, &output::event_line(end));
             }
             _ => {}

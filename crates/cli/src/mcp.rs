@@ -7,7 +7,7 @@ use depute::{ApprovalRequest, Approver, Decision, Host, Paths, Run, async_trait}
 use crate::{
     args::{ApprovalMode, Global},
     exit::{Exit, Failure},
-    output::tell,
+    output::{tell, warn_of},
     setup,
     signals::Signals,
     stopping,
@@ -47,7 +47,7 @@ impl Approver for DecidedElsewhere {
 
 async fn serve(host: &Host) -> Result<Exit, Failure> {
     let standby = host.stand_by("an MCP connection").await?;
-    standby.notices().iter().for_each(|notice| tell(format_args!("warning: {notice}")));
+    warn_of(standby.notices());
     let announce = |run: &Run| tell(format_args!("run {}", run.id()));
     let served = depute_mcp_server::serve_on_demand(standby, announce, tokio::io::stdin(), tokio::io::stdout()).await;
     served.map(|_| Exit::Completed).map_err(|error| Failure::new(Exit::Otherwise, error))

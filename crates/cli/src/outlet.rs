@@ -47,7 +47,7 @@ impl Stream {
         let _ = self.outlet().state.subscribe().wait_for(|state| state.backlog == 0).await;
     }
 
-    /// The same, but it also resolves once the reader has taken nothing for as long as `patience`.
+    /// Resolves once nothing waits, or once the reader has taken nothing for as long as `patience`.
     pub(crate) async fn flush_while_read(self, patience: Duration) {
         let mut state = self.outlet().state.subscribe();
         while state.borrow_and_update().backlog > 0 {

@@ -7,6 +7,7 @@ use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
+use depute::Notice;
 use serde::Serialize;
 use serde_json::json;
 
@@ -14,14 +15,15 @@ use crate::{outlet::Stream, screen};
 
 static WRITES_EVENTS: AtomicBool = AtomicBool::new(false);
 
-fn is_active(c: char) -> bool {
+/// Whether a terminal would act on `c`: a control character, or one that changes the direction of the text.
+fn acts_on_terminal(c: char) -> bool {
     (c.is_control() && !matches!(c, '\n' | '\t')) || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// `text` with a visible mark in place of each character that a terminal would act on, but for newline and tab.
 pub(crate) fn harmless(text: &str) -> Cow<'_, str> {
-    if text.contains(is_active) {
-        text.replace("\r\n", "\n").replace(is_active, "\u{fffd}").into()
+    if text.contains(acts_on_terminal) {
+        text.replace("\r\n", "\n").replace(acts_on_terminal, "\u{fffd}").into()
     } else {
         text.into()
     }
@@ -30,7 +32,7 @@ pub(crate) fn harmless(text: &str) -> Cow<'_, str> {
 /// `text` as one harmless line of at most `limit` characters.
 pub(crate) fn one_line(text: &str, limit: usize) -> String {
     let line = depute::text::one_line(text, limit);
-    if line.contains(is_active) { harmless(&line).into_owned() } else { line }
+    if line.contains(acts_on_terminal) { harmless(&line).into_owned() } else { line }
 }
 
 /// Prints a result, ending in a newline. A pipe or a file gets it byte for byte.
@@ -56,11 +58,18 @@ pub(crate) fn stream(text: &str) {
 
 /// Tells the user something on stderr, in one write.
 pub(crate) fn tell(message: impl Display) {
-    let line = match writes_events() {
-        true => event_line(&json!({"event": "message", "text": message.to_string()})),
-        false => harmless(&format!("{message}\n")).into_owned(),
+    let line = if writes_events() {
+        event_line(&json!({"event": "message", "text": message.to_string()}))
+    } else {
+        harmless(&format!("{message}\n")).into_owned()
     };
     screen::write(Stream::Err, &line);
+}
+
+pub(crate) fn warn_of(notices: &[Notice]) {
+    for notice in notices {
+        tell(format_args!("warning: {notice}"));
+    }
 }
 
 /// Sets whether stderr is for JSON lines alone.
@@ -75,14 +84,14 @@ pub(crate) fn writes_events() -> bool {
 /// `value` as a line of JSON that loses nothing, and is harmless on a terminal too.
 pub(crate) fn event_line(value: &impl Serialize) -> String {
     let json = serde_json::to_string(value).unwrap_or_default();
-    let mut line = json.chars().fold(String::with_capacity(json.len() + 1), |mut line, c| {
-        if is_active(c) {
-            line += &format!("\\u{:04x}", u32::from(c))
+    let mut line = String::with_capacity(json.len() + 1);
+    for c in json.chars() {
+        if acts_on_terminal(c) {
+            line += &format!("\\u{:04x}", u32::from(c));
         } else {
-            line.push(c)
+            line.push(c);
         }
-        line
-    });
+    }
     line.push('\n');
     line
 }

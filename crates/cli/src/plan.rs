@@ -29,7 +29,7 @@ pub(crate) async fn run(global: &Global, command: PlanCommand) -> Result<Exit, F
 
 async fn preview(host: &Host, global: &Global, plan: &Plan) -> Result<Exit, Failure> {
     let preview = host.preview_plan(plan).await?;
-    preview.notices.iter().for_each(|notice| tell(format_args!("warning: {notice}")));
+    output::warn_of(&preview.notices);
     if global.json {
         output::json(&preview)?;
     } else {

@@ -4,7 +4,7 @@ mod frame;
 mod lines;
 mod tree;
 
-use std::{collections::BTreeSet, io, mem, pin::pin, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, io, pin::pin, sync::Arc, time::Duration};
 
 use depute::{Error, Event, EventKind, Host, Launch, Run, RunReport};
 use futures_util::FutureExt;
@@ -38,7 +38,7 @@ static WARNED: Mutex<BTreeSet<Arc<str>>> = Mutex::new(BTreeSet::new());
 pub(crate) enum Mode {
     /// The live tree, where the terminal can show it.
     Foreground,
-    /// The same, and the lead's text goes to stdout as it arrives.
+    /// The live tree, and the lead's text goes to stdout as it arrives.
     Streaming,
     /// Lines, which leave the terminal to others.
     Background,
@@ -53,8 +53,8 @@ pub(crate) async fn complete(host: &Host, launch: Launch, mode: Mode) -> (Result
     if mode == Mode::Background && launch.shares_run() {
         return (launch.complete().await, String::new());
     }
-    let footer =
-        (matches!(mode, Mode::Foreground | Mode::Streaming) && !output::writes_events()).then(Footer::claim).flatten();
+    let wants_tree = matches!(mode, Mode::Foreground | Mode::Streaming) && !output::writes_events();
+    let footer = if wants_tree { Footer::claim() } else { None };
     let tree = footer.map(|footer| View::Tree(first_tree(&launch), footer));
     let run = launch.run().clone();
     show(host, &run, tree, mode, launch.complete()).await
@@ -65,6 +65,7 @@ pub(crate) async fn show_in_background<T>(host: &Host, run: &Run, waiting: impl 
     show(host, run, None, Mode::Background, waiting).await.0
 }
 
+/// Shows the run's events from a task of its own while `work` goes on. It also gives the text that was streamed.
 async fn show<T>(host: &Host, run: &Run, tree: Option<View>, mode: Mode, work: impl Future<Output = T>) -> (T, String) {
     let mut events = run.subscribe();
     let view = tree.unwrap_or(if output::writes_events() { View::Events } else { View::Lines });
@@ -159,7 +160,7 @@ impl Progress {
             View::Tree(tree, _) => tree.apply(event),
             View::Lines | View::Events if Stream::Err.backlog() > BACKLOG_BYTES => self.count_as_dropped(event),
             View::Lines | View::Events => {
-                self.admit_dropped();
+                self.report_dropped();
                 self.add_line(event);
             }
         }
@@ -184,7 +185,7 @@ impl Progress {
         self.dropped = Some(lagged);
     }
 
-    fn admit_dropped(&mut self) {
+    fn report_dropped(&mut self) {
         if let Some(lagged) = self.dropped.take() {
             self.add_line(&lagged);
         }
@@ -195,28 +196,29 @@ impl Progress {
         match &event.kind {
             EventKind::Text { text } => {
                 self.flush();
-                if !mem::replace(&mut self.is_streaming, true) {
+                if !self.is_streaming {
+                    self.is_streaming = true;
                     self.streamed.clear();
                 }
                 self.streamed.push_str(text);
                 // A CRLF may be split between two pieces.
                 output::stream(&text.replace('\r', ""));
             }
-            EventKind::Replied { .. } | EventKind::Finished { .. } if is_lead => _ = self.end_text(),
-            EventKind::AttemptFailed { .. } if is_lead && self.end_text() => {
+            EventKind::Replied { .. } | EventKind::Finished { .. } if is_lead => self.end_text(),
+            EventKind::AttemptFailed { .. } if is_lead && self.is_streaming => {
+                self.end_text();
                 tell("that reply broke off, and does not count");
             }
             _ => {}
         }
     }
 
-    /// Ends the line of streamed text, and says whether there was one.
-    fn end_text(&mut self) -> bool {
-        let was_streaming = mem::take(&mut self.is_streaming);
-        if was_streaming && !self.streamed.ends_with('\n') {
+    /// Ends the line of streamed text, if there is one.
+    fn end_text(&mut self) {
+        if self.is_streaming && !self.streamed.ends_with('\n') {
             output::stream("\n");
         }
-        was_streaming
+        self.is_streaming = false;
     }
 
     fn flush(&mut self) {
@@ -239,7 +241,7 @@ impl Progress {
     /// Leaves the tree's last state on the screen, if there was more to it than a lead.
     fn finish(mut self) -> String {
         self.end_text();
-        self.admit_dropped();
+        self.report_dropped();
         if let View::Tree(tree, _) = &self.view
             && tree.workers().next().is_some()
         {

@@ -67,12 +67,16 @@ fn diff_style(line: &str) -> Style {
 fn quote(text: &str, style: impl Fn(&str) -> Style, columns: usize, paint: Paint) -> Vec<String> {
     let mut rows = Vec::new();
     for line in text.split_terminator('\n').map(visible) {
-        let (mut rest, mut bar) = (line.as_str(), "│");
+        let mut rest = line.as_str();
+        let mut bar = "│";
         loop {
             let row = rest.unicode_truncate(columns.saturating_sub(3).max(8)).0;
+            // Even if no character fits, the loop must move on.
             let row = if row.is_empty() { rest } else { row };
             rows.push(format!("{} {}\n", paint.with(DIM, bar), paint.with(style(&line), row)));
-            (rest, bar) = (&rest[row.len()..], "┆");
+            rest = &rest[row.len()..];
+            // A broken bar marks a row that continues a line.
+            bar = "┆";
             if rest.is_empty() {
                 break;
             }
@@ -85,12 +89,13 @@ fn quote(text: &str, style: impl Fn(&str) -> Style, columns: usize, paint: Paint
 pub(crate) fn visible(line: &str) -> String {
     // Alone, a combining mark would count as unprintable; after a letter it does not.
     let is_printable = |c: char| matches!(c, ' '..='~') || format!("a{c}").escape_debug().count() == 2;
-    line.chars().fold(String::new(), |mut text, c| {
+    let mut text = String::new();
+    for c in line.chars() {
         match c {
             '\t' => text.push_str("⇥   "),
             _ if is_printable(c) => text.push(c),
             _ => text.extend(c.escape_debug()),
         }
-        text
-    })
+    }
+    text
 }

@@ -30,7 +30,8 @@ pub(crate) async fn run(
     global: &Global,
     ScheduleCommand::Run { file, once }: ScheduleCommand,
 ) -> Result<Exit, Failure> {
-    let (schedule, mut signals) = (Schedule::load(&file)?, Signals::listen()?);
+    let schedule = Schedule::load(&file)?;
+    let mut signals = Signals::listen()?;
     // No approver: an ask that nobody sees would hold its job up for good.
     let host = setup::builder(global, Paths::from_env()?)?.build()?;
     let worst = Cell::new(Exit::Completed);
@@ -47,12 +48,15 @@ pub(crate) async fn run(
     let timing = if once { Timing::Once } else { Timing::AsScheduled };
     let keeping = host.keep_schedule(&schedule, timing, observe);
     let kept = stopping::serve(keeping, &mut signals, global.grace, host.drain(global.grace)).await;
-    for (job, run) in under_way.take().into_iter().filter(|_| host.settings().journal.enabled) {
-        tell(format_args!("{job}: interrupted; continue with `{}`", global.resume_command(run)));
+    if host.settings().journal.enabled {
+        for (job, run) in under_way.take() {
+            tell(format_args!("{job}: interrupted; continue with `{}`", global.resume_command(run)));
+        }
     }
     stopping::shut_down(&host, &mut signals).await;
     match kept {
-        Some(kept) => Ok(kept.map(|()| worst.get())?),
+        Some(Ok(())) => Ok(worst.get()),
+        Some(Err(error)) => Err(error.into()),
         None => Ok(Exit::Interrupted),
     }
 }
@@ -64,16 +68,18 @@ fn show(host: &Host, global: &Global, job: &str, event: JobEvent<'_>) -> Result<
             tell(format_args!("{job}: {skipped}next at {}", wait.until.strftime("%a %F %T %Z")));
         }
         JobEvent::Firing(launch) => {
-            launch.notices().iter().for_each(|notice| tell(format_args!("{job}: warning: {notice}")));
+            for notice in launch.notices() {
+                tell(format_args!("{job}: warning: {notice}"));
+            }
             tell(format_args!("{job}: run {}", launch.run().id()));
         }
         JobEvent::Fired(Err(error)) => return Err(Failure::new(Exit::Otherwise, format_args!("{job}: {error}"))),
         JobEvent::Fired(Ok(report)) => {
             tell(format_args!("{job}: run {} has ended", report.run));
-            match global.json {
-                true => output::json(&Firing { job, report: &report })?,
-                false if report.output.is_empty() => {}
-                false => output::print(&format!("## {job}\n\n{}", report.output)),
+            if global.json {
+                output::json(&Firing { job, report: &report })?;
+            } else if !report.output.is_empty() {
+                output::print(&format!("## {job}\n\n{}", report.output));
             }
             drive::summarize(host, global, &report);
             return Ok(Exit::of(&report, global.strict));

@@ -114,7 +114,11 @@ pub(crate) struct Footer(());
 impl Footer {
     /// The one footer, if the terminal can show it and nobody else has it.
     pub(crate) fn claim() -> Option<Self> {
-        (can_redraw() && !mem::replace(&mut SCREEN.lock().is_footer_claimed, true)).then(|| Self(()))
+        if !can_redraw() {
+            return None;
+        }
+        let was_claimed = mem::replace(&mut SCREEN.lock().is_footer_claimed, true);
+        if was_claimed { None } else { Some(Self(())) }
     }
 
     /// Shows `rows`, which must fit the screen.

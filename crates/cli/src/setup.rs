@@ -1,22 +1,24 @@
 //! From flags, files and the environment to a `Host`.
 
+mod trust;
+
 use std::{
-    io::{self, IsTerminal},
+    io,
     path::{self, Path},
     sync::Arc,
 };
 
 use depute::{
     Error, Host, HostBuilder, Overrides, Paths, Settings, SettingsFile,
-    config::{ConfigError, Loader, McpFile, ModelSelector, Trust, WORKSPACE_SETTINGS, digest, read_text},
-    definitions::{ClaudeHooks, Format, Restriction, discover_with_hooks},
+    config::{ConfigError, Loader, ModelSelector, digest, read_text},
 };
 
+pub(crate) use self::trust::{ask_about_servers, trust};
+use self::trust::{ask_about_hooks, confirm_trust, is_attended};
 use crate::{
     approver::TerminalApprover,
     args::{ApprovalMode, Global},
     exit::{Exit, Failure},
-    output::tell,
 };
 
 /// A host that puts its asks to the person at the terminal, if there is one.
@@ -59,7 +61,7 @@ pub(crate) fn settings(global: &Global, paths: &Paths) -> Result<Settings, Failu
     }
 }
 
-/// The same, from settings that are loaded already.
+/// A builder with no approver, from settings that are loaded already. It asks the user nothing.
 pub(crate) fn builder_with(settings: Settings, global: &Global, paths: Paths) -> HostBuilder {
     let builder = depute_acp::with_external_agents(
         Host::builder(settings, paths).process_environment().overrides(overrides(global)),
@@ -85,7 +87,7 @@ fn overrides(flags: &Global) -> Overrides {
 
 /// The file as it now stands. Its digest is empty if it cannot be read again, as a pipe cannot.
 fn settings_file(path: &Path) -> SettingsFile {
-    let content = path.is_file().then(|| read_text(path).ok()).flatten();
+    let content = if path.is_file() { read_text(path).ok() } else { None };
     let path = path::absolute(path).unwrap_or_else(|_| path.to_owned());
     // The path is stored as JSON, which takes only Unicode.
     SettingsFile { path: path.to_string_lossy().into_owned().into(), digest: content.map(digest).unwrap_or_default() }
@@ -114,113 +116,7 @@ pub(crate) async fn host_to_resume(
     Ok((host(&flags)?, flags))
 }
 
-/// Whether a person is there to be asked.
-pub(crate) fn is_attended() -> bool {
-    io::stdin().is_terminal() && io::stderr().is_terminal()
-}
-
-fn confirm_trust(path: &Path, content: &str) -> io::Result<bool> {
-    if !is_attended() {
-        return Ok(false);
-    }
-    tell(format_args!("{content}\n{} can run programs and choose where your keys go. Trust it? [y/N]", path.display()));
-    says_yes()
-}
-
-/// Asks once about the hooks of Claude Code's files that some agent would be under. The command goes on either way.
-fn ask_about_hooks(settings: &Settings, paths: &Paths) -> Result<(), Failure> {
-    let definitions = discover_with_hooks(paths, &settings.agents.dirs).definitions;
-    let binds_anyone = definitions.iter().any(|agent| agent.format == Some(Format::ClaudeCode));
-    let is_new = |file: &&ClaudeHooks| binds_anyone && file.trust() == Trust::Unknown;
-    let files: Vec<_> = definitions.claude_hooks().iter().filter(is_new).collect();
-    if files.is_empty() {
-        return Ok(());
-    }
-    let listings: String = files.iter().map(|file| format!("{}:\n{}", file.path().display(), file.listing())).collect();
-    tell(format_args!(
-        "{listings}Run these hooks of Claude Code's, in the sandbox? If not, what they guard is withheld. [y/N]"
-    ));
-    let trust = if says_yes()? { Trust::Trusted } else { Trust::Declined };
-    Ok(files.iter().try_for_each(|file| file.set_trust(paths, trust))?)
-}
-
-/// On a terminal, asks once about the servers of each `.mcp.json`. The command goes on either way.
-pub(crate) fn ask_about_servers(paths: &Paths) -> Result<(), Failure> {
-    if !is_attended() {
-        return Ok(());
-    }
-    let is_new = |file: &&McpFile| !file.servers().is_empty() && file.trust(paths) == Trust::Unknown;
-    for file in McpFile::find(paths).iter().filter(is_new) {
-        ask_about(file, paths)?;
-    }
-    Ok(())
-}
-
-fn ask_about(file: &McpFile, paths: &Paths) -> Result<(), Failure> {
-    let (path, listing) = (file.path().display(), file.listing());
-    tell(format_args!("{path}:\n{listing}Use these MCP servers? They run with all your rights. [y/N]"));
-    Ok(file.set_trust(paths, if says_yes()? { Trust::Trusted } else { Trust::Declined })?)
-}
-
-/// Returns whether there were any.
-fn trust_servers(paths: &Paths) -> Result<bool, Failure> {
-    let mut found_any = false;
-    for file in McpFile::find(paths) {
-        let path = file.path().display();
-        file.faults().iter().for_each(|fault| tell(format_args!("warning: {path}: {fault}")));
-        if file.servers().is_empty() {
-            continue;
-        }
-        found_any = true;
-        // The user may have come for another file's sake, so only a yes takes back a no.
-        if file.trust(paths) != Trust::Declined {
-            file.set_trust(paths, Trust::Trusted)?;
-            tell(format_args!("the servers of {path} are trusted as they now stand:\n{}", file.listing().trim_end()));
-        } else if is_attended() {
-            ask_about(&file, paths)?;
-        } else {
-            tell(format_args!("the servers of {path} stay declined; on a terminal, `depute trust` asks again"));
-        }
-    }
-    Ok(found_any)
-}
-
-fn says_yes() -> io::Result<bool> {
-    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
-}
-
-pub(crate) fn trust() -> Result<Exit, Failure> {
-    let paths = Paths::from_env()?;
-    let mut files = paths.settings_files();
-    files.retain(|file| file.exists());
-    for file in &files {
-        paths.trust(&read_text(file)?)?;
-        tell(format_args!("{} is trusted as it now stands", file.display()));
-    }
-    // Settings that do not load are the next command's error. They only name more folders of agents here.
-    let dirs = Loader::new(&paths).load().map(|settings| settings.agents.dirs).unwrap_or_default();
-    let definitions = discover_with_hooks(&paths, &dirs).definitions;
-    definitions.restrictions().iter().filter_map(Restriction::failure).for_each(tell);
-    for file in definitions.claude_hooks() {
-        file.set_trust(&paths, Trust::Trusted)?;
-        tell(format_args!(
-            "the hooks of {} are trusted as they now stand:\n{}",
-            file.path().display(),
-            file.listing().trim_end()
-        ));
-    }
-    let has_servers = trust_servers(&paths)?;
-    if files.is_empty() && !has_servers && definitions.claude_hooks().is_empty() {
-        let place = paths.workspace.display();
-        return Err(Failure::usage(format_args!(
-            "there is no {WORKSPACE_SETTINGS} in {place}, or above it in its repository, no server in a .mcp.json, \
-             and no hook of Claude Code's"
-        )));
-    }
-    Ok(Exit::Completed)
-}
-
+/// The prompt that `argument` is, or all of standard input if it is `-`.
 pub(crate) fn read_prompt(argument: String) -> Result<String, Failure> {
     let unreadable = |error| Failure::usage(format_args!("standard input: {error}"));
     let text = if argument == "-" { io::read_to_string(io::stdin()).map_err(unreadable)? } else { argument };

@@ -75,7 +75,9 @@ pub(crate) async fn serve<T>(
             let mut drain = pin!(drain);
             tokio::select! {
                 biased;
-                () = &mut drain => drop(timeout(LAST_REPLIES, serving).await),
+                () = &mut drain => {
+                    let _ = timeout(LAST_REPLIES, serving).await;
+                }
                 _ = &mut serving => drain.await,
             }
         };

@@ -33,7 +33,10 @@ impl Export {
         if export.traces.is_none() && export.metrics.is_none() {
             return None;
         }
-        export.install().inspect_err(|error| tell(format_args!("warning: nothing is exported: {error}"))).ok()?;
+        if let Err(error) = export.install() {
+            tell(format_args!("warning: nothing is exported: {error}"));
+            return None;
+        }
         Some(export)
     }
 

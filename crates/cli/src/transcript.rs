@@ -26,6 +26,7 @@ pub(crate) struct Transcript<'a> {
     attempt: u32,
 }
 
+/// One thing that was said or happened: a prompt, a reply, a call, a result or a note.
 pub(crate) struct Part<'a> {
     /// The place in the run of the entry that it comes from.
     pub(crate) entry: usize,
@@ -45,6 +46,7 @@ pub(crate) enum Voice {
     Note,
 }
 
+/// A stretch of time in which an agent did one thing.
 pub(crate) struct Span {
     pub(crate) activity: Activity,
     pub(crate) from: u64,
@@ -52,11 +54,11 @@ pub(crate) struct Span {
 }
 
 /// When the run began, in milliseconds since the Unix epoch.
-pub(crate) fn began(run: &StoredRun) -> u64 {
+fn began(run: &StoredRun) -> u64 {
     run.entries.first().map_or(0, |first| first.at)
 }
 
-/// When it began, in UTC, to the second.
+/// When the run began, in UTC, to the second.
 pub(crate) fn date(run: &StoredRun) -> String {
     let time = std::time::UNIX_EPOCH + std::time::Duration::from_millis(began(run));
     humantime::format_rfc3339_seconds(time).to_string().replace('T', " ").replace('Z', " UTC")
@@ -64,10 +66,15 @@ pub(crate) fn date(run: &StoredRun) -> String {
 
 /// Every agent's transcript, depth first.
 pub(crate) fn transcripts(run: &StoredRun) -> Vec<Transcript<'_>> {
-    let (records, root): (Vec<_>, _) = (run.agents().collect(), run.report.run.root());
+    let records: Vec<_> = run.agents().collect();
+    let root = run.report.run.root();
     let places: HashMap<_, _> = records.iter().enumerate().map(|(place, record)| (record.id, place)).collect();
-    let parent = |record: &&DelegateRecord| places.get(&record.parent.unwrap_or(root)).filter(|_| record.depth > 0);
-    let outline = words::outline(&records.iter().map(|record| parent(record).copied()).collect::<Vec<_>>());
+    let place_of_parent = |record: &&DelegateRecord| match record.depth {
+        0 => None,
+        _ => places.get(&record.parent.unwrap_or(root)).copied(),
+    };
+    let parents: Vec<_> = records.iter().map(place_of_parent).collect();
+    let outline = words::outline(&parents);
     let blank = |(place, branch)| Transcript {
         record: records[place],
         branch,
@@ -84,7 +91,7 @@ pub(crate) fn transcripts(run: &StoredRun) -> Vec<Transcript<'_>> {
     for (entry, Entry { at, agent, record }) in run.entries.iter().enumerate() {
         if matches!(record, Record::Reopened) {
             // Nothing happened between the last owner's last entry and this one.
-            all.iter_mut().for_each(|transcript| transcript.turn_to(None, latest));
+            all.iter_mut().for_each(|transcript| transcript.begin_activity(None, latest));
         }
         // The clock may have been set back.
         latest = at.saturating_sub(began(run)).max(latest);
@@ -95,7 +102,7 @@ pub(crate) fn transcripts(run: &StoredRun) -> Vec<Transcript<'_>> {
             transcript.parts[earlier..].iter_mut().for_each(|part| part.entry = entry);
         }
     }
-    all.iter_mut().for_each(|transcript| transcript.turn_to(None, latest));
+    all.iter_mut().for_each(|transcript| transcript.begin_activity(None, latest));
     all
 }
 
@@ -103,10 +110,10 @@ impl<'a> Transcript<'a> {
     fn add(&mut self, record: &'a Record, at: u64) {
         match record {
             Record::Led { .. } | Record::Prompted(_) | Record::Spawned(_) | Record::Resumed { .. } => {
-                self.turn_to(Some(Activity::Queued), at);
+                self.begin_activity(Some(Activity::Queued), at);
             }
-            Record::Activity(activity) => self.turn_to(Some(*activity), at),
-            Record::Finished(_) => self.turn_to(None, at),
+            Record::Activity(activity) => self.begin_activity(Some(*activity), at),
+            Record::Finished(_) => self.begin_activity(None, at),
             _ => {}
         }
         match record {
@@ -139,7 +146,9 @@ impl<'a> Transcript<'a> {
             Record::Message(message) => self.add_message(message, at),
             Record::Resumed { prompt, .. } => {
                 // A new prompt has all the attempts again.
-                self.attempt = if prompt.is_some() { 1 } else { self.attempt };
+                if prompt.is_some() {
+                    self.attempt = 1;
+                }
                 self.say(at, Voice::Note, "resumed", "");
             }
             Record::HandedOff { .. } => self.say(at, Voice::Note, "handed off", ""),
@@ -241,8 +250,11 @@ impl<'a> Transcript<'a> {
         self.parts.push(Part { entry: 0, at, voice, label: label.into(), text: text.into() });
     }
 
-    fn turn_to(&mut self, activity: Option<Activity>, at: u64) {
-        let ended = std::mem::replace(&mut self.current, activity.map(|activity| (activity, at)));
-        self.spans.extend(ended.map(|(activity, from)| Span { activity, from, to: at }));
+    /// Closes the span of the present activity, and begins that of the next, if there is one.
+    fn begin_activity(&mut self, activity: Option<Activity>, at: u64) {
+        if let Some((activity, from)) = self.current {
+            self.spans.push(Span { activity, from, to: at });
+        }
+        self.current = activity.map(|activity| (activity, at));
     }
 }

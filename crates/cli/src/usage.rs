@@ -25,9 +25,10 @@ pub(crate) async fn run(global: &Global, arguments: UsageArgs) -> Result<Exit, F
         output::json(&rows)?;
         return Ok(Exit::Completed);
     }
-    match rows.is_empty() {
-        true => tell(format_args!("nothing that matches was spent since {since}")),
-        false => output::print(&table(&rows, &arguments.by, since)),
+    if rows.is_empty() {
+        tell(format_args!("nothing that matches was spent since {since}"));
+    } else {
+        output::print(&table(&rows, &arguments.by, since));
     }
     if let Some(allowance) = host.settings().allowance {
         let spent =
@@ -45,12 +46,23 @@ impl UsageArgs {
     }
 
     fn query(&self, since: Day, models: &[String]) -> Result<UsageQuery, Failure> {
-        let mut query = self.by.iter().cloned().fold(UsageQuery::default().since(since), UsageQuery::by);
-        query = self.labels.iter().fold(query, |query, (name, value)| query.label(name, value));
-        query = self.tenant.as_deref().into_iter().fold(query, UsageQuery::tenant);
-        query = self.until.into_iter().fold(query, UsageQuery::until);
+        if self.until.is_some_and(|end| end <= since) {
+            return Err(Failure::usage("`--until` must be after `--since`"));
+        }
+        let mut query = UsageQuery::default().since(since);
+        for split in &self.by {
+            query = query.by(split.clone());
+        }
+        for (name, value) in &self.labels {
+            query = query.label(name, value);
+        }
+        if let Some(tenant) = &self.tenant {
+            query = query.tenant(tenant.as_str());
+        }
+        if let Some(end) = self.until {
+            query = query.until(end);
+        }
         match models {
-            _ if self.until.is_some_and(|end| end <= since) => Err(Failure::usage("`--until` must be after `--since`")),
             [] => Ok(query),
             [model] if model.contains('/') => Ok(query.model(model)),
             _ => Err(Failure::usage("here `--model` takes one `provider/model`")),

@@ -23,32 +23,36 @@ impl Paint {
     }
 }
 
-/// Whether it stopped without completing. To wait for a person is no fault.
+/// Whether a run or an agent stopped without completing. To wait for a person is no fault.
 pub(crate) fn went_wrong(status: Status) -> bool {
     !status.is_live() && !matches!(status, Status::Completed | Status::AwaitingApproval)
 }
 
-/// The same of an agent. To lose to another candidate is no fault either.
+/// Whether the agent [went wrong](went_wrong). To lose to another candidate is no fault.
 pub(crate) fn has_failed(agent: &DelegateRecord) -> bool {
     went_wrong(agent.status) && !agent.has_lost()
 }
 
 /// How an agent's work was judged, such as `check passed at attempt 2, won, applied`. Empty if it was not.
 pub(crate) fn verdict(agent: &DelegateRecord) -> String {
-    let check = agent
-        .check
-        .as_deref()
-        .map(|check| format!("check {} at attempt {}", if check.passed { "passed" } else { "failed" }, check.attempts));
-    let race = agent.candidacy.and_then(|candidacy| candidacy.winner).map(|winner| match winner == agent.id {
-        true => "won".to_owned(),
-        false => format!("lost to {winner:.8}"),
-    });
-    let applied = agent.is_applied.then(|| "applied".to_owned());
-    [check, race, applied].into_iter().flatten().collect::<Vec<_>>().join(", ")
+    let mut parts = Vec::new();
+    if let Some(check) = &agent.check {
+        let verb = if check.passed { "passed" } else { "failed" };
+        parts.push(format!("check {verb} at attempt {}", check.attempts));
+    }
+    match agent.candidacy.and_then(|candidacy| candidacy.winner) {
+        Some(winner) if winner == agent.id => parts.push("won".to_owned()),
+        Some(winner) => parts.push(format!("lost to {winner:.8}")),
+        None => {}
+    }
+    if agent.is_applied {
+        parts.push("applied".to_owned());
+    }
+    parts.join(", ")
 }
 
 /// The line of a failed check's output that most likely says why. The runtime's own note comes after it, in brackets.
-pub(crate) fn last_words_of(check: &CheckRecord) -> &str {
+pub(crate) fn telling_line_of(check: &CheckRecord) -> &str {
     let mut lines = check.output.lines().rev().map(str::trim);
     lines.find(|line| !line.is_empty() && !line.starts_with('[')).unwrap_or(check.output.trim())
 }

@@ -16,13 +16,13 @@ const FRAME_ROWS: usize = 10;
 pub(super) struct Form {
     /// Who asks, and as much of the call as fits the screen.
     pub(super) opening: String,
-    /// The whole, with the arguments, if the opening has less.
+    /// The whole question with the call's arguments, if the opening shows less.
     pub(super) whole: Option<String>,
     /// What `v` would add to the opening.
     view_choice: &'static str,
     tool: String,
-    /// Whether a yes may cover later calls.
-    may_stand: bool,
+    /// False if a yes can be given only for this one call.
+    may_cover_later_calls: bool,
     patterns: Vec<CommandPattern>,
     paint: Paint,
 }
@@ -52,7 +52,7 @@ impl Form {
             whole: (!view_choice.is_empty()).then(|| format!("{title}\n{}{}", main.concat(), extra.concat())),
             view_choice,
             tool: visible(&request.call.name),
-            may_stand: !request.is_sensitive,
+            may_cover_later_calls: !request.is_sensitive,
             patterns: request.patterns(),
             paint,
         }
@@ -60,13 +60,13 @@ impl Form {
 
     /// The same form, where a yes can cover only this call.
     pub(super) fn for_one_call(self) -> Self {
-        Self { may_stand: false, ..self }
+        Self { may_cover_later_calls: false, ..self }
     }
 
     /// `others` is how many more questions are open.
     pub(super) fn choices(&self, others: usize) -> String {
         let mut text = "[y] once".to_owned();
-        if self.may_stand {
+        if self.may_cover_later_calls {
             text += &format!(", [a] any {} call by this agent for {} minutes", self.tool, Decision::USUAL_MINUTES);
         }
         if self.offers_patterns() {
@@ -87,7 +87,7 @@ impl Form {
         let for_agent = Decision::ForAgent(Duration::from_secs(Decision::USUAL_MINUTES * 60));
         match (choice.to_lowercase().as_str(), reason.trim()) {
             ("y" | "yes", "") => Answer::Decided(Decision::Once.into()),
-            ("a", "") if self.may_stand => Answer::Decided(for_agent.into()),
+            ("a", "") if self.may_cover_later_calls => Answer::Decided(for_agent.into()),
             ("p", "") if self.offers_patterns() => Answer::Decided(Ruling::for_patterns(self.patterns.clone())),
             ("n" | "no", "") => Answer::Decided(Decision::Deny.into()),
             ("n" | "no", reason) => Answer::Decided(Ruling::deny(reason)),
@@ -98,7 +98,7 @@ impl Form {
     }
 
     fn offers_patterns(&self) -> bool {
-        self.may_stand && !self.patterns.is_empty()
+        self.may_cover_later_calls && !self.patterns.is_empty()
     }
 }
 

@@ -31,18 +31,22 @@ const PAUSE: Duration = Duration::from_millis(800);
 
 pub(super) struct Editor {
     reedline: Arc<Mutex<Reedline>>,
+    /// Set to make a `read_line` that is under way return, with the line kept for the next.
     must_return: Arc<AtomicBool>,
+    /// Set at each key while the line is not empty.
     is_typing: Arc<AtomicBool>,
 }
 
 impl Editor {
     pub(super) fn new(paths: &Paths) -> Self {
-        let (must_return, is_typing) = (Arc::<AtomicBool>::default(), Arc::<AtomicBool>::default());
+        let must_return = Arc::<AtomicBool>::default();
+        let is_typing = Arc::<AtomicBool>::default();
+        let history = history(paths).unwrap_or_else(|error| {
+            tell(format_args!("warning: this chat's lines will not be remembered: {error}"));
+            FileBackedHistory::default()
+        });
         let reedline = Reedline::create()
-            .with_history(Box::new(history(paths).unwrap_or_else(|error| {
-                tell(format_args!("warning: this chat's lines will not be remembered: {error}"));
-                FileBackedHistory::default()
-            })))
+            .with_history(Box::new(history))
             .with_highlighter(Box::new(TypingSensor(is_typing.clone())))
             .with_ansi_colors(has_color(&io::stderr()))
             .with_break_signal(must_return.clone())
@@ -76,6 +80,7 @@ impl Editor {
         Ok(signal.or(typed))
     }
 
+    /// What the end of a `read_line` means. If the editor was told to step aside, this erases its rows.
     fn typed(&self, ending: reedline::Signal, floor: &Floor) -> Option<Typed> {
         match ending {
             reedline::Signal::Success(line) => Some(Typed::Line(line)),

@@ -23,12 +23,12 @@ pub(super) enum Input {
 
 impl Input {
     pub(super) fn open(paths: &Paths) -> Self {
-        match io::stdin().is_terminal() {
-            // The editor asks for the cursor's place on stdout, and draws on stderr.
-            true if io::stdout().is_terminal() && screen::can_redraw() => Self::Editor(Editor::new(paths).into()),
-            true => Self::Terminal,
-            false => Self::Pipe,
+        if !io::stdin().is_terminal() {
+            return Self::Pipe;
         }
+        // The editor asks for the cursor's place on stdout, and draws on stderr.
+        let can_edit = io::stdout().is_terminal() && screen::can_redraw();
+        if can_edit { Self::Editor(Editor::new(paths).into()) } else { Self::Terminal }
     }
 
     /// Waits for a line. On a terminal, the prompt makes way for other output and for questions, and then returns.

@@ -15,9 +15,16 @@ use crate::{
 };
 
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
-/// The columns of a row, in the order in which they get room: name, state, tokens, cost, steps, id, detail.
-const PRIORITY: [usize; 7] = [0, 2, 5, 6, 4, 1, 3];
+// The columns of a row, from left to right.
+const NAME: usize = 0;
+const ID: usize = 1;
+const STATE: usize = 2;
 const DETAIL: usize = 3;
+const STEPS: usize = 4;
+const TOKENS: usize = 5;
+const COST: usize = 6;
+/// The order in which the columns get room.
+const PRIORITY: [usize; 7] = [NAME, STATE, TOKENS, COST, STEPS, ID, DETAIL];
 /// The room that is kept for the detail before the id gets any.
 const DETAIL_COLUMNS: usize = 20;
 const GAP: &str = "  ";
@@ -43,7 +50,8 @@ pub(super) fn rows(tree: &Tree, size: Size, paint: Paint) -> Vec<String> {
     let room = if parents.len() > size.rows { size.rows.saturating_sub(1) } else { size.rows };
     let shown = Vec::from_iter(choose(tree, &parents, room));
     let place = |agent: usize| shown.binary_search(&agent).ok();
-    let outline = words::outline(&shown.iter().map(|&agent| parents[agent].and_then(place)).collect::<Vec<_>>());
+    let shown_parents: Vec<_> = shown.iter().map(|&agent| parents[agent].and_then(place)).collect();
+    let outline = words::outline(&shown_parents);
     let table: Vec<_> = outline.iter().map(|(row, branch)| cells(tree, shown[*row], branch)).collect();
     let widths = widths(&table, size.columns);
     let mut rows: Vec<_> = table.iter().map(|cells| row(cells, widths, paint)).collect();
@@ -86,7 +94,8 @@ fn census<'a>(nodes: impl Iterator<Item = &'a Node>) -> String {
 type Cells = [(String, Style); 7];
 
 fn cells(tree: &Tree, agent: usize, branch: &str) -> Cells {
-    let (id, node) = (tree.agents.keys()[agent], &tree.agents[agent]);
+    let id = tree.agents.keys()[agent];
+    let node = &tree.agents[agent];
     let style = match node.state {
         State::Asking | State::Retrying | State::Throttled | State::Stopped(Status::AwaitingApproval) => WARY,
         State::Working | State::Checking => BUSY,
@@ -109,18 +118,22 @@ fn cells(tree: &Tree, agent: usize, branch: &str) -> Cells {
 
 /// Each column's width. One that does not fit gets none, but for the name and the detail, which are cut.
 fn widths(table: &[Cells], columns: usize) -> [usize; 7] {
-    let (mut widths, mut left) = ([0; 7], columns + GAP.len());
+    let mut widths = [0; 7];
+    // Each column is charged for a gap, and the last has none.
+    let mut left = columns + GAP.len();
     for column in PRIORITY {
         let wanted = table.iter().map(|cells| cells[column].0.width()).max().unwrap_or(0);
         let room = left.saturating_sub(GAP.len());
         widths[column] = match column {
-            0 => wanted.min(columns / 2),
-            1 if wanted + GAP.len() + DETAIL_COLUMNS > room => 0,
+            NAME => wanted.min(columns / 2),
+            ID if wanted + GAP.len() + DETAIL_COLUMNS > room => 0,
             DETAIL if room >= DETAIL_COLUMNS / 2 => room.min(4 * DETAIL_COLUMNS),
             _ if column != DETAIL && wanted <= room => wanted,
             _ => 0,
         };
-        left -= if widths[column] > 0 { widths[column] + GAP.len() } else { 0 };
+        if widths[column] > 0 {
+            left -= widths[column] + GAP.len();
+        }
     }
     widths
 }

@@ -17,12 +17,8 @@ pub(super) fn describe(event: &Event, lines: &mut String) {
             writeln!(lines, "{} {id:.8} goes on", harmless(agent_id))
         }
         EventKind::Started { agent_id, depth: 1.., task, .. } => {
-            writeln!(
-                lines,
-                "{} {id:.8}: {}",
-                harmless(agent_id),
-                one_line(task.split("\n\n").next().unwrap_or_default(), 80)
-            )
+            let first_paragraph = task.split("\n\n").next().unwrap_or_default();
+            writeln!(lines, "{} {id:.8}: {}", harmless(agent_id), one_line(first_paragraph, 80))
         }
         EventKind::Finished { record } if record.depth > 0 => {
             writeln!(lines, "{} {id:.8} {}", harmless(&record.agent_id), record.status)
@@ -32,9 +28,10 @@ pub(super) fn describe(event: &Event, lines: &mut String) {
         }
         EventKind::Checked(check) => {
             let place = if check.on_merged { " on the merged result" } else { "" };
-            let verdict = match check.passed {
-                true => format!("passed{place}"),
-                false => format!("failed{place}: {}", one_line(words::last_words_of(check), 200)),
+            let verdict = if check.passed {
+                format!("passed{place}")
+            } else {
+                format!("failed{place}: {}", one_line(words::telling_line_of(check), 200))
             };
             writeln!(lines, "{id:.8}: the check `{}` {verdict}", one_line(&check.command, 80))
         }

@@ -4,6 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use depute::{
     AgentId, DelegateRecord, Event, EventKind, Status,
+    llm::ToolCall,
     subagent::{Activity, Spending},
 };
 use indexmap::IndexMap;
@@ -107,8 +108,12 @@ impl Tree {
             EventKind::Finished { record } => self.update(record),
             EventKind::Refused(_) => self.refusals += 1,
             kind => {
-                self.failed_attempts += usize::from(matches!(kind, EventKind::AttemptFailed { .. }));
-                self.agents.entry(event.agent).and_modify(|node| node.apply(kind));
+                if matches!(kind, EventKind::AttemptFailed { .. }) {
+                    self.failed_attempts += 1;
+                }
+                if let Some(node) = self.agents.get_mut(&event.agent) {
+                    node.apply(kind);
+                }
             }
         }
     }
@@ -174,22 +179,21 @@ impl Node {
                 }
             }
             EventKind::AttemptFailed { error, .. } => {
-                (self.state, self.error) = (State::Retrying, Some(one_line(error, DETAIL_CHARS)));
+                self.state = State::Retrying;
+                self.error = Some(one_line(error, DETAIL_CHARS));
             }
             EventKind::Replied { steps } => {
                 self.state = State::Working;
                 self.error = None;
                 self.total.steps = *steps;
             }
-            EventKind::Asked { question } => {
-                self.calls.push((question.call.id.clone(), one_line(&words::brief(&question.call), DETAIL_CHARS)))
-            }
+            EventKind::Asked { question } => self.add_call(&question.call),
             EventKind::Checking { command } => {
                 self.state = State::Checking;
                 self.verdict = Some(one_line(command, DETAIL_CHARS));
             }
             EventKind::Checked(check) if !check.passed => {
-                self.verdict = Some(format!("check failed: {}", one_line(words::last_words_of(check), DETAIL_CHARS)));
+                self.verdict = Some(format!("check failed: {}", one_line(words::telling_line_of(check), DETAIL_CHARS)));
             }
             EventKind::Rejected { attempt, .. } => {
                 self.state = State::Working;
@@ -197,12 +201,14 @@ impl Node {
             }
             EventKind::Spent { total } => self.total.spending = **total,
             EventKind::Waiting { reason } => self.error = Some(one_line(reason, DETAIL_CHARS)),
-            EventKind::Calling { call } => {
-                self.calls.push((call.id.clone(), one_line(&words::brief(call), DETAIL_CHARS)))
-            }
+            EventKind::Calling { call } => self.add_call(call),
             EventKind::Answered { call_id, .. } => self.calls.retain(|(id, _)| id != call_id),
             _ => {}
         }
+    }
+
+    fn add_call(&mut self, call: &ToolCall) {
+        self.calls.push((call.id.clone(), one_line(&words::brief(call), DETAIL_CHARS)));
     }
 
     pub(super) fn steps(&self) -> usize {
@@ -236,7 +242,7 @@ impl State {
         }
     }
 
-    /// Where there is no room for all, the lowest are shown.
+    /// How little an agent in this state needs watching. Where there is no room for all, the lowest ranks are shown.
     pub(super) fn rank(self) -> u8 {
         match self {
             Self::Asking | Self::Stopped(Status::AwaitingApproval) => 0,

@@ -32,15 +32,25 @@ pub(super) fn by_agent(run: &StoredRun) -> Table {
     Table { subject: "agent", counted: "Started", rows: rows(charges) }
 }
 
+/// A request leaves a reservation, a settlement and then a reply. Only the reply names the model, so each settled
+/// charge is kept until its agent's next reply claims it.
 pub(super) fn by_model(run: &StoredRun) -> Table {
-    let (mut charges, mut open, mut settled) = (Vec::new(), HashMap::new(), HashMap::new());
+    let mut charges = Vec::new();
+    // The reservations that are not settled, by their entry's place.
+    let mut open = HashMap::new();
+    // Each agent's last settlement, until a reply claims it.
+    let mut settled = HashMap::new();
     let mut unanswered = Vec::new();
     for (place, Entry { agent, record, .. }) in (0u64..).zip(&run.entries) {
         match record {
-            Record::Reserved(charge) => _ = open.insert(place, **charge),
+            Record::Reserved(charge) => {
+                open.insert(place, **charge);
+            }
             Record::Settled { reservation, charge } => {
                 open.remove(reservation);
-                unanswered.extend(settled.insert(agent, **charge));
+                if let Some(unclaimed) = settled.insert(agent, **charge) {
+                    unanswered.push(unclaimed);
+                }
             }
             Record::Message(Message::Assistant(reply)) => {
                 let model = reply.author.as_ref().map_or_else(|| "(unknown)".into(), ToString::to_string);
@@ -52,13 +62,18 @@ pub(super) fn by_model(run: &StoredRun) -> Table {
             _ => {}
         }
     }
-    unanswered.extend(settled.into_values().chain(open.into_values().filter(|_| !run.is_owned)));
+    unanswered.extend(settled.into_values());
+    // In a live run, these requests are still in flight.
+    if !run.is_owned {
+        unanswered.extend(open.into_values());
+    }
     charges.extend(unanswered.into_iter().filter(|it| *it != Spending::ZERO).map(|it| (UNANSWERED.into(), it)));
     Table { subject: "model", counted: "Requests", rows: rows(charges) }
 }
 
 fn rows(charges: impl IntoIterator<Item = (String, Spending)>) -> Vec<Row> {
-    let (mut sums, mut total) = (HashMap::<_, (usize, _)>::new(), Spending::ZERO);
+    let mut sums: HashMap<String, (usize, Spending)> = HashMap::new();
+    let mut total = Spending::ZERO;
     for (name, charge) in charges {
         let (count, sum) = sums.entry(name).or_insert((0, Spending::ZERO));
         *count += 1;
