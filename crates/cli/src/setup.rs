@@ -13,8 +13,8 @@ use depute::{
     config::{ConfigError, Loader, ModelSelector, digest, read_text},
 };
 
-pub(crate) use self::trust::{ask_about_servers, trust};
 use self::trust::{ask_about_hooks, confirm_trust, is_attended};
+pub(crate) use self::trust::{ask_about_servers, trust};
 use crate::{
     approver::TerminalApprover,
     args::{ApprovalMode, Global},

@@ -33,9 +33,17 @@ pub(crate) enum Kickoff {
     /// A lead answers a prompt.
     Lead(Box<Lead>),
     /// A session's lead is told the results that wait in the inbox, cut to `max_news_bytes`, and answers a prompt.
-    Turn { lead: Box<Lead>, inbox: Inbox, max_news_bytes: usize },
+    Turn {
+        lead: Box<Lead>,
+        inbox: Inbox,
+        max_news_bytes: usize,
+    },
     /// A resting lead takes another turn: on those results, and then on the user's prompt if there is one.
-    Wake { prompt: Option<Arc<str>>, inbox: Inbox, max_news_bytes: usize },
+    Wake {
+        prompt: Option<Arc<str>>,
+        inbox: Inbox,
+        max_news_bytes: usize,
+    },
     Spawn(Box<SpawnRequest>),
     #[cfg(feature = "orchestration")]
     Plan {

@@ -292,7 +292,8 @@ impl Session {
             Past::Held { run, .. } => manager.continue_conversation(run.id(), Some(run), options).await?,
         };
         self.conversation.lock().past = Past::Held { run: run.clone(), imported };
-        let kickoff = Kickoff::Turn { lead: lead.into(), inbox: self.inbox.clone(), max_news_bytes: self.room_for_news() };
+        let kickoff =
+            Kickoff::Turn { lead: lead.into(), inbox: self.inbox.clone(), max_news_bytes: self.room_for_news() };
         let mut launch = Launch::new(run.clone(), notices, Some(kickoff));
         launch.turn = Some(turn);
         if let Some(background) = &self.background {

@@ -54,7 +54,7 @@ struct Call<'a> {
 
 /// The part of a result that says which agent it is about.
 #[derive(Deserialize)]
-struct About {
+struct AgentInResult {
     id: AgentId,
 }
 
@@ -82,7 +82,7 @@ impl Call<'_> {
                 (result, content)
             }
         };
-        if let Ok(About { id }) = serde_json::from_str(&content) {
+        if let Ok(AgentInResult { id }) = serde_json::from_str(&content) {
             self.connection.note_use(id);
         }
         ToolResult { content: content.into(), ..result }
@@ -95,9 +95,9 @@ impl Call<'_> {
         self.renew_spawn_count();
         let started = self.handle(ToolCall::new(DELEGATE_TOOL_NAME, json!(arguments))).await;
         match serde_json::from_str(&started.content) {
-            Ok(About { id }) if background != Some(true) => {
+            Ok(AgentInResult { id }) if background != Some(true) => {
                 let id = id.to_string();
-                self.attend(&id, steer("wait", &id)).await
+                self.wait_for(&id, subagent_call("wait", &id)).await
             }
             _ => started,
         }
@@ -113,7 +113,7 @@ impl Call<'_> {
             self.renew_spawn_count();
         }
         match child.action {
-            ChildAction::Wait | ChildAction::Send => self.attend(id, call).await,
+            ChildAction::Wait | ChildAction::Send => self.wait_for(id, call).await,
             _ => self.handle(call).await,
         }
     }
@@ -126,7 +126,7 @@ impl Call<'_> {
     }
 
     /// Serves a call that waits for the agent `id`. If that takes too long, it tells how the agent stands instead.
-    async fn attend(&self, id: &str, call: ToolCall) -> ToolResult {
+    async fn wait_for(&self, id: &str, call: ToolCall) -> ToolResult {
         let instead = tokio::select! {
             biased;
             result = self.handle(call) => return result,
@@ -135,12 +135,13 @@ impl Call<'_> {
             () = self.send_progress(id) => "read",
         };
         // A wait for whichever stops first is about no one agent.
-        self.handle(steer(if id.is_empty() { "list" } else { instead }, id)).await
+        self.handle(subagent_call(if id.is_empty() { "list" } else { instead }, id)).await
     }
 
     /// Reports the seconds waited, if the client asked for progress. It never ends.
     async fn send_progress(&self, id: &str) {
-        let (token, began) = (self.context.meta.get_progress_token(), Instant::now());
+        let token = self.context.meta.get_progress_token();
+        let began = Instant::now();
         while let (Some(token), Some(Ok(agent))) = (&token, self.connection.run().map(|run| run.status(id))) {
             let work = format!("{} steps, {} tool calls", agent.steps, agent.tool_calls);
             let progress = ProgressNotificationParam::new(token.clone(), began.elapsed().as_secs_f64())
@@ -176,6 +177,6 @@ fn failure(call: &ToolCall, why: String) -> ToolResult {
     worded.unwrap_or_else(|| ToolResult::error(call, why))
 }
 
-fn steer(action: &str, id: &str) -> ToolCall {
+fn subagent_call(action: &str, id: &str) -> ToolCall {
     ToolCall::new(SUBAGENT_TOOL_NAME, json!({"action": action, "id": id}))
 }

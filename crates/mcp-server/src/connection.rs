@@ -65,7 +65,7 @@ impl Connection {
         self.only_reads
     }
 
-    /// Its run, if it has opened one.
+    /// The connection's run, if one is open.
     pub(crate) fn run(&self) -> Option<&Run> {
         self.run.get()
     }
@@ -106,10 +106,14 @@ impl Connection {
         self.cancel_if_ended();
     }
 
-    /// A run whose client has left with nothing under way is not cancelled, but complete.
+    /// Once the input has ended, cancels whatever is under way. If nothing is, the run counts as complete.
     fn cancel_if_ended(&self) {
-        let Some(run) = self.run().filter(|_| self.has_ended.load(SeqCst)) else { return };
-        if Arc::strong_count(&self.calls) > 1 || run.list().iter().any(|agent| agent.status.is_live()) {
+        if !self.has_ended.load(SeqCst) {
+            return;
+        }
+        let Some(run) = self.run() else { return };
+        let has_open_call = Arc::strong_count(&self.calls) > 1;
+        if has_open_call || run.list().iter().any(|agent| agent.status.is_live()) {
             run.cancel_all();
         }
     }

@@ -59,7 +59,7 @@ pub async fn serve(
     served.map(|()| report)
 }
 
-/// The same, but the run opens only at the client's first delegation, and `on_open` is then told of it. A connection
+/// As [`serve`], but the run opens only at the client's first delegation, and `on_open` is then told of it. A connection
 /// that delegates nothing leaves no run, and gives no report.
 pub async fn serve_on_demand(
     standby: Standby,
@@ -91,7 +91,10 @@ async fn converse(
         Err(error) => Some(error.to_string()),
     };
     connection.end();
-    fault.map_or(Ok(()), |fault| Err(ServeError::Connection(fault)))
+    match fault {
+        Some(fault) => Err(ServeError::Connection(fault)),
+        None => Ok(()),
+    }
 }
 
 /// Cancels the run the moment that the input ends. rmcp would first wait some seconds for the open calls, and a

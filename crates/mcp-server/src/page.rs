@@ -15,7 +15,7 @@ const POINTER_BYTES: usize = 200;
 pub(crate) struct Page(usize);
 
 impl Page {
-    /// For the client of this name.
+    /// The page that the client of this name shows whole.
     pub(crate) fn of(client: &str) -> Self {
         Self(if client.starts_with("codex") { CODEX_BYTES } else { USUAL_BYTES })
     }
@@ -46,7 +46,12 @@ impl Page {
     fn cut_record(self, mut record: Value, offset: usize) -> String {
         let whole = record["result"].take();
         let result = whole.as_str().unwrap_or_default();
-        while escaped_len(&record.to_string()) > self.0 / 2 && halve_a_detail(&mut record) {}
+        // At least half of the page is kept for the result.
+        while escaped_len(&record.to_string()) > self.0 / 2 {
+            if !halve_a_detail(&mut record) {
+                break;
+            }
+        }
         let with_result = |text: &str| {
             let mut page = record.clone();
             page["result"] = text.into();

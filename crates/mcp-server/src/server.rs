@@ -75,23 +75,23 @@ impl ServerHandler for Server {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let unknown = || ErrorData::invalid_params(format!("there is no tool `{:.64}`", request.name), None);
-        let name = TOOLS.into_iter().find(|name| public(name) == request.name).ok_or_else(unknown)?;
+        let name = TOOLS.into_iter().find(|name| public_name(name) == request.name).ok_or_else(unknown)?;
         let result = call::serve(&self.connection, context, name, request.arguments.unwrap_or_default()).await;
         let content = vec![ContentBlock::text(&*result.content)];
         Ok(if result.is_error { CallToolResult::error(content) } else { CallToolResult::success(content) }.into())
     }
 }
 
-fn public(name: &str) -> &str {
+fn public_name(name: &str) -> &str {
     name.trim_start_matches('_')
 }
 
 /// Clients run only read-only tools side by side, and Codex runs any other only with an approval.
 fn tool(spec: &ToolSpec, only_reads: bool) -> Result<Tool, serde_json::Error> {
-    let description = spec.description().replace(FIND_TOOL_NAME, public(FIND_TOOL_NAME));
+    let description = spec.description().replace(FIND_TOOL_NAME, public_name(FIND_TOOL_NAME));
     // Before the list of agents, since a client may cut a long description short.
     let description = description.replacen(" Agents:", &format!(" {LONG_CALLS} Agents:"), 1);
     let schema = Arc::new(serde_json::from_str(spec.parameters().get())?);
-    let tool = Tool::new(public(spec.name()).to_owned(), description, schema);
+    let tool = Tool::new(public_name(spec.name()).to_owned(), description, schema);
     Ok(tool.with_annotations(ToolAnnotations::new().read_only(only_reads || spec.is_read_only())))
 }

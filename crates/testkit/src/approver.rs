@@ -14,7 +14,7 @@ pub struct Answers {
 }
 
 impl Answers {
-    /// One that takes this many seconds on tokio's clock.
+    /// An approver that gives `decision` to every request, after this many seconds on tokio's clock.
     pub fn after(seconds: u64, decision: Decision) -> Arc<Self> {
         Arc::new(Self { decision, delay: Duration::from_secs(seconds), asked: Mutex::default() })
     }

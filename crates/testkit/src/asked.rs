@@ -7,13 +7,13 @@ use tokio::time::Instant;
 /// One request, as the model saw it.
 #[derive(Clone, Debug)]
 pub struct Asked {
-    /// The model.
+    /// The model's name, without its provider.
     pub model: String,
     /// Its instructions, tools and tuning.
     pub preamble: Preamble,
     /// The history.
     pub messages: Vec<Message>,
-    /// The output cap.
+    /// The most output tokens that the request allows.
     pub cap: u64,
     /// False on a closing request.
     pub may_call_tools: bool,
@@ -50,7 +50,7 @@ impl Asked {
         steps.skip(step).take(1).flat_map(|results| results.iter()).map(|result| &*result.content).collect()
     }
 
-    /// The same, as JSON.
+    /// The [`results`](Self::results) of that step, parsed as JSON. It panics at one that is not JSON.
     pub fn delegations(&self, step: usize) -> Vec<Value> {
         self.results(step).into_iter().map(|text| serde_json::from_str(text).unwrap()).collect()
     }

@@ -77,8 +77,15 @@ impl LlmProvider for Models {
         let Request { model, preamble, history, max_output_tokens: cap, may_call_tools, on_text, .. } = request;
         assert!(history.open_calls().next().is_none() && cap > 0, "a server would reject this: {history:?}");
         let input_tokens = (preamble.size() + history.size()) as u64 / 4;
-        let (model, preamble, messages) = (model.model.to_string(), preamble.clone(), history.messages().to_vec());
-        let asked = Asked { model, preamble, messages, cap, may_call_tools, input_tokens, at: Instant::now() };
+        let asked = Asked {
+            model: model.model.to_string(),
+            preamble: preamble.clone(),
+            messages: history.messages().to_vec(),
+            cap,
+            may_call_tools,
+            input_tokens,
+            at: Instant::now(),
+        };
         let script = {
             let state = &mut *self.0.lock();
             state.in_flight += 1;
@@ -89,7 +96,11 @@ impl LlmProvider for Models {
         let _in_flight = InFlight(self);
         let mut reply = script.unwrap_or_else(|| panic!("`{}` has no script", asked.model)).play(&asked).await?;
         reply.usage.get_or_insert(Usage::new(input_tokens, cap.min(10)));
-        on_text.filter(|_| !reply.text.is_empty()).inspect(|on_text| on_text(&reply.text));
+        if let Some(on_text) = on_text
+            && !reply.text.is_empty()
+        {
+            on_text(&reply.text);
+        }
         Ok(reply)
     }
 }

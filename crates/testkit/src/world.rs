@@ -18,13 +18,13 @@ use crate::{Models, Script};
 pub struct World {
     /// The settings of the next host.
     pub settings: Settings,
-    /// Its folders.
+    /// The workspace and Depute's home, both in a temporary folder that goes when the world is dropped.
     pub paths: Paths,
-    /// Its models.
+    /// The scripted models, with the log of their requests.
     pub models: Models,
-    /// Facts about them, by name.
+    /// The limits and prices of models, by name.
     pub facts: Vec<(&'static str, ModelInfo)>,
-    /// Its journal.
+    /// The journal that all its hosts share.
     pub journal: Arc<MemoryJournal>,
     _root: TempDir,
 }

@@ -64,7 +64,8 @@ impl BuiltinTools {
             READ => read::run(access()?, call.parse()?, context).await,
             name @ (search::GLOB | search::GREP) => {
                 let search = if name == search::GLOB { search::glob } else { search::grep };
-                let (access, arguments) = (access()?, call.parse()?);
+                let access = access()?;
+                let arguments = call.parse()?;
                 blocking(move |cancel| search(&access, &arguments, cancel)).await.map(ToolOutput::ok)
             }
             WRITE | EDIT => {

@@ -47,7 +47,7 @@ impl Purpose {
 pub(crate) struct Listed {
     pub(crate) path: PathBuf,
     pub(crate) purpose: Purpose,
-    /// For a claim on a worktree, that worktree's.
+    /// The claim's id, which for a claim on a worktree is that worktree's.
     #[cfg_attr(not(feature = "worktree"), expect(dead_code))]
     pub(crate) id: String,
 }
@@ -131,8 +131,10 @@ impl Claim {
         outcome
     }
 
+    /// The claim, if the folder that was locked is still the one at `path`. Its last owner may have removed it meanwhile.
     fn if_still_there(path: &Path, lock: File) -> io::Result<Option<Self>> {
-        let is_there = unless_missing(path.metadata())?.map(|it| it.ino()) == Some(lock.metadata()?.ino());
+        let inode_at_path = unless_missing(path.metadata())?.map(|found| found.ino());
+        let is_there = inode_at_path == Some(lock.metadata()?.ino());
         Ok(is_there.then(|| Self { path: path.into(), is_kept: false, _lock: lock }))
     }
 }

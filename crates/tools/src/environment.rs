@@ -41,7 +41,7 @@ impl Environment {
         env::vars_os().filter(|(name, _)| name.to_str().is_some_and(|name| self.allows(name)))
     }
 
-    /// The same, without the variables that [`allowing`](Self::allowing) added, since those may hold a token.
+    /// A copy without the variables that [`allowing`](Self::allowing) added, since those may hold a token.
     #[cfg(feature = "shell")]
     pub(crate) fn only_usual(&self) -> Self {
         Self::new(self.secret.clone())

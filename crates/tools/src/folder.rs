@@ -53,9 +53,10 @@ impl Folder {
             });
         }
         let places = setup.places();
-        let top = match real == places.workspace {
-            true => places.top.clone(),
-            false => top_of(&Paths { workspace: real.clone(), ..setup.paths.clone() }),
+        let top = if real == places.workspace {
+            places.top.clone()
+        } else {
+            top_of(&Paths { workspace: real.clone(), ..setup.paths.clone() })
         };
         Ok(Self {
             top,
@@ -118,7 +119,7 @@ impl Folder {
         path.into()
     }
 
-    /// The other way round.
+    /// The path by which the agent knows the file that this process finds at `on_disk`.
     pub(crate) fn as_known<'a>(&self, on_disk: &'a Path) -> Cow<'a, Path> {
         #[cfg(feature = "worktree")]
         if let Some(inside) = self.worktree.as_ref().and_then(|it| on_disk.strip_prefix(it.reach()).ok()) {
@@ -148,6 +149,7 @@ impl Folder {
 
     /// Makes sure that a file which was synced through a worktree's view is on the disk.
     pub(crate) fn sync(&self, path: &Path) -> io::Result<()> {
+        // Only a path in a worktree is stored elsewhere, and so comes back owned.
         match self.stored_at(path) {
             Cow::Borrowed(_) => Ok(()),
             Cow::Owned(stored) => File::open(stored)?.sync_data(),

@@ -31,7 +31,10 @@ impl Folders {
         let opened = || open(setup, context.folder()).map(Arc::new);
         let folder = if **context.folder() == *setup.paths.workspace {
             let mut shared = self.workspace.lock();
-            let folder = shared.upgrade().map_or_else(opened, Ok)?;
+            let folder = match shared.upgrade() {
+                Some(folder) => folder,
+                None => opened()?,
+            };
             *shared = Arc::downgrade(&folder);
             folder
         } else {

@@ -13,14 +13,14 @@ use parking_lot::Mutex;
 pub(crate) struct HookScripts {
     /// The scripts, and the packages that are run as a whole.
     pub(crate) scripts: BTreeSet<PathBuf>,
-    /// The folders that hold those, and so whatever they import from beside them.
+    /// The folders that hold the scripts, and so whatever those import from beside them.
     pub(crate) folders: BTreeSet<PathBuf>,
     /// The folders that Python searches before its library, but which agents have to work in.
     pub(crate) searched_by_python: BTreeSet<PathBuf>,
 }
 
 impl HookScripts {
-    /// Those of a workspace. All the tools of this process share them, so that a merge knows what the file tools do,
+    /// A workspace's hook scripts. All the tools of this process share them, so that a merge knows what the file tools do,
     /// and one host's agents cannot change what another's hooks run.
     pub(crate) fn of_workspace(workspace: &Path) -> Arc<Mutex<Self>> {
         static IN_USE: Mutex<BTreeMap<PathBuf, Weak<Mutex<HookScripts>>>> = Mutex::new(BTreeMap::new());

@@ -14,7 +14,9 @@ use crate::{
 pub fn clear_leftovers(settings: &Settings, paths: &Paths) {
     if paths.home.join("tmp").read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
         let setup = Setup::new(settings, paths, Vec::new());
-        Claim::all(&setup).for_each(|listed| clear(&setup, &listed));
+        for listed in Claim::all(&setup) {
+            clear(&setup, &listed);
+        }
     }
 }
 
@@ -25,10 +27,11 @@ fn clear(setup: &Setup, listed: &Listed) {
     }
 }
 
-/// Only a temp folder. Another claim may hold the one way to undo a merge, which this build cannot do.
+/// Clears only a temp folder. Another claim may hold the one way to undo a merge, which this build cannot do.
 #[cfg(not(feature = "worktree"))]
 fn clear(_: &Setup, listed: &Listed) {
     if listed.purpose == crate::claim::Purpose::AgentTemp {
+        // Dropping a claim removes its folder.
         drop(Claim::take_over(&listed.path));
     }
 }

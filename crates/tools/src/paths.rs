@@ -39,7 +39,10 @@ pub(crate) fn real_path(path: &Path) -> io::Result<PathBuf> {
 /// Follows the symlinks in an absolute path. `on_disk` says where to look for each.
 pub(crate) fn resolve(path: &Path, on_disk: &dyn Fn(&Path) -> Cow<'_, Path>) -> io::Result<Resolved> {
     let backwards = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
-    let (mut real, mut aliases, mut ahead) = (PathBuf::new(), Vec::new(), backwards(path));
+    let mut real = PathBuf::new();
+    let mut aliases = Vec::new();
+    // The parts that are still to be followed, with the next one last.
+    let mut ahead = backwards(path);
     while let Some(part) = ahead.pop() {
         if part == ".." {
             real.pop();
@@ -50,7 +53,9 @@ pub(crate) fn resolve(path: &Path, on_disk: &dyn Fn(&Path) -> Cow<'_, Path>) -> 
             if aliases.len() == MAX_LINKS {
                 return Err(io::Error::other("too many levels of symbolic links"));
             }
-            aliases.push(ahead.iter().rev().fold(real.clone(), |alias, part| alias.join(part)));
+            let mut alias = real.clone();
+            alias.extend(ahead.iter().rev());
+            aliases.push(alias);
             real.pop();
             ahead.extend(backwards(&target));
         }

@@ -115,7 +115,9 @@ mod watchdog {
 
     impl Drop for Watchdog {
         fn drop(&mut self) {
-            let _ = self.0.stdin.take().map(|mut lifeline| lifeline.write_all(b"\n"));
+            if let Some(mut lifeline) = self.0.stdin.take() {
+                let _ = lifeline.write_all(b"\n");
+            }
             let start = Instant::now();
             while matches!(self.0.try_wait(), Ok(None)) {
                 if start.elapsed() > PATIENCE {

@@ -41,7 +41,7 @@ pub(crate) struct Places {
 }
 
 impl Setup {
-    /// It does no I/O.
+    /// Copies the settings, without I/O. The folders are resolved when they are first needed.
     pub(crate) fn new(settings: &Settings, paths: &Paths, secret_variables: Vec<String>) -> Self {
         Self {
             settings: settings.clone(),

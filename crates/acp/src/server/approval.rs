@@ -13,6 +13,7 @@ use super::editor::Editor;
 const ONCE: &str = "once";
 const FOR_AGENT: &str = "agent";
 
+/// A request for approval, with the way back to the agent that waits for it.
 pub(super) struct Ask {
     pub(super) request: ApprovalRequest,
     answer: oneshot::Sender<Decision>,

@@ -46,7 +46,7 @@ impl Bookmark {
 pub(super) struct Bookmarks(BTreeMap<String, Option<RunId>>);
 
 impl Bookmarks {
-    /// One that cannot be read is left out.
+    /// Reads all the bookmarks, and leaves out any that cannot be read.
     pub(super) fn read(host: &Host) -> Self {
         let files = fs::read_dir(host.paths().home.join(FOLDER)).into_iter().flatten().flatten();
         let read = |session: String| {
@@ -59,9 +59,11 @@ impl Bookmarks {
     /// An id that loads this conversation: that of a session which is in it, or else its own. There is none if a
     /// session took its own id and has since moved on to another conversation.
     pub(super) fn session_of(&self, run: RunId) -> Option<SessionId> {
-        let bookmarked = self.0.iter().find(|(_, conversation)| **conversation == Some(run));
-        let own = Some(run.to_string()).filter(|own| !self.0.contains_key(own));
-        bookmarked.map(|(session, _)| session.clone()).or(own).map(SessionId::new)
+        if let Some((session, _)) = self.0.iter().find(|(_, conversation)| **conversation == Some(run)) {
+            return Some(SessionId::new(session.clone()));
+        }
+        let own = run.to_string();
+        if self.0.contains_key(&own) { None } else { Some(SessionId::new(own)) }
     }
 }
 

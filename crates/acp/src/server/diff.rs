@@ -8,7 +8,10 @@ use serde_json::Value;
 
 /// The text that an `edit_file` call replaces, and its replacement.
 pub(super) fn of_edit(call: &ToolCall, cwd: &Path) -> Option<ToolCallContent> {
-    let arguments: Value = call.parse().ok().filter(|_| call.name == "edit_file")?;
+    if call.name != "edit_file" {
+        return None;
+    }
+    let arguments: Value = call.parse().ok()?;
     let text = |key: &str| arguments.get(key)?.as_str();
     Some(Diff::new(cwd.join(text("path")?), text("new")?).old_text(text("old")?.to_owned()).into())
 }
@@ -16,10 +19,14 @@ pub(super) fn of_edit(call: &ToolCall, cwd: &Path) -> Option<ToolCallContent> {
 /// A diff for each hunk of a file tool's preview. They come from the preview and not from the file, so that the editor
 /// is shown only what the tool may read. `None` if the preview is better shown as it is.
 pub(super) fn of_ask(request: &ApprovalRequest, cwd: &Path) -> Option<Vec<ToolCallContent>> {
-    let is_file_tool = matches!(&*request.call.name, "write_file" | "edit_file");
-    let arguments: Value = request.call.parse().ok().filter(|_| is_file_tool)?;
+    if !matches!(&*request.call.name, "write_file" | "edit_file") {
+        return None;
+    }
+    let arguments: Value = request.call.parse().ok()?;
     // A line break in a name would pass for a line of the diff.
-    arguments.get("path")?.as_str().filter(|path| !path.contains('\n'))?;
+    if arguments.get("path")?.as_str()?.contains('\n') {
+        return None;
+    }
     let diffs = hunks(request.diff()?, cwd)?;
     Some(diffs.into_iter().map(ToolCallContent::from).collect())
 }
@@ -50,7 +57,7 @@ fn hunks(unified: &str, cwd: &Path) -> Option<Vec<Diff>> {
             diff.new_text.push_str(text);
         }
     }
-    Some(diffs).filter(|diffs| !diffs.is_empty())
+    if diffs.is_empty() { None } else { Some(diffs) }
 }
 
 #[cfg(test)]

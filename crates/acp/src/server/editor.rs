@@ -45,12 +45,12 @@ impl Editor {
         }
     }
 
-    /// An id for a message or a tool call. Those of models and agents recur within a session.
+    /// An id for a message or a tool call. The ids that models and agents give recur within a session.
     pub(super) fn fresh_id(&self) -> String {
         format!("{}-{}", self.id_prefix, self.ids.fetch_add(1, Ordering::Relaxed))
     }
 
-    /// It fails only once the connection has ended, and that ends the session too.
+    /// A failure is ignored: it comes only once the connection has ended, and that ends the session too.
     pub(super) fn send(&self, update: SessionUpdate) {
         let _ = self.client.send_notification(SessionNotification::new(self.session.clone(), update));
     }
@@ -82,7 +82,7 @@ impl Editor {
         }
     }
 
-    /// For what holds at every prompt.
+    /// Warns once in the session, of something that would otherwise be said at every prompt.
     pub(super) fn warn_once(&self, warning: String) {
         if self.warned.lock().insert(warning.clone()) {
             self.warn(warning);

@@ -31,8 +31,10 @@ pub(super) async fn list(
         found => found.map_err(failed)?,
     };
     // A cursor is the id of the run with which its page begins, so a new run does not shift the pages.
-    let place_of = |cursor: &String| runs.iter().position(|run| run.to_string() == *cursor);
-    let start = request.cursor.as_ref().map_or(Some(0), place_of);
+    let start = match &request.cursor {
+        Some(cursor) => runs.iter().position(|run| run.to_string() == *cursor),
+        None => Some(0),
+    };
     let start = start.ok_or_else(|| invalid("the cursor is not one of this list's: list the sessions without it"))?;
 
     let bookmarks = Bookmarks::read(host);
@@ -46,7 +48,7 @@ pub(super) async fn list(
             stored => stored.map_err(failed)?,
         };
         let is_conversation = stored.lead.is_some() && stored.header.program.is_none();
-        if let Some(id) = bookmarks.session_of(run).filter(|_| is_conversation) {
+        if is_conversation && let Some(id) = bookmarks.session_of(run) {
             sessions.push(describe(id, stored.summary(), request.cwd.clone()));
         }
     }

@@ -50,6 +50,7 @@ type Configure = dyn Fn(Workspace) -> Result<HostBuilder, depute::Error> + Send 
 /// An ACP agent for one client. Each session has a host of its own, and all share the first one's manager.
 pub struct Server {
     configure: Box<Configure>,
+    /// The first session's host, whose manager all later ones share.
     first: OnceLock<Host>,
     sessions: Mutex<HashMap<SessionId, Arc<Session>>>,
     client_shows_notices: OnceLock<bool>,
@@ -58,8 +59,12 @@ pub struct Server {
 impl Server {
     /// `configure` starts the host of each new session; its error goes to the client. The server adds the approver.
     pub fn new(configure: impl Fn(Workspace) -> Result<HostBuilder, depute::Error> + Send + Sync + 'static) -> Self {
-        let (first, sessions, client_shows_notices) = Default::default();
-        Self { configure: Box::new(configure), first, sessions, client_shows_notices }
+        Self {
+            configure: Box::new(configure),
+            first: OnceLock::new(),
+            sessions: Mutex::default(),
+            client_shows_notices: OnceLock::new(),
+        }
     }
 
     /// Answers the client until `input` ends, and then [shuts down](Self::shutdown).
@@ -117,7 +122,9 @@ impl Server {
             )
             .on_receive_notification(
                 async |notification: CancelNotification, _| {
-                    self.session(&notification.session_id).iter().for_each(|session| session.cancel());
+                    if let Ok(session) = self.session(&notification.session_id) {
+                        session.cancel();
+                    }
                     Ok(())
                 },
                 on_receive_notification!(),

@@ -8,7 +8,7 @@ pub(super) fn offered(ceiling: PermissionMode) -> impl Iterator<Item = Permissio
     PermissionMode::ALL.iter().copied().filter(move |mode| *mode <= ceiling)
 }
 
-/// Those of a session that has just been opened, and so is in the mode of the settings.
+/// The modes of a session that has just been opened, and so is in the mode of the settings.
 pub(super) fn initial_state(ceiling: PermissionMode) -> SessionModeState {
     SessionModeState::new(ceiling.as_str(), offered(ceiling).map(describe).collect())
 }

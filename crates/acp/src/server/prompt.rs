@@ -32,11 +32,14 @@ impl Input {
         if let [ContentBlock::Text(typed), rest @ ..] = blocks
             && let Some(command) = SlashCommand::parse(&typed.text)
         {
-            let (mut command, rest) = (command.map_err(invalid)?, content_of(rest, cwd)?);
+            let mut command = command.map_err(invalid)?;
+            let rest = content_of(rest, cwd)?;
             if !rest.attachments().is_empty() {
                 return Err(invalid("a command takes no image or PDF: attach it to a prompt"));
             }
-            if let Some(task) = task_of(&mut command).filter(|_| !rest.is_empty()) {
+            if !rest.is_empty()
+                && let Some(task) = task_of(&mut command)
+            {
                 *task = format!("{task} {rest}");
             }
             return Ok(Self::Command(command));
@@ -57,7 +60,9 @@ fn task_of(command: &mut SlashCommand) -> Option<&mut String> {
 
 /// Editors split a sentence around what it mentions. So a resource is named in its place, and comes at the end.
 fn content_of(blocks: &[ContentBlock], cwd: &Path) -> Result<Content, Error> {
-    let (mut text, mut quoted, mut attachments) = (String::new(), String::new(), Vec::new());
+    let mut text = String::new();
+    let mut quoted = String::new();
+    let mut attachments = Vec::new();
     for block in blocks {
         let piece = match block {
             ContentBlock::Text(block) => block.text.clone(),
@@ -109,7 +114,10 @@ fn place(uri: &str, cwd: &Path) -> String {
     let Some((path, url)) = file.and_then(|url| Some((url.to_file_path().ok()?, url))) else { return uri.to_owned() };
     let path = path.strip_prefix(cwd).unwrap_or(&path);
     let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
-    url.fragment().map_or_else(|| path.display().to_string(), |lines| format!("{}#{lines}", path.display()))
+    match url.fragment() {
+        Some(lines) => format!("{}#{lines}", path.display()),
+        None => path.display().to_string(),
+    }
 }
 
 #[cfg(test)]

@@ -71,7 +71,9 @@ pub(super) fn status(is_error: bool) -> ToolCallStatus {
 
 /// What came of a call: the diff of an edit that was made, and otherwise the start of its output.
 pub(super) fn output(call: &ToolCall, result: &ToolResult, cwd: &Path) -> Vec<ToolCallContent> {
-    if let Some(diff) = diff::of_edit(call, cwd).filter(|_| !result.is_error) {
+    if !result.is_error
+        && let Some(diff) = diff::of_edit(call, cwd)
+    {
         return vec![diff];
     }
     let (start, rest) = result.content.split_at(result.content.floor_char_boundary(RESULT_BYTES));
@@ -92,16 +94,22 @@ pub(super) fn ending(record: &DelegateRecord) -> Vec<ToolCallContent> {
         ));
         facts.extend(depute::text::cost(&record.spending));
     }
-    let unapplied = format!("Its changes are not applied: `/agent diff {id:.8}`, then `/agent apply {id:.8}`.");
-    let result = match &result[..result.floor_char_boundary(RESULT_BYTES)] {
-        "" => None,
-        start if start.len() < result.len() => Some(format!("{start}…\n\n`/agent status {id:.8}` shows it all.")),
-        whole => Some(whole.to_owned()),
-    };
-    let error = record.error.as_deref().map(|error| fenced("", error));
-    let apply_error = record.apply_error.as_deref().map(|error| fenced("", &format!("Its apply failed: {error}")));
-    let parts = [Some(facts.join(", ")), error, apply_error, record.worktree.is_some().then_some(unapplied), result];
-    parts.into_iter().flatten().map(ToolCallContent::from).collect()
+    let mut parts = vec![facts.join(", ")];
+    if let Some(error) = &record.error {
+        parts.push(fenced("", error));
+    }
+    if let Some(error) = &record.apply_error {
+        parts.push(fenced("", &format!("Its apply failed: {error}")));
+    }
+    if record.worktree.is_some() {
+        parts.push(format!("Its changes are not applied: `/agent diff {id:.8}`, then `/agent apply {id:.8}`."));
+    }
+    match &result[..result.floor_char_boundary(RESULT_BYTES)] {
+        "" => {}
+        start if start.len() < result.len() => parts.push(format!("{start}…\n\n`/agent status {id:.8}` shows it all.")),
+        whole => parts.push(whole.to_owned()),
+    }
+    parts.into_iter().map(ToolCallContent::from).collect()
 }
 
 #[cfg(test)]

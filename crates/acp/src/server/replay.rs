@@ -32,7 +32,7 @@ pub(super) fn replay(run: &StoredRun, editor: &Editor) {
 
 struct Replay<'a> {
     editor: &'a Editor,
-    /// Those of the last reply. Each is shown once its result is known.
+    /// The calls of the last reply. Each is shown once its result is known.
     calls: Vec<ToolCall>,
     /// Whether a hook judges answers. The lead's own words are then not shown, but only the answer that was let through.
     is_guarded: bool,

@@ -32,13 +32,13 @@ use super::{
 pub(super) struct Session {
     conversation: depute::Session,
     editor: Editor,
-    /// They wait for the first prompt, before which a client may show nothing.
+    /// Warnings wait for the first prompt, before which a client may show nothing.
     warnings: Mutex<Vec<String>>,
     /// Whoever holds this runs the session's one turn.
     asks: tokio::sync::Mutex<mpsc::UnboundedReceiver<Ask>>,
     /// Replaced at each cancellation, which so reaches the prompts that came before it and no other.
     cancel: Mutex<CancellationToken>,
-    /// That of the latest turn to have begun.
+    /// The token of the latest turn to have begun.
     turn: Mutex<CancellationToken>,
 }
 
@@ -46,8 +46,14 @@ impl Session {
     pub(super) fn new(builder: HostBuilder, editor: Editor, warnings: Vec<String>) -> Result<Self, depute::Error> {
         let (relay, asks) = mpsc::unbounded_channel();
         let conversation = depute::Session::new(builder.approver(Arc::new(Relay(relay))).build()?, None);
-        let (cancel, turn) = Default::default();
-        Ok(Self { conversation, editor, warnings: warnings.into(), asks: asks.into(), cancel, turn })
+        Ok(Self {
+            conversation,
+            editor,
+            warnings: warnings.into(),
+            asks: asks.into(),
+            cancel: Mutex::default(),
+            turn: Mutex::default(),
+        })
     }
 
     /// Takes up the conversation that this session's id stands for.
@@ -81,7 +87,8 @@ impl Session {
         let unoffered = || invalid(format!("`{id}` is no mode, or is looser than the settings' `{ceiling}`"));
         let mode = modes::offered(ceiling).find(|mode| mode.as_str() == &*id.0).ok_or_else(unoffered)?;
         self.conversation.set_permission_mode(mode);
-        if self.asks.try_lock().is_err() {
+        let has_turn_under_way = self.asks.try_lock().is_err();
+        if has_turn_under_way {
             self.editor
                 .warn(format!("the mode `{mode}` holds from the next prompt; cancel this one to have it sooner"));
         }
@@ -164,7 +171,9 @@ impl Session {
             Err(_) => return Err(invalid("this session is still answering a prompt")),
         };
         self.turn.lock().clone_from(cancel);
-        self.warnings.lock().drain(..).for_each(|warning| self.editor.warn_once(warning));
+        for warning in self.warnings.lock().drain(..) {
+            self.editor.warn_once(warning);
+        }
         let language = if matches!(input, Input::Command(SlashCommand::Diff { .. })) { "diff" } else { "" };
         let preparing = async {
             match input {
@@ -218,9 +227,12 @@ impl Session {
         asks: &mut mpsc::UnboundedReceiver<Ask>,
         cancel: &CancellationToken,
     ) -> Result<RunReport, Error> {
-        launch.notices().iter().for_each(|notice| self.editor.warn_once(notice.to_string()));
+        for notice in launch.notices() {
+            self.editor.warn_once(notice.to_string());
+        }
         let run = launch.run().clone();
-        let (events, mut view) = (run.subscribe(), View::new(&self.editor, self.host(), run.clone()));
+        let events = run.subscribe();
+        let mut view = View::new(&self.editor, self.host(), run.clone());
         let cancelling = async {
             cancel.cancelled().await;
             run.cancel_all();
@@ -252,7 +264,11 @@ impl Session {
                 },
                 Some(mut ask) = asks.recv() => if !ask.is_withdrawn() {
                     let call = view.show_ask(&ask.request);
-                    open.push(async move { (call.tool_call_id.clone(), ask.put(&self.editor, call).await, ask) });
+                    open.push(async move {
+                        let shown = call.tool_call_id.clone();
+                        let decision = ask.put(&self.editor, call).await;
+                        (shown, decision, ask)
+                    });
                 },
                 Some((shown, decision, ask)) = open.next() => {
                     view.show_decision(shown, &ask.request, decision);

@@ -7,8 +7,11 @@ use agent_client_protocol::v1::schema::{
     UsageUpdate,
 };
 use depute::{
-    AgentId, ApprovalRequest, Decision, DelegateRecord, Event, EventKind, Host, QuestionId, Run, Status, llm::ToolCall,
-    subagent::Activity, text::one_line, turn::is_reserved_name,
+    AgentId, ApprovalRequest, Decision, DelegateRecord, Event, EventKind, Host, QuestionId, Run, Status,
+    llm::ToolCall,
+    subagent::Activity,
+    text::one_line,
+    turn::{Refusal, is_reserved_name},
 };
 
 use super::{
@@ -28,7 +31,7 @@ pub(super) struct View<'a> {
     agents: HashMap<AgentId, Agent>,
     /// The agent and the call's id of each open question.
     questions: HashMap<QuestionId, (AgentId, String)>,
-    /// The calls that are shown as waiting for approval, by the same two.
+    /// The calls that are shown as waiting for approval, by agent and call's id.
     waiting: HashMap<(AgentId, String), ToolCallId>,
     /// The calls whose asks showed a diff, which says more than their output would.
     previewed: HashSet<ToolCallId>,
@@ -81,10 +84,13 @@ impl<'a> View<'a> {
     }
 
     pub(super) fn show(&mut self, event: Event) {
-        let (id, is_lead) = (event.agent, event.agent == event.run.root());
+        let id = event.agent;
+        let is_lead = id == event.run.root();
         match event.kind {
             EventKind::Started { parent, agent_id, task, .. } => {
-                self.host.warnings_about(&agent_id).into_iter().for_each(|warning| self.editor.warn_once(warning));
+                for warning in self.host.warnings_about(&agent_id) {
+                    self.editor.warn_once(warning);
+                }
                 if !is_lead {
                     self.start(id, parent, &agent_id, &task);
                 } else if self.agents.insert(id, Agent::default()).is_some() {
@@ -99,7 +105,8 @@ impl<'a> View<'a> {
                 }
             }
             // The protocol cannot take text back.
-            EventKind::AttemptFailed { model, error } if is_lead && self.message.take().is_some() => {
+            EventKind::AttemptFailed { model, error } if is_lead && self.message.is_some() => {
+                self.message = None;
                 self.editor
                     .say(format!("\n\n> The text above is void. `{model}` failed: {}\n\n", one_line(&error, 300)));
             }
@@ -115,18 +122,16 @@ impl<'a> View<'a> {
             EventKind::Calling { call } if is_lead => self.show_call(id, call),
             EventKind::Calling { call } => self.report(id, &render::fenced("", &render::title(&call))),
             EventKind::Answered { call_id, is_error } => self.end_call(id, &call_id, is_error),
-            EventKind::Asked { question } => _ = self.questions.insert(question.id, (id, question.call.id)),
+            EventKind::Asked { question } => {
+                self.questions.insert(question.id, (id, question.call.id));
+            }
             // The editor's own answer is shown already. This is for one from `depute approve` or `depute deny`.
             EventKind::Decided { id: question, is_granted } => {
                 if let Some(call) = self.questions.remove(&question) {
                     self.end_wait(call, is_granted);
                 }
             }
-            EventKind::Refused(refusal) => {
-                let title = one_line(&format!("{}: refused", refusal.agent_id), TITLE_CHARS);
-                let call = acp::ToolCall::new(self.editor.fresh_id(), title).status(ToolCallStatus::Failed);
-                self.editor.send(SessionUpdate::ToolCall(call.content(vec![refusal.to_string().into()])));
-            }
+            EventKind::Refused(refusal) => self.show_refusal(&refusal),
             EventKind::Finished { record } => self.finish(&record),
             EventKind::Lagged { missed } => self.catch_up(missed),
             _ => {}
@@ -184,6 +189,12 @@ impl<'a> View<'a> {
         let call = acp::ToolCall::new(self.editor.fresh_id(), title).raw_input(input).content(vec!["queued".into()]);
         self.agents.insert(id, Agent { path, delegation: Some(call.tool_call_id.clone()), ..Agent::default() });
         self.editor.send(SessionUpdate::ToolCall(call));
+    }
+
+    fn show_refusal(&self, refusal: &Refusal) {
+        let title = one_line(&format!("{}: refused", refusal.agent_id), TITLE_CHARS);
+        let call = acp::ToolCall::new(self.editor.fresh_id(), title).status(ToolCallStatus::Failed);
+        self.editor.send(SessionUpdate::ToolCall(call.content(vec![refusal.to_string().into()])));
     }
 
     fn show_activity(&self, id: AgentId, activity: Activity) {
@@ -261,7 +272,8 @@ impl<'a> View<'a> {
 
     /// Shows the agents as they stand, since their starts and ends may be among the missed events.
     fn catch_up(&mut self, missed: u64) {
-        (self.stream, self.message) = (Stream::Gaps, None);
+        self.stream = Stream::Gaps;
+        self.message = None;
         self.editor.warn(format!("{missed} updates were missed here; the whole answer follows at the end"));
         for record in self.run.list() {
             if !self.agents.contains_key(&record.id) {

@@ -1,7 +1,6 @@
 //! What a client asks a new session to work with, in Depute's terms.
 
 use std::{
-    cmp::Ordering,
     collections::BTreeMap,
     path::{Path, PathBuf},
 };
@@ -22,17 +21,20 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    /// Also returns a warning for each server that is left out.
+    /// Checks the folder and converts the servers. It also returns a warning for each server that is left out.
     pub(super) fn of(cwd: &Path, servers: &[McpServer]) -> Result<(Self, Vec<String>), Error> {
         let folder = cwd.canonicalize().ok().filter(|folder| cwd.is_absolute() && folder.is_dir());
         let folder = folder.ok_or_else(|| invalid(format!("`{}` is no absolute path of a folder", cwd.display())))?;
-        let (mut connectors, mut warnings) = (BTreeMap::new(), Vec::new());
+        let mut connectors = BTreeMap::new();
+        let mut warnings = Vec::new();
         for (name, settings) in servers.iter().map(connector) {
             let key = name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
             let mut leave_out = |why| warnings.push(format!("the editor's MCP server `{name}` is left out: {why}"));
             match settings {
                 Ok(_) if connectors.contains_key(&key) => leave_out("another has the same name"),
-                Ok(settings) => _ = connectors.insert(key, settings),
+                Ok(settings) => {
+                    connectors.insert(key, settings);
+                }
                 Err(why) => leave_out(why),
             }
         }
@@ -67,25 +69,35 @@ fn connector(server: &McpServer) -> (&str, Result<ConnectorSettings, &'static st
 pub(super) fn check_shared(own: &Settings, first: &Settings) -> Result<Option<String>, String> {
     let (ours, theirs) = (&own.agents, &first.agents);
     let mode = ours.effective_mode();
-    let limits = [
-        // A run keeps these itself, if they are stricter.
-        ("agents.delegation_mode", (mode.stricter(theirs.effective_mode()) != mode).cmp(&false)),
-        ("agents.max_spawn_depth", ours.max_spawn_depth.cmp(&theirs.max_spawn_depth).max(Ordering::Equal)),
-        ("agents.max_spawns", ours.max_spawns.cmp(&theirs.max_spawns).max(Ordering::Equal)),
-        ("agents.max_steps", ours.max_steps.cmp(&theirs.max_steps).max(Ordering::Equal)),
-        ("agents.timeout", ours.timeout.cmp(&theirs.timeout).max(Ordering::Equal)),
-        ("agents.max_result_bytes", ours.max_result_bytes.cmp(&theirs.max_result_bytes).max(Ordering::Equal)),
-        ("agents.isolation", theirs.isolation.cmp(&ours.isolation).max(Ordering::Equal)),
-        // These it cannot.
-        ("agents.max_concurrent", ours.max_concurrent.cmp(&theirs.max_concurrent)),
-        ("journal.enabled", own.journal.enabled.cmp(&first.journal.enabled)),
+    // `Less` is stricter, and `Greater` looser.
+    let concurrency = ours.max_concurrent.cmp(&theirs.max_concurrent);
+    let journal = own.journal.enabled.cmp(&first.journal.enabled);
+
+    // A run keeps its own stricter value of every other limit, but slots and the journal are the manager's.
+    let stricter = [("agents.max_concurrent", concurrency.is_lt()), ("journal.enabled", journal.is_lt())];
+    if let Some(error) = difference(&stricter, "stricter") {
+        return Err(error);
+    }
+    let looser = [
+        ("agents.delegation_mode", mode.stricter(theirs.effective_mode()) != mode),
+        ("agents.max_spawn_depth", ours.max_spawn_depth > theirs.max_spawn_depth),
+        ("agents.max_spawns", ours.max_spawns > theirs.max_spawns),
+        ("agents.max_steps", ours.max_steps > theirs.max_steps),
+        ("agents.timeout", ours.timeout > theirs.timeout),
+        ("agents.max_result_bytes", ours.max_result_bytes > theirs.max_result_bytes),
+        ("agents.isolation", ours.isolation < theirs.isolation),
+        ("agents.max_concurrent", concurrency.is_gt()),
+        ("journal.enabled", journal.is_gt()),
     ];
-    let tell = |side, word| {
-        let keys: Vec<_> = limits.iter().filter(|(_, order)| *order == side).map(|(key, _)| *key).collect();
-        (!keys.is_empty()).then(|| {
-            let keys = keys.join("`, `");
-            format!("all sessions share the first one's `{keys}`, and this folder's is {word}: restart the agent here")
-        })
-    };
-    tell(Ordering::Less, "stricter").map_or_else(|| Ok(tell(Ordering::Greater, "looser")), Err)
+    Ok(difference(&looser, "looser"))
+}
+
+/// A sentence that names the settings which differ in this way, if any does.
+fn difference(settings: &[(&str, bool)], how: &str) -> Option<String> {
+    let keys: Vec<_> = settings.iter().filter(|(_, differs)| *differs).map(|(key, _)| *key).collect();
+    if keys.is_empty() {
+        return None;
+    }
+    let keys = keys.join("`, `");
+    Some(format!("all sessions share the first one's `{keys}`, and this folder's is {how}: restart the agent here"))
 }

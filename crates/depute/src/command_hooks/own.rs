@@ -11,7 +11,7 @@ use depute_tools::{HookCommand, HookInput, HookRunner};
 use depute_turn_runner::is_reserved_name;
 use serde_json::{Value, json};
 
-use super::{REFUSAL, printed_object, failure_reason};
+use super::{REFUSAL, failure_reason, printed_object};
 
 /// One `[hooks.NAME]`, ready to run.
 pub(super) struct Entry {

@@ -78,10 +78,10 @@ pub(crate) struct FileAccess {
     pub(crate) policy: ToolPolicy,
     /// The weakest verdict that counts as a yes: `Ask` for a call that has been approved.
     pub(crate) enough: Access,
-    /// Whether it is a hook's, which may keep logs in protected folders.
+    /// True for a hook, which may keep logs in protected folders.
     pub(crate) may_write_logs: bool,
     own_files: OwnFiles,
-    /// Each symlink that a denial names, after the real path that it leads to.
+    /// For each symlink that a denial names: the real path that it leads to, and the link's own path.
     denied_links: Vec<(PathBuf, PathBuf)>,
     protection: Mutex<Protection>,
 }
@@ -161,25 +161,29 @@ impl FileAccess {
         self.is_named(FileUse::Read, path, Kind::File, from) || self.is_copied_by_name(path)
     }
 
-    /// The rule that would name the file.
+    /// The rule that names exactly this file, for a refusal to suggest.
     pub(crate) fn rule_for(&self, file_use: FileUse, path: &Path) -> String {
-        let (start, rest) = path.strip_prefix(&self.setup.places().workspace).map_or(("/", path), |rest| ("", rest));
+        let (start, rest) = match path.strip_prefix(&self.setup.places().workspace) {
+            Ok(inside) => ("", inside),
+            Err(_) => ("/", path),
+        };
         let names = rest.iter().map(|name| PathPattern::escape(name.to_string_lossy().trim_matches('/')));
         format!("{}({start}{})", file_use.group(), names.collect::<Vec<_>>().join("/"))
     }
 
-    /// Whether no rule denies the path.
+    /// Fails if the path is in Depute's own folder, or a rule denies it, also by the name of a link that leads to it.
     pub(crate) fn check_rules(&self, file_use: FileUse, path: &Path, kind: Kind) -> Result<(), Refusal> {
         let places = self.setup.places();
         let reads_skill = || file_use == FileUse::Read && path.starts_with(places.home.join("skills"));
         if places.is_deputes(path, &self.folder.top) && !reads_skill() {
             return Err(Refusal::DeputesFolder);
         }
-        let through_links = self.denied_links.iter().filter_map(|(real, link)| {
-            path.strip_prefix(real).ok().map(|rest| link.iter().chain(rest).collect::<PathBuf>())
+        let mut through_links = self.denied_links.iter().filter_map(|(real, link)| {
+            let rest = path.strip_prefix(real).ok()?;
+            Some(link.iter().chain(rest).collect::<PathBuf>())
         });
         let denial = |path: &Path| self.policy.denial(file_use, places.for_rules(path, kind == Kind::Folder));
-        match denial(path).or_else(|| through_links.into_iter().find_map(|alias| denial(&alias))) {
+        match denial(path).or_else(|| through_links.find_map(|alias| denial(&alias))) {
             Some(rule) => Err(Refusal::Denied { rule }),
             None => Ok(()),
         }
@@ -203,6 +207,7 @@ impl FileAccess {
         false
     }
 
+    /// How much of the file is kept from this agent. `None` if it is no secret, or one that the agent has anyway.
     fn secrecy(&self, path: &Path, kind: Kind) -> Option<Secrecy> {
         let name = self.below_top(path);
         if kind == Kind::Folder || !secrets::is_candidate(name) {
@@ -214,7 +219,7 @@ impl FileAccess {
         (!is_open).then_some(secrecy)
     }
 
-    /// Whether it is the same name by way of a linked folder. The real path then decides, by what tracks or names that.
+    /// Whether the path leads through a linked folder. The file is then judged under its real path alone.
     fn is_only_an_alias(&self, path: &Path) -> bool {
         let is_link = |folder: &Path| self.folder.on_disk(folder).is_symlink();
         secrets::secret_folder_around(path).is_none() && path.ancestors().skip(1).any(is_link)
@@ -241,7 +246,7 @@ impl FileAccess {
         path.strip_prefix(&repository.top).is_ok_and(|name| tracked.contains(name))
     }
 
-    /// What the folders above the repository are called says nothing about its files.
+    /// The path from the repository's top: what the folders above that are called says nothing about its files.
     fn below_top<'a>(&self, path: &'a Path) -> &'a Path {
         path.strip_prefix(&self.folder.top).unwrap_or(path)
     }

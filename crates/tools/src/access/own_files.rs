@@ -23,12 +23,12 @@ struct State {
     version: Version,
 }
 
-/// For the length of one call. Dropping it notes how that call has left the files.
+/// An agent's own files, for the length of one call. Dropping it notes how that call has left the files.
 #[derive(Debug)]
 pub(super) struct OwnFiles {
     folder: Arc<Folder>,
     as_left: Arc<AsLeft>,
-    /// Those that this call is writing, with their identities.
+    /// The files that this call is writing, with their identities.
     in_use: Mutex<HashMap<PathBuf, u64>>,
 }
 
@@ -37,10 +37,14 @@ impl OwnFiles {
         Self { folder, as_left: context.state(), in_use: Mutex::default() }
     }
 
+    /// Whether the file is the one that this call is writing, or is exactly as an earlier call left it.
     pub(super) fn contains(&self, path: &Path) -> bool {
-        let (in_use, as_left) = (self.in_use.lock().get(path).copied(), self.as_left.0.lock().get(path).copied());
-        let is_known = in_use.is_some() || as_left.is_some();
-        is_known && self.state(path).is_some_and(|now| in_use == Some(now.identity) || as_left == Some(now))
+        let in_use = self.in_use.lock().get(path).copied();
+        let as_left = self.as_left.0.lock().get(path).copied();
+        if in_use.is_none() && as_left.is_none() {
+            return false;
+        }
+        self.state(path).is_some_and(|now| in_use == Some(now.identity) || as_left == Some(now))
     }
 
     pub(super) fn note_made(&self, path: &Path) {

@@ -180,7 +180,10 @@ pub(super) fn is_candidate(name: &Path) -> bool {
 /// `None` if `file`, which goes by `name`, is no secret or does not exist. One that cannot be examined is a secret.
 pub(super) fn secrecy(name: &Path, file: &Path) -> Option<Secrecy> {
     let guess = guess(name)?;
-    unless_missing(examine(guess, file)).map_or(Some(Secrecy::Whole), Option::flatten)
+    match unless_missing(examine(guess, file)) {
+        Ok(found) => found.flatten(),
+        Err(_) => Some(Secrecy::Whole),
+    }
 }
 
 fn examine(guess: Guess, file: &Path) -> io::Result<Option<Secrecy>> {
@@ -267,8 +270,8 @@ fn is_env_name(name: &str) -> bool {
 
 /// As in `.env.example`, `.env-sample` and `example.env`, but not in `example.com.key`.
 fn is_example(name: &str) -> bool {
-    let last_words = name.rsplit('.').take(2).filter_map(|part| part.rsplit(['-', '_']).next());
-    last_words.into_iter().any(|word| EXAMPLE_WORDS.contains(&word))
+    let mut last_words = name.rsplit('.').take(2).filter_map(|part| part.rsplit(['-', '_']).next());
+    last_words.any(|word| EXAMPLE_WORDS.contains(&word))
 }
 
 /// Whether it is a file of environment variables, in which a line that starts with `#` is a comment.
@@ -282,9 +285,11 @@ pub(super) fn secret_folder_around(path: &Path) -> Option<&Path> {
     folder_around(path, SECRET_FOLDERS)
 }
 
+/// The folders between a `.git` and the file, if it lies in one.
 fn inside_git_folder(path: &Path) -> Option<PathBuf> {
     let mut parts = path.parent()?.iter();
-    parts.find(|part| *part == OsStr::new(".git")).map(|_| parts.collect())
+    parts.find(|part| *part == OsStr::new(".git"))?;
+    Some(parts.collect())
 }
 
 /// A key at the start of a line, or in a JSON string, as in a service account's file. Text about keys has neither.

@@ -15,15 +15,19 @@ use super::{
 };
 
 const MAX_NESTING: usize = 200;
-/// Of a hundred parser steps each: enough for some thousands of words. A here-document counts as one.
+/// A round is a hundred parser steps. This is enough for some thousands of words. A here-document counts as one.
 const MAX_ROUNDS: usize = 100;
 /// How many commands, in all, may be found inside other commands' arguments.
 const MAX_IMPLIED: usize = 256;
+/// Stands for a range that is no part of the script. No check takes a backquote for harmless, so that fails closed.
+const UNREADABLE: &str = "`";
 
 /// The commands of `script`, or `None` if it is not understood.
 pub(crate) fn commands(script: &str) -> Option<Vec<SimpleCommand>> {
     let mut found = written(script)?;
-    let (mut next, most) = (0, found.len() + MAX_IMPLIED);
+    let most = found.len() + MAX_IMPLIED;
+    // What a command starts is added to the list, and so is searched in its turn.
+    let mut next = 0;
     while let Some(command) = found.get(next) {
         for inner in inner(command.words()) {
             match inner {
@@ -154,12 +158,15 @@ impl<'a> Reader<'a> {
             }
             _ => return None,
         };
-        match is_fixed {
-            false => Some(Word::Dynamic),
-            // Only the whole word is unquoted.
-            true if depth > 0 => Some(Word::Literal(String::new())),
-            true => <[_; 1]>::try_from(shlex::split(text)?).ok().map(|[word]| Word::Literal(word)),
+        if !is_fixed {
+            return Some(Word::Dynamic);
         }
+        // Only the whole word is unquoted. Of a part, the caller needs to know only that it is fixed.
+        if depth > 0 {
+            return Some(Word::Literal(String::new()));
+        }
+        let [word] = <[String; 1]>::try_from(shlex::split(text)?).ok()?;
+        Some(Word::Literal(word))
     }
 
     /// Whether a redirection only joins outputs or involves `/dev/null`.
@@ -176,7 +183,8 @@ impl<'a> Reader<'a> {
 
     /// Whether bash could read the node's own text otherwise than the grammar did.
     fn is_misread(&self, node: Node) -> bool {
-        let (text, parts) = (self.text(node), children(node));
+        let text = self.text(node);
+        let parts = children(node);
         let hides_command = |text: &str| unescaped(text).any(|(at, c)| c == '`' || text[at..].starts_with("$("));
         let count = |field| node.children_by_field_name(field, &mut node.walk()).count();
         match node.kind() {
@@ -207,11 +215,11 @@ impl<'a> Reader<'a> {
         let whole = if node.kind() == "program" { 0..self.script.len() } else { node.byte_range() };
         let starts = [whole.start].into_iter().chain(parts.iter().map(Node::end_byte));
         let ends = parts.iter().map(Node::start_byte).chain([whole.end]);
-        starts.zip(ends).map(|(start, end)| self.script.get(start..end).unwrap_or("`"))
+        starts.zip(ends).map(|(start, end)| self.script.get(start..end).unwrap_or(UNREADABLE))
     }
 
     fn text(&self, node: Node) -> &'a str {
-        self.script.get(node.byte_range()).unwrap_or("`")
+        self.script.get(node.byte_range()).unwrap_or(UNREADABLE)
     }
 }
 

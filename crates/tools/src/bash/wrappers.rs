@@ -5,17 +5,19 @@ use depute_config::Word;
 /// Programs whose arguments end in a command.
 const WRAPPERS: &str = "builtin busybox command coproc doas env exec ionice nice nohup setsid stdbuf strace sudo time \
     timeout unshare xargs";
-/// The same, with one operand before the command.
+/// Programs whose arguments end in one operand and then a command.
 const WRAPPERS_WITH_OPERAND: &str = "chroot chrt flock taskset";
 const SHELLS: &str = "ash bash dash ksh sh su zsh";
 /// How many words may be taken for the start of a wrapped command before it counts as unknown.
 const MAX_GUESSES: usize = 8;
 
+/// Something that a command starts.
 pub(super) enum Inner {
     Command(Vec<Word>),
     Script(String),
 }
 
+/// What the command with these words may start. A program's path counts as starting the program of that name.
 pub(super) fn inner(words: &[Word]) -> Vec<Inner> {
     let [Word::Literal(name), arguments @ ..] = words else { return Vec::new() };
     let is_among = |names: &str| names.split(' ').any(|known| known == name);
@@ -28,7 +30,10 @@ pub(super) fn inner(words: &[Word]) -> Vec<Inner> {
         }
         "xargs" => wrapped(&[arguments, &[Word::Dynamic]].concat(), 0),
         "eval" => vec![script(arguments)],
-        "watch" => vec![script(&arguments[arguments.iter().take_while(|word| is_preamble(word)).count()..])],
+        "watch" => {
+            let preamble = arguments.iter().take_while(|word| is_preamble(word)).count();
+            vec![script(&arguments[preamble..])]
+        }
         "trap" => arguments.chunks(1).take(2).map(script).collect(),
         "alias" => vec![anything()],
         "find" => executed_by_find(arguments),
@@ -48,10 +53,15 @@ fn wrapped(arguments: &[Word], mut operands: usize) -> Vec<Inner> {
             return vec![anything()];
         }
         guesses.push(Inner::Command(arguments[index..].into()));
-        if !arguments[..index].last().is_some_and(is_option) {
-            let Some(left) = operands.checked_sub(1).filter(|_| *word != Word::Dynamic) else { break };
-            operands = left;
+        let may_be_a_value = arguments[..index].last().is_some_and(is_option);
+        if may_be_a_value {
+            continue;
         }
+        // This word is surely the command, or may expand to it.
+        if operands == 0 || *word == Word::Dynamic {
+            break;
+        }
+        operands -= 1;
     }
     guesses
 }
@@ -90,13 +100,17 @@ fn git_subcommand(arguments: &[Word]) -> Option<&[Word]> {
 }
 
 fn script(words: &[Word]) -> Inner {
-    words.iter().map(literal).collect::<Option<Vec<_>>>().map_or_else(anything, |words| Inner::Script(words.join(" ")))
+    match words.iter().map(literal).collect::<Option<Vec<_>>>() {
+        Some(texts) => Inner::Script(texts.join(" ")),
+        None => anything(),
+    }
 }
 
 fn named(program: &str, arguments: &[Word]) -> Inner {
     Inner::Command([&[Word::Literal(program.into())], arguments].concat())
 }
 
+/// A command that could be any.
 fn anything() -> Inner {
     Inner::Command(vec![Word::Dynamic])
 }

@@ -24,14 +24,15 @@ impl Catalog {
     /// A tool that is listed twice counts once.
     pub(super) fn new(connector: &str, tools: Vec<Tool>, instructions: Option<&str>) -> Self {
         let mut real_names = HashMap::new();
-        let specs = tools.into_iter().filter_map(|tool| {
-            let Entry::Vacant(entry) = real_names.entry(offered_name(connector, &tool.name)) else { return None };
-            let spec = spec(connector, entry.key(), &tool);
-            entry.insert(tool.name.into_owned());
-            Some(spec)
-        });
+        let mut specs = Vec::new();
+        for tool in tools {
+            if let Entry::Vacant(entry) = real_names.entry(offered_name(connector, &tool.name)) {
+                specs.push(spec(connector, entry.key(), &tool));
+                entry.insert(tool.name.into_owned());
+            }
+        }
         let instructions = instructions.map(str::trim).filter(|text| !text.is_empty()).map(Arc::from);
-        Self { specs: specs.collect(), instructions, real_names }
+        Self { specs: specs.into(), instructions, real_names }
     }
 
     /// What the server calls the tool that models know as `offered`.

@@ -33,7 +33,9 @@ impl Endpoint {
         let settings = written.expanded(|name| env::var(name).ok())?;
         let mut secrets = Vec::new();
         for variable in secret_variables(written) {
-            secrets.extend(required(&variable).ok().map(|value| (value, format!("${{{variable}}}"))));
+            if let Ok(value) = required(&variable) {
+                secrets.push((value, format!("${{{variable}}}")));
+            }
         }
         // The last word, since a server may quote a token without its `Bearer`. Cookies are parted by `;`.
         let parts = settings.headers.values().flat_map(|value| value.split(';'));
@@ -62,7 +64,7 @@ impl Endpoint {
         if is_http { Ok(url) } else { Err("its `url` must begin with `https://` or `http://`".into()) }
     }
 
-    /// Its address, headers and token.
+    /// The server's address, headers and token, as rmcp takes them.
     pub(super) fn transport_config(&self) -> Result<StreamableHttpClientTransportConfig, String> {
         let mut headers = HashMap::new();
         for (name, value) in &self.settings.headers {
@@ -80,7 +82,7 @@ impl Endpoint {
     }
 }
 
-/// Other values of `env`, such as `error` or a path, are words that an error needs.
+/// Whether a variable's value is to be hidden. Other values of `env`, such as a path, are words that an error needs.
 fn names_a_key(variable: &str) -> bool {
     let variable = variable.to_ascii_uppercase();
     ["KEY", "PASSWORD", "SECRET", "TOKEN"].iter().any(|word| variable.contains(word))

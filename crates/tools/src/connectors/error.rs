@@ -7,7 +7,7 @@ const AT_START: &str = "did not start: ";
 /// Why a connector's tools cannot be had.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-#[error("the connector `{name}` {reason}{}", self.last_words())]
+#[error("the connector `{name}` {reason}{}", self.quoted_stderr())]
 pub struct ConnectorError {
     /// The connector's name in the settings.
     pub name: String,
@@ -21,10 +21,10 @@ impl ConnectorError {
     /// What went wrong, for a sentence that has already named the connector and said that it is not there.
     pub fn cause(&self) -> String {
         let cause = self.reason.strip_prefix(AT_START).map_or_else(|| format!("it {}", self.reason), str::to_owned);
-        cause + &self.last_words()
+        cause + &self.quoted_stderr()
     }
 
-    fn last_words(&self) -> String {
+    fn quoted_stderr(&self) -> String {
         self.stderr.as_ref().map(|text| format!("; it said {text:?}")).unwrap_or_default()
     }
 

@@ -69,8 +69,8 @@ impl Connectors {
     /// Prepares the connectors, without I/O. No server inherits the `secret_variables`.
     pub fn new(settings: &Settings, paths: &Paths, secret_variables: Vec<String>) -> Self {
         let server = |(name, settings): (&String, &ConnectorSettings)| {
-            let (state, catalog) = Default::default();
-            (name.clone(), Server { name: name.clone(), settings: settings.clone(), state, catalog })
+            let settings = settings.clone();
+            (name.clone(), Server { name: name.clone(), settings, state: Mutex::default(), catalog: RwLock::default() })
         };
         Self {
             servers: settings.connectors.iter().map(server).collect(),
@@ -135,7 +135,7 @@ impl Connectors {
         Ok(caller)
     }
 
-    /// After a success the server has its catalog.
+    /// The way to the instance that all agents share. After a success, `server.catalog` is set.
     async fn shared_caller(&self, server: &Server) -> Result<Caller, ConnectorError> {
         let place = |command: &mut Command| {
             command.current_dir(self.start_folder(server));
@@ -176,7 +176,13 @@ impl Connectors {
         let start = Session::start(endpoint, &self.setup.paths, command).boxed();
         let started = self.closing.run_until_cancelled(start).await;
         let started = started.ok_or_else(|| ConnectorError::new(&server.name, "has been shut down"))?;
-        let (session, catalog) = started.inspect_err(|error| *state = State::Failed(error.clone(), Instant::now()))?;
+        let (session, catalog) = match started {
+            Ok(started) => started,
+            Err(error) => {
+                *state = State::Failed(error.clone(), Instant::now());
+                return Err(error);
+            }
+        };
         let caller = session.caller();
         *state = State::Running(Box::new(session));
         Ok((caller, Some(catalog)))

@@ -22,7 +22,9 @@ pub(super) fn plain_object(schema: &Map<String, Value>) -> Value {
         };
         (name.to_owned(), form)
     });
-    let (properties, required) = (properties.collect(), json!(required));
+    // Both borrow from `whole`, so they are copied out before it changes.
+    let properties = properties.collect();
+    let required = json!(required);
     whole["type"] = "object".into();
     whole["properties"] = Value::Object(properties);
     whole["required"] = required;
@@ -68,8 +70,13 @@ impl<'a> Merger<'a> {
         if depth == MAX_DEPTH {
             return required;
         }
-        let pointer = schema["$ref"].as_str().and_then(|it| it.strip_prefix('#')).filter(|it| self.followed.insert(it));
-        for part in list("allOf").chain(pointer.and_then(|it| self.whole.pointer(it))) {
+        let pointer = schema["$ref"].as_str().and_then(|reference| reference.strip_prefix('#'));
+        // Each reference is followed once, since a schema may refer to itself.
+        let referred = match pointer {
+            Some(pointer) if self.followed.insert(pointer) => self.whole.pointer(pointer),
+            _ => None,
+        };
+        for part in list("allOf").chain(referred) {
             required.extend(self.add(part, depth + 1));
         }
         for key in ["anyOf", "oneOf"] {
@@ -89,12 +96,20 @@ fn redirect_references(value: &mut Value) -> bool {
         target.insert_str(1, "/$defs/_branches");
         found = true;
     }
-    let visit = |found, inner| found | redirect_references(inner);
     match value {
-        Value::Object(members) => members.values_mut().fold(found, visit),
-        Value::Array(items) => items.iter_mut().fold(found, visit),
-        _ => found,
+        Value::Object(members) => {
+            for member in members.values_mut() {
+                found |= redirect_references(member);
+            }
+        }
+        Value::Array(items) => {
+            for item in items {
+                found |= redirect_references(item);
+            }
+        }
+        _ => {}
     }
+    found
 }
 
 #[cfg(test)]

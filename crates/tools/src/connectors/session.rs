@@ -117,7 +117,7 @@ impl Session {
             return None;
         }
         // A listing that fails or is dropped must leave the change to the next.
-        let pending = Pending(Some(&client));
+        let pending = UnlistedChange(Some(&client));
         let catalog = timeout(start_limit(&endpoint), catalog(&client, &endpoint.name)).await.ok()?.ok()?;
         pending.settle();
         Some(catalog)
@@ -127,7 +127,9 @@ impl Session {
     pub(super) async fn close(self) {
         drop(self.watch);
         match Arc::try_unwrap(self.caller.client) {
-            Ok(mut client) => _ = client.close_with_timeout(GRACE).await,
+            Ok(mut client) => {
+                let _ = client.close_with_timeout(GRACE).await;
+            }
             Err(in_use) => in_use.cancellation_token().cancel(),
         }
         if let Some(process) = self.process {
@@ -136,16 +138,16 @@ impl Session {
     }
 }
 
-/// Notes a change again when it is dropped.
-struct Pending<'a>(Option<&'a Client>);
+/// A change of the server's tools that is being listed. Unless it is settled, dropping it notes the change again.
+struct UnlistedChange<'a>(Option<&'a Client>);
 
-impl Pending<'_> {
+impl UnlistedChange<'_> {
     fn settle(mut self) {
         self.0 = None;
     }
 }
 
-impl Drop for Pending<'_> {
+impl Drop for UnlistedChange<'_> {
     fn drop(&mut self) {
         if let Some(client) = self.0 {
             client.service().note_change();
@@ -201,7 +203,7 @@ impl Process {
         Ok(Self { tree, stderr })
     }
 
-    /// Returns the end of what it wrote to its standard error.
+    /// Gives the program a moment to exit, kills what is left, and returns the end of what it wrote to its standard error.
     async fn end(mut self) -> Option<String> {
         let _ = timeout(GRACE, self.tree.child().wait()).await;
         self.tree.end().await;
@@ -244,7 +246,8 @@ fn watch(client: &Client) -> Option<AbortOnDropHandle<()>> {
     if server.protocol_version.has_initialize() || server.capabilities.tools.as_ref()?.list_changed != Some(true) {
         return None;
     }
-    let (peer, listener) = (client.peer().clone(), client.service().clone());
+    let peer = client.peer().clone();
+    let listener = client.service().clone();
     Some(AbortOnDropHandle::new(tokio::spawn(async move {
         let filter = SubscriptionFilter::builder().tools_list_changed().build();
         let Ok(mut changes) = peer.listen(filter).await else { return };
@@ -264,11 +267,17 @@ async fn catalog(client: &Client, connector: &str) -> Result<Catalog, Failure> {
 }
 
 async fn list_tools(client: &Client) -> Result<Vec<Tool>, Failure> {
-    let (mut tools, mut cursors, mut request) = (Vec::new(), HashSet::new(), None);
+    let mut tools = Vec::new();
+    let mut cursors = HashSet::new();
+    let mut request = None;
     while cursors.len() < MAX_PAGES && tools.len() <= MAX_TOOLS {
         let page = client.list_tools(request).await?;
         tools.extend(page.tools);
-        let Some(cursor) = page.next_cursor.filter(|cursor| cursors.insert(cursor.clone())) else { return Ok(tools) };
+        let Some(cursor) = page.next_cursor else { return Ok(tools) };
+        // A cursor that comes twice would lead round in a circle.
+        if !cursors.insert(cursor.clone()) {
+            return Ok(tools);
+        }
         request = Some(PaginatedRequestParams::default().with_cursor(Some(cursor)));
     }
     Err("its list of tools does not end".into())

@@ -17,7 +17,10 @@ const LEAST_LIKENESS: f64 = 0.7;
 /// Words an error for the model, with a hint if there is no such file but one of nearly that name.
 pub(super) fn explain(access: &FileAccess, verb: &str, given: &str, error: &io::Error) -> String {
     let message = cannot(verb, given)(error);
-    match (error.kind() == ErrorKind::NotFound).then(|| meant(access, given)).flatten() {
+    if error.kind() != ErrorKind::NotFound {
+        return message;
+    }
+    match meant(access, given) {
         Some(path) => format!("{message}. Did you mean {}?", visible(&access.folder.name(&path))),
         None => message,
     }
@@ -56,8 +59,9 @@ fn likeness(one: &str, other: &str) -> f64 {
 }
 
 fn is_open(access: &FileAccess, path: &Path) -> bool {
-    match access.folder.on_disk(path).is_dir() {
-        true => permit::may_list_folder(access, path),
-        false => permit::may_list(access, path) && access.read(path, Kind::File).is_ok(),
+    if access.folder.on_disk(path).is_dir() {
+        permit::may_list_folder(access, path)
+    } else {
+        permit::may_list(access, path) && access.read(path, Kind::File).is_ok()
     }
 }

@@ -9,7 +9,7 @@ use super::{
     pattern::Pattern,
     permit,
     search::{self, GLOB},
-    walk::{Met, list_all},
+    walk::{WalkEntry, list_all},
 };
 use crate::{access::FileAccess, folder::Folder, setup::Setup};
 
@@ -33,7 +33,7 @@ pub fn matching_files(settings: &Settings, paths: &Paths, glob: &str) -> io::Res
         return Ok(Vec::new());
     }
     let leads_to_file = |name: &str| access.folder.resolve(name).is_ok_and(|it| it.real.is_file());
-    let visit = |Met { path, name, kind }: Met<'_>| {
+    let visit = |WalkEntry { path, name, kind }: WalkEntry<'_>| {
         let is_file = kind.is_file() || (kind.is_symlink() && leads_to_file(name));
         let is_listed = is_file && pattern.matches(path) && permit::may_list(&access, path);
         if is_listed { vec![name.to_owned()] } else { Vec::new() }

@@ -18,38 +18,74 @@ struct Overlap {
     length: usize,
 }
 
+/// Where `old` and the file part, next to a piece of text that both have.
+struct Difference<'a> {
+    /// On which side of `quoted` they differ.
+    side: &'static str,
+    quoted: &'a str,
+    in_old: Option<char>,
+    in_file: Option<char>,
+    /// The offset in the file.
+    at: usize,
+}
+
 /// What to tell a model whose `old` is not in `file`. It shows one character of the file at most, since an agent may
 /// have the right to edit a file and not to read it.
 pub(super) fn hint(file: &[u8], old: &str) -> String {
-    let (file, old) = (file.replace("\r\n", "\n"), old.replace("\r\n", "\n"));
+    let file = file.replace("\r\n", "\n");
+    let old = old.replace("\r\n", "\n");
     if without_numbers(&old).is_some_and(|plain| file.contains_str(plain)) {
         return "leave the line numbers and their tabs out of `old` and `new`; they are not in the file".into();
     }
     let is_telling = |overlap: &Overlap| overlap.length >= TELLING_BYTES.min(old.len().div_ceil(3)).max(2);
-    let Some(Overlap { in_old, in_file, length }) = longest_overlap(&file, &old).filter(is_telling) else {
+    let Some(overlap) = longest_overlap(&file, &old).filter(is_telling) else {
         return "read the file and copy the text exactly".into();
     };
-    let matched = &old[in_old..in_old + length];
-    let (side, quoted, ours, theirs, at) = if in_old + length < old.len() {
-        let from = matched.char_indices().rev().take(QUOTED).last().map_or(0, |(at, _)| at);
-        let end = in_file + length;
-        ("after", &matched[from..], old[in_old + length..].chars().next(), file[end..].chars().next(), end)
+    let reaches_the_end = overlap.in_old + overlap.length >= old.len();
+    let Difference { side, quoted, in_old, in_file, at } = if reaches_the_end {
+        difference_before(&overlap, &file, &old)
     } else {
-        // All from here on matches, so the difference is the last one before.
-        let pairs = old.as_bytes()[..in_old].iter().rev().zip(file[..in_file].iter().rev());
-        let start = old.ceil_char_boundary(in_old - pairs.take_while(|(a, b)| a == b).count());
-        let (rest, at) = (&old[start..], in_file - (in_old - start));
-        let to = rest.char_indices().nth(QUOTED).map_or(rest.len(), |(at, _)| at);
-        ("before", &rest[..to], old[..start].chars().next_back(), file[..at].chars().next_back(), at)
+        difference_after(&overlap, &file, &old)
     };
     let show = |found: Option<char>| found.map_or("nothing".into(), |it| visible(&it.to_string()));
     let line = file[..at].find_iter("\n").count() + 1;
     format!(
         "it nearly matches at line {line}, but {side} {} the file has {} where `old` has {}",
         visible(quoted),
-        show(theirs),
-        show(ours)
+        show(in_file),
+        show(in_old)
     )
+}
+
+/// The first character after the overlap.
+fn difference_after<'a>(overlap: &Overlap, file: &[u8], old: &'a str) -> Difference<'a> {
+    let (matched, rest) = old[overlap.in_old..].split_at(overlap.length);
+    let quote_start = matched.char_indices().rev().take(QUOTED).last().map_or(0, |(at, _)| at);
+    let at = overlap.in_file + overlap.length;
+    Difference {
+        side: "after",
+        quoted: &matched[quote_start..],
+        in_old: rest.chars().next(),
+        in_file: file[at..].chars().next(),
+        at,
+    }
+}
+
+/// The last character that differs before an overlap which reaches the end of `old`.
+fn difference_before<'a>(overlap: &Overlap, file: &[u8], old: &'a str) -> Difference<'a> {
+    let backwards = old.as_bytes()[..overlap.in_old].iter().rev().zip(file[..overlap.in_file].iter().rev());
+    let also_matching = backwards.take_while(|(a, b)| a == b).count();
+    let start = old.ceil_char_boundary(overlap.in_old - also_matching);
+    let (head, matched) = old.split_at(start);
+    let quote_end = matched.char_indices().nth(QUOTED).map_or(matched.len(), |(at, _)| at);
+    let at = overlap.in_file - (overlap.in_old - start);
+    Difference {
+        side: "before",
+        quoted: &matched[..quote_end],
+        in_old: head.chars().next_back(),
+        in_file: file[..at].chars().next_back(),
+        at,
+    }
 }
 
 /// The longest match that begins where `old` or one of its first words does.
@@ -60,6 +96,7 @@ fn longest_overlap(file: &[u8], old: &str) -> Option<Overlap> {
     let overlaps = starts.filter_map(|in_old| {
         let text = &old[in_old..];
         let ends: Vec<_> = text.char_indices().map(|(at, c)| at + c.len_utf8()).collect();
+        // If the file has a start of `text`, it has every shorter one, so a binary search finds the longest.
         let found = ends.partition_point(|&end| file.contains_str(&text[..end]));
         let length = *ends.get(found.checked_sub(1)?)?;
         Some(Overlap { in_old, in_file: file.find(&text[..length])?, length })

@@ -36,7 +36,9 @@ impl Writes {
 
     /// Whether a tool wrote the file after `start`. Where writes are forgotten, any change to it counts as one.
     pub(super) fn any_since(&self, start: SystemTime, path: &Path, modified: Option<SystemTime>) -> bool {
-        self.times.get(path).copied().or(modified.filter(|&time| time <= self.forgotten)) > Some(start)
+        let maybe_forgotten = modified.filter(|&time| time <= self.forgotten);
+        let written = self.times.get(path).copied().or(maybe_forgotten);
+        written.is_some_and(|time| time > start)
     }
 }
 

@@ -15,7 +15,7 @@ use super::{
     cannot, lookalike,
     pattern::{Filter, Pattern},
     permit,
-    walk::{Met, NO_MATCHES, Page, list},
+    walk::{NO_MATCHES, Page, WalkEntry, list},
 };
 use crate::access::FileAccess;
 
@@ -29,7 +29,8 @@ const SHOWN_OF_A_LINE: usize = 300;
 const LONGEST_LINE: usize = 64 << 20;
 
 pub(crate) fn specs() -> [ToolSpec; 2] {
-    let (text, integer) = (json!({"type": "string"}), json!({"type": "integer"}));
+    let text = json!({"type": "string"});
+    let integer = json!({"type": "integer"});
     let described = |kind, description| json!({"type": kind, "description": description});
     let spec = |name, description, properties| {
         let parameters = json!({"type": "object", "properties": properties, "required": ["pattern"]});
@@ -111,7 +112,7 @@ fn list_matches(
     page: Page,
     cancel: &CancellationToken,
 ) -> String {
-    let visit = |Met { path, name, kind }: Met<'_>| {
+    let visit = |WalkEntry { path, name, kind }: WalkEntry<'_>| {
         let may_list = if kind.is_dir() { permit::may_list_folder } else { permit::may_list };
         let is_listed = is_wanted(kind.is_dir()) && pattern.matches(path) && may_list(access, path);
         if is_listed { vec![name.to_owned()] } else { Vec::new() }
@@ -135,7 +136,7 @@ pub(crate) fn grep(access: &FileAccess, call: &Arguments, cancel: &CancellationT
         builder.before_context(context).after_context(context);
         let searcher = builder.binary_detection(BinaryDetection::quit(0)).heap_limit(Some(LONGEST_LINE)).build();
         let mut search = Search { access, matcher: matcher.clone(), searcher, most: page.needed(), cancel };
-        move |file: Met<'_>| {
+        move |file: WalkEntry<'_>| {
             if file.kind.is_file() && filter.admits(file.path) { search.file(file) } else { Vec::new() }
         }
     };
@@ -152,7 +153,7 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn file(&mut self, Met { path, name, .. }: Met<'_>) -> Vec<String> {
+    fn file(&mut self, WalkEntry { path, name, .. }: WalkEntry<'_>) -> Vec<String> {
         let opened = permit::open_real(self.access, path);
         if opened.as_ref().is_err_and(permit::is_refusal) {
             return Vec::new();

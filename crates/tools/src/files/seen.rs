@@ -60,15 +60,21 @@ impl Recollection {
             content: Option<Arc<str>>,
         }
         let wanted = folder.spelled(path);
-        let recalled = context.past_calls().filter(|(_, result)| !result.is_error).find_map(|(call, result)| {
-            let content = || call.parse::<Arguments>().ok().filter(|it| folder.spelled(&it.path) == wanted);
-            match call.name.as_str() {
-                READ => content().map(|_| Self::Page(result.content.clone())),
-                WRITE | EDIT => content().map(|it| it.content.map_or(Self::Part, Self::Text)),
-                _ => None,
+        for (call, result) in context.past_calls() {
+            if result.is_error || ![READ, WRITE, EDIT].contains(&call.name.as_str()) {
+                continue;
             }
-        });
-        recalled.unwrap_or(Self::None)
+            let Ok(arguments) = call.parse::<Arguments>() else { continue };
+            if folder.spelled(&arguments.path) != wanted {
+                continue;
+            }
+            return match arguments.content {
+                _ if call.name == READ => Self::Page(result.content.clone()),
+                Some(written) => Self::Text(written),
+                None => Self::Part,
+            };
+        }
+        Self::None
     }
 
     /// Whether the file could hold something that the agent has not seen.

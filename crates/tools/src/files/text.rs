@@ -44,12 +44,13 @@ pub(super) fn edited(file: &[u8], old: &str, new: &str, all: bool) -> Result<Vec
         .find(|(old, _)| file.contains_str(old))
         .ok_or_else(|| format!("`old` does not occur in it; {}", near_miss::hint(file, old)))?;
     // In Shift-JIS, GBK and Big5, a character's second byte can be an ASCII letter or a backslash.
-    if !file.is_utf8() && file.find_iter(&old).any(|at| at > 0 && !file[at - 1].is_ascii() && old.as_bytes()[0] >= b'0')
-    {
+    let may_be_second_byte = |at: usize| at > 0 && !file[at - 1].is_ascii() && old.as_bytes()[0] >= b'0';
+    if !file.is_utf8() && file.find_iter(&old).any(may_be_second_byte) {
         return Err(
             "it is not UTF-8, and `old` could begin inside a character; start it at a space or a line's start".into()
         );
     }
+    // Unlike a count, this also sees occurrences that overlap.
     if !all && file.find(&old) != file.rfind(&old) {
         let lines: Vec<_> =
             file.find_iter(&old).take(10).map(|at| (file[..at].find_iter("\n").count() + 1).to_string()).collect();

@@ -55,7 +55,7 @@ pub(super) fn walker(
 }
 
 /// A file or folder that a walk has met.
-pub(super) struct Met<'a> {
+pub(super) struct WalkEntry<'a> {
     pub(super) path: &'a Path,
     /// The path as a listing shows it, which for a folder ends in `/`.
     pub(super) name: &'a str,
@@ -63,7 +63,7 @@ pub(super) struct Met<'a> {
 }
 
 /// Lists the lines that a visitor gives for each file and folder. Each thread makes its own visitor.
-pub(super) fn list<V: FnMut(Met<'_>) -> Vec<String> + Send>(
+pub(super) fn list<V: FnMut(WalkEntry<'_>) -> Vec<String> + Send>(
     walk: &WalkBuilder,
     folder: &Folder,
     page: Page,
@@ -74,7 +74,7 @@ pub(super) fn list<V: FnMut(Met<'_>) -> Vec<String> + Send>(
 }
 
 /// All the lines that a visitor gives, in the same order.
-pub(super) fn list_all<V: FnMut(Met<'_>) -> Vec<String> + Send>(
+pub(super) fn list_all<V: FnMut(WalkEntry<'_>) -> Vec<String> + Send>(
     walk: &WalkBuilder,
     folder: &Folder,
     visitor: impl Fn() -> V,
@@ -83,7 +83,7 @@ pub(super) fn list_all<V: FnMut(Met<'_>) -> Vec<String> + Send>(
     find(walk, folder, endless, &CancellationToken::new(), visitor).files.into_values().flatten().collect()
 }
 
-fn find<V: FnMut(Met<'_>) -> Vec<String> + Send>(
+fn find<V: FnMut(WalkEntry<'_>) -> Vec<String> + Send>(
     walk: &WalkBuilder,
     folder: &Folder,
     page: Page,
@@ -92,7 +92,8 @@ fn find<V: FnMut(Met<'_>) -> Vec<String> + Send>(
 ) -> Found {
     let found = Mutex::new(Found { page, files: BTreeMap::new(), lines: 0 });
     walk.build_parallel().run(|| {
-        let (mut visit, found) = (visitor(), &found);
+        let mut visit = visitor();
+        let found = &found;
         Box::new(move |entry| {
             if cancel.is_cancelled() {
                 return WalkState::Quit;
@@ -105,8 +106,10 @@ fn find<V: FnMut(Met<'_>) -> Vec<String> + Send>(
             }
             // The folder where the walk starts is not among its findings.
             if let Some(kind) = entry.file_type().filter(|kind| !kind.is_dir() || entry.depth() > 0) {
-                name.extend(kind.is_dir().then_some('/'));
-                let lines = visit(Met { path: &path, name: &name, kind });
+                if kind.is_dir() {
+                    name.push('/');
+                }
+                let lines = visit(WalkEntry { path: &path, name: &name, kind });
                 found.lock().add(name, lines);
             }
             WalkState::Continue
@@ -133,6 +136,7 @@ impl Found {
         }
         self.lines += lines.len();
         self.files.entry(name).or_default().extend(lines);
+        // The last file is dropped for as long as the others fill the page without it.
         while let Some(last) = self.files.last_entry().filter(|it| self.lines - it.get().len() >= self.page.needed()) {
             self.lines -= last.remove().len();
         }

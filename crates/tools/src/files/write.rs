@@ -67,6 +67,15 @@ enum Action {
     Edit(EditArguments),
 }
 
+impl Action {
+    fn path(&self) -> &str {
+        match self {
+            Self::Write(write) => &write.path,
+            Self::Edit(edit) => &edit.path,
+        }
+    }
+}
+
 /// One call of either tool, ready to move to another thread.
 pub(crate) struct Change {
     action: Action,
@@ -86,13 +95,13 @@ struct Plan {
 impl Change {
     pub(crate) fn new(access: FileAccess, call: &ToolCall, context: &ToolContext) -> Result<Self, String> {
         let action = if call.name == WRITE { Action::Write(call.parse()?) } else { Action::Edit(call.parse()?) };
-        let (Action::Write(WriteArguments { path, .. }) | Action::Edit(EditArguments { path, .. })) = &action;
-        let recalled = Recollection::of(path, &access.folder, context);
+        let recalled = Recollection::of(action.path(), &access.folder, context);
         Ok(Self { action, access, began: context.began(), seen: context.state(), recalled })
     }
 
     pub(crate) fn make(&self) -> ToolOutput {
-        let explained = |error| ToolOutput::error(lookalike::explain(&self.access, "write", self.path(), &error));
+        let explained =
+            |error| ToolOutput::error(lookalike::explain(&self.access, "write", self.action.path(), &error));
         self.try_make().unwrap_or_else(explained)
     }
 
@@ -101,15 +110,11 @@ impl Change {
         let path = self.resolve().ok()?;
         let Plan { before, metadata, after } = self.plan(&path).ok()?;
         let (before, after) = (transcoded(&before), transcoded(&after));
-        let (before, after, name) = (before.to_str_lossy(), after.to_str_lossy(), self.access.folder.name(&path));
+        let (before, after) = (before.to_str_lossy(), after.to_str_lossy());
+        let name = self.access.folder.name(&path);
         let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&*before, &*after);
-        let old_name = metadata.map_or_else(|| "/dev/null".into(), |_| format!("a/{name}"));
+        let old_name = if metadata.is_some() { format!("a/{name}") } else { "/dev/null".into() };
         Some(format!("--- {old_name}\n+++ b/{name}\n{}", diff.unified_diff()))
-    }
-
-    fn path(&self) -> &str {
-        let (Action::Write(WriteArguments { path, .. }) | Action::Edit(EditArguments { path, .. })) = &self.action;
-        path
     }
 
     fn try_make(&self) -> io::Result<ToolOutput> {
@@ -117,7 +122,9 @@ impl Change {
         let _writing = lock(&self.access.folder.stored_at(&path));
         let Plan { before, metadata, after } = self.plan(&path)?;
         let name = self.access.folder.name(&path);
-        if let Some(metadata) = metadata.as_ref().filter(|_| before == after) {
+        if before == after
+            && let Some(metadata) = &metadata
+        {
             if matches!(self.action, Action::Write(_)) {
                 self.seen.record(path, metadata);
             }
@@ -144,12 +151,15 @@ impl Change {
     /// Fails if replacing the file could lose work that the agent has not seen.
     fn check_seen(&self, path: &Path, metadata: Option<&Metadata>, content: &[u8]) -> Result<(), String> {
         let is_stale = match (metadata, &self.recalled) {
+            // What the agent has seen in this turn is more recent than anything that it recalls.
             _ if self.seen.knows(path) => self.seen.is_stale(path, metadata),
             (None, _) => false,
-            (Some(file), Recollection::None)
-                if WRITES.lock().any_since(self.began, &self.access.folder.stored_at(path), file.modified().ok()) =>
-            {
-                return Err("another agent has written it since you began; read it first".into());
+            (Some(file), Recollection::None) => {
+                let stored = self.access.folder.stored_at(path);
+                if WRITES.lock().any_since(self.began, &stored, file.modified().ok()) {
+                    return Err("another agent has written it since you began; read it first".into());
+                }
+                false
             }
             (Some(_), recalled) => recalled.is_stale(content),
         };
@@ -157,10 +167,10 @@ impl Change {
     }
 
     fn resolve(&self) -> io::Result<PathBuf> {
-        if self.path().ends_with('/') {
+        if self.action.path().ends_with('/') {
             return Err(io::Error::other("the path names a folder"));
         }
-        permit::resolve_to_write(&self.access, self.path())
+        permit::resolve_to_write(&self.access, self.action.path())
     }
 
     fn plan(&self, path: &Path) -> io::Result<Plan> {
@@ -178,24 +188,33 @@ impl Change {
             Action::Write(write) => &[&write.content],
             Action::Edit(edit) => &[&edit.old, &edit.new],
         };
-        texts.iter().try_for_each(|it| text::check_faithful(&before, it)).map_err(io::Error::other)?;
+        for given in texts {
+            text::check_faithful(&before, given).map_err(io::Error::other)?;
+        }
         let after = match &self.action {
-            Action::Write(write) => match text::rewritten(&before, &write.content) {
+            Action::Write(write) => {
+                let after = text::rewritten(&before, &write.content);
                 // After a stale read even the same content can lose an update, as when two agents add one to a count.
-                same if same == before && !self.seen.knows(path) => Ok(same),
-                after => self.check_seen(path, metadata.as_ref(), &before).map(|()| after),
-            },
-            Action::Edit(edit) => text::edited(&before, &edit.old, &edit.new, edit.all.unwrap_or(false)),
+                if after != before || self.seen.knows(path) {
+                    self.check_seen(path, metadata.as_ref(), &before).map_err(io::Error::other)?;
+                }
+                after
+            }
+            Action::Edit(edit) => {
+                text::edited(&before, &edit.old, &edit.new, edit.all.unwrap_or(false)).map_err(io::Error::other)?
+            }
         };
-        Ok(Plan { after: after.map_err(io::Error::other)?, before, metadata })
+        Ok(Plan { before, metadata, after })
     }
 }
 
+/// Files share these by the hash of their path, so that no lock needs to be made or freed.
 static LOCKS: [Mutex<()>; 64] = [const { Mutex::new(()) }; 64];
 
 /// Makes reading, checking and replacing a file one step for all the agents of this process.
 fn lock(path: &Path) -> MutexGuard<'static, ()> {
-    LOCKS[BuildHasherDefault::<DefaultHasher>::new().hash_one(path) as usize % LOCKS.len()].lock()
+    let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(path);
+    LOCKS[hash as usize % LOCKS.len()].lock()
 }
 
 /// Holds off every write by a file tool.
@@ -258,5 +277,9 @@ fn replace(top: &Folder, path: &Path, content: &[u8], old: Option<&Metadata>) ->
         let metadata = file.metadata()?;
         folder.rename(&draft, &folder, name).map(|()| metadata)
     };
-    finish().inspect_err(|_| drop(folder.remove_file(&draft)))
+    let written = finish();
+    if written.is_err() {
+        let _ = folder.remove_file(&draft);
+    }
+    written
 }

@@ -20,7 +20,7 @@ const MAX_CACHED: usize = 512;
 #[derive(Debug, Default)]
 pub(crate) struct Tracked {
     files: HashSet<BString>,
-    /// Those of them that are symlinks.
+    /// The tracked files that are symlinks.
     pub(crate) links: Vec<PathBuf>,
     pub(crate) submodules: Vec<PathBuf>,
 }
@@ -40,6 +40,7 @@ impl Tracked {
         let mut tracked = Self::default();
         for record in git.records(&["ls-files", "--stage", "--sparse", "-z"])? {
             let Some((about, name)) = record.split_once_str("\t") else { continue };
+            // A record begins with git's mode, which tells symlinks and submodules from files.
             if about.starts_with(b"120000") {
                 tracked.links.push(name.to_path_lossy().into());
             } else if about.starts_with(b"160000") {
@@ -137,9 +138,14 @@ impl<T: Default> Cache<T> {
     /// `read` also names the files that it turned out to rest on, besides `sources`.
     fn get(&self, top: &Path, sources: Vec<PathBuf>, read: impl FnOnce() -> io::Result<(T, Vec<PathBuf>)>) -> Arc<T> {
         let version = |file: &Path| file.metadata().ok().as_ref().map(Version::from);
-        let with_version = |file: PathBuf| (file.clone(), version(&file));
+        let with_version = |file: PathBuf| {
+            let now = version(&file);
+            (file, now)
+        };
         let mut all = self.0.lock();
-        if let Some(known) = all.get(top).filter(|it| it.sources.iter().all(|(file, then)| version(file) == *then)) {
+        if let Some(known) = all.get(top)
+            && known.sources.iter().all(|(file, then)| version(file) == *then)
+        {
             return known.value.clone();
         }
         // Taken first, so that a change during the read is seen the next time.

@@ -24,9 +24,12 @@ impl Repository {
     /// The repository whose top is this very folder.
     pub(crate) fn at(top: &Path) -> Option<Self> {
         let dot_git = top.join(".git");
-        let git_folder = match dot_git.metadata().ok()? {
-            it if it.is_file() => top.join(first_line(&dot_git)?.strip_prefix(b"gitdir: ")?.to_path().ok()?),
-            _ => dot_git,
+        // In a submodule or a linked worktree, `.git` is a file that names the folder.
+        let git_folder = if dot_git.metadata().ok()?.is_file() {
+            let line = first_line(&dot_git)?;
+            top.join(line.strip_prefix(b"gitdir: ")?.to_path().ok()?)
+        } else {
+            dot_git
         };
         Self::with_git_folder(top, &git_folder)
     }
@@ -47,7 +50,8 @@ impl Repository {
     /// The folders that hold its objects: its own, and those that it borrows from. Empty ones are left out.
     #[cfg(feature = "shell")]
     pub(crate) fn object_stores(&self) -> Vec<PathBuf> {
-        let (mut stores, mut ahead) = (Vec::new(), vec![self.common_folder.join("objects")]);
+        let mut stores = Vec::new();
+        let mut ahead = vec![self.common_folder.join("objects")];
         while let Some(folder) = ahead.pop() {
             let Some(store) = fs::canonicalize(folder).ok().filter(|store| !stores.contains(store)) else { continue };
             let alternates = fs::read(store.join("info/alternates")).unwrap_or_default();

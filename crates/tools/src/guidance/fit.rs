@@ -16,15 +16,21 @@ const FRAME_BYTES: usize = 96;
 /// The longest are cut first, so that a long file at the top cannot crowd out the nearest one.
 pub(super) fn fit(documents: &[Document], max_bytes: usize) -> (Option<String>, Vec<&str>) {
     let mut room = max_bytes.saturating_sub(HEADING.len());
-    let mut is_framed = |document: &&Document| {
-        let left = room.checked_sub(FRAME_BYTES + document.name.len()).filter(|&left| left >= max_bytes / 2);
-        left.map(|left| room = left).is_some()
-    };
-    let (shown, left_out): (Vec<_>, Vec<_>) = documents.iter().partition(&mut is_framed);
+    let mut shown = Vec::new();
+    let mut cut = Vec::new();
+    for document in documents {
+        // Frames may not take so much that less than half is left for the texts.
+        match room.checked_sub(FRAME_BYTES + document.name.len()) {
+            Some(left) if left >= max_bytes / 2 => {
+                room = left;
+                shown.push(document);
+            }
+            _ => cut.push(document.name.as_str()),
+        }
+    }
     let most = fair_share(shown.iter().map(|document| document.text.len()), room);
 
     let mut section = HEADING.to_owned();
-    let mut cut: Vec<_> = left_out.iter().map(|document| document.name.as_str()).collect();
     for Document { name, text } in &shown {
         let _ = writeln!(section, "<file path=\"{name}\">");
         if text.len() <= most {

@@ -25,7 +25,7 @@ use crate::{
 const MAX_HOPS: usize = 5;
 /// Far more than any prompt takes of one file.
 const MAX_FILE_BYTES: u64 = 256 << 10;
-/// For the paths that are tried, and apart from those for the entries of one folder of rules.
+/// How many paths are tried in all, and also how many entries of one folder of rules are listed.
 const MAX_LOOKUPS: usize = 1000;
 const MAX_RULE_DEPTH: usize = 8;
 
@@ -41,8 +41,10 @@ pub(super) struct ReadRights {
 impl ReadRights {
     pub(super) fn new(denials: &ToolPolicy, reading: Option<&ToolPolicy>) -> Self {
         let reading = reading.map(|policy| policy.answering_asks(Access::Deny));
-        let denials =
-            reading.iter().fold(denials.clone(), |denials, policy| denials.limited_by(&policy.only_on_paths()));
+        let denials = match &reading {
+            Some(policy) => denials.clone().limited_by(&policy.only_on_paths()),
+            None => denials.clone(),
+        };
         Self { denials, reading }
     }
 }
@@ -145,8 +147,12 @@ impl Gathering<'_> {
             return false;
         }
         let InstructionText { mut text, mut imports, paths, .. } = parse(&source);
-        if text.is_empty() || !self.seen.insert(real.clone()) {
-            return !text.is_empty();
+        if text.is_empty() {
+            return false;
+        }
+        let is_new = self.seen.insert(real.clone());
+        if !is_new {
+            return true;
         }
         let name = name_from(&self.setup.places().workspace, &real);
         if !paths.is_empty() {
@@ -163,10 +169,14 @@ impl Gathering<'_> {
         if !paths.is_empty() || documents.iter().all(|document| document.text != text) {
             documents.push(Document { name, text });
         }
-        for import in imports.iter().filter(|_| hops < MAX_HOPS) {
-            let path = match import.starts_with("~/") {
-                true => self.setup.paths.resolve(import.as_ref()),
-                false => real.parent().unwrap_or(&real).join(import),
+        if hops >= MAX_HOPS {
+            return true;
+        }
+        for import in &imports {
+            let path = if import.starts_with("~/") {
+                self.setup.paths.resolve(import.as_ref())
+            } else {
+                real.parent().unwrap_or(&real).join(import)
             };
             self.add(&path, InstructionText::parse, hops + 1);
         }

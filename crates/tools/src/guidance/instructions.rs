@@ -23,12 +23,12 @@ pub struct Instructions {
 }
 
 impl Instructions {
-    /// Those of the workspace in which `tools` work. Nothing is read yet.
+    /// The instructions of the workspace in which `tools` work. Nothing is read yet.
     pub fn new(tools: &BuiltinTools) -> Self {
         Self { setup: tools.setup().clone(), warned: Arc::default(), gathered: Mutex::default() }
     }
 
-    /// The same for another run, which reads the files as they are then.
+    /// A copy for another run, which reads the files as they are then.
     #[must_use]
     pub fn afresh(&self) -> Self {
         Self { setup: self.setup.clone(), warned: self.warned.clone(), gathered: Mutex::default() }
@@ -52,7 +52,9 @@ impl Instructions {
             return documents.clone();
         }
         let gathered = gather(&self.setup, &rights);
-        gathered.warnings.into_iter().for_each(|warning| self.warn(warning));
+        for warning in gathered.warnings {
+            self.warn(warning);
+        }
         let documents = Arc::<[_]>::from(gathered.documents);
         known.push((rights, documents.clone()));
         documents

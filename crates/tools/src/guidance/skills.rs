@@ -98,7 +98,8 @@ impl Skills {
 
     async fn run(&self, call: &ToolCall, context: &ToolContext) -> Result<ToolOutput, String> {
         let Arguments { name, path, offset, skip } = call.parse()?;
-        let (policy, path) = (context.policy(group::SKILL), path.filter(|path| !path.is_empty()));
+        let policy = context.policy(group::SKILL);
+        let path = path.filter(|path| !path.is_empty());
         let mut skills = self.visible(&policy);
         // The files of an unlisted skill stay in reach of the agent that has it preloaded.
         let is_other_file = path.as_deref().is_some_and(|path| !path.to_lowercase().contains("skill.md"));
@@ -138,7 +139,8 @@ fn find<'a>(skills: &[&'a Skill], name: &str) -> Option<&'a Skill> {
 
 /// A skill's instructions, with its folder and the names of the other files there.
 fn loaded(skill: &Skill, access: &FileAccess) -> String {
-    let (folder, instructions) = (skill.folder(), skill.instructions());
+    let folder = skill.folder();
+    let instructions = skill.instructions();
     let shown = &instructions[..instructions.floor_char_boundary(MAX_OUTPUT_BYTES)];
     let mut text = format!("<skill name=\"{}\" folder=\"{}\">\n{shown}\n", skill.name(), folder.display());
     if shown.len() < instructions.len() {

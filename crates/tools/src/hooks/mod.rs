@@ -81,7 +81,7 @@ impl HookCommand {
 }
 
 impl HookRunner {
-    /// It does no I/O. No hook sees the `secret_variables`, whatever the settings say.
+    /// Prepares to run hooks, without I/O. No hook sees the `secret_variables`, whatever the settings say.
     pub fn new(settings: &Settings, paths: &Paths, secret_variables: Vec<String>) -> Self {
         // To deny agents the writing of a file is how a user keeps a hook's log from them.
         let denies_writing = |rule: &ToolRule, access| {
@@ -128,12 +128,15 @@ impl HookRunner {
 
     async fn try_to_run(&self, command: &HookCommand, mut input: HookInput) -> io::Result<HookOutput> {
         check_script(&command.line).map_err(io::Error::other)?;
-        let (text, timeout) = (std::mem::take(&mut input.text), input.timeout);
+        let text = std::mem::take(&mut input.text);
+        let timeout = input.timeout;
         let (input_reader, input_writer) = io::pipe()?;
         let (errors, errors_writer) = io::pipe()?;
         let mut sender = pipe::Sender::from_owned_fd(input_writer.into())?;
         let pipes = Pipes { input: Some(input_reader), errors: Some(errors_writer) };
-        let (sandbox, spec, command) = (self.sandbox.clone(), self.spec.clone(), command.clone());
+        let sandbox = self.sandbox.clone();
+        let spec = self.spec.clone();
+        let command = command.clone();
         let (running, standard) = blocking(move |_| start(&sandbox, spec, command, input, pipes)).await?;
 
         let mut output = ProgramOutput::default();
@@ -154,7 +157,7 @@ impl HookRunner {
     }
 }
 
-/// It blocks briefly.
+/// Starts a hook in the sandbox, and gives the pipe of its standard output too. It blocks briefly.
 fn start(
     sandbox: &Sandbox,
     spec: ToolSpec,

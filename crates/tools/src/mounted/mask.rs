@@ -42,12 +42,13 @@ impl Mask {
             fs::create_dir_all(top.join(name))?;
             watched.extend(sources.iter().map(|it| Watched { path: it.join(name), name: name.into(), version: None }));
         }
-        let mut mask =
-            Self { unmasked: ways.into_iter().chain(origin.borrowed()).map(PathBuf::from).collect(), top, watched };
-        mask.refresh().map(|_| mask)
+        let unmasked = ways.into_iter().chain(origin.borrowed()).map(PathBuf::from).collect();
+        let mut mask = Self { top, unmasked, watched };
+        mask.refresh()?;
+        Ok(mask)
     }
 
-    /// Says whether any of the folders had changed.
+    /// Masks the names that are new in the watched folders, and says whether any of those had changed.
     pub(super) fn refresh(&mut self) -> io::Result<bool> {
         let mut has_changed = false;
         let settled_before = nanoseconds(SystemTime::now()) - CLOCK_TICK;

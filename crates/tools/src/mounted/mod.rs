@@ -43,7 +43,7 @@ pub(crate) struct Mounted {
     mask: Mutex<Mask>,
     builds: Mutex<BuildWatch>,
     written: Mutex<BTreeSet<PathBuf>>,
-    /// After the view, which uses it.
+    /// The overlay's work folder. It is declared after the view, so that it is dropped after it.
     _work_folder: Option<Claim>,
 }
 
@@ -58,7 +58,10 @@ impl Mounted {
         in_use.retain(|_, mounted| mounted.strong_count() > 0);
         // An agent can get a new worktree at the path of its last one.
         let known = in_use.get(&layout.top).and_then(Weak::upgrade).filter(|it| it.origin.made_at == origin.made_at);
-        let mounted = known.map_or_else(|| Self::new(setup, layout, origin).map(Arc::new), Ok)?;
+        let mounted = match known {
+            Some(mounted) => mounted,
+            None => Arc::new(Self::new(setup, layout, origin)?),
+        };
         in_use.insert(mounted.layout.top.clone(), Arc::downgrade(&mounted));
         mounted.refresh()?;
         Ok(Some((mounted, inside)))
@@ -67,11 +70,14 @@ impl Mounted {
     pub(crate) fn new(setup: &Setup, layout: Layout, origin: Origin) -> io::Result<Self> {
         let mut layers = Layers { at: origin.shown_at().into(), upper: layout.top.clone(), ..Layers::default() };
         layers.kept = kept_folders(setup, &layout, &origin)?;
-        let (mut mask, mut work_folder) = (Mask::default(), None);
+        let mut mask = Mask::default();
+        let mut work_folder = None;
         if origin.is_overlaid {
             mask = Mask::new(layout.mask(), &origin)?;
             layers.lower = [vec![layout.mask()], origin.sources()].concat();
-            layers.work = work_folder.insert(Claim::new(setup, Purpose::Scratch)?).path().into();
+            let claim = Claim::new(setup, Purpose::Scratch)?;
+            layers.work = claim.path().into();
+            work_folder = Some(claim);
         }
         let view = match View::new(&layers) {
             Err(cause) if origin.is_overlaid => {

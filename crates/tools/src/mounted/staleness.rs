@@ -43,8 +43,9 @@ pub(super) struct BuildWatch {
 
 impl BuildWatch {
     pub(super) fn new(origin: &Origin) -> Self {
-        let outputs = origin.borrowed().filter(|name| origin.is_overlaid && !is_dependency(&name.join("package/file")));
-        let outputs = outputs.map(PathBuf::from).collect();
+        // A folder is one of dependencies if a package in it would count as one.
+        let is_output = |name: &&Path| origin.is_overlaid && !is_dependency(&name.join("package/file"));
+        let outputs = origin.borrowed().filter(is_output).map(PathBuf::from).collect();
         Self { outputs, sample: None, checked_at: origin.made_at, has_met_a_newer_build: false }
     }
 
@@ -84,12 +85,15 @@ impl BuildWatch {
 
     /// The uppermost of the borrowed files and folders, and the folders that hold them.
     fn take_sample(&self, origin: &Origin) -> Vec<PathBuf> {
-        let (mut sample, mut ahead) = (Vec::new(), VecDeque::new());
+        let mut sample = Vec::new();
+        let mut ahead = VecDeque::new();
         for source in built_sources(origin) {
             sample.extend(ways_to_borrowed(origin).into_iter().take(SAMPLE_SIZE / 2).map(|name| source.join(name)));
             ahead.extend(self.outputs.iter().map(|name| (source.join(name), 0)));
         }
-        while let Some((path, depth)) = ahead.pop_front().filter(|_| sample.len() < SAMPLE_SIZE) {
+        while sample.len() < SAMPLE_SIZE
+            && let Some((path, depth)) = ahead.pop_front()
+        {
             if depth < SAMPLE_DEPTH {
                 let entries = fs::read_dir(&path).into_iter().flatten().flatten().take(SAMPLE_SIZE / 10);
                 ahead.extend(entries.map(|entry| (entry.path(), depth + 1)));
@@ -112,10 +116,12 @@ fn built_sources(origin: &Origin) -> impl Iterator<Item = PathBuf> {
     origin.sources().into_iter().filter(|source| source.join(".git").is_dir() || source.join(".git").is_file())
 }
 
+/// Gives the present time to each of the worktree's files that differs from a source's, so that a build redoes it.
 fn touch_what_differs(layout: &Layout, origin: &Origin, reach: &Path) -> io::Result<()> {
     let mut start: Start = start::load(&layout.start_file())?;
     let mut sources = built_sources(origin).map(|source| Source::new(&source)).collect::<io::Result<Vec<_>>>()?;
-    let (mut own, view) = (Source::new(&layout.top)?, open_folder(reach)?);
+    let mut own = Source::new(&layout.top)?;
+    let view = open_folder(reach)?;
     let mut has_new_stamps = false;
     for (name, file) in &mut start {
         let name = Path::new(name);

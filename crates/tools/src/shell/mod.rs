@@ -49,10 +49,10 @@ impl Arguments {
     fn timeout(&self) -> Result<Duration, String> {
         let Some(given) = &self.timeout else { return Ok(DEFAULT_TIMEOUT) };
         let text = given.as_str().map_or_else(|| given.to_string(), str::to_owned);
-        let length = duration::parse(&text).or_else(|_| duration::parse(&format!("{text}s"))).ok();
-        length
-            .filter(|length| !length.is_zero())
-            .ok_or_else(|| "`timeout` must be a positive number of seconds.".into())
+        match duration::parse(&text).or_else(|_| duration::parse(&format!("{text}s"))) {
+            Ok(length) if !length.is_zero() => Ok(length),
+            _ => Err("`timeout` must be a positive number of seconds.".into()),
+        }
     }
 }
 
@@ -88,8 +88,10 @@ impl Shell {
 
     /// The simple commands that a call would run.
     pub(crate) fn commands(&self, call: &ToolCall) -> Vec<SimpleCommand> {
-        let arguments = call.parse::<Arguments>().ok().filter(|_| call.name == NAME);
-        arguments.map_or_else(|| vec![SimpleCommand::unknown()], |arguments| self.commands_of(&arguments))
+        match call.parse::<Arguments>() {
+            Ok(arguments) if call.name == NAME => self.commands_of(&arguments),
+            _ => vec![SimpleCommand::unknown()],
+        }
     }
 
     fn commands_of(&self, arguments: &Arguments) -> Vec<SimpleCommand> {
@@ -152,9 +154,12 @@ impl Shell {
         limit: Duration,
     ) -> Result<ToolOutput, String> {
         check_script(&job.script)?;
-        let (sandbox, scratch) = (self.sandbox.clone(), context.state());
+        let sandbox = self.sandbox.clone();
+        let scratch = context.state();
         let cannot_run = |error| format!("Cannot run the command: {error}");
-        let (errors, errors_writer) = context.is_for_program().then(io::pipe).transpose().map_err(cannot_run)?.unzip();
+        // A model reads both streams as one, but a program needs the standard output alone.
+        let error_pipe = if context.is_for_program() { Some(io::pipe().map_err(cannot_run)?) } else { None };
+        let (errors, errors_writer) = error_pipe.unzip();
         let pipes = Pipes { input: None, errors: errors_writer };
         let started = blocking(move |_| sandbox.start(&job, &Extras::default(), access, &scratch, pipes)).await;
         let (running, pipe) = started.map_err(cannot_run)?;

@@ -70,6 +70,7 @@ pub(super) fn mark(commands: &mut [SimpleCommand], project: &Path) {
     }
 }
 
+/// How far the command reads, or `None` if it may do more than read.
 fn reach(words: &[Word], project: &Path) -> Option<Reach> {
     let (Word::Literal(program), rest) = words.split_first()? else { return None };
     // An expansion could give any option.
@@ -97,6 +98,7 @@ fn reach(words: &[Word], project: &Path) -> Option<Reach> {
     }
 }
 
+/// Whether the command reads only its input: every option is known, and no word is left over to name a file.
 fn is_filter(program: &str, arguments: &[&str]) -> bool {
     if let ("sed", ["-n", script]) = (program, arguments) {
         return prints_lines(script);
@@ -104,12 +106,13 @@ fn is_filter(program: &str, arguments: &[&str]) -> bool {
     let Some(&(_, flags, valued, mut operands)) = FILTERS.iter().find(|(name, ..)| *name == program) else {
         return false;
     };
-    let (mut arguments, mut given) = (arguments.iter(), 0);
+    let mut arguments = arguments.iter();
+    let mut given_operands = 0;
     while let Some(argument) = arguments.next() {
         let name = argument.split('=').next().unwrap_or_default();
         let Some(letters) = argument.strip_prefix('-').filter(|letters| !letters.is_empty() && program != "echo")
         else {
-            given += 1;
+            given_operands += 1;
             continue;
         };
         // Only a number alone is a count. In `head -9c x`, the `c` takes no value, and `x` is a file.
@@ -121,7 +124,10 @@ fn is_filter(program: &str, arguments: &[&str]) -> bool {
             None => {}
             Some(letter) if valued.contains(letter) => {
                 // With `-e` for its pattern, grep takes every other word for a file.
-                operands = if letter == 'e' { 0 } else { operands };
+                if letter == 'e' {
+                    operands = 0;
+                }
+                // The value is the rest of this word, or else the next word.
                 if rest.as_str().is_empty() {
                     arguments.next();
                 }
@@ -130,7 +136,7 @@ fn is_filter(program: &str, arguments: &[&str]) -> bool {
             Some(_) => return false,
         }
     }
-    given <= operands
+    given_operands <= operands
 }
 
 /// Whether a script for sed is like `10,20p`. Others can write files and run programs.

@@ -26,6 +26,9 @@ const MANY_FILES: usize = 64;
 /// Up to this size, a read and a write are quicker than asking the kernel to copy.
 const SMALL_FILE_BYTES: u64 = 32 << 10;
 
+const OWNER_READS: u32 = 0o400;
+const OWNER_RUNS: u32 = 0o100;
+
 /// Reads the files below one folder. It is quickest if they are asked for folder by folder.
 pub(crate) struct Source {
     top: Dir,
@@ -61,13 +64,12 @@ impl Source {
     pub(crate) fn make_readable(&mut self, name: &Path) -> io::Result<()> {
         use cap_std::fs::{Permissions, PermissionsExt};
         let Some((folder, last_part)) = self.parent(name)? else { return Ok(()) };
-        match unless_missing(folder.symlink_metadata(last_part))?
-            .filter(|it| it.is_file())
-            .map(|it| it.permissions().mode())
-        {
-            Some(mode) if mode & 0o400 == 0 => folder.set_permissions(last_part, Permissions::from_mode(mode | 0o400)),
-            _ => Ok(()),
+        let Some(found) = unless_missing(folder.symlink_metadata(last_part))? else { return Ok(()) };
+        let mode = found.permissions().mode();
+        if found.is_file() && mode & OWNER_READS == 0 {
+            folder.set_permissions(last_part, Permissions::from_mode(mode | OWNER_READS))?;
         }
+        Ok(())
     }
 
     /// Copies a file with its mode and time, or a symlink, to the free path `to`, and makes the folders above that.
@@ -96,7 +98,9 @@ impl Source {
         let to = top.join(name);
         let is_wanted = self.stamp(name)?.is_some();
         let way: Vec<_> = to.ancestors().take_while(|path| *path != top).collect();
-        match way.into_iter().rev().find(|path| path.symlink_metadata().is_ok_and(|it| !it.is_dir())) {
+        // The outermost thing that is no folder: the old file itself, or one that stands where a folder must go.
+        let outermost_file = way.into_iter().rev().find(|path| path.symlink_metadata().is_ok_and(|it| !it.is_dir()));
+        match outermost_file {
             Some(file) if is_wanted || file == to => fs::remove_file(file)?,
             None if is_wanted => remove_tree(&to)?,
             _ => {}
@@ -106,6 +110,7 @@ impl Source {
         self.copy(name, &to)
     }
 
+    /// The open folder that holds `name`, and the last part of `name`. `None` if there is no such folder.
     fn parent<'a>(&mut self, name: &'a Path) -> io::Result<Option<(&Dir, &'a Path)>> {
         let (Some(parent), Some(last_part)) = (name.parent(), name.file_name()) else { return Ok(None) };
         if self.last.as_ref().is_none_or(|(last, _)| last.as_os_str() != parent.as_os_str()) {
@@ -196,7 +201,7 @@ pub(crate) fn are_alike(one: &Path, other: &Path, name: &Path) -> io::Result<boo
     let (first, second) = (one.symlink_metadata()?, other.symlink_metadata()?);
     match (first.is_symlink(), second.is_symlink()) {
         (true, true) => Ok(fs::read_link(one)? == fs::read_link(other)?),
-        (false, false) if first.mode() & 0o100 == second.mode() & 0o100 => {
+        (false, false) if first.mode() & OWNER_RUNS == second.mode() & OWNER_RUNS => {
             have_same_bytes(File::open(one)?, File::open(other)?)
         }
         _ => Ok(false),

@@ -80,7 +80,7 @@ impl Layout {
         self.notes().join("last-apply")
     }
 
-    /// The same for the folder that it was made from, at that time.
+    /// Tells which was the last apply into the source folder when this worktree was made from it.
     pub(crate) fn last_apply_to_source(&self) -> PathBuf {
         self.notes().join("last-apply-to-source")
     }
@@ -104,7 +104,9 @@ impl Layout {
 
     /// Waits until the disk has the list of written files.
     pub(crate) fn sync_written(&self) -> io::Result<()> {
-        unless_missing(File::open(self.written_file()))?.map_or(Ok(()), |list| list.sync_data())?;
+        if let Some(list) = unless_missing(File::open(self.written_file()))? {
+            list.sync_data()?;
+        }
         File::open(self.notes())?.sync_all()
     }
 

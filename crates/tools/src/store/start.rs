@@ -42,7 +42,7 @@ impl Origin {
         self.shown_at.as_ref()
     }
 
-    /// Those that still exist: a worktree above may have been applied since.
+    /// The sources that still exist: a worktree above may have been applied since.
     pub(crate) fn sources(&self) -> Vec<PathBuf> {
         self.sources.iter().map(PathBuf::from).filter(|source| source.is_dir()).collect()
     }
@@ -57,7 +57,7 @@ pub(crate) type Start = BTreeMap<OsString, StartFile>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct StartFile {
-    /// Of the worktree's copy.
+    /// The stamp of the worktree's copy, not of the user's file.
     pub(crate) stamp: Stamp,
     pub(crate) mode: u32,
     /// The git object with this content, apart from line ends.
@@ -72,7 +72,7 @@ impl StartFile {
     }
 }
 
-/// If it is the same, so is the file. Unlike the time of modification, the time of change cannot be set.
+/// A file with an unchanged stamp is unchanged. Unlike the time of modification, the time of change cannot be set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Stamp {
     pub(crate) version: Version,

@@ -32,9 +32,9 @@ pub(super) async fn download(first: &Target, policy: &ToolPolicy) -> Result<Down
     }
     let mut target = first.clone();
     for _ in 0..=MAX_REDIRECTS {
-        let on_the_way = |why| match target.url() == first.url() {
-            true => why,
-            false => format!("it redirects to {:.500}, and {why}", target.url().as_str()),
+        let on_the_way = |why| {
+            let is_first = target.url() == first.url();
+            if is_first { why } else { format!("it redirects to {:.500}, and {why}", target.url().as_str()) }
         };
         // An approval is for the host that the person saw.
         match target.verdict(policy) {

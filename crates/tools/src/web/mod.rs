@@ -86,7 +86,8 @@ pub(crate) async fn run(arguments: Arguments, context: &ToolContext) -> Result<T
 async fn fetch(target: &Target, policy: &ToolPolicy) -> Result<ToolOutput, String> {
     let downloaded = tokio::time::timeout(TIME_LIMIT, download(target, policy)).await;
     let downloaded = downloaded.map_err(|_| format!("it took more than {} seconds", TIME_LIMIT.as_secs()))??;
-    let (url, status) = (downloaded.url.clone(), downloaded.status);
+    let url = downloaded.url.clone();
+    let status = downloaded.status;
     let shown = blocking(move |cancel| show(downloaded, cancel)).await;
     if !status.is_success() {
         let page = shown.map(|page| page.content).unwrap_or_default();
@@ -103,7 +104,10 @@ async fn fetch(target: &Target, policy: &ToolPolicy) -> Result<ToolOutput, Strin
 fn show(download: Download, cancel: &CancellationToken) -> Result<ToolOutput, String> {
     let Download { content_type, body, is_cut, .. } = download;
     if let Some(kind) = MediaKind::of(&body) {
-        let media = if is_cut { Err("it is larger than 8 MiB".into()) } else { kind.open(body) }?;
+        if is_cut {
+            return Err("it is larger than 8 MiB".into());
+        }
+        let media = kind.open(body)?;
         return Ok(ToolOutput::ok(format!("[{}.]", media.description)).with(media.attachment));
     }
     let is_html = match &content_type {

@@ -50,7 +50,7 @@ const RECEIPT: &str = "receipt";
 /// In the claim if there are conflicts: the next state of [`Delivered`].
 const DELIVERED: &str = "delivered";
 
-/// It is a stored format.
+/// What an apply is about to do, for whoever has to finish or undo it. It is a stored format.
 #[derive(Serialize, Deserialize)]
 struct Intent {
     /// The folder that is merged into, as the host knows it.
@@ -59,6 +59,7 @@ struct Intent {
     top: OsString,
     /// Whether the worktree goes afterwards, which it does unless there are conflicts.
     is_final: bool,
+    /// The id of the process that applies.
     process: i32,
 }
 
@@ -129,7 +130,8 @@ impl<'a> Planned<'a> {
     /// `folder` is the target as the host knows it.
     fn commit(self, setup: &Setup, folder: &Path) -> io::Result<Applied> {
         let Self { target, delivered, work, plan } = self;
-        let (layout, applied) = (&work.layout, plan.outcome(target));
+        let layout = &work.layout;
+        let applied = plan.outcome(target);
         let claim = Claim::on_worktree(setup, Purpose::Applying, &layout.id)?;
         let process = rustix::process::getpid().as_raw_pid();
         let intent = Intent {
@@ -142,6 +144,7 @@ impl<'a> Planned<'a> {
         let attempt = write_receipt(&claim, layout, &applied)
             .and_then(|()| note_deliveries(&claim, &work, &plan, &delivered))
             .and_then(|()| swap_files(setup, &claim, &work, &plan, target));
+        // Whether the merge stands is read from the claim, as a later process would, and not from `attempt`.
         let stage = Stage::of(&claim);
         let concluded = conclude(setup, &claim, layout);
         let concluded = claim.keep_if_failed(concluded);
@@ -160,7 +163,9 @@ impl<'a> Planned<'a> {
 }
 
 fn write_receipt(claim: &Claim, layout: &Layout, applied: &Applied) -> io::Result<()> {
-    layout.receipt.parent().map_or(Ok(()), fs::create_dir_all)?;
+    if let Some(receipts) = layout.receipt.parent() {
+        fs::create_dir_all(receipts)?;
+    }
     let mut file = File::create(claim.path().join(RECEIPT))?;
     file.write_all(&serde_json::to_vec(applied)?)?;
     file.sync_data()
@@ -172,8 +177,11 @@ fn note_deliveries(claim: &Claim, work: &Work, plan: &Plan, delivered: &Delivere
     }
     // A conflict that leaves the file as it was carries nothing over, and while markers remain nothing is merged at all.
     let is_carried = |name: &&PathBuf| plan.changes.contains_key(*name) || !plan.conflicts.contains(*name);
-    let carried: BTreeSet<_> =
-        work.changed.iter().filter(|_| !plan.changes.is_empty()).filter(is_carried).cloned().collect();
+    let carried: BTreeSet<_> = if plan.changes.is_empty() {
+        BTreeSet::new()
+    } else {
+        work.changed.iter().filter(is_carried).cloned().collect()
+    };
     delivered.write_next(&carried, &work.after(), &claim.path().join(DELIVERED))
 }
 
@@ -194,9 +202,9 @@ fn swap_files(setup: &Setup, claim: &Claim, work: &Work, plan: &Plan, folder: &F
 
 /// Whether the process that began the apply with this claim has died. Its last steps may still be under way.
 pub(super) fn is_orphan(claim_folder: &Path) -> bool {
-    let process =
-        load(&claim_folder.join(INTENT)).ok().and_then(|it: Intent| rustix::process::Pid::from_raw(it.process));
-    process.is_some_and(|process| rustix::process::test_kill_process(process) == Err(rustix::io::Errno::SRCH))
+    let Ok(intent) = load::<Intent>(&claim_folder.join(INTENT)) else { return false };
+    let Some(process) = rustix::process::Pid::from_raw(intent.process) else { return false };
+    rustix::process::test_kill_process(process) == Err(rustix::io::Errno::SRCH)
 }
 
 /// Finishes the apply if it was committed, and else undoes it. It can be repeated.

@@ -76,7 +76,7 @@ impl Lender<'_> {
         })
     }
 
-    /// Only trying tells, since it depends on the kernel, both file systems and where they are mounted.
+    /// Whether the overlay can be mounted. Only trying tells, since it depends on the kernel, both file systems and where they are mounted.
     fn can_mount(&self, origin: &Origin) -> bool {
         let mounted = Mounted::new(self.setup, self.layout.clone(), origin.clone());
         mounted.inspect_err(|cause| tracing::debug!(%cause, "the ignored files are copied")).is_ok()
@@ -85,7 +85,8 @@ impl Lender<'_> {
     /// What git ignores in the folders that the worktree has. A folder that is not ignored itself, but holds nothing
     /// else, is made in the worktree and searched too, so that a file which is added to it later does not show.
     fn ignored_beside(&self, start: &Start) -> io::Result<BTreeSet<PathBuf>> {
-        let (top, known) = (self.own_top(), folders_of(start));
+        let top = self.own_top();
+        let known = folders_of(start);
         let mut folders: Vec<PathBuf> = known.iter().map(PathBuf::from).collect();
         let mut borrowed = BTreeSet::new();
         while !folders.is_empty() {
@@ -109,9 +110,11 @@ impl Lender<'_> {
     }
 
     fn entries_of(&self, folders: &[PathBuf]) -> io::Result<Vec<PathBuf>> {
-        let (top, mut names) = (self.own_top(), Vec::new());
+        let top = self.own_top();
+        let mut names = Vec::new();
         for folder in folders {
-            for entry in unless_closed(unless_missing(fs::read_dir(top.join(folder))))?.into_iter().flatten() {
+            let Some(entries) = unless_closed(unless_missing(fs::read_dir(top.join(folder))))? else { continue };
+            for entry in entries {
                 let name = entry?.file_name();
                 // Python trusts its compiled files by the second, and makes them again in no time.
                 if name != ".git" && name != "__pycache__" {

@@ -33,9 +33,11 @@ pub(super) fn check_out(setup: &Setup, layout: &Layout, source: &Folder) -> io::
     let top = source.stored_at(&source.top);
     let inside = source.path.strip_prefix(&source.top).map_err(io::Error::other)?;
     let _no_apply = FolderLock::shared(&top)?;
+    // A file's time can lag behind this clock, and one that is written from now on must not look older.
     let made_at = nanoseconds(SystemTime::now()) - CLOCK_TICK;
     let mut scan = Scan::of(setup, &top)?;
-    if let Some((_, repository)) = scan.repositories.first().filter(|_| source.path != source.top)
+    if source.path != source.top
+        && let Some((_, repository)) = scan.repositories.first()
         && !scan::ignored(setup, repository, &[inside])?.is_empty()
     {
         return Err(io::Error::other(format!("the repository at {} ignores this folder", source.top.display())));
@@ -63,7 +65,9 @@ pub(super) fn check_out(setup: &Setup, layout: &Layout, source: &Folder) -> io::
 }
 
 fn copy_files(layout: &Layout, top: &Path, scan: &Scan, made_at: i128) -> io::Result<Start> {
-    let (mut source, mut copies, saved) = (Source::new(top)?, Source::new(&layout.top)?, layout.saved());
+    let mut source = Source::new(top)?;
+    let mut copies = Source::new(&layout.top)?;
+    let saved = layout.saved();
     let mut start = Vec::with_capacity(scan.files.len());
     for (key, blob) in &scan.files {
         let name = Path::new(key);

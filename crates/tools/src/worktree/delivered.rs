@@ -56,7 +56,8 @@ impl Delivered {
         let files = to.join("files");
         fs::create_dir_all(&files)?;
         for name in self.names.union(carried) {
-            Source::new(if carried.contains(name) { theirs } else { &self.files })?.copy_over(name, &files)?;
+            let holder = if carried.contains(name) { theirs } else { &self.files };
+            Source::new(holder)?.copy_over(name, &files)?;
         }
         Self::write_names(to, &self.target, self.names.union(carried))
     }

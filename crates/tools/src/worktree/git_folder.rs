@@ -92,8 +92,11 @@ fn copy_refs(setup: &Setup, repository: &Repository, to: &Path) -> io::Result<()
 
     // With reftable, this file is only there to keep older versions of git away.
     if fs::read(to.join("HEAD"))?.starts_with(b"ref: refs/heads/.invalid") {
-        let branch = git.line(&["symbolic-ref", "--quiet", "HEAD"]).map(|branch| format!("ref: {branch}"));
-        fs::write(to.join("HEAD"), branch.or_else(|_| git.line(&["rev-parse", "HEAD"]))? + "\n")?;
+        let head = match git.line(&["symbolic-ref", "--quiet", "HEAD"]) {
+            Ok(branch) => format!("ref: {branch}"),
+            Err(_) => git.line(&["rev-parse", "HEAD"])?,
+        };
+        fs::write(to.join("HEAD"), head + "\n")?;
     }
     Ok(())
 }
@@ -104,8 +107,10 @@ fn config_text(config: &Config) -> Vec<u8> {
     let mut text = String::new();
     for entry in config.entries.iter().filter(|entry| entry.is_local && is_kept(&entry.key)) {
         let Some((section, name)) = entry.key.rsplit_once('.') else { continue };
-        let header =
-            section.split_once('.').map_or(section.into(), |(section, sub)| format!("{section} {}", quoted(sub)));
+        let header = match section.split_once('.') {
+            Some((section, subsection)) => format!("{section} {}", quoted(subsection)),
+            None => section.into(),
+        };
         let _ = writeln!(text, "[{header}]\n\t{name} = {}", quoted(&entry.value));
     }
     redact((text + OWN_SETTINGS).as_bytes())

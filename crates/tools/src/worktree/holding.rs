@@ -28,7 +28,7 @@ pub(super) struct Holding<'a> {
 }
 
 impl Holding<'_> {
-    /// `changes` has the target's version of each file, if it has the file.
+    /// The changes that are held back. `changes` has the target's version of each file, if it has the file.
     pub(super) fn held_among(
         &self,
         changes: &BTreeMap<PathBuf, Option<Version>>,
@@ -64,7 +64,8 @@ impl Holding<'_> {
     fn is_protected(&self, name: &Path, protection: &mut Protection) -> bool {
         let is_link = self.merged.join(name).is_symlink() || self.ours.join(name).is_symlink();
         let kind = if is_link { Kind::Link } else { Kind::File };
-        let (top, path) = (&self.target.top, self.target.top.join(name));
+        let top = &self.target.top;
+        let path = top.join(name);
         match protection.of(self.setup, &path, kind, Change::Write) {
             None => self.setup.places().is_deputes(&path, top),
             Some(Protected::Always) => true,

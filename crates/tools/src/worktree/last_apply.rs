@@ -24,10 +24,14 @@ pub(super) fn note(setup: &Setup, top: &Path) -> io::Result<()> {
 
 /// Has a new worktree keep the number of its source.
 pub(super) fn remember(setup: &Setup, top: &Path, layout: &Layout) -> io::Result<()> {
-    read(&file_of(setup, top))?.map_or(Ok(()), |number| fs::write(layout.last_apply_to_source(), number))
+    match read(&file_of(setup, top))? {
+        Some(number) => fs::write(layout.last_apply_to_source(), number),
+        None => Ok(()),
+    }
 }
 
-/// A worktree without a number was made before the first apply that left one.
+/// Whether nothing has been applied to the folder at `top` since the worktree was made. A worktree without a number was
+/// made before the first apply that left one.
 pub(super) fn is_remembered(setup: &Setup, top: &Path, layout: &Layout) -> io::Result<bool> {
     Ok(read(&file_of(setup, top))? == read(&layout.last_apply_to_source())?)
 }

@@ -47,14 +47,18 @@ pub(super) fn upgrade(setup: &Setup, layout: &Layout, base: Option<&str>) -> io:
     let scratch = Claim::on_worktree(setup, Purpose::Upgrading, &layout.id)?;
     let old = Repository::with_git_folder(&layout.top, &common.join("worktrees").join(&layout.id));
     let old = old.ok_or_else(|| io::Error::other(format!("{} or its repository is gone", layout.top.display())))?;
-    let base = base.map_or_else(|| old.git(setup).line(&["rev-parse", &pin(layout)]), |base| Ok(base.into()))?;
+    let base = match base {
+        Some(base) => base.to_owned(),
+        None => old.git(setup).line(&["rev-parse", &pin(layout)])?,
+    };
 
     let trees = reader(setup, &scratch, layout, &old, &base)?;
     let start = restore_start(&trees, layout, &old, &base)?;
     note_ignored_work(layout, &start)?;
     convert_delivered(&trees, layout)?;
 
-    let (git_folder, mut stores) = (scratch.path().join("lent"), Vec::new());
+    let git_folder = scratch.path().join("lent");
+    let mut stores = Vec::new();
     make_git_folder(setup, &old, &git_folder, layout, &mut stores)?;
     let dot_git = layout.top.join(".git");
     fs::remove_file(&dot_git).or_else(|_| remove_tree(&dot_git))?;
@@ -92,6 +96,7 @@ fn common_folder(layout: &Layout) -> io::Result<Option<PathBuf>> {
     Ok(unless_missing(fs::read(layout.top.with_extension("repository")))?.map(path_of))
 }
 
+/// The ref that kept the worktree's starting commit from being pruned.
 fn pin(layout: &Layout) -> String {
     format!("refs/depute/{}", layout.id)
 }

@@ -20,24 +20,24 @@ const PATIENCE: Duration = Duration::from_secs(20);
 /// Threads of this process first queue among themselves. That wait needs no limit, however long the queue.
 pub(super) struct FolderLock {
     _folder: File,
-    _turn: Turn,
+    _turn: QueuePlace,
 }
 
-enum Turn {
+enum QueuePlace {
     Shared { _guard: ArcRwLockReadGuard<RawRwLock, ()> },
     Exclusive { _guard: ArcRwLockWriteGuard<RawRwLock, ()> },
 }
 
 impl FolderLock {
     pub(super) fn shared(top: &Path) -> io::Result<Self> {
-        Self::take(top, Turn::Shared { _guard: queue(top).read_arc() }, File::try_lock_shared)
+        Self::take(top, QueuePlace::Shared { _guard: queue(top).read_arc() }, File::try_lock_shared)
     }
 
     pub(super) fn exclusive(top: &Path) -> io::Result<Self> {
-        Self::take(top, Turn::Exclusive { _guard: queue(top).write_arc() }, File::try_lock)
+        Self::take(top, QueuePlace::Exclusive { _guard: queue(top).write_arc() }, File::try_lock)
     }
 
-    fn take(top: &Path, turn: Turn, try_lock: fn(&File) -> Result<(), TryLockError>) -> io::Result<Self> {
+    fn take(top: &Path, turn: QueuePlace, try_lock: fn(&File) -> Result<(), TryLockError>) -> io::Result<Self> {
         let folder = File::open(top)?;
         patiently(top, || Ok(try_lock(&folder)?))?;
         Ok(Self { _folder: folder, _turn: turn })

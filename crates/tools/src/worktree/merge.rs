@@ -58,7 +58,8 @@ impl Plan {
 
     /// Whether the folder has each of the changed files as the worktree found it.
     pub(super) fn starts_from_the_same_files(&self, work: &Work) -> io::Result<bool> {
-        let (before_setup, mut ours) = (work.before_setup()?, Source::new(&self.ours)?);
+        let before_setup = work.before_setup()?;
+        let mut ours = Source::new(&self.ours)?;
         for name in &work.changed {
             let is_same = match before_setup.get(name.as_os_str()) {
                 Some(&version) if ours.version(name)? == Some(version) => true,
@@ -108,7 +109,8 @@ impl<'a> Merge<'a> {
         let mut merge = Self { setup, work, target, ours: work.scratch.path().join("ours"), versions: BTreeMap::new() };
         merge.take_our_side(work.changed.union(&delivered.names))?;
         let label = format!("{THEIR_LABEL}{}", work.layout.id);
-        let unresolved = merge.still_marked(&label, !delivered.names.is_empty())?;
+        let was_applied_before = !delivered.names.is_empty();
+        let unresolved = if was_applied_before { merge.still_marked(&label)? } else { Vec::new() };
         if work.origin.has_line_ends_of_a_checkout {
             merge.match_line_ends()?;
         }
@@ -116,8 +118,9 @@ impl<'a> Merge<'a> {
         delivered.advance(&work.before(), &merge.ours)?;
 
         let trees = Trees::new(setup, work.scratch.path())?;
-        let (base, ours, theirs) =
-            (trees.tree_of(&work.before())?, trees.tree_of(&merge.ours)?, trees.tree_of(&work.after())?);
+        let base = trees.tree_of(&work.before())?;
+        let ours = trees.tree_of(&merge.ours)?;
+        let theirs = trees.tree_of(&work.after())?;
         let outcome = trees.merge(&merge.ours, &base, [(OUR_LABEL, &ours), (&label, &theirs)])?;
         let mut plan = Plan {
             merged: work.scratch.path().join("merged"),
@@ -126,6 +129,7 @@ impl<'a> Merge<'a> {
             ..Plan::default()
         };
         fs::create_dir(&plan.merged)?;
+        // While the markers of an earlier apply remain, nothing is merged at all.
         if !unresolved.is_empty() {
             plan.conflicts.extend(unresolved);
             return Ok(plan);
@@ -141,6 +145,8 @@ impl<'a> Merge<'a> {
         Ok(plan)
     }
 
+    /// Copies the target's files of these names, the attributes that say how to merge them, and any new file that one
+    /// of them may have been renamed to.
     fn take_our_side<'n>(&mut self, names: impl Iterator<Item = &'n PathBuf>) -> io::Result<()> {
         fs::create_dir(&self.ours)?;
         let mut source = Source::new(&self.target.on_disk(&self.target.top))?;
@@ -174,10 +180,10 @@ impl<'a> Merge<'a> {
     }
 
     /// The files that still hold the markers of an earlier conflict with `label`.
-    fn still_marked(&self, label: &str, was_applied_before: bool) -> io::Result<Vec<PathBuf>> {
+    fn still_marked(&self, label: &str) -> io::Result<Vec<PathBuf>> {
         let marker = format!(">>>>>>> {label}");
         let mut marked = Vec::new();
-        for (name, version) in self.versions.iter().filter(|_| was_applied_before) {
+        for (name, version) in &self.versions {
             let file = self.ours.join(name);
             if version.length <= MAX_SAVED_BYTES && !file.is_symlink() && fs::read(file)?.contains_str(&marker) {
                 marked.push(name.clone());
@@ -202,7 +208,10 @@ impl<'a> Merge<'a> {
         let text = |top: &Path, name: &Path| {
             let is_small =
                 top.join(name).symlink_metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_SAVED_BYTES);
-            is_small.then(|| fs::read(top.join(name)).ok()).flatten().filter(|bytes| !bytes.contains(&0))
+            if !is_small {
+                return None;
+            }
+            fs::read(top.join(name)).ok().filter(|bytes| !bytes.contains(&0))
         };
         for name in self.work.changed.iter().filter(|name| self.versions.contains_key(*name)) {
             let (Some(ours), Some(base)) = (text(&self.ours, name), text(&self.work.before(), name)) else { continue };

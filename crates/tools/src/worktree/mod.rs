@@ -99,8 +99,8 @@ impl Worktrees {
         Some(layout)
     }
 
-    /// Makes the worktree `id` from `source`, runs `script` in it, and has `finish` do the last step. It counts as half made, and is cleared
-    /// away after a kill, unless that step marks its claim as [ready](recovery::READY).
+    /// Makes the worktree `id` from `source`, runs `script` in it, and has `finish` do the last step. It counts as half
+    /// made, and is cleared away after a kill, unless that step marks its claim as [ready](recovery::READY).
     async fn make<T: Send + 'static>(
         &self,
         id: String,
@@ -119,9 +119,8 @@ impl Worktrees {
 
         let made = async {
             let layout = layout.clone();
-            let path =
-                self.run("make", move |setup| checkout::check_out(setup, &layout, &open_folder(setup, &source)?));
-            let worktree = Worktree { path: path.await?, state: json!({}) };
+            let check_out = move |setup: &Setup| checkout::check_out(setup, &layout, &open_folder(setup, &source)?);
+            let worktree = Worktree { path: self.run("make", check_out).await?, state: json!({}) };
             if let Some(script) = script {
                 self.set_up(&worktree, script, cancel).await?;
             }
@@ -153,9 +152,13 @@ impl Worktrees {
         let job = Job { script: script.into(), folder: access.folder.path.clone(), rights: Rights::Usual };
         let ran = self.shell.run(job, access, &context, DEFAULT_TIMEOUT);
         let ran = cancel.run_until_cancelled(ran).await.unwrap_or_else(|| Err("it was cancelled".into()));
-        ran.and_then(|output| if output.is_error { Err(output.content) } else { Ok(()) }).map_err(|output| {
-            IsolationError(format!("`worktree.setup`, which runs under `[sandbox]`, failed:\n{output}"))
-        })?;
+        let failure = match ran {
+            Ok(output) => output.is_error.then_some(output.content),
+            Err(cause) => Some(cause),
+        };
+        if let Some(output) = failure {
+            return Err(IsolationError(format!("`worktree.setup`, which runs under `[sandbox]`, failed:\n{output}")));
+        }
         let worktree = worktree.clone();
         self.run("make", move |setup| gather(setup, &worktree)?.make_the_start()).await
     }
@@ -206,10 +209,16 @@ impl Isolation for Worktrees {
         let (from, into) = (from.clone(), into.clone());
         self.run("copy the work of", move |setup| {
             // Meanwhile it counts as half made, so that after a kill it is cleared away.
-            ready.iter().try_for_each(fs::remove_file)?;
+            if let Some(ready) = &ready {
+                fs::remove_file(ready)?;
+            }
             let copy = |from| transfer::copy_work(setup, &from, &layout_of(setup, &into)?, &into.path);
             let copied = settled(setup, &from).and_then(copy);
-            ready.iter().try_for_each(|ready| fs::write(ready, "")).and(copied)
+            // It is ready again even if the copy has failed, since that was undone.
+            if let Some(ready) = &ready {
+                fs::write(ready, "")?;
+            }
+            copied
         })
         .await
     }
@@ -260,12 +269,15 @@ impl Isolation for Worktrees {
     async fn keep_from_check(&self, copy: CheckCopy, files: &[String], folder: &Path) -> Result<(), IsolationError> {
         let layout = layout_of(&self.setup, &copy.worktree).map_err(|error| IsolationError(error.to_string()))?;
         let claim = self.unrecorded.lock().remove(&layout.id);
-        let (files, folder): (BTreeSet<_>, _) = (files.iter().cloned().collect(), folder.to_owned());
+        let files: BTreeSet<_> = files.iter().cloned().collect();
+        let folder = folder.to_owned();
         self.run("apply", move |setup| {
             let kept = keep_files(setup, &copy.worktree, &files, &folder);
             // No journal asks for it.
             let _ = fs::remove_file(&layout.receipt);
-            let _ = claim.map(|claim| claim.keep_if_failed(removal::remove(setup, &layout)));
+            if let Some(claim) = claim {
+                let _ = claim.keep_if_failed(removal::remove(setup, &layout));
+            }
             kept
         })
         .await
@@ -322,7 +334,8 @@ fn changes(setup: &Setup, worktree: &Worktree) -> io::Result<Changes> {
     let is_all_inside =
         |inside: &&Path| !inside.as_os_str().is_empty() && work.changed.iter().all(|it| it.starts_with(inside));
     let inside = worktree.path.strip_prefix(top).ok().filter(is_all_inside);
-    Ok(Changes { files, diff: Trees::new(setup, work.scratch.path())?.diff(&work.before(), &work.after(), inside)? })
+    let diff = Trees::new(setup, work.scratch.path())?.diff(&work.before(), &work.after(), inside)?;
+    Ok(Changes { files, diff })
 }
 
 /// The names that the agent has for these files, which are from the worktree's top.
@@ -348,17 +361,19 @@ fn keep_files(setup: &Setup, copy: &Worktree, files: &BTreeSet<String>, folder: 
     let layout = others.layout.clone();
     let target = open_folder(setup, &folder.into())?;
     let is_source = others.origin.sources().first().is_some_and(|top| *top == target.stored_at(&target.top));
+    // Every other change becomes part of the copy's start, so that only `files` are left as its work.
     others.changed =
         others.changed.iter().filter(|name| !files.contains(&shown_name(copy, &others, name))).cloned().collect();
     others.make_the_start()?;
     // Others may write the folder that the copy was made from, and must get no markers. An agent's own worktree stood still.
-    let applied = match is_source {
-        true => apply::apply_if_current(setup, &layout, folder)?,
-        false => Some(apply::apply(setup, &layout, folder)?),
+    let applied = if is_source {
+        apply::apply_if_current(setup, &layout, folder)?
+    } else {
+        Some(apply::apply(setup, &layout, folder)?)
     };
-    match applied.is_some_and(|applied| applied.conflicts.is_empty()) {
-        true => Ok(()),
-        false => Err(io::Error::other("its files have changed while the check ran")),
+    match applied {
+        Some(applied) if applied.conflicts.is_empty() => Ok(()),
+        _ => Err(io::Error::other("its files have changed while the check ran")),
     }
 }
 
@@ -369,13 +384,15 @@ fn gather(setup: &Setup, worktree: &Worktree) -> io::Result<Work> {
 /// The worktree, once whatever a dead process had begun with it is finished or undone.
 fn settled(setup: &Setup, worktree: &Worktree) -> io::Result<Layout> {
     let layout = upgraded(setup, worktree)?;
-    recovery::clear_for(setup, &layout).map(|()| layout)
+    recovery::clear_for(setup, &layout)?;
+    Ok(layout)
 }
 
 fn upgraded(setup: &Setup, worktree: &Worktree) -> io::Result<Layout> {
     let layout = layout_of(setup, worktree)?;
     let base = worktree.state["base"].as_str().filter(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit()));
-    legacy::upgrade(setup, &layout, base).map(|()| layout)
+    legacy::upgrade(setup, &layout, base)?;
+    Ok(layout)
 }
 
 fn layout_of(setup: &Setup, worktree: &Worktree) -> io::Result<Layout> {

@@ -92,13 +92,19 @@ fn save_from_git(setup: &Setup, layout: &Layout, files: &[(&Path, &StartFile)]) 
 fn blobs(mut printed: &[u8]) -> impl Iterator<Item = Option<&[u8]>> {
     std::iter::from_fn(move || {
         let (header, rest) = printed.split_once_str("\n")?;
-        let size = header.rsplit_str(" ").next().and_then(|size| size.to_str().ok()?.parse().ok());
-        printed = size.map_or(Some(rest), |size: usize| rest.get(size + 1..))?;
-        Some(size.map(|size| &rest[..size]))
+        // The header is `ID TYPE SIZE`, or `ID missing`. A newline follows the content.
+        let size: Option<usize> = header.rsplit_str(" ").next().and_then(|size| size.to_str().ok()?.parse().ok());
+        let Some(size) = size else {
+            printed = rest;
+            return Some(None);
+        };
+        printed = rest.get(size + 1..)?;
+        Some(Some(&rest[..size]))
     })
 }
 
-/// The length tells whether git had changed the line ends, or has only a pointer to the content.
+/// The file as it was on disk, where it had this length. `None` if the blob is neither that nor that with LF for
+/// CRLF, as when git has only a pointer to the content.
 fn as_on_disk(blob: &[u8], length: u64) -> Option<Vec<u8>> {
     let content = if blob.len() as u64 == length { blob.to_vec() } else { blob.replace("\n", "\r\n") };
     (content.len() as u64 == length).then_some(content)

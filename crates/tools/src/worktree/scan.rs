@@ -38,10 +38,16 @@ impl Scan {
         let mut scan = Self::default();
         let mut ahead = vec![(PathBuf::new(), repository_at(top)?)];
         while let Some((inside, repository)) = ahead.pop() {
-            let nested = scan.add_files(setup, &inside, &repository)?.into_iter().map(|name| inside.join(name));
-            // A symlink in a submodule's place is a file like any other.
-            let nested = nested.filter(|name| !top.join(name).is_symlink());
-            ahead.extend(nested.filter_map(|name| Some((name.clone(), Repository::at(&top.join(name))?))));
+            for name in scan.add_files(setup, &inside, &repository)? {
+                let name = inside.join(name);
+                let folder = top.join(&name);
+                // A symlink in a submodule's place is a file like any other.
+                if !folder.is_symlink()
+                    && let Some(nested) = Repository::at(&folder)
+                {
+                    ahead.push((name, nested));
+                }
+            }
             scan.repositories.push((inside, repository));
         }
         Ok(scan)
@@ -56,6 +62,7 @@ impl Scan {
         let mut nested = Vec::new();
         for record in git.records(&["ls-files", "--stage", "--sparse", "-v", "-z"])? {
             let Some((about, name)) = record.split_once_str("\t") else { continue };
+            // A record begins with a tag, the mode, the blob's id and the stage. The mode 160000 is a submodule's.
             let blob = match about.split_str(" ").collect::<Vec<_>>()[..] {
                 [_, b"160000", ..] => {
                     nested.push(path_of(name));
@@ -76,7 +83,8 @@ impl Scan {
 
 /// The files below `top` that git does not ignore, whether it tracks them or not.
 pub(super) fn unignored(setup: &Setup, top: &Path) -> io::Result<Vec<PathBuf>> {
-    let (mut found, mut ahead) = (Vec::new(), vec![PathBuf::new()]);
+    let mut found = Vec::new();
+    let mut ahead = vec![PathBuf::new()];
     while let Some(inside) = ahead.pop() {
         let repository = repository_at(&top.join(&inside))?;
         // To an index that does not exist, every file is new.

@@ -37,9 +37,9 @@ pub(super) const EDITED_MEANWHILE: io::ErrorKind = io::ErrorKind::Interrupted;
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Swap {
     files: Vec<FileSwap>,
-    /// The outermost first, with their modes.
+    /// The folders that are made, the outermost first, with their modes.
     made_folders: Vec<(OsString, u32)>,
-    /// Those whose place a file takes, the innermost first, with their modes.
+    /// The folders whose place a file takes, the innermost first, with their modes.
     removed_folders: Vec<(OsString, u32)>,
 }
 
@@ -109,7 +109,8 @@ impl Swap {
     fn stage(target: &Target, plan: &Plan, theirs: &Path) -> io::Result<Self> {
         fs::create_dir(&target.staging)?;
         fs::write(target.staging.join(".gitignore"), "*\n")?;
-        let (mut swap, mut merged) = (Self::default(), Source::new(&plan.merged)?);
+        let mut swap = Self::default();
+        let mut merged = Source::new(&plan.merged)?;
         for (index, (name, &before)) in plan.changes.iter().enumerate() {
             let staged = target.new_file(index);
             if merged.copy(name, &staged)?.is_some_and(|copy| copy.is_file()) {
@@ -221,21 +222,23 @@ fn take_after(staged: &Path, model: &Path, is_replaced: bool) -> io::Result<()> 
     let file = File::open(staged)?;
     // A build must see it as changed now.
     file.set_modified(SystemTime::now())?;
-    let path = model;
-    let Some(model) = unless_missing(path.symlink_metadata())?.filter(|model| model.is_file()) else { return Ok(()) };
+    let Some(metadata) = unless_missing(model.symlink_metadata())?.filter(|it| it.is_file()) else { return Ok(()) };
     if is_replaced {
         // Only root may give a file away; anyone else becomes its owner, as with any editor.
-        let _ = fchown(&file, Some(model.uid()), Some(model.gid()));
-        copy_attributes(path, &file);
+        let _ = fchown(&file, Some(metadata.uid()), Some(metadata.gid()));
+        copy_attributes(model, &file);
     }
     let can_run = |mode: u32| mode & 0o100 != 0;
-    let mode = match (can_run(model.mode()), can_run(file.metadata()?.mode())) {
+    let old_mode = metadata.mode();
+    let mode = match (can_run(old_mode), can_run(file.metadata()?.mode())) {
         // Whoever may read it may now run it.
-        (false, true) => model.mode() | (model.mode() & 0o444) >> 2,
-        (true, false) => model.mode() & !0o111,
-        _ => model.mode(),
+        (false, true) => old_mode | (old_mode & 0o444) >> 2,
+        (true, false) => old_mode & !0o111,
+        _ => old_mode,
     };
-    file.set_permissions(Permissions::from_mode(mode & if is_replaced { 0o7777 } else { 0o777 }))
+    // The user's file keeps its setuid, setgid and sticky bits. An agent's new file gets none.
+    let kept_bits = if is_replaced { 0o7777 } else { 0o777 };
+    file.set_permissions(Permissions::from_mode(mode & kept_bits))
 }
 
 /// Extended attributes hold a file's access list, among other things. Those that cannot be set are passed over.

@@ -49,7 +49,8 @@ pub(super) fn copy_work(setup: &Setup, from: &Layout, into: &Layout, folder: &Pa
 fn set_aside_what_is_left_out(work: &Work, target: &Folder, plan: &mut Plan) -> io::Result<()> {
     let folder = target.path.strip_prefix(&target.top).map_err(io::Error::other)?;
     let aside = folder.join(unresolved::folder_name(&work.layout.id));
-    let (mut theirs, mut present) = (Source::new(&work.after())?, Source::new(&target.on_disk(&target.top))?);
+    let mut theirs = Source::new(&work.after())?;
+    let mut present = Source::new(&target.on_disk(&target.top))?;
     // A conflict in a file that the target has renamed goes by the new name.
     let is_hidden_by_rename =
         plan.conflicts.iter().any(|name| !work.changed.contains(name) && !plan.changes.contains_key(name));
@@ -72,7 +73,8 @@ fn swap_files(work: &Work, plan: &Plan, folder: &Folder) -> io::Result<()> {
         let mut steps = swap.steps(target);
         steps.extend(swap.folder_syncs(&Target::stored(folder, &work.layout.id)));
         if let Err(error) = depute_os::run_to_end(&steps) {
-            return swap.undo(target).and(Err(error));
+            swap.undo(target)?;
+            return Err(error);
         }
         swap.remove_emptied_folders(target, folder);
         Ok(())

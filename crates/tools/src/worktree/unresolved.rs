@@ -53,7 +53,9 @@ fn count_markers(top: &Path, name: &Path) -> io::Result<usize> {
     }
     let mut count = 0;
     BufReader::new(File::open(file)?).for_byte_line(|line| {
-        count += usize::from(is_marker(line, b'<', OUR_LABEL) || is_marker(line, b'>', THEIR_LABEL));
+        if is_marker(line, b'<', OUR_LABEL) || is_marker(line, b'>', THEIR_LABEL) {
+            count += 1;
+        }
         Ok(true)
     })?;
     Ok(count)

@@ -28,9 +28,9 @@ pub(super) struct Work {
     pub(super) layout: Layout,
     pub(super) origin: Origin,
     pub(super) start: Start,
-    /// From the worktree's top.
+    /// The files that differ from the start, by their paths from the worktree's top.
     pub(super) changed: BTreeSet<PathBuf>,
-    /// Those that the agent wrote on purpose.
+    /// The files that the agent wrote on purpose.
     pub(super) written: BTreeSet<PathBuf>,
     /// The files that are work although git ignores them.
     pub(super) ignored: BTreeSet<PathBuf>,
@@ -89,7 +89,9 @@ impl Work {
         for name in &self.changed {
             let replaced = self.start.remove(name.as_os_str());
             let is_from_setup = replaced.is_none();
-            before_setup.extend(replaced.map(|file| (name.as_os_str(), file.stamp.version)));
+            if let Some(file) = replaced {
+                before_setup.insert(name.as_os_str(), file.stamp.version);
+            }
             let Some(copy) = own.copy_over(name, &self.layout.saved())? else { continue };
             let Some(stamp) = own.stamp(name)? else { continue };
             self.start.insert(name.into(), StartFile { stamp, is_from_setup, ..StartFile::new(&copy, None) });
@@ -209,5 +211,6 @@ fn may_have_changed(file: &StartFile, present: Option<Stamp>) -> bool {
     // The copies are not synced when they are made. One that is empty and still has its old time was cut short by a
     // power cut, and to merge that would empty the user's file.
     let is_cut_short = present.version.length == 0 && present.version.modified == file.stamp.version.modified;
-    present != file.stamp && !(is_cut_short && file.stamp.version.length > 0)
+    let was_empty = file.stamp.version.length == 0;
+    present != file.stamp && (was_empty || !is_cut_short)
 }

@@ -5,7 +5,7 @@ use depute_tools::HookOutput;
 use serde_json::{Map, Value};
 
 use super::catalog::Entry;
-use crate::command_hooks::{REFUSAL, printed_object, failure_reason};
+use crate::command_hooks::{REFUSAL, failure_reason, printed_object};
 
 /// Claude Code, too, gives a model no more of one text.
 const MAX_CONTEXT_CHARS: usize = 10_000;

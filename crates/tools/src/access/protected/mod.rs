@@ -38,16 +38,18 @@ impl Protection {
         Self { top: top.into(), survey: Survey::default() }
     }
 
-    /// It remembers what it finds, so make a new one for each command or call.
+    /// How `path` is protected against this change, if it is. What is found on the way is remembered, so make a new
+    /// `Protection` for each command or call.
     pub(crate) fn of(&mut self, setup: &Setup, path: &Path, kind: Kind, change: Change) -> Option<Protected> {
         let is_in_repository = path.starts_with(&self.top);
         let base = if is_in_repository { &self.top } else { path.ancestors().last()? };
         let name = path.strip_prefix(base).ok()?;
 
-        let is_exempt = match is_in_repository {
-            true => is_package_managers_work(setup, name, kind, change),
+        let is_exempt = if is_in_repository {
+            is_package_managers_work(setup, name, kind, change)
+        } else {
             // Package managers keep clones in their caches.
-            false => is_dependency(name) || name.iter().any(|part| part == ".cache"),
+            is_dependency(name) || name.iter().any(|part| part == ".cache")
         };
         let by_name = if is_exempt { None } else { names::protected(base, name, kind) };
         if by_name == Some(Protected::Always) {

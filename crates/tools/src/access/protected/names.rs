@@ -158,10 +158,14 @@ impl Owner {
 /// What the name alone says of `base/name`.
 pub(super) fn protected(base: &Path, name: &Path, kind: Kind) -> Option<Protected> {
     let folded = fold(name);
+    // The owner, and how many parts of `name` make up the protected path. The least pair is the strictest: Depute's
+    // own before any other, and then the outermost.
     let mut strictest = is_protected_alone(name, &folded, kind).then(|| (Owner::Other, name.iter().count()));
     for (depth, part) in folded.iter().enumerate() {
-        for &(known, owner) in part.to_str().and_then(|part| BY_FIRST_PART.get(part)).into_iter().flatten() {
-            let (known, rest) = (Path::new(known), folded.iter().skip(depth).collect::<PathBuf>());
+        let Some(candidates) = part.to_str().and_then(|part| BY_FIRST_PART.get(part)) else { continue };
+        let rest: PathBuf = folded.iter().skip(depth).collect();
+        for &(known, owner) in candidates {
+            let known = Path::new(known);
             // A symlink called `.github` would decide what `.github/agents` is.
             if rest.starts_with(known) || (kind == Kind::Link && known.starts_with(&rest)) {
                 let found = (owner, depth + known.iter().count());
@@ -189,7 +193,7 @@ pub(super) fn is_gits_or_deputes(name: &Path, kind: Kind) -> bool {
     is_gits || protected(Path::new(""), name, kind) == Some(Protected::Always)
 }
 
-/// The names whose first part is in `folder`. That part can be the symlink.
+/// The protected names whose first part exists in `folder`. That is enough, since that part may itself be a symlink.
 pub(super) fn present_in(folder: &Path) -> Vec<(&'static str, Owner)> {
     let present = BY_FIRST_PART.iter().filter(|(first, _)| folder.join(first).symlink_metadata().is_ok());
     present.flat_map(|(_, names)| names).copied().collect()

@@ -81,7 +81,10 @@ pub(super) fn run_by_depute(setup: &Setup) -> Vec<PathBuf> {
 /// The files that other agent hosts run when they are started in `folder`.
 pub(super) fn run_by_other_hosts(setup: &Setup, folder: &Path) -> Vec<PathBuf> {
     let read = |name: &&str| {
-        let file = Some(folder.join(name)).filter(|file| file.is_file())?;
+        let file = folder.join(name);
+        if !file.is_file() {
+            return None;
+        }
         let text = fs::read_to_string(file).ok()?;
         jsonc_parser::parse_to_serde_value(text.trim_start_matches('\u{feff}'), &Default::default()).ok()
     };
@@ -114,7 +117,9 @@ fn run_by_entry(setup: &Setup, entry: &Value, folder: &Path) -> Vec<PathBuf> {
     for start in named.chain([folder.to_owned()]) {
         // The entry does not say whether its `command` is the path of a program or a line for a shell.
         files.extend(scripts::of_program(&words, &start, setup.places()));
-        files.extend(entry["command"].as_str().into_iter().flat_map(|it| scripts::of_line(it, &start, setup.places())));
+        if let Some(line) = entry["command"].as_str() {
+            files.extend(scripts::of_line(line, &start, setup.places()));
+        }
     }
     files
 }
@@ -127,8 +132,9 @@ fn with_defaults(text: &str) -> String {
 
 /// The folder of hooks; or, if that is the whole checkout, the files in it that git would take for hooks.
 fn hooks_in(folder: &Path, top: &Path) -> Vec<PathBuf> {
-    match top.starts_with(folder) {
-        true => GIT_HOOKS.split(' ').map(|hook| folder.join(hook)).collect(),
-        false => vec![folder.into()],
+    if top.starts_with(folder) {
+        GIT_HOOKS.split(' ').map(|hook| folder.join(hook)).collect()
+    } else {
+        vec![folder.into()]
     }
 }

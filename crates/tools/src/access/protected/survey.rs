@@ -73,7 +73,9 @@ impl Survey {
             let is_imported = self.searched_by_python.iter().any(|folder| shadows_python_library(folder, path, kind));
             return is_imported.then(|| Owner::Other.protects_from(path.into()));
         };
-        Some(strictest.owner.protects_from(path.iter().take(strictest.folded.iter().count()).collect()))
+        // The target is folded, so its real spelling is taken from `path`.
+        let from = path.iter().take(strictest.folded.iter().count()).collect();
+        Some(strictest.owner.protects_from(from))
     }
 
     fn look_at_settings(&mut self, setup: &Setup) {
@@ -83,11 +85,11 @@ impl Survey {
         for path in named.chain([home.join("agents"), home.join("config.toml")]) {
             self.add_with_links(&path, Owner::Depute);
         }
-        programs::run_by_depute(setup).iter().for_each(|script| self.add(script, Owner::Other));
+        self.add_all(&programs::run_by_depute(setup), Owner::Other);
 
         let hooked = setup.hook_scripts.lock().clone();
-        hooked.scripts.iter().for_each(|script| self.add(script, Owner::Depute));
-        hooked.folders.iter().for_each(|folder| self.add(folder, Owner::Other));
+        self.add_all(&hooked.scripts, Owner::Depute);
+        self.add_all(&hooked.folders, Owner::Other);
         self.searched_by_python.extend(hooked.searched_by_python);
     }
 
@@ -101,7 +103,7 @@ impl Survey {
             self.add_with_links(&folder.join(name), owner);
         }
         if !present.is_empty() {
-            programs::run_by_other_hosts(setup, folder).iter().for_each(|script| self.add(script, Owner::Other));
+            self.add_all(&programs::run_by_other_hosts(setup, folder), Owner::Other);
         }
         if let Some(repository) = Repository::at(folder) {
             self.look_at_configuration(setup, &repository);
@@ -125,7 +127,8 @@ impl Survey {
 
     /// Symlinks and submodules can lie in any folder, and lead to any other.
     fn look_at_index(&mut self, setup: &Setup, repository: &Repository) {
-        let (tracked, top) = (Tracked::of(setup, repository), &repository.top);
+        let tracked = Tracked::of(setup, repository);
+        let top = &repository.top;
         for link in &tracked.links {
             match names::protected(top, link, Kind::File) {
                 Some(Protected::Always) => self.add(&top.join(link), Owner::Depute),
@@ -146,7 +149,13 @@ impl Survey {
         }
     }
 
-    /// Also protects what the symlinks inside it lead to.
+    fn add_all<'p>(&mut self, paths: impl IntoIterator<Item = &'p PathBuf>, owner: Owner) {
+        for path in paths {
+            self.add(path, owner);
+        }
+    }
+
+    /// Protects a path, and what the symlinks inside it lead to.
     fn add_with_links(&mut self, path: &Path, owner: Owner) {
         self.add(path, owner);
         if !path.is_dir() {

@@ -40,7 +40,14 @@ pub(super) async fn restore(endpoint: &Endpoint, paths: &Paths) -> Result<Option
 /// `text` without the tokens of the user's login to this server. They are read each time, since a renewal changes them.
 pub(super) fn redact(text: &str, endpoint: &Endpoint, paths: &Paths) -> String {
     let login = endpoint.url().ok().and_then(|url| LoginFile::of(&url, paths).read().ok()?);
-    let tokens = serde_json::json!(login.map(|login| login.credentials.token_response));
-    let tokens = ["access_token", "refresh_token"].into_iter().filter_map(|name| tokens[name].as_str());
-    tokens.filter(|token| token.len() >= SHORTEST_SECRET).fold(text.into(), |text, token| text.replace(token, "hidden"))
+    let response = serde_json::json!(login.map(|login| login.credentials.token_response));
+    let mut text = text.to_owned();
+    for name in ["access_token", "refresh_token"] {
+        if let Some(token) = response[name].as_str()
+            && token.len() >= SHORTEST_SECRET
+        {
+            text = text.replace(token, "hidden");
+        }
+    }
+    text
 }

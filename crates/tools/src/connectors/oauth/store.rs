@@ -17,13 +17,13 @@ use crate::blocking::blocking;
 #[derive(Serialize, Deserialize)]
 pub(super) struct Login {
     pub(super) credentials: StoredCredentials,
-    /// The one that registration gave. One from the settings stays in its variable.
+    /// The secret that registration gave. A secret from the settings stays in its variable.
     pub(super) client_secret: Option<String>,
     /// The server's `WWW-Authenticate`, which may be all that says where its metadata is.
     pub(super) challenge: Option<String>,
 }
 
-/// It is named after the server's address, so that no other server gets its tokens by taking the connector's name.
+/// The file of one login. It is named after the server's address, so that no other server gets its tokens by taking the connector's name.
 #[derive(Clone)]
 pub(super) struct LoginFile {
     folder: PathBuf,
@@ -45,7 +45,7 @@ impl LoginFile {
         }
     }
 
-    /// Replaces it in one step. The caller holds the [`lock`](Self::lock).
+    /// Replaces the file in one step. The caller holds the [`lock`](Self::lock).
     pub(super) fn write(&self, login: &Login) -> Result<(), AuthError> {
         let write = || {
             let draft = self.path.with_extension("new");
@@ -57,7 +57,7 @@ impl LoginFile {
         write().map_err(|error| self.failure(&error))
     }
 
-    /// Returns whether there was one.
+    /// Removes the login, and returns whether there was one.
     pub(super) fn remove(&self) -> Result<bool, AuthError> {
         match fs::remove_file(&self.path) {
             Ok(()) => Ok(true),
@@ -98,7 +98,10 @@ impl CredentialStore for LoginFile {
 
     /// A renewal does not bring back a login that the user has removed.
     async fn save(&self, credentials: StoredCredentials) -> Result<(), AuthError> {
-        self.read()?.map_or(Ok(()), |login| self.write(&Login { credentials, ..login }))
+        match self.read()? {
+            Some(login) => self.write(&Login { credentials, ..login }),
+            None => Ok(()),
+        }
     }
 
     async fn clear(&self) -> Result<(), AuthError> {

@@ -54,7 +54,7 @@ pub(super) fn of_line(line: &str, folder: &Path, places: &Places) -> BTreeSet<Pa
     search.into_files([line])
 }
 
-/// The same for a program and its arguments, which no shell reads.
+/// The files that an unconfined program runs or names, when it is given these words with no shell in between.
 pub(super) fn of_program<'w>(
     words: impl IntoIterator<Item = &'w String>,
     folder: &Path,
@@ -66,6 +66,7 @@ pub(super) fn of_program<'w>(
     search.into_files(words)
 }
 
+/// `line` with stand-ins for the variables whose values are known, so that the parser takes their words as literal.
 fn with_known_variables(line: &str) -> String {
     let mut line = format!(" {line}").replace(" ~/", &format!(" {HOME}/"));
     for (name, value) in [("CLAUDE_PROJECT_DIR", "."), ("PWD", "."), ("HOME", HOME)] {
@@ -124,7 +125,9 @@ impl<'a> Search<'a> {
         match crate::bash::parse::commands(line) {
             Some(commands) => {
                 let meant: Vec<_> = commands.iter().filter(|command| !self.is_only_an_operand(command)).collect();
-                meant.into_iter().for_each(|command| self.command(command.words()));
+                for command in meant {
+                    self.command(command.words());
+                }
             }
             None => self.is_unparsed = true,
         }
@@ -161,7 +164,9 @@ impl<'a> Search<'a> {
             (name, _) if FILTERS.contains(&name) => {
                 let takes_file = |word: &Word| matches!(word, Word::Literal(option) if option == "-f");
                 for [_, file] in arguments.array_windows().filter(|[option, _]| takes_file(option)) {
-                    self.literal(file).into_iter().for_each(|file| self.script(file));
+                    if let Some(file) = self.literal(file) {
+                        self.script(file);
+                    }
                 }
             }
             (name, _) if runs_scripts(name) => self.interpreter(name, arguments),
@@ -174,13 +179,16 @@ impl<'a> Search<'a> {
         self.starts.extend(last);
     }
 
+    /// Finds what the interpreter or runner `name` runs: a script, a module, a line of its own, or another interpreter.
     fn interpreter(&mut self, name: &str, arguments: &[Word]) {
         let is_python = matches!(name, "python" | "pypy" | "uv");
         let mut follows_option = false;
         let mut follows_folder_option = false;
         for (index, word) in arguments.iter().enumerate() {
             let Some(word) = self.literal(word) else { return };
-            if std::mem::replace(&mut follows_folder_option, FOLDER_OPTIONS.contains(&word)) {
+            let is_folder = follows_folder_option;
+            follows_folder_option = FOLDER_OPTIONS.contains(&word);
+            if is_folder {
                 self.enter(word);
                 follows_option = false;
                 continue;
@@ -189,12 +197,20 @@ impl<'a> Search<'a> {
             let is_option = |letter| word.starts_with('-') && !word.starts_with("--") && word.ends_with(letter);
             if is_python && (is_option('c') || is_option('m') || word == "-") {
                 self.found.searched_by_python.extend(self.starts.clone());
-                let module = next.filter(|_| is_option('m')).and_then(|next| self.literal(next));
-                return module.into_iter().for_each(|module| self.module(module));
+                if is_option('m')
+                    && let Some(module) = next.and_then(|next| self.literal(next))
+                {
+                    self.module(module);
+                }
+                return;
             }
             if SHELLS.contains(&name) && is_option('c') {
-                return next.and_then(|next| self.literal(next)).into_iter().for_each(|line| self.line(line));
+                if let Some(line) = next.and_then(|next| self.literal(next)) {
+                    self.line(line);
+                }
+                return;
             }
+            // The program is in the arguments themselves.
             if !SHELLS.contains(&name) && ["-e", "-p", "--eval"].contains(&word) {
                 return;
             }
@@ -227,17 +243,23 @@ impl<'a> Search<'a> {
                 self.found.folders.insert(path.clone());
             }
             self.main_modules.push(path.join("__main__.py"));
-            self.found.scripts.extend(self.found.folders.contains(&path).then_some(path));
+            if self.found.folders.contains(&path) {
+                self.found.scripts.insert(path);
+            }
         }
     }
 
     fn script(&mut self, written: &str) {
         // Go's `./...` is no file.
-        if !written.ends_with('.') {
-            self.paths(written).into_iter().for_each(|path| self.add(path));
+        if written.ends_with('.') {
+            return;
+        }
+        for path in self.paths(written) {
+            self.add(path);
         }
     }
 
+    /// Notes a script, and its folder too unless agents have to work there or it belongs to a package.
     fn add(&mut self, script: PathBuf) {
         let real = real_path(&script).unwrap_or_else(|_| script.clone());
         let Places { workspace, home, user_home, .. } = self.places;
@@ -248,8 +270,9 @@ impl<'a> Search<'a> {
         // A script that is a whole workspace, as in `node .`, cannot be kept from the agents who work there.
         let Some(folder) = real.parent().filter(|_| !holds_other_work(&real)) else { return };
         if holds_other_work(folder) {
-            let is_python = real.extension().is_some_and(|ending| ending == "py");
-            self.found.searched_by_python.extend(is_python.then(|| folder.to_owned()));
+            if real.extension().is_some_and(|ending| ending == "py") {
+                self.found.searched_by_python.insert(folder.to_owned());
+            }
         } else if !is_dependency(real.strip_prefix(&self.places.top).unwrap_or(&real)) {
             self.found.folders.insert(folder.into());
         }
@@ -264,6 +287,7 @@ impl<'a> Search<'a> {
         }
     }
 
+    /// The word's text. If only the shell can work that out, the search is unsure from here on.
     fn literal<'w>(&mut self, word: &'w Word) -> Option<&'w str> {
         match word {
             Word::Literal(text) => Some(text),

@@ -20,14 +20,22 @@ pub(super) fn files<'w>(words: impl IntoIterator<Item = &'w str>, folder: &Path)
     let mut files = BTreeSet::new();
     let mut previous = "";
     for word in words {
-        let word = word.strip_prefix('-').and_then(|option| option.split_once('=')).map_or(word, |(_, path)| path);
+        // Of `--require=./first.js`, only the value can name a file.
+        let word = match word.strip_prefix('-').and_then(|option| option.split_once('=')) {
+            Some((_, value)) => value,
+            None => word,
+        };
         let (folders, others): (Vec<_>, Vec<_>) = places_of(word, &starts).into_iter().partition(|path| path.is_dir());
         files.extend(others.into_iter().filter(|path| path.is_file() || word.contains('/') || is_script_name(path)));
         files.extend(folders.iter().flat_map(|folder| entry_points(previous).iter().map(|name| folder.join(name))));
         if PACKAGE_MANAGERS.contains(&plain_name(previous)) {
             files.extend(starts.iter().map(|start| start.join("package.json")));
         }
-        starts.extend(folders.into_iter().next_back().filter(|folder| !starts.contains(folder)));
+        if let Some(folder) = folders.into_iter().next_back()
+            && !starts.contains(&folder)
+        {
+            starts.push(folder);
+        }
         previous = word;
     }
     files
