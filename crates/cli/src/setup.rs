@@ -18,7 +18,7 @@ pub(crate) use self::trust::{ask_about_servers, trust};
 use crate::{
     approver::TerminalApprover,
     args::{ApprovalMode, Global},
-    exit::{Exit, Failure},
+    exit::Failure,
 };
 
 /// A host that puts its asks to the person at the terminal, if there is one.

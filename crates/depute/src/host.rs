@@ -202,11 +202,12 @@ impl Host {
     /// one that is broken gives a notice and no tools.
     pub(crate) async fn options_for(&self, agents: &[Arc<AgentDefinition>]) -> (RunOptions, Vec<Notice>) {
         let parts = &self.parts;
-        let mut needed = parts.settings.connectors.keys().filter(|name| parts.needs_connector(name, agents)).peekable();
-        if needed.peek().is_none() {
+        let needed: Vec<_> =
+            parts.settings.connectors.keys().filter(|name| parts.needs_connector(name, agents)).collect();
+        if needed.is_empty() {
             return (self.plain_options().clone(), Vec::new());
         }
-        let listings = join_all(needed.map(async |name| (name, parts.connectors.tools(name).await))).await;
+        let listings = join_all(needed.into_iter().map(async |name| (name, parts.connectors.tools(name).await))).await;
 
         let mut tools = parts.tools.clone();
         let mut notices = Vec::new();

@@ -49,7 +49,8 @@ pub(crate) unsafe fn start(flags: c_int, stack: &mut Stack, mut work: &mut dyn F
 
     let flags = flags | libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
     let top_of_stack = stack.0.as_mut_ptr_range().end.cast();
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    let mut all = MaybeUninit::uninit();
+    let mut before = MaybeUninit::uninit();
     // SAFETY: each signal set is filled before it is read. `CLONE_VFORK` holds this thread, and so keeps the stack and
     // `work` alive, until the child has left this memory. With signals blocked, no handler of the host's runs there.
     unsafe {

@@ -45,7 +45,10 @@ pub fn run_to_end(steps: &[Step]) -> io::Result<()> {
         for (step, source, path) in &prepared {
             match step.take(source, path) {
                 Ok(()) => progress.done += 1,
-                Err(errno) => return progress.errno = errno,
+                Err(errno) => {
+                    progress.errno = errno;
+                    return;
+                }
             }
         }
     };

@@ -136,7 +136,9 @@ impl Recipe {
             None => mount_bind_recursive(&*self.upper, &*self.at).map_err(Failure::to("mount", c"the folder"))?,
         }
         for kept in &mut self.kept {
-            kept.mounts.take().map_or(Ok(()), |mounts| attach(mounts, &kept.to)).map_err(&keeping)?;
+            if let Some(mounts) = kept.mounts.take() {
+                attach(mounts, &kept.to).map_err(&keeping)?;
+            }
         }
 
         let open = |path: &CStr| rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());

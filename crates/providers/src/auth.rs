@@ -36,7 +36,7 @@ pub(crate) enum Auth {
 pub(crate) enum KeyHeader {
     /// `authorization`, after `Bearer`.
     Bearer,
-    /// One that holds the key alone.
+    /// The header of this name, which holds the key alone.
     Named(&'static str),
 }
 
@@ -83,7 +83,10 @@ impl Pass {
 
 /// A header's value that no log shows. `None` unless `text` is printable ASCII.
 pub(crate) fn sensitive(text: &str) -> Option<HeaderValue> {
-    let mut value = HeaderValue::from_str(text).ok().filter(|_| text.is_ascii())?;
+    if !text.is_ascii() {
+        return None;
+    }
+    let mut value = HeaderValue::from_str(text).ok()?;
     value.set_sensitive(true);
     Some(value)
 }

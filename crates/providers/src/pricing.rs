@@ -117,12 +117,17 @@ impl Pricing {
     pub(crate) fn rate(&self, model: &ModelRef) -> Rate {
         let asked = self.asked.rate();
         let last = self.served.lock().get(&model.model).map(|served| served.or(self.asked).rate());
-        last.filter(|last| last.highest_percent > asked.highest_percent).unwrap_or(asked)
+        match last {
+            Some(last) if last.highest_percent > asked.highest_percent => last,
+            _ => asked,
+        }
     }
 
-    /// Takes what a reply said of its service, and gives its rate.
+    /// Takes what a reply said of its service, and gives its rate. `None` if it said nothing.
     pub(crate) fn note_served(&self, model: &ModelRef, served: Service) -> Option<Rate> {
-        served.tier.or(served.speed).or(served.country)?;
+        if served.tier.is_none() && served.speed.is_none() && served.country.is_none() {
+            return None;
+        }
         self.served.lock().insert(model.model.clone(), served);
         Some(served.or(self.asked).rate())
     }

@@ -117,7 +117,11 @@ impl InlineReasoning {
                     }
                     self.state = State::Answer(self.read);
                 }
-                State::Answer(_) => return &text[std::mem::replace(&mut self.read, text.len())..],
+                State::Answer(_) => {
+                    let fresh = &text[self.read..];
+                    self.read = text.len();
+                    return fresh;
+                }
             }
         }
     }
@@ -150,7 +154,8 @@ fn after_blanks(text: &str, from: usize) -> usize {
 /// speaks of the tag.
 pub(crate) fn after_lone_closing(text: &str, has_calls: bool) -> Option<usize> {
     let at = memmem::find(text.as_bytes(), LONE_CLOSING.as_bytes())?;
-    let (before, start) = (&text[..at], after_blanks(text, at + LONE_CLOSING.len()));
+    let before = &text[..at];
+    let start = after_blanks(text, at + LONE_CLOSING.len());
     let is_in_code = before.matches('`').count() % 2 == 1 || before.trim_start().starts_with(['{', '[']);
     let is_in_a_sentence = before.ends_with([' ', '"', '\'', '(', '“', '「']) || before.trim_end().ends_with(':');
     let leaves_nothing = start == text.len() && !has_calls;

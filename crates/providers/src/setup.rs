@@ -54,12 +54,10 @@ pub fn registry(
     env: &dyn Fn(&str) -> Option<String>,
 ) -> Result<ProviderRegistry, SetupError> {
     let env: Env<'_> = &|name| env(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
-    let key_rank = |vendor: &Vendor| vendor.keys.iter().position(|(name, _)| env(name).is_some());
-    let has_key = |vendor: &Vendor| vendor.keys.is_empty() || key_rank(vendor).is_some();
-    let table_of = |name: &str| settings.providers.iter().find(|(own, _)| own.eq_ignore_ascii_case(name));
+    let has_key = |vendor: &Vendor| vendor.keys.is_empty() || key_rank(vendor, env).is_some();
     let no_table = ProviderSettings::default();
 
-    let implied = VENDORS.into_iter().filter(|vendor| has_key(vendor) && table_of(vendor.name).is_none());
+    let implied = VENDORS.into_iter().filter(|vendor| has_key(vendor) && table_of(settings, vendor).is_none());
     let tables = settings.providers.iter().map(|(name, table)| (name.as_str(), table));
     let mut registry = ProviderRegistry::default();
     for (name, table) in implied.map(|vendor| (vendor.name, &no_table)).chain(tables) {
@@ -76,18 +74,33 @@ pub fn registry(
     for (alias, models) in &settings.aliases {
         registry = registry.with_alias(alias, models.clone());
     }
-    // A vendor's usual variable counts before any vendor's other one: GOOGLE_API_KEY may well be for maps.
-    let rank = |vendor: &Vendor| match table_of(vendor.name) {
-        Some((_, table)) if table.kind == Some(ProviderKind::Stub) => None,
-        Some((_, ProviderSettings { api_key_env: Some(name), .. })) => env(name).map(|_| 0),
-        _ => key_rank(vendor),
-    };
-    let ready = VENDORS.into_iter().filter_map(|vendor| Some((rank(vendor)?, vendor, vendor.default_model?)));
-    let usual = || ready.min_by_key(|(rank, ..)| *rank).map(|(_, vendor, model)| selector(vendor, model));
-    Ok(match settings.model.clone().or_else(usual) {
+    Ok(match settings.model.clone().or_else(|| default_model(settings, env)) {
         Some(model) => registry.with_default_model(model),
         None => registry,
     })
+}
+
+/// The default model of the first vendor that has a key.
+fn default_model(settings: &Settings, env: Env<'_>) -> Option<ModelSelector> {
+    // A vendor's usual variable counts before any vendor's other one: GOOGLE_API_KEY may well be for maps.
+    let rank = |vendor: &Vendor| match table_of(settings, vendor) {
+        Some(table) if table.kind == Some(ProviderKind::Stub) => None,
+        Some(ProviderSettings { api_key_env: Some(name), .. }) => env(name).map(|_| 0),
+        _ => key_rank(vendor, env),
+    };
+    let ready = VENDORS.into_iter().filter_map(|vendor| Some((rank(vendor)?, vendor, vendor.default_model?)));
+    let (_, vendor, model) = ready.min_by_key(|(rank, ..)| *rank)?;
+    Some(selector(vendor, model))
+}
+
+/// The place, among the vendor's key variables, of the first that is set.
+fn key_rank(vendor: &Vendor, env: Env<'_>) -> Option<usize> {
+    vendor.keys.iter().position(|(name, _)| env(name).is_some())
+}
+
+fn table_of<'a>(settings: &'a Settings, vendor: &Vendor) -> Option<&'a ProviderSettings> {
+    let (_, table) = settings.providers.iter().find(|(name, _)| name.eq_ignore_ascii_case(vendor.name))?;
+    Some(table)
 }
 
 /// The names of the environment variables that hold providers' keys, which no tool or connector should see.
@@ -144,7 +157,7 @@ fn limited(mut endpoint: Endpoint, table: &ProviderSettings, settings: &Settings
     endpoint
 }
 
-/// A misspelt provider would silently lose a model its price and limits.
+/// Fails if a `[models]` table names no provider, which would silently lose a model its price and limits.
 fn check_models(settings: &Settings, registry: &ProviderRegistry) -> Result<(), SetupError> {
     for name in settings.models.keys() {
         let provider = name.split('/').next().unwrap_or_default();

@@ -43,7 +43,8 @@ impl Stub {
     }
 
     fn reply(&self, request: &Request<'_>) -> Result<Reply, String> {
-        let (model, messages) = (&*request.model.model, request.history.messages());
+        let model = &*request.model.model;
+        let messages = request.history.messages();
         let steps = self.models.get(model).ok_or_else(|| {
             format!("there is no model `{model}`, only: {}", self.models().collect::<Vec<_>>().join(", "))
         })?;
@@ -78,7 +79,9 @@ impl LlmProvider for Stub {
         }
         let input = tokens(request.preamble.size() + request.history.size());
         reply.usage = Some(Usage::new(input, output.min(request.max_output_tokens)));
-        if let Some(on_text) = request.on_text.filter(|_| !reply.text.is_empty()) {
+        if let Some(on_text) = request.on_text
+            && !reply.text.is_empty()
+        {
             on_text(&reply.text);
         }
         Ok(reply)
@@ -136,10 +139,15 @@ impl<'a> Facts<'a> {
 
 /// A tool's text, or a completed delegation's `result`. Any other delegation stays whole, so that its status shows.
 fn result_text(result: &ToolResult) -> String {
-    let outcome = (result.name == "__delegate_to").then(|| serde_json::from_str::<Value>(&result.content).ok());
-    match outcome.flatten().filter(|outcome| outcome["status"] == "completed").map(|mut it| it["result"].take()) {
-        Some(Value::String(text)) => text,
-        Some(Value::Null) | None => result.content.to_string(),
-        Some(structured) => structured.to_string(),
+    if result.name == "__delegate_to"
+        && let Ok(mut outcome) = serde_json::from_str::<Value>(&result.content)
+        && outcome["status"] == "completed"
+    {
+        match outcome["result"].take() {
+            Value::String(text) => return text,
+            Value::Null => {}
+            structured => return structured.to_string(),
+        }
     }
+    result.content.to_string()
 }

@@ -136,7 +136,10 @@ impl Recipe {
             arguments: Words::new(arguments),
             variables: Words::new(assignments.collect::<io::Result<_>>()?),
             folder: c_string(program.folder)?,
-            input: program.input.map_or_else(|| File::open("/dev/null").map(OwnedFd::from), Ok)?,
+            input: match program.input {
+                Some(input) => input,
+                None => File::open("/dev/null")?.into(),
+            },
             output: program.output,
             errors: program.errors,
         })
@@ -144,7 +147,9 @@ impl Recipe {
 
     /// Runs in the child.
     fn confine_self(&self, handover: &mut Handover<'_>) -> Result<(), Failure<'_>> {
-        self.identity.iter().try_for_each(Identity::assume)?;
+        if let Some(identity) = &self.identity {
+            identity.assume()?;
+        }
         // Without a terminal it can neither read the user's keys nor type into their shell.
         setsid().map_err(Failure::to("leave", c"the terminal"))?;
         self.mounts.build(&mut handover.trees)?;

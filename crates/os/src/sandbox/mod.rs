@@ -115,7 +115,10 @@ impl Sandbox {
         thread::Builder::new().name("depute-sandbox".into()).spawn(move || {
             let launched = match launch::launch(&self, program) {
                 Ok(launched) => launched,
-                Err(error) => return drop(report.send(Err(error))),
+                Err(error) => {
+                    let _ = report.send(Err(error));
+                    return;
+                }
             };
             let _ = report.send(Ok(Confined(launched.process.clone())));
             let ending = self.supervise(launched, &mut guard);
@@ -128,6 +131,7 @@ impl Sandbox {
         let Launched { pid, process, listener, root } = launched;
         let broker = Broker::new(listener, root, guard, self.network);
         let cut_short = broker.and_then(|mut broker| self.serve(&mut broker, &process));
+        // This kills the program, if it has not ended by itself.
         drop(Confined(process));
         // The kernel lets process 1 be reaped only after all the others.
         let status = ExitStatus::from_raw(child::reap(pid)?.as_raw());

@@ -59,7 +59,8 @@ impl Aws {
         Self(Signer::new(context, DefaultCredentialProvider::new(), RequestSigner::new(SERVICE, region)))
     }
 
-    /// It holds the session's token only so that errors hide it: AWS echoes a request whose signature it doubts.
+    /// The result adds no header. It holds the session's token only so that errors hide it, since AWS echoes a request
+    /// whose signature it doubts.
     pub(super) async fn pass(&self) -> Result<Pass, LlmError> {
         let late = |_| LlmError::new(LlmErrorKind::Transient, "AWS's credentials did not arrive within a minute");
         let credential = timeout(PATIENCE, self.0.credential_for(None)).await.map_err(late)?.map_err(failed)?;

@@ -29,9 +29,9 @@ pub(crate) struct Complaint {
     pub(crate) status: u16,
     /// The body as JSON, or else null.
     pub(super) json: Value,
-    /// The sentence in it, or else all of it.
+    /// The sentence that a person should read: the body's message, or else the whole body.
     pub(super) sentence: String,
-    /// All of it, in lower case and without needless escapes.
+    /// The whole body, in lower case and without needless escapes.
     words: String,
 }
 
@@ -51,7 +51,7 @@ impl Complaint {
         STATUSES.iter().find_map(|place| number(self.json.pointer(place)?))
     }
 
-    /// Whether it has `phrase`, which is in lower case. A `*` in that stands for any text.
+    /// Whether the body has `phrase`, which is in lower case. A `*` in that stands for any text.
     pub(crate) fn says(&self, phrase: &str) -> bool {
         self.after(phrase).is_some()
     }
@@ -69,6 +69,7 @@ impl Complaint {
         })
     }
 
+    /// The text that follows `phrase`, whose parts between the `*`s are looked for in turn.
     fn after(&self, phrase: &str) -> Option<&str> {
         phrase.split('*').try_fold(self.words.as_str(), |rest, part| Some(rest.split_once(part)?.1))
     }

@@ -103,7 +103,11 @@ impl Blame<'_> {
 
     fn redact(self, text: &str) -> String {
         let secrets = self.secrets.into_iter().flatten().filter(|secret| secret.len() >= MIN_KEY_BYTES);
-        secrets.fold(text.into(), |text, secret| text.replace(secret, "[key]"))
+        let mut text = text.to_owned();
+        for secret in secrets {
+            text = text.replace(secret, "[key]");
+        }
+        text
     }
 
     /// One short line of plain text. The secrets go before the cut, which could otherwise leave half of one.
@@ -138,6 +142,8 @@ fn is_about_the_account(complaint: &Complaint) -> bool {
     matches!(complaint.inner_status(), Some(401..=403)) || complaint.says_any(phrases::NOT_ENTITLED)
 }
 
+/// The kind that the server's words point to. The order matters: a spent quota often comes as a 429, and a rate limit
+/// may speak of tokens as an overflow does.
 fn kind_of(complaint: &Complaint, otherwise: LlmErrorKind) -> LlmErrorKind {
     let is_overflow = || {
         complaint.says_any(phrases::OVERFLOW)
@@ -157,15 +163,26 @@ fn kind_of(complaint: &Complaint, otherwise: LlmErrorKind) -> LlmErrorKind {
     }
 }
 
+/// The size of the window that an overflow's message names.
 fn window_in(complaint: &Complaint, kind: LlmErrorKind) -> Option<u64> {
-    complaint.number_after(phrases::BEFORE_WINDOW).filter(|&size| kind == ContextOverflow && size >= SMALLEST_WINDOW)
+    if kind != ContextOverflow {
+        return None;
+    }
+    complaint.number_after(phrases::BEFORE_WINDOW).filter(|&size| size >= SMALLEST_WINDOW)
 }
 
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let header = |name| headers.get(name)?.to_str().ok();
-    let date = |text| Some(httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).unwrap_or_default());
-    let millis = header("retry-after-ms").and_then(seconds).map(|wait| wait / 1000);
-    millis.or_else(|| header("retry-after").and_then(|text| seconds(text).or_else(|| date(text))))
+    if let Some(thousandfold) = header("retry-after-ms").and_then(seconds) {
+        return Some(thousandfold / 1000);
+    }
+    let text = header("retry-after")?;
+    if let Some(wait) = seconds(text) {
+        return Some(wait);
+    }
+    // A date in the past means no wait.
+    let date = httpdate::parse_http_date(text).ok()?;
+    Some(date.duration_since(SystemTime::now()).unwrap_or_default())
 }
 
 /// Google gives the wait in the body, as a `RetryInfo` detail.

@@ -38,13 +38,16 @@ pub(crate) enum Feature {
     EncryptedReasoning,
     /// Reasoning that goes back in fields of the model's message.
     ReasoningFields,
+    /// A reply in the history that has no `reasoning_content`.
     CallsWithoutReasoning,
     /// A user's message that follows anything but the model's.
     LooseRoleOrder,
     /// Ids of calls that are not nine letters and digits.
     AnyCallId,
+    /// Anthropic's `cache_control` at the top of a request, which marks whatever message is last.
     MovingCacheMarker,
     Search,
+    /// `max_tool_calls`, which limits the provider's searches.
     SearchCap,
     ToolImages,
     ToolDocuments,
@@ -100,20 +103,25 @@ impl Lessons {
         !self.rejected.is_empty()
     }
 
-    /// Nearly every model has rejected nothing, so the fingerprint is taken only if it is needed.
+    /// Whether the model has rejected this. Most have rejected nothing, so `thing` is called only if it is needed.
     pub(crate) fn has_rejected(&self, thing: impl FnOnce() -> Fingerprint) -> bool {
         self.has_rejected_anything() && self.rejected.contains(&thing())
     }
 
     /// The output cap to send in place of `wanted`. It is never higher.
     pub(crate) fn cap(&self, wanted: u64) -> u64 {
-        let affordable = self.affordable.filter(|(_, since)| since.elapsed() < BALANCE_HOLDS).map(|(cap, _)| cap);
-        self.cap.into_iter().chain(affordable).fold(wanted, u64::min)
+        let cap = self.cap.map_or(wanted, |cap| cap.min(wanted));
+        match self.affordable {
+            Some((affordable, since)) if since.elapsed() < BALANCE_HOLDS => cap.min(affordable),
+            _ => cap,
+        }
     }
 
     pub(crate) fn learn(&mut self, remedy: &Remedy) {
         match *remedy {
-            Remedy::Without(feature) => drop(self.refused.insert(feature)),
+            Remedy::Without(feature) => {
+                self.refused.insert(feature);
+            }
             Remedy::Cap(cap) => self.cap = Some(cap),
             Remedy::Afford(cap) => self.affordable = Some((cap, Instant::now())),
             Remedy::Reject(ref things) => {

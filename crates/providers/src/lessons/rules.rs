@@ -115,7 +115,7 @@ const BEFORE_CAP: &[&str] = &[
     "max_*tokens*less than or equal to",         // Groq
     "maximum tokens*exceeds the model limit of", // Bedrock
 ];
-/// The same, where the number is the first that is too high.
+/// What comes right before the lowest output cap that is too high.
 const BEFORE_EXCLUSIVE_CAP: &[&str] = &["maxoutputtokens*(inclusive) to"]; // Vertex AI
 /// What comes right before the output that the balance pays for.
 const BEFORE_AFFORDABLE: &[&str] = &["can only afford"]; // OpenRouter

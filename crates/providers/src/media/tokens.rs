@@ -87,7 +87,8 @@ impl TokenCounter {
         let own = match Media::of(attachment) {
             Some(Media::Image) => {
                 let (width, height) = dimensions(attachment);
-                rule.tokens(width, height).max(if known.is_none() { LEAST_FOR_OTHER } else { 0 })
+                let tokens = rule.tokens(width, height);
+                if known.is_some() { tokens } else { tokens.max(LEAST_FOR_OTHER) }
             }
             Some(Media::Pdf) => self.pages(attachment).map_or(attachment.data().len() as u64, |pages| pages * page),
             None => 0,

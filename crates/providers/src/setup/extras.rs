@@ -67,10 +67,16 @@ pub(super) fn of(table: &ProviderSettings, env: Env<'_>) -> Result<Extras, Unfit
             return Err(Unfit::Settings(format!("`headers` cannot set `{header}`")));
         }
         let odd = format!("the header `{header}` holds a character that no header may have");
-        sensitive(template).ok_or_else(|| Unfit::Settings(odd.clone()))?;
-        headers.insert(header, sensitive(&filler.text(name, template)?).ok_or(Unfit::Environment(odd))?);
+        // An odd character is the fault of the settings if it is written there, and else of a variable.
+        if sensitive(template).is_none() {
+            return Err(Unfit::Settings(odd));
+        }
+        let value = sensitive(&filler.text(name, template)?).ok_or(Unfit::Environment(odd))?;
+        headers.insert(header, value);
     }
-    body.iter_mut().try_for_each(|(name, value)| filler.value(name, value))?;
+    for (name, value) in &mut body {
+        filler.value(name, value)?;
+    }
     Ok(Extras::new(headers, body, filler.secrets))
 }
 
@@ -112,7 +118,9 @@ fn check_limits(fields: &Map<String, Value>) -> Result<(), String> {
             let advice = "set `max_output_tokens` or `context_window` in the model's table";
             return Err(format!("`body` cannot set `{name}`, which budgets rest on; {advice}"));
         }
-        value.as_object().map_or(Ok(()), check_limits)?;
+        if let Some(inner) = value.as_object() {
+            check_limits(inner)?;
+        }
     }
     Ok(())
 }
@@ -121,12 +129,15 @@ fn loosely(name: &str) -> String {
     name.to_lowercase().replace('_', "")
 }
 
+pub(super) fn is_variable_name(name: &str) -> bool {
+    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
 /// The text before the first `${NAME}`, the name, and the text after it.
 fn next_variable(text: &str) -> Option<(&str, &str, &str)> {
     text.match_indices("${").find_map(|(start, _)| {
         let (name, after) = text[start + 2..].split_once('}')?;
-        let is_name = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-        is_name.then_some((&text[..start], name, after))
+        is_variable_name(name).then_some((&text[..start], name, after))
     })
 }
 

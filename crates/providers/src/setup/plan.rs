@@ -37,8 +37,12 @@ impl<'a> Plan<'a> {
             return Err("a provider's name must not be empty or hold a slash".into());
         }
         let own = Vendor::named(name);
-        let url = table.base_url.clone().or_else(|| Some(own?.url_from(env(own?.url_variable?)?)));
-        let url = url.filter(|url| own.is_none_or(|vendor| Some(url.trim().trim_end_matches('/')) != vendor.url));
+        let url_from_variable = || {
+            let vendor = own?;
+            Some(vendor.url_from(env(vendor.url_variable?)?))
+        };
+        let is_the_vendors = |url: &str| own.is_some_and(|vendor| vendor.url == Some(url.trim().trim_end_matches('/')));
+        let url = table.base_url.clone().or_else(url_from_variable).filter(|url| !is_the_vendors(url));
         // Servers that stand in for a vendor seldom speak Responses, nor does Azure at a deployment's own address.
         let speaks_chat = |url: &str| own.is_some_and(|vendor| vendor.url.is_some()) || url.contains("/deployments/");
         let implied = match own.map(|vendor| vendor.kind) {
@@ -51,8 +55,13 @@ impl<'a> Plan<'a> {
         let kinds = || ProviderKind::ALL.iter().map(|kind| kind.as_str()).collect::<Vec<_>>().join(", ");
         let kind = table.kind.or(implied).ok_or_else(|| format!("set `kind` to one of {}", kinds()))?;
         check_keys(kind, table)?;
-        let vendor = own.or_else(|| Vendor::of_kind(kind).filter(|_| url.is_none()));
-        let vendor = vendor.filter(|_| kind != ProviderKind::Vertex);
+        let vendor = match own {
+            _ if kind == ProviderKind::Vertex => None,
+            Some(own) => Some(own),
+            // A key that is meant for the vendor must not go to another server.
+            None if url.is_some() => None,
+            None => Vendor::of_kind(kind),
+        };
         Ok(Self { name, kind, table, env, url, vendor })
     }
 
@@ -209,9 +218,7 @@ fn check_keys(kind: ProviderKind, table: &ProviderSettings) -> Result<(), String
         return Err(format!("`{key}` means nothing to a provider of kind {kind}"));
     }
     // A key pasted here by mistake must not be echoed as the name of a missing variable.
-    let is_name =
-        |name: &str| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-    if table.api_key_env.as_deref().is_some_and(|name| !is_name(name)) {
+    if table.api_key_env.as_deref().is_some_and(|name| !extras::is_variable_name(name)) {
         return Err("`api_key_env` takes the name of an environment variable, not the key itself".into());
     }
     let timeouts = [("idle_timeout", table.idle_timeout), ("request_timeout", table.request_timeout)];

@@ -30,7 +30,8 @@ pub(crate) fn encode(wire: &dyn Wire, ask: Ask<'_>, extra: &Map<String, Value>) 
     let history = ask.request.history;
     let opening = ask.request.preamble.encoded(&preamble_key(ask), |out| wire.preamble(ask, out));
 
-    let (all, departures) = (history.messages(), Departures::of(wire, ask));
+    let all = history.messages();
+    let departures = Departures::of(wire, ask);
     let write = |index: usize, out: &mut Vec<u8>| wire.message(ask, departures.place(ask, index), out);
     let sent = wire.messages_to_send(ask);
     let mut messages = if sent == all.len() {
@@ -38,7 +39,9 @@ pub(crate) fn encode(wire: &dyn Wire, ask: Ask<'_>, extra: &Map<String, Value>) 
         history.encoded(&key, |index, _, out| write(index, out))
     } else {
         let mut out = Vec::new();
-        (0..sent).for_each(|index| write(index, &mut out));
+        for index in 0..sent {
+            write(index, &mut out);
+        }
         out.into()
     };
     // Each message starts with a comma, which the first in a list must not have.
@@ -80,11 +83,14 @@ fn options(wire: &dyn Wire, ask: Ask<'_>, extra: &Map<String, Value>, out: &mut 
     }
 }
 
+/// Lays `extra` over `fields`. Objects are merged, and any other value is replaced.
 fn overlay(fields: &mut Map<String, Value>, extra: &Map<String, Value>) {
     for (key, value) in extra {
         match (fields.get_mut(key), value) {
             (Some(Value::Object(own)), Value::Object(more)) => overlay(own, more),
-            _ => drop(fields.insert(key.clone(), value.clone())),
+            _ => {
+                fields.insert(key.clone(), value.clone());
+            }
         }
     }
 }

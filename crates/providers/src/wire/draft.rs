@@ -53,7 +53,7 @@ impl Draft {
         output
     }
 
-    /// The same for reasoning.
+    /// Counts a piece of reasoning, notes that the reply shows some, and passes it on.
     pub(super) fn thought<'a>(&mut self, reasoning: &'a str) -> &'a str {
         if !reasoning.is_empty() {
             self.reasoning = self.reasoning.max(Reasoning::Shown);

@@ -132,6 +132,8 @@ pub(super) fn items_at<'a>(object: &'a Value, key: &str) -> &'a [Value] {
 pub(super) fn append_at(object: &mut serde_json::Map<String, Value>, key: &str, more: &str) {
     match object.get_mut(key) {
         Some(Value::String(text)) => text.push_str(more),
-        _ => drop(object.insert(key.into(), more.into())),
+        _ => {
+            object.insert(key.into(), more.into());
+        }
     }
 }

@@ -27,7 +27,10 @@ fn check_existing(guard: &mut dyn Guard, found: &Found, is_removal: bool) -> Res
     if is_read_only(&found.handle)? {
         return Err(Errno::ROFS);
     }
-    found.paths()?.iter().try_for_each(|path| allowed(guard.may_change(found.entry(path), is_removal)))
+    for path in found.paths()? {
+        allowed(guard.may_change(found.entry(&path), is_removal))?;
+    }
+    Ok(())
 }
 
 /// The strictest answer for any of the file's paths.
@@ -49,14 +52,16 @@ pub(super) fn check_new(guard: &mut dyn Guard, name: &Name, kind: EntryKind) -> 
         return Err(Errno::ROFS);
     }
     let path = name.path()?;
-    allowed(guard.may_change(entry(&path, kind), false)).map(|()| path)
+    allowed(guard.may_change(entry(&path, kind), false))?;
+    Ok(path)
 }
 
 /// Asks whether `moved`, with all that it holds, may go to `to`. Returns the new paths of the files among that.
 pub(super) fn check_move(guard: &mut dyn Guard, moved: &Found, to: &Name) -> Result<Vec<PathBuf>, Errno> {
     check_removal(guard, moved)?;
     let kind = kind_of(moved.file_type());
-    let (old_top, new_top) = (moved.path()?, check_new(guard, to, kind)?);
+    let old_top = moved.path()?;
+    let new_top = check_new(guard, to, kind)?;
     if kind != EntryKind::Folder {
         return Ok(vec![new_top]);
     }
@@ -75,13 +80,16 @@ pub(super) fn check_move(guard: &mut dyn Guard, moved: &Found, to: &Name) -> Res
 /// Asks whether all that a folder holds may be changed.
 pub(super) fn check_content(guard: &mut dyn Guard, folder: &Found) -> Result<(), Errno> {
     let top = folder.path()?;
-    let mut content = content_of(folder)?.into_iter();
-    content.try_for_each(|(inside, kind)| allowed(guard.may_change(entry(&top.join(inside), kind), false)))
+    for (inside, kind) in content_of(folder)? {
+        allowed(guard.may_change(entry(&top.join(inside), kind), false))?;
+    }
+    Ok(())
 }
 
 /// Everything below a folder, by its path from there.
 fn content_of(folder: &Found) -> Result<Vec<(PathBuf, EntryKind)>, Errno> {
-    let (mut content, mut folders) = (Vec::new(), vec![PathBuf::new()]);
+    let mut content = Vec::new();
+    let mut folders = vec![PathBuf::new()];
     while let Some(inside) = folders.pop() {
         for entry in fs::read_dir(path_to(&folder.handle).join(&inside)).map_err(errno_of)? {
             let entry = entry.map_err(errno_of)?;

@@ -80,10 +80,11 @@ impl<'a> Lookup<'a> {
     /// Walks a path part by part. The kernel cannot do it for the host, since it would take an absolute symlink from
     /// the host's root, and `/proc/self` for the host.
     pub(super) fn target(&self, path: &GivenPath, follow: bool) -> Result<Target, Errno> {
-        let mut here =
-            Found::new(if path.bytes.starts_with(b"/") { self.top()? } else { self.caller.place(path.start)? })?;
+        let start = if path.bytes.starts_with(b"/") { self.top()? } else { self.caller.place(path.start)? };
+        let mut here = Found::new(start)?;
         let mut ahead = parts_backwards(&path.bytes);
-        let (mut links, mut aliases) = (0, Vec::new());
+        let mut links = 0;
+        let mut aliases = Vec::new();
         while let Some(name) = ahead.pop() {
             let next = match openat(&here.handle, &name, HANDLE | OFlags::NOFOLLOW, Mode::empty()) {
                 Err(Errno::NOENT) if ahead.is_empty() => {

@@ -70,6 +70,7 @@ impl<'a> Broker<'a> {
         let Ok(notice) = sys::receive_call(self.listener.as_fd()) else { return };
         let caller = Caller::new(notice.pid);
         let call = Call::read(&caller, &notice.data);
+        // Had the caller died, its id could be another thread's by now, and what was read would be that one's memory.
         if sys::is_awaited(self.listener.as_fd(), notice.id) {
             let reply = call.and_then(|call| self.make(&caller, call));
             reply::send(&self.listener, notice.id, reply);

@@ -81,7 +81,8 @@ pub(super) fn link(
     to: &GivenPath,
     follow: bool,
 ) -> Result<(), Errno> {
-    let (file, name) = (lookup.existing(from, follow)?, lookup.name(to)?);
+    let file = lookup.existing(from, follow)?;
+    let name = lookup.name(to)?;
     let _names = lock_names();
     if name.present()?.is_some() {
         return Err(Errno::EXIST);
@@ -119,7 +120,9 @@ pub(super) fn rename(
         }
         renamed => renamed?,
     }
-    arrivals.iter().for_each(|path| guard.made(path));
+    for path in &arrivals {
+        guard.made(path);
+    }
     Ok(())
 }
 

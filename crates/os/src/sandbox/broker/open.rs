@@ -89,6 +89,7 @@ pub(super) fn set_mode(
         return Err(Errno::OPNOTSUPP);
     }
     check_change(guard, &found)?;
+    // To close a folder to its owner would keep the guard from looking into it, so it counts as changing all in it.
     let lets_its_owner_look = |mode: Mode| mode.contains(Mode::RUSR | Mode::XUSR);
     let _names = lock_names();
     if found.file_type() == FileType::Directory
@@ -160,7 +161,8 @@ fn open_device(lookup: &Lookup<'_>, found: &Found, flags: OFlags) -> Result<Repl
 fn filtered(found: &Found, flags: OFlags, filter: fn(&[u8]) -> Vec<u8>) -> Result<OwnedFd, Errno> {
     let mut content = Vec::new();
     let file = File::from(reopen(&found.handle, OFlags::RDONLY)?);
-    if file.take(MAX_FILTERED_BYTES).read_to_end(&mut content).map_err(errno_of)? as u64 == MAX_FILTERED_BYTES {
+    let length = file.take(MAX_FILTERED_BYTES).read_to_end(&mut content).map_err(errno_of)?;
+    if length as u64 == MAX_FILTERED_BYTES {
         return Err(Errno::ACCESS);
     }
     match filter(&content) {

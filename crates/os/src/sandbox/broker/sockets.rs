@@ -82,7 +82,11 @@ impl Sockets {
             lookup.existing(&path, false).ok().map(|found| identity(&found))
         };
         // One whose `bind` is still under way is not there yet, and stays known by its path.
-        self.paths.retain(|path| find(path).map(|identity| self.identities.insert(identity)).is_none());
+        self.paths.retain(|path| {
+            let Some(identity) = find(path) else { return true };
+            self.identities.insert(identity);
+            false
+        });
     }
 
     /// Connects in the caller's place whatever the family, since it could swap both socket and address after a check.

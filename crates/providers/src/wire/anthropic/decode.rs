@@ -56,7 +56,11 @@ pub(super) struct MessagesDecoder {
 impl Decoder for MessagesDecoder {
     fn event(&mut self, event: Event<'_>, draft: &mut Draft) -> Result<(), Fault> {
         let data = event.data;
-        let (mut kind, mut index, mut delta, mut block) = (&[][..], 0, Delta::default(), None);
+        // The fields may come in any order, so all are read before any is acted on.
+        let mut kind: &[u8] = &[];
+        let mut index = 0;
+        let mut delta = Delta::default();
+        let mut block = None;
         event.fields(|walk, key| {
             match key {
                 b"type" => kind = walk.word()?,
@@ -83,7 +87,9 @@ impl Decoder for MessagesDecoder {
     fn whole(&mut self, body: Event<'_>, draft: &mut Draft) -> Result<(), Fault> {
         let message: Whole = parse(body.data)?;
         let blocks = message.content.ok_or_else(|| Fault::reported(body.data))?;
-        (0..).zip(blocks).for_each(|(index, block)| self.start(index, block, draft));
+        for (index, block) in (0..).zip(blocks) {
+            self.start(index, block, draft);
+        }
         self.count(&message.usage, draft);
         draft.explanation = str_at(&message.stop_details, "explanation").into();
         draft.finish = message.stop_reason.as_ref().map(|reason| finish(reason.as_bytes()));
@@ -92,6 +98,7 @@ impl Decoder for MessagesDecoder {
 
     fn end(&mut self, draft: &mut Draft) {
         let mut replay = Vec::new();
+        // A reply of only text and calls can be written again from those, and needs no replay.
         let mut is_plain = draft.finish != Some(Finish::Paused);
         for Block { fields, text, input } in mem::take(&mut self.blocks).into_values() {
             let mut block = Value::Object(fields);
@@ -105,7 +112,9 @@ impl Decoder for MessagesDecoder {
                 // The API sends blank text blocks, but does not take them back.
                 "text" if text.trim().is_empty() => continue,
                 "text" => {
-                    items_at(&block, "citations").iter().for_each(|citation| draft.cite(citation, "url"));
+                    for citation in items_at(&block, "citations") {
+                        draft.cite(citation, "url");
+                    }
                     block["text"] = text.into();
                 }
                 _ => {
@@ -125,9 +134,10 @@ impl MessagesDecoder {
     fn start(&mut self, index: u64, fields: Map<String, Value>, draft: &mut Draft) {
         let text = fields.get("text").and_then(Value::as_str).unwrap_or_default().to_owned();
         draft.text.push_str(&text);
-        draft.searches += u64::from(fields.get("type").is_some_and(|kind| kind == "server_tool_use"));
-        if fields.get("type").is_some_and(|kind| kind == "thinking" || kind == "redacted_thinking") {
-            draft.reasoning = Reasoning::Sealed;
+        match fields.get("type").and_then(Value::as_str) {
+            Some("server_tool_use") => draft.searches += 1,
+            Some("thinking" | "redacted_thinking") => draft.reasoning = Reasoning::Sealed,
+            _ => {}
         }
         self.blocks.insert(index, Block { fields, text, input: String::new() });
     }

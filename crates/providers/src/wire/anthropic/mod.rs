@@ -64,7 +64,10 @@ impl Wire for Anthropic {
             Message::User(content) => blocks(content, content.attachments(), out.raw(r#",{"role":"user","content":["#)),
             Message::Assistant(reply) => {
                 let mut pieces = pieces(reply, place.replay);
-                if let Some(open) = place.replay.filter(|_| place.has_abandoned_search).map(search::open_in) {
+                if place.has_abandoned_search
+                    && let Some(replay) = place.replay
+                {
+                    let open = search::open_in(replay);
                     pieces.retain(|piece| !matches!(piece, Piece::Own(block) if search::is_among(block, &open)));
                 }
                 if pieces.is_empty() {
@@ -115,11 +118,15 @@ fn tools(ask: Ask<'_>, ends_preamble: bool, out: &mut Vec<u8>) {
     });
     if ask.declares_search() {
         // Zero is no valid cap. It comes only with a closing request, whose `tool_choice` bars the search.
-        let most = Some(ask.request.max_searches).filter(|&most| most > 0).unwrap_or(Request::MAX_SEARCHES);
+        let most = match ask.request.max_searches {
+            0 => Request::MAX_SEARCHES,
+            most => most,
+        };
         out.raw(if ask.tools().is_empty() { "" } else { "," });
         out.put(r#"{"type":"web_search_20250305","name":"web_search","max_uses":"#, &most).raw("}");
     }
     if ends_preamble {
+        // The marker goes inside the last tool, so its closing brace is taken back.
         out.pop();
         out.raw(CACHE_MARKER).raw("}");
     }
@@ -175,7 +182,9 @@ fn output_config(ask: Ask<'_>, out: &mut Vec<u8>) {
     if let Some(schema) = wanted.and_then(|wanted| schema::closed(wanted, Optionals::Allowed)) {
         config.insert("format".into(), json!({ "type": "json_schema", "schema": schema }));
     }
-    out.put_some(r#","output_config":"#, Some(config).filter(|config| !config.is_empty()));
+    if !config.is_empty() {
+        out.put(r#","output_config":"#, &config);
+    }
 }
 
 /// Writes how the model should think: by itself, or for older models within a budget. True if it then thinks.

@@ -48,7 +48,12 @@ impl Calls {
         let Fragment { index, id, function, extra_content } = fragment;
         let Function { name, arguments } = function.unwrap_or_default();
         self.named |= !name.is_empty();
-        let latest = self.latest.get(&index).copied().or(self.calls.len().checked_sub(1).filter(|_| index.is_none()));
+        let latest = match self.latest.get(&index) {
+            Some(&at) => Some(at),
+            // A fragment without an index goes on with the last call.
+            None if index.is_none() => self.calls.len().checked_sub(1),
+            None => None,
+        };
         let at = match latest {
             Some(at) if !self.starts_another(&self.calls[at], &id, &name, &arguments) => at,
             None if id.is_empty() && name.is_empty() && arguments.is_empty() => return,

@@ -122,23 +122,22 @@ fn user(text: &str, attachments: &[impl std::borrow::Borrow<Attachment>], out: &
     }
     out.put(r#",{"role":"user","content":[{"type":"text","text":"#, never_blank(text)).raw("}");
     for attachment in attachments.iter().map(|it| it.borrow()) {
-        out.put(
-            match Media::of(attachment) {
-                Some(Media::Pdf) => r#",{"type":"file","file":{"filename":"document.pdf","file_data":"#,
-                _ => r#",{"type":"image_url","image_url":{"detail":"high","url":"#,
-            },
-            &data_url(attachment),
-        );
-        out.raw("}}");
+        let opening = match Media::of(attachment) {
+            Some(Media::Pdf) => r#",{"type":"file","file":{"filename":"document.pdf","file_data":"#,
+            _ => r#",{"type":"image_url","image_url":{"detail":"high","url":"#,
+        };
+        out.put(opening, &data_url(attachment)).raw("}}");
     }
     out.raw("]}");
 }
 
 /// A tool's message holds only text, so the attachments follow in one of the user's.
 fn results(ask: Ask<'_>, results: &[ToolResult], out: &mut Vec<u8>) {
-    let (mut attached, mut origins) = (Vec::new(), Vec::new());
+    let mut attached = Vec::new();
+    let mut origins = Vec::new();
     for result in results {
-        let ((text, attachments), id) = (ask.shown(result), call_id(ask, &result.call_id));
+        let (text, attachments) = ask.shown(result);
+        let id = call_id(ask, &result.call_id);
         out.put(r#",{"role":"tool","tool_call_id":"#, &id).put(r#","content":"#, &text).raw("}");
         origins.extend(attachments.iter().map(|_| id.clone()));
         attached.extend(attachments);
@@ -185,5 +184,6 @@ fn call_id<'a>(ask: Ask<'_>, id: &'a str) -> Cow<'a, str> {
     if ask.allows(Feature::AnyCallId) || (id.len() == 9 && id.bytes().all(|byte| byte.is_ascii_alphanumeric())) {
         return id.into();
     }
+    // The top 36 bits make nine hexadecimal digits.
     format!("{:09x}", Fingerprint::of(id).number() >> 28).into()
 }

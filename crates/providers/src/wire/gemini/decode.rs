@@ -40,7 +40,7 @@ struct Part {
 pub(super) struct GeminiDecoder {
     replay: Vec<Value>,
     /// Whether the replay holds more than the text and the calls would say.
-    is_needed: bool,
+    needs_replay: bool,
     /// How much of the text is in the replay.
     kept: usize,
     /// The text of the part in hand, which may turn out to be a thought.
@@ -54,7 +54,8 @@ pub(super) struct GeminiDecoder {
 
 impl Decoder for GeminiDecoder {
     fn event(&mut self, event: Event<'_>, draft: &mut Draft) -> Result<(), Fault> {
-        let (data, mut reason) = (event.data, &[][..]);
+        let data = event.data;
+        let mut reason: &[u8] = &[];
         event.fields(|walk, key| {
             match key {
                 b"candidates" => walk.items(|walk| self.candidate(walk, &mut reason, draft))?,
@@ -91,7 +92,7 @@ impl Decoder for GeminiDecoder {
 
     fn end(&mut self, draft: &mut Draft) {
         let continuation = self.continuation.take().filter(|_| draft.finish == Some(Finish::Paused));
-        if self.is_needed || continuation.is_some() {
+        if self.needs_replay || continuation.is_some() {
             self.keep_text(draft);
             self.replay.extend(continuation.map(|token| json!({ "continuationToken": token })));
             draft.replay = Some(mem::take(&mut self.replay).into());
@@ -120,10 +121,13 @@ impl GeminiDecoder {
 
     /// Google bills each distinct query that is not empty.
     fn ground(&mut self, grounding: &Value, draft: &mut Draft) {
-        items_at(grounding, "groundingChunks").iter().for_each(|source| draft.cite(&source["web"], "uri"));
+        for source in items_at(grounding, "groundingChunks") {
+            draft.cite(&source["web"], "uri");
+        }
         let queries = items_at(grounding, "webSearchQueries").iter().filter_map(Value::as_str);
         self.queries.extend(queries.filter(|query| !query.is_empty()).map(String::from));
-        draft.searches = (self.queries.len() as u64).min(if self.has_one_fee { 1 } else { u64::MAX });
+        let queries = self.queries.len() as u64;
+        draft.searches = if self.has_one_fee { queries.min(1) } else { queries };
     }
 
     fn read_part(&mut self, walk: &mut Walk<'_>) -> Result<Part, Fault> {
@@ -150,7 +154,7 @@ impl GeminiDecoder {
             draft.reasoning = Reasoning::Sealed;
         }
         let is_special = signature.is_some() || search.is_some();
-        self.is_needed |= is_special;
+        self.needs_replay |= is_special;
         if is_special || call.is_some() {
             self.keep_text(draft);
         }
@@ -178,8 +182,10 @@ impl GeminiDecoder {
         }
     }
 
+    /// Adds the text that has come since the last piece of the replay, as one part.
     fn keep_text(&mut self, draft: &Draft) {
-        let text = &draft.text[mem::replace(&mut self.kept, draft.text.len())..];
+        let text = &draft.text[self.kept..];
+        self.kept = draft.text.len();
         if !text.is_empty() {
             self.replay.push(json!({ "text": text }));
         }
@@ -188,7 +194,8 @@ impl GeminiDecoder {
 
 /// Takes a `usageMetadata` object.
 fn account(walk: &mut Walk<'_>, draft: &mut Draft) -> Result<(), Fault> {
-    let (mut usage, mut total) = (Usage::default(), 0);
+    let mut usage = Usage::default();
+    let mut total = 0;
     walk.fields(|walk, key| {
         let count = match key {
             b"promptTokenCount" | b"toolUsePromptTokenCount" => &mut usage.input_tokens,

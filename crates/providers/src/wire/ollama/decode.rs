@@ -17,7 +17,9 @@ pub(super) struct OllamaDecoder {
 
 impl Decoder for OllamaDecoder {
     fn event(&mut self, event: Event<'_>, draft: &mut Draft) -> Result<(), Fault> {
-        let (data, mut usage, mut finish) = (event.data, Usage::default(), Finish::Complete);
+        let data = event.data;
+        let mut usage = Usage::default();
+        let mut finish = Finish::Complete;
         event.fields(|walk, key| {
             match key {
                 b"message" => self.message(walk, draft)?,

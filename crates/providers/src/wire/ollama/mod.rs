@@ -67,7 +67,7 @@ impl Wire for Ollama {
         out.put_some(r#","format":"#, ask.result_schema().filter(|_| ask.tools().is_empty()));
     }
 
-    /// It makes none.
+    /// Ollama makes no searches.
     fn caps_searches(&self, _: Ask<'_>) -> bool {
         true
     }
@@ -80,5 +80,8 @@ impl Wire for Ollama {
 /// Ends a message with its images.
 fn images<'a>(images: impl IntoIterator<Item = &'a Attachment>, out: &mut Vec<u8>) {
     let images: Vec<_> = images.into_iter().map(Attachment::to_base64).collect();
-    out.put_some(r#","images":"#, Some(images).filter(|images| !images.is_empty())).raw("}");
+    if !images.is_empty() {
+        out.put(r#","images":"#, &images);
+    }
+    out.raw("}");
 }

@@ -31,7 +31,8 @@ struct Outcome<'a> {
 pub(super) struct ResponsesDecoder {
     replay: Vec<Value>,
     /// Whether the replay holds more than the text and the calls would say.
-    is_needed: bool,
+    needs_replay: bool,
+    /// How many items have been taken.
     items: usize,
     /// Whether the text of the item under way has come in deltas.
     streamed: bool,
@@ -42,9 +43,12 @@ pub(super) struct ResponsesDecoder {
 
 impl Decoder for ResponsesDecoder {
     fn event(&mut self, event: Event<'_>, draft: &mut Draft) -> Result<(), Fault> {
-        let (data, mut kind, mut failed) = (event.data, &[][..], false);
+        let data = event.data;
+        let mut kind: &[u8] = &[];
+        let mut failed = false;
         // What these hold depends on the kind, and only the finished ones are worth reading.
-        let (mut item, mut response) = (&[][..], &[][..]);
+        let mut item: &[u8] = &[];
+        let mut response: &[u8] = &[];
         let mut piece = mem::take(&mut self.piece);
         piece.clear();
         event.fields(|walk, key| {
@@ -79,16 +83,17 @@ impl Decoder for ResponsesDecoder {
     }
 
     fn end(&mut self, draft: &mut Draft) {
-        draft.replay = self.is_needed.then(|| mem::take(&mut self.replay).into());
+        draft.replay = self.needs_replay.then(|| mem::take(&mut self.replay).into());
     }
 }
 
 impl ResponsesDecoder {
     fn text(&mut self, text: &str, draft: &mut Draft) {
         // A commentary and the answer after it are two messages, which must not run together.
-        if !mem::replace(&mut self.streamed, true) && !draft.text.is_empty() {
+        if !self.streamed && !draft.text.is_empty() {
             draft.text.push_str("\n\n");
         }
+        self.streamed = true;
         draft.text.push_str(text);
     }
 
@@ -111,10 +116,12 @@ impl ResponsesDecoder {
                     if !streamed {
                         self.text(str_at(part, if is_refusal { "refusal" } else { "text" }), draft);
                     }
-                    items_at(part, "annotations").iter().for_each(|annotation| draft.cite(annotation, "url"));
+                    for annotation in items_at(part, "annotations") {
+                        draft.cite(annotation, "url");
+                    }
                 }
                 self.streamed = false;
-                self.is_needed |= item["phase"].is_string();
+                self.needs_replay |= item["phase"].is_string();
             }
             // Its id alone would point at something that the server has not stored.
             "reasoning" if str_at(&item, "encrypted_content").is_empty() && items_at(&item, "content").is_empty() => {
@@ -122,7 +129,7 @@ impl ResponsesDecoder {
             }
             other => {
                 draft.searches += u64::from(other == "web_search_call");
-                self.is_needed = true;
+                self.needs_replay = true;
             }
         }
         // An id ties an item to its neighbours' ids, which calls lose. Reasoning and searches must keep theirs.
@@ -133,7 +140,8 @@ impl ResponsesDecoder {
     }
 
     fn outcome<'a>(&mut self, response: Event<'a>, status: &'a [u8], draft: &mut Draft) -> Result<(), Fault> {
-        let (data, mut outcome) = (response.data, Outcome { status, ..Outcome::default() });
+        let data = response.data;
+        let mut outcome = Outcome { status, ..Outcome::default() };
         response.fields(|walk, key| {
             match key {
                 b"status" => outcome.status = walk.word()?,

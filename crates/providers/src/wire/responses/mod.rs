@@ -48,7 +48,9 @@ impl Wire for Responses {
                 content(text, text.attachments(), out.raw(r#",{"type":"message","role":"user","content":"#));
             }
             Message::Assistant(reply) => {
-                pieces(reply, place.replay).into_iter().for_each(|piece| item(out.raw(","), piece));
+                for piece in pieces(reply, place.replay) {
+                    item(out.raw(","), piece);
+                }
             }
             Message::Results(results) => {
                 for result in results.iter() {
