@@ -103,7 +103,8 @@ pub(crate) async fn host_to_resume(
     let run = if retries { plain.stored_run(run).await? } else { plain.run_to_resume(run).await? };
     let stored = Overrides::of(&run).map_err(Error::from)?;
     let flags = Global { strict: global.strict || stored.strict, ..global.clone() };
-    let Some(named) = stored.settings_file.filter(|_| global.config.is_none()) else { return Ok((plain, flags)) };
+    // A `--config` of today's takes the place of the run's own.
+    let (None, Some(named)) = (&global.config, stored.settings_file) else { return Ok((plain, flags)) };
     // Settings can run programs, and naming the file vouched only for what it held then.
     if named.digest.is_empty() || settings_file(&named.path) != named {
         return Err(Failure::usage(format_args!(

@@ -13,11 +13,14 @@ use depute_turn_runner::Ruling;
 use futures_util::future::join_all;
 
 use crate::{
-    Error, Notice, Overrides,
+    DelegateRecord, Error, Notice, Overrides,
     briefing::{ServerInstructions, with_instructions},
     parts::{Parts, READING_CONNECTOR_TOOLS, connector_group},
     survey::Survey,
 };
+
+/// How many of a folder's unfinished runs are looked at for a live owner.
+const LIVE_RUNS: usize = 16;
 
 /// Everything that delegation needs, wired from settings. Clones share it all.
 #[derive(Clone)]
@@ -78,6 +81,27 @@ impl Host {
     /// a warning. It only reads.
     pub async fn runs(&self, limit: usize) -> Result<Vec<RunSummary>, Error> {
         self.read_runs(RunQuery::Workspace(&self.paths().workspace), limit, |run| run.summary()).await
+    }
+
+    /// The sub-agents of this folder's latest run and of its other live ones, and then those of any earlier run whose
+    /// changes wait in a worktree. Without a journal, only those of the live runs.
+    pub async fn recent_agents(&self) -> Result<Vec<DelegateRecord>, Error> {
+        let (manager, workspace) = (self.manager(), &self.paths().workspace);
+        let latest = match manager.find_runs(RunQuery::Workspace(workspace), 1).await {
+            Err(AgentError::NoJournal) => return Ok(manager.list()),
+            latest => latest?,
+        };
+        let others = manager.find_runs(RunQuery::Unfinished(workspace), LIVE_RUNS).await?;
+        let mut agents = Vec::new();
+        let mut shown = Vec::new();
+        for &run in latest.iter().chain(others.iter().filter(|run| !latest.contains(run))) {
+            if latest.contains(&run) || manager.is_owned(run).await? {
+                agents.extend(manager.inspect(run).await?.report.delegations);
+                shown.push(run);
+            }
+        }
+        agents.extend(manager.unapplied(workspace, &shown).await?);
+        Ok(agents)
     }
 
     /// The calls that wait for approval in this workspace's runs, live or parked, oldest run first. It only reads.

@@ -282,7 +282,8 @@ impl Host {
         workers: impl IntoIterator<Item = Arc<AgentDefinition>>,
     ) -> Result<Prepared, Error> {
         let may_start = self.settings().agents.effective_mode().permits_explicit();
-        let agents = self.reachable(workers.into_iter().filter(|_| may_start), 1);
+        // Under a mode that starts nothing there is nothing to look over: the gate refuses, and records that.
+        let agents = if may_start { self.reachable(workers, 1) } else { Vec::new() };
         let (options, mut notices) = self.options_for(&agents).await;
         let first = agents.first().map(|first| options.resolver.resolve(first, None));
         if let Some(Err(error @ ModelError::NotConfigured)) = first {

@@ -29,6 +29,17 @@
 //! | `journal` | The SQLite journal, and so resuming after a crash. |
 //! | `orchestration` | Plans and schedules. |
 
+// The way of a job through this crate:
+//
+// 1. `builder` makes the `Parts` of a `Host` from settings. `adapters` alone knows which features are on, `models` finds
+//    the providers and their keys, `rules` finds misspelled names, and `tenancy` gives the manager.
+// 2. `job` prepares a run: it finds the agents that could take part, starts their connectors, and has `survey`,
+//    `preflight` and `plan_survey` find what would go wrong. Nothing is spent yet. `session`, `plans`, `workflows`,
+//    `standby` and `repeat` prepare their kinds of run from the same steps.
+// 3. `launch` starts what was prepared, waits for it, and closes the run.
+//
+// While it runs, `toolbox`, `briefing` and `command_hooks` serve its agents.
+
 mod adapters;
 mod briefing;
 mod builder;

@@ -70,7 +70,10 @@ impl Overrides {
 
     /// Format 1 has no flags, but it has the tools that they led to. The stored ceiling still narrows each of them.
     fn of_format_1(run: &StoredRun) -> Option<Self> {
-        let ceiling = run.header.terms.ceiling.as_ref().filter(|_| run.header.format.is_none())?;
+        if run.header.format.is_some() {
+            return None;
+        }
+        let ceiling = run.header.terms.ceiling.as_ref()?;
         let allowed = ceiling.grant.iter().filter(|tool| tool.policy.best() == Access::Allow);
         Some(Self { allow: allowed.filter_map(|tool| tool.name.parse().ok()).collect(), ..Self::default() })
     }

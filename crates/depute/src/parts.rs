@@ -62,9 +62,10 @@ pub(crate) struct Parts {
 impl Parts {
     /// Reads the agent files and the skills as they are now.
     pub(crate) fn discover(&mut self) {
-        let Discovery { mut definitions, mut diagnostics } = match self.reads_agent_files {
-            true => CommandHooks::discover(&self.paths, &self.settings.agents.dirs),
-            false => depute_definitions::discover_restrictions(&self.paths),
+        let Discovery { mut definitions, mut diagnostics } = if self.reads_agent_files {
+            CommandHooks::discover(&self.paths, &self.settings.agents.dirs)
+        } else {
+            depute_definitions::discover_restrictions(&self.paths)
         };
         let validate = |schema: &serde_json::Value| ResultSchema::try_from(schema.clone()).map(drop);
         diagnostics.extend(depute_definitions::check_result_schemas(&mut definitions, validate));

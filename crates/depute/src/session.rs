@@ -5,20 +5,18 @@ use std::sync::Arc;
 use depute_config::{ModelSelector, PermissionMode};
 use depute_control_plane::{ResolvedAgent, Resolver, SavedAgent};
 use depute_llm::{Content, History, ModelRef};
-use depute_subagent::{AgentError, Lead, RestingLead, RunQuery, Spending, StoredRun};
+use depute_subagent::{Lead, RestingLead, RunQuery, Spending, StoredRun};
 use depute_turn_runner::ResultSchema;
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 
 use crate::{
-    AgentDefinition, DelegateRecord, Error, Host, Job, Launch, Overrides, Run, RunId, SlashCommand, SpawnOrigin,
-    SpawnRequest, inbox::Inbox, job::Prepared, launch::Kickoff, text,
+    AgentDefinition, Error, Host, Job, Launch, Overrides, Run, RunId, SlashCommand, SpawnOrigin, SpawnRequest,
+    inbox::Inbox, job::Prepared, launch::Kickoff, text,
 };
 
 /// Among how many of a folder's latest runs the conversation that was used last is looked for first.
 const RECENT_RUNS: usize = 16;
-/// How many of a folder's unfinished runs are looked at for a live owner.
-const LIVE_RUNS: usize = 16;
 /// The most that the results of a person's agents take of the lead's history, which cannot shorten them later.
 const NEWS_BYTES: usize = 16 << 10;
 /// The width of a reply's tables.
@@ -465,28 +463,5 @@ async fn latest_conversation(host: &Host) -> Result<RunId, Error> {
             None if runs.len() < limit => return Err(Error::NoConversation),
             None => limit *= 8,
         }
-    }
-}
-
-impl Host {
-    /// The sub-agents of this folder's latest run and of its other live ones, and then those of any earlier run whose
-    /// changes wait in a worktree. Without a journal, only those of the live runs.
-    pub async fn recent_agents(&self) -> Result<Vec<DelegateRecord>, Error> {
-        let (manager, workspace) = (self.manager(), &self.paths().workspace);
-        let latest = match manager.find_runs(RunQuery::Workspace(workspace), 1).await {
-            Err(AgentError::NoJournal) => return Ok(manager.list()),
-            latest => latest?,
-        };
-        let others = manager.find_runs(RunQuery::Unfinished(workspace), LIVE_RUNS).await?;
-        let mut agents = Vec::new();
-        let mut shown = Vec::new();
-        for &run in latest.iter().chain(others.iter().filter(|run| !latest.contains(run))) {
-            if latest.contains(&run) || manager.is_owned(run).await? {
-                agents.extend(manager.inspect(run).await?.report.delegations);
-                shown.push(run);
-            }
-        }
-        agents.extend(manager.unapplied(workspace, &shown).await?);
-        Ok(agents)
     }
 }

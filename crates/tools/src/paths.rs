@@ -36,6 +36,11 @@ pub(crate) fn real_path(path: &Path) -> io::Result<PathBuf> {
     Ok(resolve(&std::path::absolute(path)?, &|path| path.into())?.real)
 }
 
+/// The real path, or the path as it is given if its links cannot be followed.
+pub(crate) fn real_or_given(path: &Path) -> PathBuf {
+    real_path(path).unwrap_or_else(|_| path.into())
+}
+
 /// Follows the symlinks in an absolute path. `on_disk` says where to look for each.
 pub(crate) fn resolve(path: &Path, on_disk: &dyn Fn(&Path) -> Cow<'_, Path>) -> io::Result<Resolved> {
     let backwards = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();

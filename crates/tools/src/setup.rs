@@ -13,7 +13,7 @@ use std::{
 use depute_config::{FilePath, Paths, Settings};
 use parking_lot::Mutex;
 
-use crate::{environment::Environment, hook_scripts::HookScripts, paths::real_path};
+use crate::{environment::Environment, hook_scripts::HookScripts, paths::real_or_given};
 
 #[derive(Debug)]
 pub(crate) struct Setup {
@@ -57,13 +57,18 @@ impl Setup {
     pub(crate) fn places(&self) -> &Places {
         self.places.get_or_init(|| {
             let paths = &self.paths;
-            let real = |path: &Path| real_path(path).unwrap_or_else(|_| path.into());
             Places {
-                workspace: real(&paths.workspace),
-                top: real(&top_of(paths)),
-                home: real(&paths.home),
-                user_home: paths.user_home.as_deref().map(real),
-                writable: self.settings.sandbox.writable.iter().map(|path| real(&paths.resolve(path))).collect(),
+                workspace: real_or_given(&paths.workspace),
+                top: real_or_given(&top_of(paths)),
+                home: real_or_given(&paths.home),
+                user_home: paths.user_home.as_deref().map(real_or_given),
+                writable: self
+                    .settings
+                    .sandbox
+                    .writable
+                    .iter()
+                    .map(|path| real_or_given(&paths.resolve(path)))
+                    .collect(),
             }
         })
     }

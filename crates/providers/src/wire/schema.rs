@@ -5,6 +5,8 @@
 
 use serde_json::{Map, Value, json};
 
+use super::ask::Ask;
+
 /// Keywords that OpenAI's strict mode and Anthropic both take as they are.
 const KEPT: &[&str] = &["type", "required", "enum", "const", "description", "title", "$ref"];
 
@@ -69,8 +71,13 @@ pub(super) fn closed(schema: &Value, optionals: Optionals) -> Option<Value> {
     (is_typed && (!has_type(schema, "array") || out.contains_key("items"))).then_some(out.into())
 }
 
-/// The name, the schema and its strictness, as both of OpenAI's APIs take them. They take only an object at the top.
-pub(super) fn for_openai(schema: &Value) -> Option<Value> {
+/// The request's result schema with its name and strictness, as both of OpenAI's APIs take them. `None` if there is none,
+/// or it cannot be enforced: they take only an object at the top.
+pub(super) fn for_openai(ask: Ask<'_>) -> Option<Value> {
+    let schema = ask.result_schema()?;
+    if !ask.tools().is_empty() && !is_openais(ask.model()) {
+        return None;
+    }
     if schema["type"] != "object" || !schema["properties"].is_object() {
         return None;
     }

@@ -16,7 +16,7 @@ use crate::{
     bash::parse,
     blocking::blocking,
     folders,
-    paths::real_path,
+    paths::real_or_given,
     sandbox::{Extras, Finished, Job, Pipes, Rights, Running, Sandbox, Scratch},
     setup::Setup,
     shell::{NAME, check_script, finish_within, program::ProgramOutput, read_until, receiver},
@@ -100,7 +100,7 @@ impl HookRunner {
     /// protect the scripts that it runs.
     pub fn prepare(&self, line: &str, folder: &Path) -> HookCommand {
         let setup = &self.sandbox.setup;
-        let folder = real_path(folder).unwrap_or_else(|_| folder.into());
+        let folder = real_or_given(folder);
         let found = scripts_of_hook(line, &folder, setup.places());
         let needs = found.folders.iter().chain(&found.scripts).cloned().collect();
         setup.hook_scripts.lock().add(found);

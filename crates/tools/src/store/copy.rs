@@ -234,7 +234,8 @@ pub(crate) fn sync(top: &Path, names: &[&Path]) -> io::Result<()> {
 
 /// The files and symlinks at or below `name`, by their path from `top`. `enter` is asked about each folder.
 pub(crate) fn files_below(top: &Path, name: &Path, enter: impl Fn(&Path) -> bool) -> io::Result<Vec<PathBuf>> {
-    let (mut files, mut ahead) = (Vec::new(), vec![name.to_owned()]);
+    let mut files = Vec::new();
+    let mut ahead = vec![name.to_owned()];
     while let Some(name) = ahead.pop() {
         match top.join(&name).symlink_metadata() {
             Ok(it) if it.is_dir() && enter(&name) => {

@@ -43,7 +43,10 @@ pub(crate) fn open_folder(setup: &Setup, given: &Arc<Path>) -> io::Result<Folder
 
 /// Does nothing unless the worktree is an old one. `base` is the commit that its record names.
 pub(super) fn upgrade(setup: &Setup, layout: &Layout, base: Option<&str>) -> io::Result<()> {
-    let Some(common) = common_folder(layout)?.filter(|_| !layout.origin_file().exists()) else { return Ok(()) };
+    let Some(common) = common_folder(layout)? else { return Ok(()) };
+    if layout.origin_file().exists() {
+        return Ok(());
+    }
     let scratch = Claim::on_worktree(setup, Purpose::Upgrading, &layout.id)?;
     let old = Repository::with_git_folder(&layout.top, &common.join("worktrees").join(&layout.id));
     let old = old.ok_or_else(|| io::Error::other(format!("{} or its repository is gone", layout.top.display())))?;

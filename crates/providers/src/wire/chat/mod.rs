@@ -76,8 +76,7 @@ impl Wire for Chat {
                 Self::OpenRouter => r#","plugins":[{"id":"web"}]"#,
             });
         }
-        let enforceable = ask.result_schema().filter(|_| ask.tools().is_empty() || schema::is_openais(ask.model()));
-        if let Some(format) = enforceable.and_then(schema::for_openai) {
+        if let Some(format) = schema::for_openai(ask) {
             out.put(r#","response_format":{"type":"json_schema","json_schema":"#, &format).raw("}");
         }
     }

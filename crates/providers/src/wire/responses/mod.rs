@@ -77,8 +77,7 @@ impl Wire for Responses {
         if ask.may_search() && ask.allows(Feature::SearchCap) {
             out.put(r#","max_tool_calls":"#, &ask.request.max_searches);
         }
-        let enforceable = ask.result_schema().filter(|_| ask.tools().is_empty() || schema::is_openais(ask.model()));
-        if let Some(mut format) = enforceable.and_then(schema::for_openai) {
+        if let Some(mut format) = schema::for_openai(ask) {
             format["type"] = "json_schema".into();
             out.put(r#","text":{"format":"#, &format).raw("}");
         }

@@ -12,7 +12,7 @@ use std::{
 
 use depute_config::Word;
 
-use crate::{dependencies::is_dependency, hook_scripts::HookScripts, paths::real_path, setup::Places};
+use crate::{dependencies::is_dependency, hook_scripts::HookScripts, paths::real_or_given, setup::Places};
 
 const SHELLS: [&str; 6] = ["bash", "dash", "fish", "ksh", "sh", "zsh"];
 /// Their first operand is a script, whatever its name. Versions, as in `python3.12`, are left off.
@@ -261,14 +261,17 @@ impl<'a> Search<'a> {
 
     /// Notes a script, and its folder too unless agents have to work there or it belongs to a package.
     fn add(&mut self, script: PathBuf) {
-        let real = real_path(&script).unwrap_or_else(|_| script.clone());
+        let real = real_or_given(&script);
         let Places { workspace, home, user_home, .. } = self.places;
         let holds_other_work = |folder: &Path| {
             let mut places = [workspace, home].into_iter().chain(user_home);
             places.any(|place| place.starts_with(folder))
         };
         // A script that is a whole workspace, as in `node .`, cannot be kept from the agents who work there.
-        let Some(folder) = real.parent().filter(|_| !holds_other_work(&real)) else { return };
+        if holds_other_work(&real) {
+            return;
+        }
+        let Some(folder) = real.parent() else { return };
         if holds_other_work(folder) {
             if real.extension().is_some_and(|ending| ending == "py") {
                 self.found.searched_by_python.insert(folder.to_owned());
