@@ -34,8 +34,8 @@ pub enum Job {
     /// A run goes on after an interruption. Without an id it is this workspace's latest unfinished run, or else its
     /// latest, whose report is then read back.
     Resume(Option<String>),
-    /// As `Resume`, and the tasks of a plan or a map, or the agent of a [`Spawn`](Self::Spawn), are tried again if they had
-    /// ended without completing. Without an id it is this workspace's latest run.
+    /// As `Resume`, and the tasks of a plan or a map, or the agent of a [`Spawn`](Self::Spawn), are tried again if they
+    /// had ended without completing. Without an id it is this workspace's latest run.
     Retry(Option<String>),
     /// A stopped sub-agent goes on.
     ResumeAgent {

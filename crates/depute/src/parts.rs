@@ -21,7 +21,8 @@ use crate::{
 /// No tool's name and no typed rule can have its parentheses.
 pub(crate) const READING_CONNECTOR_TOOLS: &str = "mcp__(read-only)";
 
-/// All of a [`Host`](crate::Host) but its manager. A view of a host, as for one tenant or one resume, is a changed clone.
+/// All of a [`Host`](crate::Host) but its manager. A view of a host, as for one tenant or one resume, is a changed
+/// clone.
 #[derive(Clone)]
 pub(crate) struct Parts {
     pub(crate) settings: Settings,

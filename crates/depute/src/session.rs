@@ -451,7 +451,8 @@ fn is_built_in(definition: &AgentDefinition) -> bool {
     definition.path.is_none() && definition.name == built_in.name && definition.description == built_in.description
 }
 
-/// The conversation that was used last. Runs are found by when they began, so more and more are read until one is a conversation.
+/// The conversation that was used last. Runs are found by when they began, so more and more are read until one is a
+/// conversation.
 async fn latest_conversation(host: &Host) -> Result<RunId, Error> {
     let last_used = |run: StoredRun| is_conversation(&run).then(|| (run.summary().updated_at, run.report.run));
     let mut limit = RECENT_RUNS;

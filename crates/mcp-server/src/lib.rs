@@ -59,8 +59,8 @@ pub async fn serve(
     served.map(|()| report)
 }
 
-/// As [`serve`], but the run opens only at the client's first delegation, and `on_open` is then told of it. A connection
-/// that delegates nothing leaves no run, and gives no report.
+/// As [`serve`], but the run opens only at the client's first delegation, and `on_open` is then told of it. A
+/// connection that delegates nothing leaves no run, and gives no report.
 pub async fn serve_on_demand(
     standby: Standby,
     on_open: impl Fn(&Run) + Send + Sync + 'static,

@@ -131,7 +131,8 @@ impl Claim {
         outcome
     }
 
-    /// The claim, if the folder that was locked is still the one at `path`. Its last owner may have removed it meanwhile.
+    /// The claim, if the folder that was locked is still the one at `path`. Its last owner may have removed it
+    /// meanwhile.
     fn if_still_there(path: &Path, lock: File) -> io::Result<Option<Self>> {
         let inode_at_path = unless_missing(path.metadata())?.map(|found| found.ino());
         let is_there = inode_at_path == Some(lock.metadata()?.ino());

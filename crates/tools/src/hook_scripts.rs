@@ -20,8 +20,8 @@ pub(crate) struct HookScripts {
 }
 
 impl HookScripts {
-    /// A workspace's hook scripts. All the tools of this process share them, so that a merge knows what the file tools do,
-    /// and one host's agents cannot change what another's hooks run.
+    /// A workspace's hook scripts. All the tools of this process share them, so that a merge knows what the file tools
+    /// do, and one host's agents cannot change what another's hooks run.
     pub(crate) fn of_workspace(workspace: &Path) -> Arc<Mutex<Self>> {
         static IN_USE: Mutex<BTreeMap<PathBuf, Weak<Mutex<HookScripts>>>> = Mutex::new(BTreeMap::new());
         let mut in_use = IN_USE.lock();

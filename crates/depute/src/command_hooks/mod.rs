@@ -38,7 +38,8 @@ impl CommandHooks {
         Ok(Self { own: own.collect::<Result<_, _>>()?, runner: runner.into(), claude: None })
     }
 
-    /// Reads the agent files, leaving agents the tools that trusted hooks guard. [`load_from`](Self::load_from) must be next.
+    /// Reads the agent files, leaving agents the tools that trusted hooks guard. [`load_from`](Self::load_from) must be
+    /// next.
     pub(crate) fn discover(paths: &Paths, dirs: &[PathBuf]) -> Discovery {
         depute_definitions::discover_with_hooks(paths, dirs)
     }

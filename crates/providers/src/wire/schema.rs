@@ -71,8 +71,8 @@ pub(super) fn closed(schema: &Value, optionals: Optionals) -> Option<Value> {
     (is_typed && (!has_type(schema, "array") || out.contains_key("items"))).then_some(out.into())
 }
 
-/// The request's result schema with its name and strictness, as both of OpenAI's APIs take them. `None` if there is none,
-/// or it cannot be enforced: they take only an object at the top.
+/// The request's result schema with its name and strictness, as both of OpenAI's APIs take them. `None` if there is
+/// none, or it cannot be enforced: they take only an object at the top.
 pub(super) fn for_openai(ask: Ask<'_>) -> Option<Value> {
     let schema = ask.result_schema()?;
     if !ask.tools().is_empty() && !is_openais(ask.model()) {

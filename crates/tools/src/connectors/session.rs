@@ -203,7 +203,8 @@ impl Process {
         Ok(Self { tree, stderr })
     }
 
-    /// Gives the program a moment to exit, kills what is left, and returns the end of what it wrote to its standard error.
+    /// Gives the program a moment to exit, kills what is left, and returns the end of what it wrote to its standard
+    /// error.
     async fn end(mut self) -> Option<String> {
         let _ = timeout(GRACE, self.tree.child().wait()).await;
         self.tree.end().await;

@@ -76,7 +76,8 @@ impl Lender<'_> {
         })
     }
 
-    /// Whether the overlay can be mounted. Only trying tells, since it depends on the kernel, both file systems and where they are mounted.
+    /// Whether the overlay can be mounted. Only trying tells, since it depends on the kernel, both file systems and
+    /// where they are mounted.
     fn can_mount(&self, origin: &Origin) -> bool {
         let mounted = Mounted::new(self.setup, self.layout.clone(), origin.clone());
         mounted.inspect_err(|cause| tracing::debug!(%cause, "the ignored files are copied")).is_ok()

@@ -23,7 +23,8 @@ pub(super) struct Login {
     pub(super) challenge: Option<String>,
 }
 
-/// The file of one login. It is named after the server's address, so that no other server gets its tokens by taking the connector's name.
+/// The file of one login. It is named after the server's address, so that no other server gets its tokens by taking the
+/// connector's name.
 #[derive(Clone)]
 pub(super) struct LoginFile {
     folder: PathBuf,
