@@ -47,6 +47,10 @@ use crate::{
     input::Input,
 };
 
+/// The system's allocator took an eighth of the CPU when many agents worked at once.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     setup::raise_file_limit();
     // One thread is the cheapest: agents mostly wait, and what blocks runs on the blocking pool.

@@ -11,7 +11,12 @@ use rustls::{
 use rustls_platform_verifier::Verifier;
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with far less than aws-lc")]
-static RING: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| rustls::crypto::ring::default_provider().into());
+static RING: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+    use rustls::crypto::ring::{default_provider, kx_group};
+    // A client makes a key for the first of these. The default puts P-384 there, which costs ten times the CPU.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    CryptoProvider { kx_groups, ..default_provider() }.into()
+});
 
 /// Reading the platform's certificates takes longer than all the rest of a start, and plain HTTP needs none.
 static PLATFORM: LazyLock<Result<Verifier, Error>> = LazyLock::new(|| Verifier::new(RING.clone()));

@@ -222,7 +222,11 @@ impl History {
     /// The messages in `reader`'s wire format, in a row. `encode` is called only for messages that it has not yet
     /// encoded for this reader; its first argument is the message's index.
     pub fn encoded(&self, reader: &ModelRef, mut encode: impl FnMut(usize, &Message, &mut Vec<u8>)) -> Bytes {
-        self.cache.extend(reader, self.messages.len(), |index, out| encode(index, &self.messages[index], out))
+        self.cache.extend(reader, self.messages.len(), |index, out| {
+            let message = &self.messages[index];
+            make_room(out, message.size());
+            encode(index, message, out);
+        })
     }
 
     /// Frees the encoded bytes.
@@ -320,6 +324,14 @@ impl EncodingCache {
             (cached.items, cached.bytes) = (items, buffer.into());
         }
         cached.bytes.clone()
+    }
+}
+
+/// Makes room for a message of `size` bytes and its escapes. A `Vec` would double, and thousands of agents each keep one.
+fn make_room(buffer: &mut Vec<u8>, size: usize) {
+    let needed = size + size / 4 + 256;
+    if buffer.capacity() - buffer.len() < needed {
+        buffer.reserve_exact(needed + buffer.len() / 4);
     }
 }
 

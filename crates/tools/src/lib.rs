@@ -22,6 +22,7 @@ mod claim;
 #[cfg(feature = "connectors")]
 mod connectors;
 mod dependencies;
+mod diff;
 mod environment;
 #[cfg(feature = "shell")]
 mod external;
@@ -58,6 +59,7 @@ pub use attached::Attached;
 pub use builtin::BuiltinTools;
 #[cfg(feature = "connectors")]
 pub use connectors::{ConnectorError, ConnectorLogin, Connectors};
+pub use diff::unified_diff;
 pub use environment::Environment;
 #[cfg(feature = "shell")]
 pub use external::{ExternalEnd, ExternalPlace, ExternalProcess, ExternalRunner, ExternalStart};

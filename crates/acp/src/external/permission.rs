@@ -1,6 +1,6 @@
 //! An external agent's requests for permission, put to its rules, and then to the run's approver.
 
-use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 use agent_client_protocol::v1::schema::{
     self as acp, ContentBlock, PermissionOption, PermissionOptionKind, RequestPermissionOutcome,
@@ -11,13 +11,10 @@ use depute::{
     config::Access,
     subagent::{Supervisor, WorkerTask},
 };
-use similar::TextDiff;
+use depute_tools::unified_diff;
 use tokio::{sync::Mutex, time::Instant};
 
 use super::{equivalents, transcript::as_own};
-
-/// After this the diff is still right, but may not be the shortest.
-const DIFF_TIMEOUT: Duration = Duration::from_millis(200);
 
 pub(super) struct Permissions {
     supervisor: Arc<dyn Supervisor>,
@@ -85,8 +82,7 @@ fn preview(call: &acp::ToolCall) -> Option<String> {
         ToolCallContent::Content(acp::Content { content: ContentBlock::Text(block), .. }) => Some(block.text.clone()),
         ToolCallContent::Diff(change) => {
             let (path, old) = (change.path.to_string_lossy(), change.old_text.as_deref().unwrap_or_default());
-            let diff = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(old, &change.new_text);
-            Some(diff.unified_diff().header(&path, &path).to_string())
+            Some(format!("--- {path}\n+++ {path}\n{}", unified_diff(old, &change.new_text)))
         }
         _ => None,
     });

@@ -62,12 +62,12 @@ fn hunks(unified: &str, cwd: &Path) -> Option<Vec<Diff>> {
 
 #[cfg(test)]
 mod tests {
-    use similar::TextDiff;
+    use depute_tools::unified_diff;
 
     use super::*;
 
     fn sides(before: &str, after: &str) -> Option<Vec<(String, String)>> {
-        let unified = format!("--- a/f\n+++ b/f\n{}", TextDiff::from_lines(before, after).unified_diff());
+        let unified = format!("--- a/f\n+++ b/f\n{}", unified_diff(before, after));
         let diffs = hunks(&unified, Path::new("/work"))?;
         Some(diffs.into_iter().map(|diff| (diff.old_text.unwrap(), diff.new_text)).collect())
     }

@@ -75,7 +75,8 @@ fn info(&(_, window, cap, dollars): &Row) -> ModelInfo {
 /// the one with the lowest cap, which the others take too.
 fn relative(rows: impl Iterator<Item = (&'static str, &'static Row)>, id: &str) -> Option<&'static Row> {
     let wanted = Lineage::of(id);
-    let complete = rows.filter(|&(name, &(_, window, cap, _))| window > 0 && cap > 0 && undated(name).is_none());
+    let family = rows.filter(|(name, _)| name.starts_with(wanted.family));
+    let complete = family.filter(|&(name, &(_, window, cap, _))| window > 0 && cap > 0 && undated(name).is_none());
     let older = complete.map(|(name, row)| (Lineage::of(name), row)).filter(|(it, _)| wanted.follows(it));
     older.max_by_key(|(it, row)| (it.line == wanted.line, it.version, Reverse(row.2))).map(|(_, row)| row)
 }

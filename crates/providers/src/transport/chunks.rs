@@ -19,6 +19,11 @@ use super::{describe, silence};
 /// A batch ends once it has this much, even if more is ready.
 const BATCH_BYTES: usize = 64 << 10;
 
+/// The longest rest between two batches, at which text still seems to flow.
+const LONGEST_REST: Duration = Duration::from_millis(50);
+/// Timers are no finer than this.
+const SHORTEST_REST: Duration = Duration::from_millis(2);
+
 /// Some bytes of a body, or why the rest will not come.
 pub(super) type Batch = Result<Vec<u8>, String>;
 
@@ -28,6 +33,7 @@ pub(super) type Batch = Result<Vec<u8>, String>;
 /// task of its own, which is far cheaper to wake for each than the agent's.
 pub(super) async fn gather(body: reqwest::Body, idle_timeout: Duration, batches: Sender<Batch>) {
     let mut source = Source { body, end: None };
+    let began = Instant::now();
     // One timer serves all waits, since putting a timer off is much cheaper than making one.
     let mut timer = pin!(sleep(idle_timeout));
     while source.end.is_none() {
@@ -46,13 +52,26 @@ pub(super) async fn gather(body: reqwest::Body, idle_timeout: Duration, batches:
             Poll::Ready(())
         })
         .await;
+        let has_caught_up = source.end.is_none() && batch.len() < BATCH_BYTES;
         if !batch.is_empty() && batches.send(Ok(batch)).await.is_err() {
             return;
+        }
+        if has_caught_up {
+            rest(began.elapsed()).await;
         }
         timer.as_mut().reset(Instant::now() + idle_timeout);
     }
     if let Some(Err(why)) = source.end {
         let _ = batches.send(Err(why)).await;
+    }
+}
+
+/// Lets tokens pile up, since to wake for each one costs more than to decode it. The rest is a twentieth of the stream's
+/// `age`, so no reply is noticeably later for it.
+async fn rest(age: Duration) {
+    let length = LONGEST_REST.min(age / 20);
+    if length >= SHORTEST_REST {
+        sleep(length).await;
     }
 }
 

@@ -46,7 +46,9 @@ impl Client {
     /// the response abandons the request.
     pub(crate) async fn post(&self, url: Url, headers: HeaderMap, body: [Bytes; 3]) -> Result<Response, SendError> {
         let seat = self.lanes.seat().await.map_err(|error| SendError::Unusable(describe(&error)))?;
-        let (body, was_taken) = Parts::new(body);
+        // Plain HTTP is always version 1.1, on which each request needs a connection of its own.
+        let connecting = if url.scheme() == "https" { seat.wait_for_connection().await } else { None };
+        let (body, was_taken) = Parts::new(body, connecting);
         let mut request = reqwest::Request::new(reqwest::Method::POST, url);
         *request.headers_mut() = headers;
         *request.body_mut() = Some(reqwest::Body::wrap(body));

@@ -258,7 +258,9 @@ fn is_settings_name(path: &Path, name: &str, stem: &str, ending: &str) -> bool {
     // Each toolchain has a file of settings, and any of them can name a private registry.
     let has_usual_name = ["config", "env"].contains(&stem) && ["", "toml", "yaml", "yml"].contains(&ending);
     let is_a_toolchains = path.is_absolute() && has_usual_name;
-    is_a_toolchains || name.starts_with(".gitconfig") || SETTINGS.iter().any(|settings| path.ends_with(settings))
+    // Comparing texts is far quicker than comparing paths, and rules nearly all of them out.
+    let is_listed = SETTINGS.iter().any(|settings| settings.ends_with(name) && path.ends_with(settings));
+    is_a_toolchains || is_listed || name.starts_with(".gitconfig")
 }
 
 fn is_env_name(name: &str) -> bool {

@@ -7,7 +7,6 @@ use std::{
 
 use depute_llm::ToolSpec;
 use rmcp::model::Tool;
-use sha2::{Digest, Sha256};
 
 use super::schema::plain_object;
 
@@ -63,8 +62,8 @@ fn offered_name(connector: &str, tool: &str) -> String {
         return full;
     }
     let stem: String = full.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).collect();
-    let digest = Sha256::digest(format!("{}:{full}", connector.len()));
-    format!("{stem:.51}_{}", hex::encode(&digest[..6]))
+    let digest = depute_config::digest(format!("{}:{full}", connector.len()));
+    format!("{stem:.51}_{digest:.12}")
 }
 
 #[cfg(test)]

@@ -58,6 +58,8 @@ impl Window {
         let mut page = String::with_capacity(bytes.len() + bytes.len() / 8);
         let mut shown = 0;
         let mut go_on = None;
+        // One look at the whole is several times quicker than one at each line.
+        let as_text = str::from_utf8(bytes).ok();
         for (index, line) in bytes.lines_with_terminator().enumerate() {
             let number = self.first_line + index;
             let room = MAX_OUTPUT_BYTES.saturating_sub(page.len() + number.ilog10() as usize + 2);
@@ -69,14 +71,19 @@ impl Window {
                 Some(too_much) => too_much.len() - bstr::decode_last_utf8(too_much).1,
                 None => line.len(),
             };
-            let _ = write!(page, "{number}\t{}", line[..end].to_str_lossy());
+            page += itoa::Buffer::new().format(number);
+            page.push('\t');
+            match as_text.and_then(|text| text.get(shown..shown + end)) {
+                Some(text) => page += text,
+                None => page += &line[..end].to_str_lossy(),
+            }
             shown += end;
             if end < line.len() {
                 go_on = Some(format!("offset {number} and skip {}", self.skip + end as u64));
                 break;
             }
         }
-        if !bytes[..shown].is_utf8() {
+        if as_text.is_none() && !bytes[..shown].is_utf8() {
             page += NOT_UTF8;
         }
         if let Some(go_on) = go_on {

@@ -6,7 +6,7 @@ use std::{
     io::{self, ErrorKind, Read, Write},
     path::{Path, PathBuf},
     sync::Arc,
-    time::{Duration, SystemTime},
+    time::SystemTime,
 };
 
 use bstr::ByteSlice;
@@ -15,7 +15,6 @@ use depute_llm::{ToolCall, ToolContext, ToolOutput, ToolSpec, group};
 use parking_lot::{Mutex, MutexGuard};
 use serde::Deserialize;
 use serde_json::json;
-use similar::TextDiff;
 
 use super::{
     EDIT, MAX_FILE_BYTES, WRITE, lookalike, permit,
@@ -112,9 +111,8 @@ impl Change {
         let (before, after) = (transcoded(&before), transcoded(&after));
         let (before, after) = (before.to_str_lossy(), after.to_str_lossy());
         let name = self.access.folder.name(&path);
-        let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&*before, &*after);
         let old_name = if metadata.is_some() { format!("a/{name}") } else { "/dev/null".into() };
-        Some(format!("--- {old_name}\n+++ b/{name}\n{}", diff.unified_diff()))
+        Some(format!("--- {old_name}\n+++ b/{name}\n{}", crate::unified_diff(&before, &after)))
     }
 
     fn try_make(&self) -> io::Result<ToolOutput> {

@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use sha2::{Digest, Sha256};
+use depute_config::digest;
 
 use crate::{
     paths::unless_missing,
@@ -44,7 +44,7 @@ fn file_of(setup: &Setup, top: &Path) -> PathBuf {
     match Layout::around(setup, top) {
         Some((worktree, _)) => worktree.last_apply(),
         None => {
-            let name = hex::encode(Sha256::digest(top.as_os_str().as_encoded_bytes()));
+            let name = digest(top.as_os_str().as_encoded_bytes());
             setup.places().home.join("applies").join(name)
         }
     }
