@@ -132,9 +132,13 @@ impl Postings {
     }
 
     pub(crate) fn add(&mut self, posting: Posting) {
-        let is_alike =
-            |it: &&mut Posting| (it.day, it.block, &it.model) == (posting.day, posting.block, &posting.model);
-        let Some(sum) = self.each.iter_mut().find(is_alike) else { return self.each.push(posting) };
+        let is_alike = |known: &&mut Posting| {
+            known.day == posting.day && known.block == posting.block && known.model == posting.model
+        };
+        let Some(sum) = self.each.iter_mut().find(is_alike) else {
+            self.each.push(posting);
+            return;
+        };
         sum.reserved += posting.reserved;
         sum.released += posting.released;
         sum.spent += posting.spent;
@@ -161,12 +165,12 @@ pub struct Posting {
 }
 
 impl Posting {
-    /// That of a request that is about to leave, and costs `unheard` unless it is settled.
+    /// The posting of a request that is about to leave, and costs `unheard` unless it is settled.
     pub(crate) fn reserving(day: Day, model: String, block: Option<BlockId>, unheard: Spending) -> Self {
         Self { day, model, block, reserved: unheard, released: Spending::ZERO, spent: Spending::ZERO, opened: 1 }
     }
 
-    /// That of what an external agent has already spent, which no block pays for.
+    /// The posting of what an external agent has already spent, which no block pays for.
     pub(crate) fn unreserved(day: Day, model: String, spent: Spending) -> Self {
         Self { day, model, block: None, reserved: Spending::ZERO, released: Spending::ZERO, spent, opened: 0 }
     }
@@ -207,7 +211,7 @@ pub struct Line {
 pub struct Balance {
     #[serde(with = "format")]
     settled: Spending,
-    /// That of the requests that are in flight, or were when their process died.
+    /// What requests have reserved that are in flight, or were when their process died.
     #[serde(with = "format")]
     open: Spending,
     open_requests: i64,

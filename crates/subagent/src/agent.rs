@@ -2,6 +2,7 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
+use depute_control_plane::ResolvedAgent;
 use depute_turn_runner::{AgentId, Status, Stop, spans};
 use futures_util::FutureExt;
 use parking_lot::Mutex;
@@ -21,7 +22,7 @@ use crate::{
 /// How often a stopped clock with almost no time left is looked at again.
 const IDLE_CHECK: Duration = Duration::from_millis(100);
 
-/// Who makes an agent's moves.
+/// What an agent's task runs.
 #[derive(Clone)]
 pub(crate) enum AgentKind {
     /// It follows a definition, on a model or as an external agent.
@@ -32,6 +33,20 @@ pub(crate) enum AgentKind {
     Check,
 }
 
+/// One limit on an agent's time, and how much of it is used.
+struct TimeLimit {
+    limit: Duration,
+    used: Duration,
+    ends_as: Status,
+}
+
+impl TimeLimit {
+    fn left(&self) -> Duration {
+        self.limit.saturating_sub(self.used)
+    }
+}
+
+/// An agent while it is queued or running. What must outlast that is in its `AgentState`.
 pub(crate) struct LiveAgent {
     run: Arc<LiveRun>,
     control: Arc<Control>,
@@ -44,7 +59,7 @@ pub(crate) struct LiveAgent {
 }
 
 impl LiveAgent {
-    /// For an agent that is recorded as live, and has this control.
+    /// Opens the account and the span of an agent that is recorded as live. `above` is the parent of that span.
     pub(crate) fn new(
         run: &Arc<LiveRun>,
         guard: &mut RunGuard<'_>,
@@ -93,6 +108,15 @@ impl LiveAgent {
         if let AgentKind::Defined(prepared) = &self.kind { Some(prepared) } else { None }
     }
 
+    /// Its definition, tools and models. `None` for a command or a check.
+    pub(crate) fn resolved(&self) -> Option<&ResolvedAgent> {
+        self.prepared().map(PreparedAgent::resolved)
+    }
+
+    pub(crate) fn is_lead(&self) -> bool {
+        self.payer.is_lead
+    }
+
     pub(crate) fn payer(&self) -> Payer {
         self.payer
     }
@@ -109,8 +133,11 @@ impl LiveAgent {
 
     /// How long it may work in one turn. The lead has no such limit.
     pub(crate) fn timeout(&self) -> Option<Duration> {
-        let own = self.prepared().and_then(|prepared| prepared.resolved().definition.timeout);
-        (!self.payer.is_lead).then(|| own.unwrap_or(Duration::MAX).min(self.run.config().timeout))
+        if self.payer.is_lead {
+            return None;
+        }
+        let own = self.resolved().and_then(|agent| agent.definition.timeout);
+        Some(own.unwrap_or(Duration::MAX).min(self.run.config().timeout))
     }
 
     pub(crate) fn span(&self) -> &Span {
@@ -157,32 +184,43 @@ impl LiveAgent {
     /// Records that side effects begin, and returns once the journal has that. While the run drains it never returns:
     /// to end this agent would also end its children, whose work may be under way.
     pub(crate) async fn begin_side_effects(&self, records: Vec<Record>) -> Result<(), Stop> {
-        let last = {
-            let mut guard = self.run.lock();
-            self.check()?;
-            let is_allowed = !guard.is_draining();
-            is_allowed.then(|| records.into_iter().fold(0, |_, record| guard.commit(self.id(), record)))
-        };
-        let Some(last) = last else { return std::future::pending().await };
+        let Some(last) = self.record_unless_draining(records)? else { return std::future::pending().await };
         self.run.flush(last).await.map_err(Stop::failed)?;
-        self.check()
+        self.check_not_stopping()
+    }
+
+    /// Gives the place of the last record, or `None` if the run drains. One hold of the lock covers the test and the
+    /// records, so a drain either sees the side effects as under way or keeps them from starting.
+    fn record_unless_draining(&self, records: Vec<Record>) -> Result<Option<u64>, Stop> {
+        let mut guard = self.run.lock();
+        self.check_not_stopping()?;
+        if guard.is_draining() {
+            return Ok(None);
+        }
+        let mut last = 0;
+        for record in records {
+            last = guard.commit(self.id(), record);
+        }
+        Ok(Some(last))
     }
 
     /// Fails if the agent has been told to stop. Its task will notice too, but perhaps only after this poll.
-    pub(crate) fn check(&self) -> Result<(), Stop> {
-        if self.control.is_ending() { Err(self.reason()) } else { Ok(()) }
+    pub(crate) fn check_not_stopping(&self) -> Result<(), Stop> {
+        if self.control.is_ending() { Err(self.stop_reason()) } else { Ok(()) }
     }
 
     /// Drops `work` as soon as the agent is cancelled or out of time.
     pub(crate) async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, Stop> {
         tokio::select! {
             biased;
-            () = self.control.token().cancelled() => Err(self.reason()),
+            () = self.control.token().cancelled() => Err(self.stop_reason()),
             stop = self.overtime() => Err(stop),
             output = work => Ok(output),
         }
     }
 
+    /// Resolves once the run's time or the agent's own is up. The agent's clock may stand still during a sleep, so
+    /// the time that is left is read anew after each.
     async fn overtime(&self) -> Stop {
         loop {
             let now = Instant::now();
@@ -203,21 +241,28 @@ impl LiveAgent {
     /// How long it can surely go on within its timeout and its definition's time budget, if it has either.
     fn time_left(&self) -> Result<Option<Duration>, Stop> {
         let guard = self.run.lock();
-        let (agent, now) = (guard.agent(self.id()), self.run.now());
-        let timeout = self.timeout().map(|timeout| (timeout, agent.clock.worked_this_turn(now), Status::TimedOut));
-        let budget = agent.budget.time.map(|time| (time, agent.clock.worked(now), Status::BudgetExhausted));
-        let nearest = timeout.into_iter().chain(budget).min_by_key(|(limit, used, _)| limit.saturating_sub(*used));
-        match nearest {
-            None => Ok(None),
-            Some((limit, used, status)) if limit <= used => {
-                Err(Stop::new(status, format_args!("it used up its {}", depute_config::duration::format(limit))))
-            }
-            Some((limit, used, _)) if agent.clock.is_running() => Ok(Some(limit - used)),
-            Some((limit, used, _)) => Ok(Some(IDLE_CHECK.max(limit - used))),
+        let agent = guard.agent(self.id());
+        let now = self.run.now();
+        let timeout = self.timeout().map(|limit| TimeLimit {
+            limit,
+            used: agent.clock.worked_this_turn(now),
+            ends_as: Status::TimedOut,
+        });
+        let budget = agent.budget.time.map(|limit| TimeLimit {
+            limit,
+            used: agent.clock.worked(now),
+            ends_as: Status::BudgetExhausted,
+        });
+        let Some(nearest) = timeout.into_iter().chain(budget).min_by_key(TimeLimit::left) else { return Ok(None) };
+        let left = nearest.left();
+        if left.is_zero() {
+            let limit = depute_config::duration::format(nearest.limit);
+            return Err(Stop::new(nearest.ends_as, format_args!("it used up its {limit}")));
         }
+        Ok(Some(if agent.clock.is_running() { left } else { left.max(IDLE_CHECK) }))
     }
 
-    fn reason(&self) -> Stop {
+    fn stop_reason(&self) -> Stop {
         let from_above = || Stop::new(Status::Cancelled, "the agent above it stopped");
         self.control.reason().or_else(|| self.run.halted()).unwrap_or_else(from_above)
     }

@@ -57,7 +57,12 @@ impl Amount {
     /// How many output tokens this pays for, after the input and the fees.
     pub(crate) fn room(self, estimate: &Estimate<'_>) -> u64 {
         let input = Self::from(estimate.bound(0));
-        if input.nanos > self.nanos { 0 } else { self.minus(input).buys(estimate.price.unwrap_or_default().output) }
+        // Without this test, a model whose output is free would seem to have room.
+        if input.nanos > self.nanos {
+            return 0;
+        }
+        let output_price = estimate.price.unwrap_or_default().output;
+        self.minus(input).buys(output_price)
     }
 
     /// How much more input than the estimate's this pays for.
@@ -74,7 +79,9 @@ impl Amount {
     /// How many tokens this pays for, if a million cost `price`.
     pub(crate) fn buys(self, price: Usd) -> u64 {
         let affordable = (u128::from(self.nanos) * 1_000_000).checked_div(price.nanos().into());
-        self.tokens.min(affordable.and_then(|tokens| tokens.try_into().ok()).unwrap_or(u64::MAX))
+        // Money sets no limit on what is free, or where it pays for more than can be counted.
+        let affordable = affordable.and_then(|tokens| u64::try_from(tokens).ok()).unwrap_or(u64::MAX);
+        self.tokens.min(affordable)
     }
 }
 

@@ -23,30 +23,30 @@ pub(crate) async fn ask(
     request: ApprovalRequest,
 ) -> Result<Ruling, Stop> {
     let id = agent.map_or(run.id().root(), LiveAgent::id);
-    let question = Asker { run, id, key };
-    if let Some(ruling) = question.open(&request) {
+    let approval = Approval { run, id, key };
+    if let Some(ruling) = approval.decide_or_ask(&request) {
         return run.check_fault().map(|()| ruling).map_err(Stop::failed);
     }
     match agent {
-        Some(agent) => Ok(agent.without_slot(Activity::AwaitingApproval, question.wait(request)).await),
+        Some(agent) => Ok(agent.without_slot(Activity::AwaitingApproval, approval.wait(request)).await),
         // No task is there to drop this wait when the run stops.
         None => {
-            let ruling = run.token().run_until_cancelled(question.wait(request)).await;
+            let ruling = run.token().run_until_cancelled(approval.wait(request)).await;
             ruling.ok_or_else(|| run.halted().unwrap_or_else(|| Stop::failed("the run stopped")))
         }
     }
 }
 
-/// One call of one agent.
-struct Asker<'a> {
+/// The approval of one call, which `key` names among those of the agent `id`.
+struct Approval<'a> {
     run: &'a LiveRun,
     id: AgentId,
     key: &'a str,
 }
 
-impl Asker<'_> {
+impl Approval<'_> {
     /// Gives the ruling if nobody has to be waited for, and otherwise makes sure that the question is open.
-    fn open(&self, request: &ApprovalRequest) -> Option<Ruling> {
+    fn decide_or_ask(&self, request: &ApprovalRequest) -> Option<Ruling> {
         let guard = &mut self.run.lock();
         let agent = guard.agent(self.id);
         // A question is about what the call would do. If that has changed, whoever said yes has not seen it.
@@ -60,11 +60,8 @@ impl Asker<'_> {
         let is_asked = same.is_some();
         let is_in_thread = agent.thread.history().is_open(self.key);
         let has_question = agent.questions.get(self.key).is_some();
-        let options = self.run.options();
-        let at_once = match self.is_covered(guard, request) {
-            true => Some(Decision::Once),
-            false => (options.approver.is_none() && !options.parks).then_some(Decision::Deny),
-        };
+        let at_once = self.decision_without_asking(guard, request);
+        // An outdated question is replaced even if nobody need answer, since no question can be decided twice.
         if !is_asked && (at_once.is_none() || has_question) {
             let asked =
                 Asked { key: self.key.to_owned(), call: request.call.clone(), preview: request.preview.clone() };
@@ -72,11 +69,26 @@ impl Asker<'_> {
         }
         let ruling = Ruling::from(at_once?);
         if is_in_thread || has_question {
-            guard.commit(self.id, Record::Decided { key: self.key.to_owned(), ruling: ruling.clone() });
+            self.record_ruling(guard, ruling.clone());
         }
         Some(ruling)
     }
 
+    /// A yes if an earlier one covers the call, and a no if there is nobody to ask.
+    fn decision_without_asking(&self, guard: &RunGuard<'_>, request: &ApprovalRequest) -> Option<Decision> {
+        if self.is_covered(guard, request) {
+            return Some(Decision::Once);
+        }
+        let options = self.run.options();
+        let can_ask = options.approver.is_some() || options.parks;
+        if can_ask { None } else { Some(Decision::Deny) }
+    }
+
+    fn record_ruling(&self, guard: &mut RunGuard<'_>, ruling: Ruling) {
+        guard.commit(self.id, Record::Decided { key: self.key.to_owned(), ruling });
+    }
+
+    /// Whether an earlier yes, for a time or for a pattern of commands, covers the call.
     fn is_covered(&self, guard: &RunGuard<'_>, request: &ApprovalRequest) -> bool {
         let patterns = guard.state().approved_commands.get(&request.call.name);
         let is_timed = guard.agent(self.id).thread.has_approval_for(request, self.run.now());
@@ -96,11 +108,12 @@ impl Asker<'_> {
         if let Some(earlier) = self.ruling(guard) {
             return earlier;
         }
-        guard.commit(self.id, Record::Decided { key: self.key.to_owned(), ruling: ruling.clone() });
+        self.record_ruling(guard, ruling.clone());
         ruling
     }
 
-    /// The decision may also be a yes to another question, whose pattern covers this one.
+    /// Waits for a decision that does not come from the approver: the host's, or a yes to another question whose
+    /// pattern covers this one.
     async fn decided_elsewhere(&self, request: &ApprovalRequest) -> Ruling {
         loop {
             let next = self.run.next_decision();
@@ -127,14 +140,17 @@ impl Asker<'_> {
         // Recorded before the turn passes on, so that the next question can be covered by this answer.
         let guard = &mut self.run.lock();
         if self.ruling(guard).is_none() {
-            guard.commit(self.id, Record::Decided { key: self.key.to_owned(), ruling: ruling.clone() });
+            self.record_ruling(guard, ruling.clone());
         }
         ruling
     }
 
     /// A question that is gone, as when its agent has stopped, counts as refused.
     fn ruling(&self, guard: &RunGuard<'_>) -> Option<Ruling> {
-        guard.agent(self.id).questions.get(self.key).map_or(Some(Decision::Deny.into()), |kept| kept.ruling.clone())
+        match guard.agent(self.id).questions.get(self.key) {
+            Some(question) => question.ruling.clone(),
+            None => Some(Decision::Deny.into()),
+        }
     }
 }
 
@@ -169,8 +185,9 @@ impl Approver for ExternalApprover {
     }
 
     async fn decide(&self, request: ApprovalRequest) -> Ruling {
-        let (run, parks) = (self.agent.run(), self.agent.run().options().parks);
-        let mode = self.agent.prepared().map(|prepared| prepared.resolved().authority.mode());
+        let run = self.agent.run();
+        let parks = run.options().parks;
+        let mode = self.agent.resolved().map(|resolved| resolved.authority.mode());
         let may_ask = mode >= Some(PermissionMode::Default) && (self.can_be_parked || !parks);
         if !may_ask || self.agent.control().is_ending() {
             return Decision::Deny.into();
@@ -180,32 +197,32 @@ impl Approver for ExternalApprover {
             true => digest(format!("{} {}", request.call.name, request.call.arguments)),
             false => AgentId::random().to_string(),
         };
-        let question = Asker { run, id: self.agent.id(), key: &key };
-        if let Some(ruling) = question.open(&request) {
+        let approval = Approval { run, id: self.agent.id(), key: &key };
+        if let Some(ruling) = approval.decide_or_ask(&request) {
             return ruling;
         }
         self.update_activity();
-        let _on_any_exit = WithdrawOnDrop { approver: self, question: &question };
-        question.wait(request).await
+        let _on_any_exit = WithdrawOnDrop { approver: self, approval: &approval };
+        approval.wait(request).await
     }
 }
 
 /// An external agent may give up a question and go on. It then counts as refused, so that the agent's clock runs again.
 struct WithdrawOnDrop<'a> {
     approver: &'a ExternalApprover,
-    question: &'a Asker<'a>,
+    approval: &'a Approval<'a>,
 }
 
 impl Drop for WithdrawOnDrop<'_> {
     fn drop(&mut self) {
-        let Asker { run, id, key } = *self.question;
+        let run = self.approval.run;
         // It is being stopped, perhaps to wait in the journal for this very decision.
         if run.options().parks && self.approver.agent.control().is_ending() {
             return;
         }
         let mut guard = run.lock();
-        if self.question.ruling(&guard).is_none() {
-            guard.commit(id, Record::Decided { key: key.to_owned(), ruling: Ruling::deny("the agent withdrew it") });
+        if self.approval.ruling(&guard).is_none() {
+            self.approval.record_ruling(&mut guard, Ruling::deny("the agent withdrew it"));
         }
         drop(guard);
         self.approver.update_activity();

@@ -14,6 +14,7 @@ pub(crate) const OWNER_POLL: Duration = Duration::from_millis(100);
 /// How long that answer is waited for. A stopping agent's worktree is inspected first, which may take seconds.
 pub(crate) const OWNER_PATIENCE: Duration = Duration::from_secs(30);
 
+/// A manager's only way to a run, so that a tenant's reach is checked in one place.
 #[derive(Clone)]
 pub(crate) struct Archive {
     pool: Arc<RunPool>,
@@ -99,7 +100,7 @@ impl Archive {
         self.take_over(state, scope, options, lease).await
     }
 
-    /// This and all that follows is only for a run that is known to be within reach.
+    /// Opens `state` under a new owner. Neither this nor any method below checks the reach: the caller must have.
     pub(crate) async fn take_over(
         &self,
         state: RunState,

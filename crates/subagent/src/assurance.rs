@@ -31,15 +31,18 @@ pub struct Assurance {
 impl Assurance {
     /// What the agent is told of these terms, after its task.
     pub(crate) fn in_words(&self) -> String {
-        let command =
-            |check: &Check| if let Check::Command(line) = check { format!("`{line}`") } else { "a check".into() };
-        match self.checks.iter().map(command).collect::<Vec<_>>().join(" and ") {
-            checks if checks.is_empty() => String::new(),
-            checks => format!(
-                "\n\nWhen you answer, {checks} is run for you on your files. You have finished only if it passes; \
-                 otherwise you get its output."
-            ),
+        let describe = |check: &Check| match check {
+            Check::Command(line) => format!("`{line}`"),
+            Check::Function { .. } => "a check".into(),
+        };
+        if self.checks.is_empty() {
+            return String::new();
         }
+        let checks = self.checks.iter().map(describe).collect::<Vec<_>>().join(" and ");
+        format!(
+            "\n\nWhen you answer, {checks} is run for you on your files. You have finished only if it passes; \
+             otherwise you get its output."
+        )
     }
 }
 

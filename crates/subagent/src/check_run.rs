@@ -21,7 +21,7 @@ use crate::{
 const RECORDED_BYTES: usize = 4 << 10;
 
 /// Why an answer is not accepted.
-pub(crate) struct Fault {
+pub(crate) struct Rejection {
     /// How the agent ends, if it has no attempt left.
     pub(crate) stop: Stop,
     /// What it is told, if it has.
@@ -34,19 +34,20 @@ pub(crate) async fn run_checks(
     verifier: &Verifier,
     work: Submission,
     on_merged: bool,
-) -> Result<Option<Fault>, Stop> {
+) -> Result<Option<Rejection>, Stop> {
     let mut copy = None;
     // A host's function runs none of the agent's code, so it needs no copy.
     if verifier.has_command() {
         agent.unless_stopped(agent.begin_side_effects(Vec::new())).await??;
         let is_limited = verifier.limited_rights().is_some();
         let made = check_copy::make(agent.run(), agent.id(), &work.folder, is_limited, agent.control().token()).await;
-        copy = made.map_err(|error| agent.check().err().unwrap_or_else(|| could_not_run(&error)))?;
+        copy = made.map_err(|error| agent.check_not_stopping().err().unwrap_or_else(|| could_not_run(&error)))?;
     }
     let mut run = CheckRun { agent, verifier, work, copy: copy.as_ref(), on_merged, kept: Vec::new() };
     let verdict = run.run_all().await;
     let CheckRun { work, kept, .. } = run;
-    // Before the merge queue they could only conflict with those of other agents, and its check makes them again.
+    // Only the last check's rewrites are kept. Before the merge queue they could conflict with those of other agents,
+    // and the queue's check makes them again.
     let is_last_check = on_merged || !verifier.assurance().applies;
     match copy {
         Some(copy) if is_last_check && !kept.is_empty() && matches!(verdict, Ok(None)) => {
@@ -67,6 +68,7 @@ async fn keep(agent: &LiveAgent, copy: CheckCopy, files: Vec<String>, folder: &P
     Ok(())
 }
 
+/// One pass through an agent's checks.
 struct CheckRun<'a> {
     agent: &'a LiveAgent,
     verifier: &'a Verifier,
@@ -78,7 +80,7 @@ struct CheckRun<'a> {
 }
 
 impl CheckRun<'_> {
-    async fn run_all(&mut self) -> Result<Option<Fault>, Stop> {
+    async fn run_all(&mut self) -> Result<Option<Rejection>, Stop> {
         for check in self.verifier.checks() {
             let output = self.output_of(check).await?;
             let checked = Checked {
@@ -95,11 +97,12 @@ impl CheckRun<'_> {
         Ok(self.unchecked_work())
     }
 
+    /// Runs one check. A pass becomes a failure if the check has changed a file that the agent may not write.
     async fn output_of(&mut self, check: &ReadyCheck) -> Result<ToolOutput, Stop> {
         let Some(copy) = self.copy else { return run_one(self.agent, check, self.work.clone(), Place::Folder).await };
         let work = Submission { folder: copy.worktree.path.as_path().into(), ..self.work.clone() };
         let output = run_one(self.agent, check, work, Place::Copy).await?;
-        let has_work = self.agent.prepared().is_some_and(|prepared| prepared.resolved().authority.can_change_files());
+        let has_work = self.agent.resolved().is_some_and(|resolved| resolved.authority.can_change_files());
         if output.is_error || !has_work {
             return Ok(output);
         }
@@ -118,21 +121,26 @@ impl CheckRun<'_> {
     async fn rewrites(&self, copy: &CheckCopy) -> Result<Rewrites, AgentError> {
         let run = self.agent.run();
         let to_apply = self.verifier.applies_as().filter(|_| self.on_merged).map(WriteRights::of);
-        let approved =
-            if to_apply.is_some() { folders::changes(run, self.agent.id()).await?.files } else { Vec::new() };
-        let own = self.verifier.limited_rights().map(|rights| (rights, &[][..]));
-        let rights: Vec<_> = own.into_iter().chain(to_apply.as_ref().map(|rights| (rights, &approved[..]))).collect();
+        let mut rights = Vec::new();
+        if let Some(own) = self.verifier.limited_rights() {
+            rights.push((own, &[][..]));
+        }
+        let approved;
+        if let Some(to_apply) = &to_apply {
+            approved = folders::changes(run, self.agent.id()).await?.files;
+            rights.push((to_apply, &approved[..]));
+        }
         check_copy::rewrites(run, copy, &rights).await
     }
 
-    fn failure(&self, name: &str, output: &str) -> Fault {
-        let (when, context) = match self.on_merged {
-            true => {
-                (" on the merged result", "Your work has been merged with newer changes, which your folder now has. ")
-            }
-            false => ("", ""),
+    fn failure(&self, name: &str, output: &str) -> Rejection {
+        let when = if self.on_merged { " on the merged result" } else { "" };
+        let context = if self.on_merged {
+            "Your work has been merged with newer changes, which your folder now has. "
+        } else {
+            ""
         };
-        let room = self.agent.prepared().map_or(usize::MAX, |prepared| prepared.resolved().quarter_of_window());
+        let room = self.agent.resolved().map_or(usize::MAX, |resolved| resolved.quarter_of_window());
         let mut feedback = format!("{context}The check `{name}` failed{when}:\n\n{}", last_bytes(output, room));
         if let Some(files) = self.left_out() {
             feedback.push_str(&format!("\n\nIt does not see your changes to these installed files: {files}."));
@@ -141,20 +149,20 @@ impl CheckRun<'_> {
             feedback
                 .push_str("\n\nIt ran in a copy, without what your commands have built or installed in ignored paths.");
         }
-        Fault { stop: Stop::new(Status::CheckFailed, format_args!("`{name:.200}` failed{when}")), feedback }
+        Rejection { stop: Stop::new(Status::CheckFailed, format_args!("`{name:.200}` failed{when}")), feedback }
     }
 
-    /// What the checks have not seen must not pass on their word.
-    fn unchecked_work(&self) -> Option<Fault> {
+    /// Rejects work that the copy left out, since no check has seen it.
+    fn unchecked_work(&self) -> Option<Rejection> {
         let why = format!("changes installed tools or dependencies, which no check sees: {}", self.left_out()?);
-        Some(Fault {
+        Some(Rejection {
             stop: Stop::failed(format_args!("its work is not accepted: it {why}")),
             feedback: format!("Your work cannot be accepted, since it {why}. Put them back as they were."),
         })
     }
 
     fn has_shell(&self) -> bool {
-        let tools = self.agent.prepared().map(|prepared| prepared.resolved().authority.tools());
+        let tools = self.agent.resolved().map(|resolved| resolved.authority.tools());
         tools.is_some_and(|tools| tools.iter().any(|tool| tool.is_in(group::SHELL)))
     }
 
@@ -163,7 +171,7 @@ impl CheckRun<'_> {
     }
 }
 
-/// A command may change files like any other, so it is recorded as a side effect.
+/// Runs one check or command. It may change files like any call, so it is recorded as a side effect.
 pub(crate) async fn run_one(
     agent: &LiveAgent,
     check: &ReadyCheck,
@@ -187,7 +195,7 @@ fn could_not_run(why: &dyn std::fmt::Display) -> Stop {
     Stop::failed(format_args!("its check could not run: {why}"))
 }
 
-/// Test runners sum up at the end.
+/// The part of a check's output that is recorded: the end, where test runners sum up.
 pub(crate) fn tail(output: &str) -> &str {
     last_bytes(output, RECORDED_BYTES)
 }

@@ -14,7 +14,7 @@ use crate::{
     Activity, ApplyOutcome, Record, Submission,
     agent::LiveAgent,
     approvals,
-    check_run::{Fault, run_checks, run_one, tail},
+    check_run::{Rejection, run_checks, run_one, tail},
     permission::refusal_to_apply,
     prepared::PreparedAgent,
     racing::claim_win,
@@ -30,7 +30,7 @@ pub(crate) const IN_DOUBT: &str =
 /// What became of an answer.
 pub(crate) enum Verdict {
     Accepted,
-    /// It was sent back. The agent goes on as this one, perhaps in another worktree.
+    /// The answer was sent back. The agent makes its next attempt with this profile, perhaps in another worktree.
     Rejected(Arc<PreparedAgent>),
 }
 
@@ -64,7 +64,7 @@ pub(crate) async fn run_command(agent: &LiveAgent, verifier: &Verifier, folder: 
 pub(crate) async fn run_check(agent: &LiveAgent, verifier: &Verifier, folder: Arc<Path>) -> Result<Outcome, Stop> {
     refuse_conflicts(agent).await?;
     match run_checks(agent, verifier, submission(agent, "".into(), folder), false).await? {
-        Some(fault) => Err(fault.stop),
+        Some(rejection) => Err(rejection.stop),
         None => Ok(Outcome::completed("")),
     }
 }
@@ -72,7 +72,7 @@ pub(crate) async fn run_check(agent: &LiveAgent, verifier: &Verifier, folder: Ar
 /// Stops an agent that starts from conflicts and could not resolve them, before it spends anything.
 pub(crate) async fn refuse_conflicts(agent: &LiveAgent) -> Result<(), Stop> {
     let may_have_conflicts = agent.run().lock().agent(agent.id()).progress.may_have_conflicts;
-    let can_resolve = || agent.prepared().is_some_and(|prepared| prepared.resolved().authority.can_change_files());
+    let can_resolve = || agent.resolved().is_some_and(|resolved| resolved.authority.can_change_files());
     if !may_have_conflicts || can_resolve() {
         return Ok(());
     }
@@ -102,26 +102,37 @@ pub(crate) async fn judge(
     let attempts =
         agent.verifier().map_or(Verification::default().attempts(), |verifier| verifier.assurance().attempts);
     let attempts_left = attempts.saturating_sub(attempt);
-    let fault = find_fault(agent, submission(agent, answer, folder), attempts_left > 0).await?;
-    match fault {
+    let rejection = check_and_merge(agent, submission(agent, answer, folder), attempts_left > 0).await?;
+    match rejection {
         None => Ok(Verdict::Accepted),
-        Some(fault) if attempts_left == 0 => Err(fault.stop),
-        Some(fault) => send_back(agent, prepared, &fault.feedback, attempts_left).map(Verdict::Rejected),
+        Some(rejection) if attempts_left == 0 => Err(rejection.stop),
+        Some(rejection) => send_back(agent, prepared, &rejection.feedback, attempts_left).map(Verdict::Rejected),
     }
 }
 
-/// Takes the work as far as it gets: through its checks, its race and the merge queue.
-async fn find_fault(agent: &LiveAgent, work: Submission, may_go_on: bool) -> Result<Option<Fault>, Stop> {
+/// Takes the work through its checks, its race and the merge queue. `None` means that it is accepted.
+async fn check_and_merge(
+    agent: &LiveAgent,
+    work: Submission,
+    has_attempts_left: bool,
+) -> Result<Option<Rejection>, Stop> {
     let unresolved = conflicts::unresolved(agent.run(), agent.id()).await.map_err(Stop::failed)?;
     if !unresolved.is_empty() {
-        return Ok(Some(conflict(agent, &unresolved, may_go_on)));
+        return Ok(Some(conflict(agent, &unresolved, has_attempts_left)));
     }
-    let Some(verifier) = agent.verifier() else { return claim_win(agent).map(|()| None) };
-    if let Some(fault) = run_checks(agent, verifier, work.clone(), false).await? {
-        return Ok(Some(fault));
+    let Some(verifier) = agent.verifier() else {
+        claim_win(agent)?;
+        return Ok(None);
+    };
+    if let Some(rejection) = run_checks(agent, verifier, work.clone(), false).await? {
+        return Ok(Some(rejection));
     }
     claim_win(agent)?;
-    if verifier.assurance().applies { merge_and_apply(agent, verifier, work, may_go_on).await } else { Ok(None) }
+    if verifier.assurance().applies {
+        merge_and_apply(agent, verifier, work, has_attempts_left).await
+    } else {
+        Ok(None)
+    }
 }
 
 /// Takes the agent's turn in the queue of the folder above it.
@@ -129,8 +140,8 @@ async fn merge_and_apply(
     agent: &LiveAgent,
     verifier: &Verifier,
     work: Submission,
-    may_go_on: bool,
-) -> Result<Option<Fault>, Stop> {
+    has_attempts_left: bool,
+) -> Result<Option<Rejection>, Stop> {
     let (run, id) = (agent.run(), agent.id());
     let has_work = !folders::changes(run, id).await.map_err(Stop::failed)?.files.is_empty();
     // With nothing to apply, its checks must still pass on the folder as that stands now.
@@ -138,22 +149,26 @@ async fn merge_and_apply(
         return Ok(None);
     }
     if let Some(authority) = verifier.applies_as().filter(|_| has_work) {
-        let asking = refusal_to_apply(run, (Some(agent), Some("apply")), authority, id);
-        agent.unless_stopped(asking).await?.map_err(Stop::failed)?.map_or(Ok(()), |why| Err(Stop::failed(why)))?;
+        let asking = refusal_to_apply(run, Some(agent), Some("apply"), authority, id);
+        let refusal = agent.unless_stopped(asking).await?.map_err(Stop::failed)?;
+        if let Some(why) = refusal {
+            return Err(Stop::failed(why));
+        }
     }
-    let _turn = agent.unless_stopped(agent.throttled(run.lock_merge_queue(folders::owner_above(run, id)))).await?;
+    let queueing = run.lock_merge_queue(folders::owner_above(run, id));
+    let _turn = agent.unless_stopped(agent.throttled(queueing)).await?;
     agent.record(Record::Activity(Activity::Working));
     for _ in 0..MERGE_ROUNDS {
         agent.unless_stopped(agent.begin_side_effects(Vec::new())).await??;
-        let rebased = queue::rebase(run, id, may_go_on, agent.control().token()).await;
-        agent.check()?;
+        let rebased = queue::rebase(run, id, has_attempts_left, agent.control().token()).await;
+        agent.check_not_stopping()?;
         let conflicts = rebased.map_err(|error| not_applied(&error))?;
         if !conflicts.is_empty() {
-            return Ok(Some(conflict(agent, &conflicts, may_go_on)));
+            return Ok(Some(conflict(agent, &conflicts, has_attempts_left)));
         }
         let folder = folders::worktree_of(run, id).map_err(Stop::failed)?.path.into();
-        if let Some(fault) = run_checks(agent, verifier, Submission { folder, ..work.clone() }, true).await? {
-            return Ok(Some(fault));
+        if let Some(rejection) = run_checks(agent, verifier, Submission { folder, ..work.clone() }, true).await? {
+            return Ok(Some(rejection));
         }
         // The check may have rewritten files itself.
         if !has_work && folders::changes(run, id).await.map_err(Stop::failed)?.files.is_empty() {
@@ -161,6 +176,7 @@ async fn merge_and_apply(
         }
         agent.unless_stopped(agent.begin_side_effects(Vec::new())).await??;
         match queue::deliver(run, id).await.map_err(|error| not_applied(&error))? {
+            // The folder has changed since the rebase, so the check no longer speaks for the result.
             None => {}
             Some(applied) if applied.conflicts.is_empty() => {
                 // Still in its turn, or the next task could start from work that the folder now has.
@@ -190,16 +206,17 @@ pub(crate) async fn clear_sources(agent: &LiveAgent) {
     }
 }
 
-fn conflict(agent: &LiveAgent, files: &[String], may_go_on: bool) -> Fault {
-    let (feedback, files) = (conflicts::advice(files), conflicts::listed(files));
+fn conflict(agent: &LiveAgent, files: &[String], has_attempts_left: bool) -> Rejection {
+    let feedback = conflicts::advice(files);
+    let files = conflicts::listed(files);
     if !agent.verifier().is_some_and(|verifier| verifier.assurance().applies) {
-        return Fault { stop: Stop::failed(format_args!("it has left conflicts in: {files}")), feedback };
+        return Rejection { stop: Stop::failed(format_args!("it has left conflicts in: {files}")), feedback };
     }
     let why = format!("it conflicts with newer changes in: {files}");
-    if !may_go_on {
+    if !has_attempts_left {
         agent.record(Record::ApplyEnded(ApplyOutcome::Failed(why.clone()).into()));
     }
-    Fault { stop: not_applied(&why), feedback }
+    Rejection { stop: not_applied(&why), feedback }
 }
 
 fn not_applied(why: &dyn std::fmt::Display) -> Stop {
@@ -213,10 +230,14 @@ fn send_back(
     feedback: &str,
     attempts_left: u32,
 ) -> Result<Arc<PreparedAgent>, Stop> {
-    let stronger = agent.verifier().and_then(|it| it.assurance().escalate_to.as_ref()).filter(|_| attempts_left == 1);
-    let resolver = &agent.run().options().resolver;
-    let escalated =
-        stronger.map(|model| resolver.on_model(prepared.resolved(), model)).transpose().map_err(Stop::failed)?;
+    let mut escalated = None;
+    if attempts_left == 1
+        && let Some(verifier) = agent.verifier()
+        && let Some(stronger) = &verifier.assurance().escalate_to
+    {
+        let resolver = &agent.run().options().resolver;
+        escalated = Some(resolver.on_model(prepared.resolved(), stronger).map_err(Stop::failed)?);
+    }
     let mut guard = agent.run().lock();
     let next = escalated.map(|resolved| prepared.changed_to(guard.record_profile(&resolved), resolved));
     let left = if attempts_left == 1 {

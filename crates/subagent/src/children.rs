@@ -14,7 +14,7 @@ use crate::{
     Activity, AgentError, AgentHandle, Record, SpawnRequest, Spawning, Start,
     agent::LiveAgent,
     closing,
-    error::only,
+    error::single_match,
     gate::{Admission, Admitted, Gate},
     hooking, listing,
     live::LiveRun,
@@ -71,7 +71,9 @@ impl<'a> Children<'a> {
             Admitted::Now(admission) => (self.launch)(admission),
             Admitted::Before(handle) => handle,
             Admitted::Candidates(admissions, handle) => {
-                admissions.into_iter().for_each(|admission| _ = (self.launch)(admission));
+                for admission in admissions {
+                    (self.launch)(admission);
+                }
                 handle
             }
         }
@@ -90,7 +92,7 @@ impl<'a> Children<'a> {
             let ending = {
                 let guard = &mut self.run.lock();
                 let caller = guard.agent(self.id());
-                match key.as_ref().and_then(|key| caller.served.get(key)) {
+                match caller.served_under(key.as_deref()) {
                     Some(&Served::Sent(id)) => return Ok(Sending::Posted(guard.handle(id))),
                     Some(&Served::Started(id)) => {
                         return Ok(Sending::Resumed(self.start(self.gate().reattach(guard, id)?)));
@@ -99,14 +101,17 @@ impl<'a> Children<'a> {
                     Some(Served::HandedOff) | None => {}
                 }
                 let agent = guard.agent(id);
-                agent.profile().ok_or(AgentError::External(id))?;
+                if agent.profile().is_none() {
+                    return Err(AgentError::External(id));
+                }
                 // After a handoff, the lead's children may have tools that it could not grant.
                 if self.parent.is_some() && agent.spawned_after_handoffs != Some(caller.handoffs) {
                     return Err(AgentError::NotOwn(id));
                 }
                 let Some(control) = guard.control(id).cloned() else {
                     let start = Start { origin, key, by_host: self.parent.is_none(), ..Start::default() };
-                    return Ok(Sending::Resumed((self.launch)(self.gate().resume(guard, id, start, Some(text))?)));
+                    let admission = self.gate().resume(guard, id, start, Some(text))?;
+                    return Ok(Sending::Resumed((self.launch)(admission)));
                 };
                 if !control.is_ending() {
                     guard.commit(id, Record::Sent { key, text });
@@ -114,7 +119,8 @@ impl<'a> Children<'a> {
                 }
                 control
             };
-            // An agent that is ending needs no slot, so the caller may keep its own.
+            // It will read no more messages, so it is resumed once it has stopped. An agent that is ending needs no
+            // slot, so the caller may keep its own.
             ending.handle().stopped().await;
         }
     }
@@ -154,8 +160,8 @@ impl<'a> Children<'a> {
             true => parent.without_slot(Activity::AwaitingChildren, gathering).await,
             false => gathering.await,
         };
-        parent.control().awaits_nobody();
-        if parent.check().is_err() {
+        parent.control().clear_awaited();
+        if parent.check_not_stopping().is_err() {
             // The children stopped because this agent is stopping. To record that as their answer would keep a
             // resumed run from continuing them.
             std::future::pending::<()>().await;
@@ -182,16 +188,17 @@ impl<'a> Children<'a> {
         let request = SpawnRequest { key: key.map(str::to_owned), ..delegation.into() };
         let handle = self.start(self.gate().spawn(&request, |name| offer.delegate(name).map(Cow::Borrowed))?);
         let is_background = self.run.lock().agent(handle.id()).start.background;
-        Ok(if is_background { self.now(handle.id(), 0) } else { self.when_done(handle) })
+        Ok(if is_background { self.present_state(handle.id(), 0) } else { self.when_done(handle) })
     }
 
     async fn hand_off(self, key: Option<&str>, request: &HandoffRequest) -> Result<Pending, AgentError> {
-        let Some(key) = key.filter(|_| self.parent.is_some_and(|parent| parent.payer().is_lead)) else {
+        let Some(key) = key.filter(|_| self.parent.is_some_and(|parent| parent.is_lead())) else {
             return Ok(Pending::Ready(Answer::Error("Only the lead can hand the conversation off.".into())));
         };
         let mut target = self.offer().handoff(&request.child_agent_id);
         if let Ok(agent) = target {
-            let (id, name) = (self.id(), agent.definition.name.as_str().into());
+            let id = self.id();
+            let name = agent.definition.name.as_str().into();
             let mut spawn = Spawning { id, name, task: request.reason.clone().unwrap_or_default(), is_resumed: false };
             target = hooking::ask_about_spawn(self.run, id, &mut spawn).await.map(|()| agent);
         }
@@ -201,40 +208,44 @@ impl<'a> Children<'a> {
 
     /// Serves `__subagent`, which reaches only the caller's own children.
     async fn steer(self, key: Option<&str>, call: ChildCall) -> Result<Pending, AgentError> {
-        let timeout = call.timeout.filter(|&seconds| seconds > 0.0).and_then(|it| Duration::try_from_secs_f64(it).ok());
-        let id = match (call.action, call.id.as_deref().map(str::trim).filter(|id| !id.is_empty())) {
+        let seconds = call.timeout.filter(|&seconds| seconds > 0.0);
+        let timeout = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let written_id = call.id.as_deref().map(str::trim).filter(|id| !id.is_empty());
+        let id = match (call.action, written_id) {
             (ChildAction::List, _) => {
                 return Ok(Pending::Ready(Answer::Text(listing::list(self.run.lock().state(), self.id()))));
             }
-            (ChildAction::Wait, None) => return Ok(self.within(timeout, self.when_any_is_done(), None)),
+            (ChildAction::Wait, None) => return Ok(self.with_timeout(timeout, self.when_any_is_done(), None)),
             (_, None) => return Ok(Pending::Ready(Answer::Error("That action needs `id`; `list` shows them.".into()))),
-            (_, Some(id)) => self.child(id)?,
+            (_, Some(id)) => self.find_child(id)?,
         };
         let offset = call.offset.unwrap_or(0);
         Ok(match (call.action, call.text) {
             (ChildAction::Wait, _) => {
                 let handle = self.run.lock().task_handle(id);
-                self.within(timeout, self.when_done(handle), Some(id))
+                self.with_timeout(timeout, self.when_done(handle), Some(id))
             }
-            (ChildAction::Read, _) => self.now(id, offset),
+            (ChildAction::Read, _) => self.present_state(id, offset),
             (ChildAction::Cancel, _) => {
                 let handle = self.run.lock().cancel(id, "its parent cancelled it");
                 self.when_done(handle)
             }
             (ChildAction::Send, None) => Pending::Ready(Answer::Error("`send` needs `text`.".into())),
             (ChildAction::Send, Some(text)) => match self.send(key, id, text.into(), SpawnOrigin::Autonomous).await? {
-                Sending::Posted(_) => self.now(id, 0),
+                Sending::Posted(_) => self.present_state(id, 0),
                 Sending::Resumed(handle) => self.when_done(handle),
             },
-            (ChildAction::Diff, _) => self.saying(id, folders::changes(self.run, id).await?.diff, offset),
+            (ChildAction::Diff, _) => self.state_with_text(id, folders::changes(self.run, id).await?.diff, offset),
             (ChildAction::Apply, _) => match self.apply(key, id).await {
                 // A parent whose call was interrupted cannot know that it took effect, so to ask again is no mistake.
-                Err(AgentError::AlreadyApplied(_)) => self.saying(id, "Its changes are already applied.".into(), 0),
+                Err(AgentError::AlreadyApplied(_)) => {
+                    self.state_with_text(id, "Its changes are already applied.".into(), 0)
+                }
                 other => other?,
             },
             (ChildAction::Discard, _) => {
                 apply::discard(self.run, id).await?;
-                self.saying(id, "Its changes are discarded.".into(), 0)
+                self.state_with_text(id, "Its changes are discarded.".into(), 0)
             }
             _ => Pending::Ready(Answer::Error("This host has no such action.".into())),
         })
@@ -249,9 +260,9 @@ impl<'a> Children<'a> {
                            to mend the work, or `discard` that.";
             return error(refusal.into());
         }
-        let own = self.parent.and_then(LiveAgent::prepared).map(|prepared| &prepared.resolved().authority);
-        let authority = own.unwrap_or(self.run.options().resolver.ceiling());
-        if let Some(refusal) = refusal_to_apply(self.run, (self.parent, key), authority, id).await? {
+        let ceiling = self.run.options().resolver.ceiling();
+        let authority = self.parent.and_then(LiveAgent::resolved).map_or(ceiling, |parent| &parent.authority);
+        if let Some(refusal) = refusal_to_apply(self.run, self.parent, key, authority, id).await? {
             return error(refusal);
         }
         if let Err(stop) = self.begin_apply(key).await {
@@ -259,7 +270,7 @@ impl<'a> Children<'a> {
         }
         let applied = apply::apply(self.run, id).await?;
         if applied.conflicts.is_empty() {
-            return Ok(self.saying(id, format!("Applied to: {}", applied.files.join(", ")), 0));
+            return Ok(self.state_with_text(id, format!("Applied to: {}", applied.files.join(", ")), 0));
         }
         error(format!(
             "The merge has conflicts in: {}. Each has both sides between markers, or else is as it was, and the agent's \
@@ -291,23 +302,29 @@ impl<'a> Children<'a> {
         }
     }
 
-    fn child(self, prefix: &str) -> Result<AgentId, AgentError> {
+    /// The caller's child with this id. A whole id is looked up, so that it costs no walk through all the children.
+    fn find_child(self, prefix: &str) -> Result<AgentId, AgentError> {
         let guard = self.run.lock();
         let state = guard.state();
         let is_child =
             |id: &AgentId| *id != self.id() && state.agents.contains_key(id) && state.parent_of(*id) == self.id();
-        let by_prefix =
-            || only(prefix, guard.agent(self.id()).children.iter().copied().filter(|id| id.starts_with(prefix)));
-        prefix.parse().ok().filter(is_child).map_or_else(by_prefix, Ok)
+        if let Some(id) = prefix.parse().ok().filter(is_child) {
+            return Ok(id);
+        }
+        let children = guard.agent(self.id()).children.iter().copied();
+        single_match(prefix, children.filter(|id| id.starts_with(prefix)))
     }
 
+    /// The child's final record. The parent's control learns whom it waits for, which tells when the run may park.
     fn when_done(self, handle: AgentHandle) -> Pending {
         if let Some(record) = handle.record() {
             return Pending::Ready(record.clone().into());
         }
         if let Some(parent) = self.parent {
             let candidates = races::candidates(self.run.lock().state(), handle.id());
-            candidates.into_iter().for_each(|candidate| parent.control().will_await(candidate));
+            for candidate in candidates {
+                parent.control().will_await(candidate);
+            }
         }
         Pending::Waiting(async move { handle.wait().await.into() }.boxed())
     }
@@ -334,13 +351,12 @@ impl<'a> Children<'a> {
     }
 
     /// Gives a wait up after `timeout`, and then says how the awaited child stands, or else all of them.
-    fn within(self, timeout: Option<Duration>, pending: Pending, child: Option<AgentId>) -> Pending {
+    fn with_timeout(self, timeout: Option<Duration>, pending: Pending, child: Option<AgentId>) -> Pending {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        let (waiting, deadline) = match (pending, deadline) {
-            (Pending::Waiting(waiting), Some(deadline)) => (waiting, deadline),
-            (pending, _) => return pending,
-        };
-        let (run, caller) = (self.run.clone(), self.id());
+        let Some(deadline) = deadline else { return pending };
+        let Pending::Waiting(waiting) = pending else { return pending };
+        let run = self.run.clone();
+        let caller = self.id();
         let standing = move |_| match child {
             Some(child) => run.lock().agent(child).record.clone().into(),
             None => Answer::Text(format!("None has stopped yet. {}", listing::list(run.lock().state(), caller))),
@@ -348,13 +364,14 @@ impl<'a> Children<'a> {
         Pending::Waiting(timeout_at(deadline, waiting).map(|answer| answer.unwrap_or_else(standing)).boxed())
     }
 
-    fn now(self, id: AgentId, offset: usize) -> Pending {
+    /// How the child stands now, with its result from `offset` on.
+    fn present_state(self, id: AgentId, offset: usize) -> Pending {
         let record = self.run.lock().agent(id).record.clone().into();
         Pending::Ready(Answer::Agent { record, offset })
     }
 
     /// How the child stands, with `text` in place of its result.
-    fn saying(self, id: AgentId, text: String, offset: usize) -> Pending {
+    fn state_with_text(self, id: AgentId, text: String, offset: usize) -> Pending {
         let mut record = Box::new(self.run.lock().agent(id).record.clone());
         record.result = text.into();
         Pending::Ready(Answer::Agent { record, offset })
@@ -390,7 +407,7 @@ impl Delegator for Children<'_> {
             }
         }
         let mut guard = self.run.lock();
-        let owed = finishing.then(|| closing::owed_results(guard.state(), self.id(), allowance)).flatten();
+        let owed = if finishing { closing::owed_results(guard.state(), self.id(), allowance) } else { None };
         let mailbox = &guard.agent(self.id()).mailbox;
         let (children, news) = match owed {
             None if mailbox.is_empty() => return None,

@@ -11,7 +11,7 @@ pub(crate) fn open_step(state: &RunState, id: AgentId, allowance: usize) -> Opti
     let agent = &state.agents[&id];
     let calls: Vec<_> = agent.thread.history().open_calls().collect();
     let answer = |call: &&ToolCall| match (agent.served.get(&call.id), agent.thread.call_state(&call.id)) {
-        (Some(&Served::Started(child)), _) => races::speaker(state, child).record.clone().into(),
+        (Some(&Served::Started(child)), _) => races::representative(state, child).record.clone().into(),
         (Some(Served::Sent(child)), _) => state.agents[child].record.clone().into(),
         (Some(&Served::Refused(index)), _) => Answer::Refused(state.refusals[index].clone()),
         (Some(Served::HandedOff), _) => Answer::HandedOff,
@@ -28,7 +28,7 @@ pub(crate) fn owed(state: &RunState, id: AgentId) -> impl Iterator<Item = &Agent
     children.filter(|child| child.is_owed && !child.record.status.is_live())
 }
 
-/// Those children, and the text that tells it.
+/// The ids of the [`owed`] children, and the message that gives their results in at most `allowance` bytes.
 pub(crate) fn owed_results(state: &RunState, id: AgentId, allowance: usize) -> Option<(Vec<AgentId>, String)> {
     let owed: Vec<_> = owed(state, id).collect();
     if owed.is_empty() {

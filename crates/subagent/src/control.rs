@@ -33,7 +33,7 @@ impl AgentHandle {
         DelegateRecord::clone(self.done.wait().await)
     }
 
-    /// The same, without a copy of the record.
+    /// Waits as [`wait`](Self::wait) does, without copying the record.
     pub(crate) async fn stopped(&self) {
         self.done.wait().await;
     }
@@ -105,7 +105,7 @@ impl Control {
         self.awaited.lock().first_of = children;
     }
 
-    pub(crate) fn awaits_nobody(&self) {
+    pub(crate) fn clear_awaited(&self) {
         *self.awaited.lock() = Awaited::default();
     }
 

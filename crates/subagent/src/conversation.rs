@@ -59,13 +59,8 @@ fn end_last_turn(run: &LiveRun, guard: &mut RunGuard<'_>) {
     if lead.thread.should_withdraw(lead.record.status) {
         guard.commit(root, Record::Withdrawn);
     }
-    if let Some(results) = closing::open_step(guard.state(), root, allowance) {
-        guard.commit(root, Record::Message(results));
-    }
-    if let Some((children, text)) = closing::owed_results(guard.state(), root, allowance) {
-        guard.commit(root, Record::Delivering { children, messages: 0 });
-        guard.commit(root, Record::Message(Message::user(text)));
-    }
+    guard.close_open_step(root);
+    guard.tell_owed_results(root, allowance);
 }
 
 /// A copy of a stopped lead's conversation, with its last turn closed as the next prompt would close it.

@@ -6,11 +6,11 @@ use tokio::time::Instant;
 use crate::{
     AgentError, JournalError, OwnerRequest, Question, QuestionId, Run, RunOptions, RunQuery,
     archive::{Archive, OWNER_PATIENCE, OWNER_POLL},
-    error::only,
+    error::single_match,
     live::Scope,
 };
 
-/// `options` are those under which a parked run is opened to record the decision.
+/// Decides the question `id`. If its run is parked, that is opened under `options` to record the decision.
 pub(crate) async fn decide(
     archive: &Archive,
     options: &RunOptions,
@@ -21,7 +21,7 @@ pub(crate) async fn decide(
     let deadline = Instant::now() + OWNER_PATIENCE;
     // The run may change hands at any moment, so each round starts by finding out who has it.
     loop {
-        match offer(archive, options, &question, &ruling).await {
+        match record_or_forward(archive, options, &question, &ruling).await {
             Err(AgentError::Ended | AgentError::Journal(JournalError::Owned(_))) => {}
             done => return done,
         }
@@ -41,25 +41,28 @@ pub(crate) async fn decide(
 async fn open_question(archive: &Archive, options: &RunOptions, id: &str) -> Result<Question, AgentError> {
     let mut open: Vec<_> = archive.live_runs().flat_map(|run| Run::new(run).questions()).collect();
     open.retain(|question| question.id.is_named_by(id));
-    if let Some((agent, _)) = QuestionId::split(id).filter(|_| open.is_empty() && archive.storage().is_ok()) {
+    if open.is_empty()
+        && archive.storage().is_ok()
+        && let Some((agent, _)) = QuestionId::split(id)
+    {
         // The agent is a sub-agent, or a lead, which has its run's id.
         let mut runs = archive.find(RunQuery::Agent(agent).into(), 2).await?;
         runs.extend(archive.find(RunQuery::Run(agent).into(), 2).await?);
         runs.dedup();
         for run in runs {
             match archive.inspect(run, options).await {
-                Ok(stored) => open.extend(stored.questions.into_iter().filter(|it| it.id.is_named_by(id))),
+                Ok(stored) => open.extend(stored.questions.into_iter().filter(|question| question.id.is_named_by(id))),
                 Err(AgentError::NotFound(_)) => {}
                 Err(error) => return Err(error),
             }
         }
     }
-    only(id, open).map_err(AgentError::about_question)
+    single_match(id, open).map_err(AgentError::about_question)
 }
 
 /// Records a decision if this process has the run or can take it. If another has it, that one is asked to, and this
 /// fails with [`JournalError::Owned`].
-async fn offer(
+async fn record_or_forward(
     archive: &Archive,
     options: &RunOptions,
     question: &Question,
@@ -69,7 +72,8 @@ async fn offer(
         return Run::new(live).decide(question.id, ruling.clone()).await;
     }
     let reopened = archive.reopen(question.run, Scope::Whole, options.clone()).await;
-    if let (Err(AgentError::Journal(JournalError::Owned(run))), Some(owners)) = (&reopened, &archive.storage()?.owners)
+    if let Err(AgentError::Journal(JournalError::Owned(run))) = &reopened
+        && let Some(owners) = &archive.storage()?.owners
     {
         owners.request(*run, OwnerRequest::Decide(question.id, ruling.clone())).await?;
     }

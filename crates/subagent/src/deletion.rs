@@ -46,7 +46,7 @@ pub(crate) async fn delete_tenant(
     Ok(count)
 }
 
-/// Nothing but the run's entries knows where they are.
+/// Discards a run's worktrees. That must come before the deletion, since only its entries say where they are.
 async fn discard_worktrees(archive: &Archive, options: &RunOptions, id: RunId) -> Result<(), AgentError> {
     let entries = archive.entries(id).await?;
     if !entries.iter().any(|entry| matches!(entry.record, Record::WorktreeMade(_) | Record::WorktreeFilling(_))) {

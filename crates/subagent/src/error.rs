@@ -79,7 +79,7 @@ pub enum AgentError {
 }
 
 impl AgentError {
-    /// The same, where the id that was looked for is a question's.
+    /// Words a failure to find an id as one to find a question.
     pub(crate) fn about_question(self) -> Self {
         if let Self::NotFound(id) = self { Self::NoQuestion(id) } else { self }
     }
@@ -93,8 +93,8 @@ fn conflicts_of(applied: &Applied) -> String {
     }
 }
 
-/// The one item that `prefix` matched.
-pub(crate) fn only<T>(prefix: &str, matches: impl IntoIterator<Item = T>) -> Result<T, AgentError> {
+/// The one item that `prefix` matched. It is an error if there is none, or more than one.
+pub(crate) fn single_match<T>(prefix: &str, matches: impl IntoIterator<Item = T>) -> Result<T, AgentError> {
     let mut matches = matches.into_iter();
     match (matches.next(), matches.next()) {
         (Some(only), None) => Ok(only),

@@ -72,8 +72,10 @@ impl FromStr for Position {
     type Err = InvalidPosition;
 
     fn from_str(text: &str) -> Result<Self, InvalidPosition> {
-        let parsed = |(entry, part): (&str, &str)| Some(Self { entry: entry.parse().ok()?, part: part.parse().ok()? });
-        text.split_once('.').and_then(parsed).ok_or(InvalidPosition)
+        let (entry, part) = text.split_once('.').ok_or(InvalidPosition)?;
+        let entry = entry.parse().map_err(|_| InvalidPosition)?;
+        let part = part.parse().map_err(|_| InvalidPosition)?;
+        Ok(Self { entry, part })
     }
 }
 

@@ -26,15 +26,18 @@ pub struct Feed {
     /// The position of the last event that was queued.
     last: Option<Position>,
     queued: VecDeque<Event>,
+    /// The subscription, while the feed keeps up with a run of this process.
     live: Option<(Weak<LiveRun>, Events)>,
+    /// Whether the next read of the journal waits first, so that polling does not spin.
     should_pause: bool,
+    /// Whether the run had no owner when the journal was last read.
     is_over: bool,
 }
 
 impl Feed {
     pub(crate) fn new(archive: Archive, run: RunId, after: Option<Position>) -> Self {
-        let (state, queued) = (RunState::new(run), VecDeque::new());
-        Self { archive, state, last: after, queued, live: None, should_pause: false, is_over: false }
+        let state = RunState::new(run);
+        Self { archive, state, last: after, queued: VecDeque::new(), live: None, should_pause: false, is_over: false }
     }
 
     /// The next event, or `None` once all have been given and nobody has the run: it is finished, parked or
@@ -60,6 +63,7 @@ impl Feed {
         }
     }
 
+    /// The journal and the subscription overlap, so an event whose position has been passed is dropped.
     fn queue(&mut self, event: Event) {
         if event.position.is_none() || event.position > self.last {
             self.last = self.last.max(event.position);
@@ -85,7 +89,9 @@ impl Feed {
             let seq = self.state.seq;
             self.state.apply(entry).map_err(|why| JournalError::Damaged(format!("in run {id}, entry {seq} {why}")))?;
             let events: Vec<_> = Event::all_of(entry, &self.state).collect();
-            events.into_iter().for_each(|event| self.queue(event));
+            for event in events {
+                self.queue(event);
+            }
         }
         self.should_pause = live.is_none() || entries.is_empty();
         self.is_over = !is_owned;

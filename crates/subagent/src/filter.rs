@@ -54,8 +54,11 @@ impl RunFilter {
         };
         let is_finished = matches!(entries, [.., Entry { record: Record::Closed { unfinished: false, .. }, .. }]);
         self.run_prefix.as_ref().is_none_or(|prefix| run.root().starts_with(prefix))
-            && self.workspace.as_ref().is_none_or(|folder| header.is_some_and(|it| it.workspace == *folder))
-            && self.tenant.as_ref().is_none_or(|tenant| header.is_some_and(|it| it.tenant().as_ref() == Some(tenant)))
+            && self.workspace.as_ref().is_none_or(|folder| header.is_some_and(|header| header.workspace == *folder))
+            && self
+                .tenant
+                .as_ref()
+                .is_none_or(|tenant| header.is_some_and(|header| header.tenant().as_ref() == Some(tenant)))
             && !(self.only_unfinished && is_finished)
             && self.agent_prefix.as_ref().is_none_or(spawns)
     }

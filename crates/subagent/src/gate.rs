@@ -1,5 +1,10 @@
 //! The one gate. [`Gate::admit`] decides every start, resume and handoff, and only this module makes the
 //! [`Admission`] that a launch takes.
+//!
+//! 1. A decision and its record are made under one hold of the run's lock, so two requests cannot both take the last
+//!    spawn, and no agent is admitted to a run that has closed.
+//! 2. Every refusal is recorded. A request with a key gets the same agent or the same refusal when it is made again.
+//! 3. Nothing here waits. Slots, hooks and approvals are for the admitted agent's own task.
 
 use std::{borrow::Cow, sync::Arc};
 
@@ -16,11 +21,10 @@ use crate::{
     closing,
     ledger::Payer,
     live::{LiveRun, RunGuard},
-    order::Order,
     prepared::{PreparedAgent, PreparedChildren, refusal_before_target},
     request::Kind,
     state::{Served, races},
-    vetting::{Found, Vetted, Vetter, unavailable},
+    vetting::{Found, NewAgent, Vetted, Vetter, unavailable},
     worktrees::inheritance,
 };
 
@@ -48,15 +52,16 @@ pub(crate) enum Admitted {
     Candidates(Vec<Admission>, AgentHandle),
 }
 
-/// What the gate needs to know.
+/// The facts about a start, a resume or a handoff on which the gate decides.
 struct Application<'a> {
+    /// The call or task that asks, under which a refusal is recorded.
     key: Option<&'a String>,
     name: &'a str,
     origin: SpawnOrigin,
     depth: u32,
     /// False for work that was counted before it was interrupted.
     is_new_work: bool,
-    /// A person listed it.
+    /// A person listed the work, so it does not count against `max_spawns`.
     is_uncounted: bool,
     /// The agent whose budgets would pay.
     payer: AgentId,
@@ -73,7 +78,7 @@ struct Entrant<'r> {
     group: Option<AgentId>,
 }
 
-/// What the gate weighs of a target.
+/// What a target check has found. The gate needs its agent, to tell whether a first request fits the budget.
 trait Target {
     /// `None` for a command or a check, which only time bounds.
     fn agent(&self) -> Option<&ResolvedAgent>;
@@ -91,13 +96,13 @@ impl Target for Vetted<AgentKind> {
     }
 }
 
-impl Target for Vetted<(Found<'_>, Order)> {
+impl Target for Vetted<NewAgent<'_>> {
     fn agent(&self) -> Option<&ResolvedAgent> {
-        self.target.0.agent()
+        self.target.found.agent()
     }
 }
 
-/// The gate, as one caller stands before it.
+/// The gate, bound to the caller whose authority and budget it checks against.
 #[derive(Clone, Copy)]
 pub(crate) struct Gate<'a> {
     run: &'a Arc<LiveRun>,
@@ -117,28 +122,38 @@ impl<'a> Gate<'a> {
         application: &Application<'_>,
         find: impl FnOnce(&RunGuard<'_>) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
-        let &Application { key, name, origin, depth, is_new_work, is_uncounted, .. } = application;
-        let refuse = |reason| Err(Refusal::new(name, reason));
-        let check = |guard: &mut RunGuard<'_>| {
-            if guard.is_closed() {
-                let message = "the run has ended".into();
-                return Err(Refusal { message, ..Refusal::new(name, RefusalReason::DelegationDisabled) });
-            }
-            if let Some(reason) = refusal_before_target(self.run.config(), origin, depth) {
-                return refuse(reason);
-            }
-            let target = find(guard)?;
-            if is_new_work && !is_uncounted && guard.spawns() >= self.run.config().max_spawns {
-                return refuse(RefusalReason::SpawnLimit);
-            }
-            if !self.can_afford(guard, application, target.agent()) {
-                return refuse(RefusalReason::BudgetExhausted);
-            }
-            Ok(target)
-        };
-        check(guard).inspect_err(|refusal| {
-            guard.commit(self.caller_id(), Record::Refused { key: key.cloned(), refusal: refusal.clone().into() });
-        })
+        let decision = self.decide(guard, application, find);
+        if let Err(refusal) = &decision {
+            let refused = Record::Refused { key: application.key.cloned(), refusal: refusal.clone().into() };
+            guard.commit(self.caller_id(), refused);
+        }
+        decision
+    }
+
+    fn decide<T: Target>(
+        self,
+        guard: &mut RunGuard<'_>,
+        application: &Application<'_>,
+        find: impl FnOnce(&RunGuard<'_>) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        let name = application.name;
+        let config = self.run.config();
+        if guard.is_closed() {
+            let message = "the run has ended".into();
+            return Err(Refusal { message, ..Refusal::new(name, RefusalReason::DelegationDisabled) });
+        }
+        if let Some(reason) = refusal_before_target(config, application.origin, application.depth) {
+            return Err(Refusal::new(name, reason));
+        }
+        let target = find(guard)?;
+        let is_counted = application.is_new_work && !application.is_uncounted;
+        if is_counted && guard.spawns() >= config.max_spawns {
+            return Err(Refusal::new(name, RefusalReason::SpawnLimit));
+        }
+        if !self.can_afford(guard, application, target.agent()) {
+            return Err(Refusal::new(name, RefusalReason::BudgetExhausted));
+        }
+        Ok(target)
     }
 
     /// Whether there is time left, and room for a first request. Interrupted work is let through while anything is
@@ -155,6 +170,7 @@ impl<'a> Gate<'a> {
                 return !self.run.ledger().is_used_up(payer);
             }
             let tools: usize = agent.authority.tools().iter().map(ToolSpec::size).sum();
+            // A token is at least one byte long, so the count of bytes bounds that of tokens.
             let bytes = (application.bytes + tools + agent.definition.instructions.len()) as u64;
             let input = if application.is_new_work { bytes + Estimate::FRAMING_TOKENS } else { 0 };
             self.run.ledger().has_room(payer, input, agent.models.first().info.price)
@@ -174,13 +190,13 @@ impl<'a> Gate<'a> {
             Kind::Command | Kind::Check => None,
         };
         let guard = &mut self.run.lock();
-        match request.key.as_ref().and_then(|key| guard.agent(self.caller_id()).served.get(key)) {
+        match guard.agent(self.caller_id()).served_under(request.key.as_deref()) {
             Some(&Served::Started(id)) => return self.reattach_all(guard, id),
             Some(&Served::Refused(index)) => return Err(guard.state().refusals[index].clone()),
             _ => {}
         }
-        let own = named.iter().flatten().find_map(|agent| agent.definition.verification.best_of.as_ref());
-        let candidates = request.verification.best_of.as_ref().or(own).map_or(&[][..], BestOf::candidates);
+        let named_agent = named.as_ref().and_then(|resolved| resolved.as_deref().ok());
+        let candidates = request.best_of(named_agent).map_or(&[][..], BestOf::candidates);
         let first = AgentId::random();
         let group = (candidates.len() > 1).then_some(first);
         let mut enter = |candidate: Option<&Candidate>, id| {
@@ -201,15 +217,17 @@ impl<'a> Gate<'a> {
         self,
         guard: &mut RunGuard<'_>,
         entrant: &Entrant<'_>,
-        find: impl FnOnce() -> Result<Vetted<(Found<'a>, Order)>, Refusal>,
+        find: impl FnOnce() -> Result<Vetted<NewAgent<'a>>, Refusal>,
     ) -> Result<Admission, Refusal> {
-        let (&Entrant { request, candidate, id, group }, parent) = (entrant, self.caller_id());
+        let &Entrant { request, candidate, id, group } = entrant;
+        let parent = self.caller_id();
         let delegation = &request.delegation;
         let depth = guard.agent(parent).record.depth + 1;
         let forked = delegation.fork == Some(true);
         let inherited_bytes = if forked { guard.agent(parent).thread.history().size() } else { 0 };
         let own_bytes =
             delegation.task.len() + delegation.context.as_ref().map_or(0, String::len) + request.inputs.len();
+        // Of several candidates only the first has the key. The others are found through it.
         let key = request.key.as_ref().filter(|_| group.is_none_or(|first| first == id));
         let is_uncounted = request.is_listed && !self.run.config().limits_listed_work();
         let application = Application {
@@ -222,21 +240,25 @@ impl<'a> Gate<'a> {
             payer: parent,
             bytes: own_bytes + inherited_bytes,
         };
-        let Vetted { target: (found, order), verifier } = self.admit(guard, &application, |_| find())?;
-        let setting = self.run.config().isolation;
-        let (kind, role, isolation, background) = match found {
-            Found::Other(kind, role) => (kind, role, setting, false),
+        let Vetted { target: NewAgent { found, order }, verifier } = self.admit(guard, &application, |_| find())?;
+
+        let mut isolation = self.run.config().isolation;
+        let mut prefers_background = false;
+        let (kind, role) = match found {
+            Found::Other(kind, role) => (kind, role),
             Found::Resolved(agent) => {
+                isolation = agent.isolation(isolation);
+                prefers_background = agent.definition.background;
                 let prepared = self.children().prepare(&agent, depth, || guard.record_profile(&agent));
                 let role = Role::Profile(prepared.profile());
-                (AgentKind::Defined(prepared), role, agent.isolation(setting), agent.definition.background)
+                (AgentKind::Defined(prepared), role)
             }
         };
         let starts_from: Vec<_> =
             request.starts_from.iter().copied().filter(|id| guard.state().agents.contains_key(id)).collect();
         let has_rivals_or_sources = group.is_some() || !inheritance::sources(guard.state(), &starts_from).is_empty();
-        let background = delegation.background.unwrap_or(background && self.caller.is_some());
         let by_host = self.caller.is_none();
+        let background = delegation.background.unwrap_or(prefers_background && !by_host);
         let spawn = Spawn {
             parent,
             role,
@@ -270,50 +292,51 @@ impl<'a> Gate<'a> {
         prompt: Option<Arc<str>>,
     ) -> Result<Admission, Refusal> {
         let agent = guard.agent(id);
-        let (name, depth, role) = (agent.record.agent_id.clone(), agent.record.depth, agent.role.clone());
+        let name = agent.record.agent_id.clone();
         // A command takes no message. It simply runs again.
         let prompt = prompt.filter(|_| agent.profile().is_some());
         let application = Application {
             key: start.key.as_ref(),
             name: &name,
             origin: start.origin,
-            depth,
+            depth: agent.record.depth,
             is_new_work: prompt.is_some(),
             is_uncounted: start.is_uncounted,
             payer: id,
             bytes: agent.thread.history().size(),
         };
-        let vetted = self.admit(guard, &application, |guard| {
-            let kind = match role {
-                Some(Role::Profile(profile)) => {
-                    let restored = self.restore(guard, profile, depth).map_err(|error| unavailable(&name, error))?;
-                    self.vetter().check_worker(restored.resolved())?;
-                    let resolver = &self.run.options().resolver;
-                    AgentKind::Defined(if prompt.is_some() {
-                        restored.within_todays_definition(resolver)
-                    } else {
-                        restored
-                    })
-                }
-                Some(Role::Command) => AgentKind::Command,
-                Some(Role::Check) => AgentKind::Check,
-                Some(Role::External(_)) | None => {
-                    return Err(unavailable(&name, "the journal has no session of this external agent"));
-                }
-            };
-            let mut vetted = Vetted { target: kind, verifier: None };
-            vetted.verifier =
-                self.vetter().verifier(&name, vetted.agent(), guard.agent(id).progress.assurance.as_ref())?;
-            Ok(vetted)
-        })?;
+        let vetted = self.admit(guard, &application, |guard| self.vet_again(guard, id, application.is_new_work))?;
         // What an agent was about to do when it was stopped for good is not done behind the new prompt's back.
-        if !guard.agent(id).record.status.is_resumable()
-            && let Some(results) = closing::open_step(guard.state(), id, self.run.config().max_result_bytes)
-        {
-            guard.commit(id, Record::Message(results));
+        if !guard.agent(id).record.status.is_resumable() {
+            guard.close_open_step(id);
         }
         guard.commit(id, Record::Resumed { start, prompt });
         Ok(self.admission(guard, id, vetted))
+    }
+
+    /// The target check of a stopped agent: its recorded profile and its checks must be within today's authority.
+    fn vet_again(self, guard: &RunGuard<'_>, id: AgentId, is_new_work: bool) -> Result<Vetted<AgentKind>, Refusal> {
+        let agent = guard.agent(id);
+        let name = &agent.record.agent_id;
+        let kind = match agent.role {
+            Some(Role::Profile(profile)) => {
+                let restored = self.restore(guard, profile, agent.record.depth);
+                let mut prepared = restored.map_err(|error| unavailable(name, error))?;
+                self.vetter().check_worker(prepared.resolved())?;
+                if is_new_work {
+                    prepared = prepared.within_todays_definition(&self.run.options().resolver);
+                }
+                AgentKind::Defined(prepared)
+            }
+            Some(Role::Command) => AgentKind::Command,
+            Some(Role::Check) => AgentKind::Check,
+            Some(Role::External(_)) | None => {
+                return Err(unavailable(name, "the journal has no session of this external agent"));
+            }
+        };
+        let mut vetted = Vetted { target: kind, verifier: None };
+        vetted.verifier = self.vetter().verifier(name, vetted.agent(), agent.progress.assurance.as_ref())?;
+        Ok(vetted)
     }
 
     /// Finds an agent that was admitted before. If it was interrupted, it passes today's gate with its recorded
@@ -329,13 +352,13 @@ impl<'a> Gate<'a> {
         let start = Start { by_host: self.caller.is_none(), ..agent.start.clone() };
         let admission = self.resume(guard, id, start, None);
         // The caller's model is told of the refusal and goes on, so a decision would come too late.
-        if admission.is_err() && self.caller.is_some() && guard.agent(id).questions.open().next().is_some() {
+        if admission.is_err() && self.caller.is_some() && guard.agent(id).questions.any_open() {
             guard.cancel(id, "it was refused when the run was resumed");
         }
         admission.map(Admitted::Now)
     }
 
-    /// The same for all the candidates of the task of `id`.
+    /// [Reattaches](Self::reattach) every candidate for the task of `id`.
     pub(crate) fn reattach_all(self, guard: &mut RunGuard<'_>, id: AgentId) -> Result<Admitted, Refusal> {
         self.for_candidates(guard, id, |guard, candidate| self.reattach(guard, candidate))
     }
@@ -344,24 +367,24 @@ impl<'a> Gate<'a> {
     pub(crate) fn retry(self, guard: &mut RunGuard<'_>, id: AgentId) -> Result<Admitted, Refusal> {
         self.for_candidates(guard, id, |guard, candidate| {
             let agent = guard.agent(candidate);
-            let prompt = match agent.record.status {
-                _ if agent.record.has_lost() || !agent.can_be_resumed() => return self.reattach(guard, candidate),
-                Status::Completed | Status::Queued | Status::Running => return self.reattach(guard, candidate),
-                // To retry a command in doubt is to run it again, which only an ended one does.
-                _ if agent.can_continue() && !agent.progress.has_begun_command => {
-                    return self.reattach(guard, candidate);
-                }
-                // The request that failed is simply made again.
-                Status::Failed | Status::BudgetExhausted if !agent.thread.has_answered() => None,
-                _ => Some(closing::retry_prompt(&agent.record).into()),
-            };
+            let status = agent.record.status;
+            let needs_no_retry = status == Status::Completed || status.is_live() || agent.record.has_lost();
+            // To retry a command in doubt is to run it again, which only an ended one does.
+            let simply_continues = agent.can_continue() && !agent.progress.has_begun_command;
+            if needs_no_retry || simply_continues || !agent.can_be_resumed() {
+                return self.reattach(guard, candidate);
+            }
+            // A request that failed is simply made again, with no new prompt.
+            let request_failed =
+                matches!(status, Status::Failed | Status::BudgetExhausted) && !agent.thread.has_answered();
+            let prompt = (!request_failed).then(|| closing::retry_prompt(&agent.record).into());
             let start = Start { is_retry: true, ..agent.start.clone() };
             guard.cancel(candidate, "it was interrupted");
             self.resume(guard, candidate, start, prompt).map(Admitted::Now)
         })
     }
 
-    /// It fails only if the gate refuses them all.
+    /// Calls `admit` for each candidate for the task of `id`. A refusal is returned only if none is newly admitted.
     fn for_candidates(
         self,
         guard: &mut RunGuard<'_>,
@@ -392,16 +415,16 @@ impl<'a> Gate<'a> {
         name: &str,
         find: impl FnOnce() -> Result<&'a ResolvedAgent, Refusal>,
     ) -> Result<(), Refusal> {
-        let (root, key) = (self.run.id().root(), key.to_owned());
+        let root = self.run.id().root();
+        let key = key.to_owned();
         let guard = &mut self.run.lock();
         if let Some(&Served::Refused(index)) = guard.state().root().served.get(&key) {
             return Err(guard.state().refusals[index].clone());
         }
-        let origin = SpawnOrigin::Autonomous;
         let application = Application {
             key: Some(&key),
             name,
-            origin,
+            origin: SpawnOrigin::Autonomous,
             depth: 1,
             is_new_work: true,
             is_uncounted: false,
@@ -428,9 +451,9 @@ impl<'a> Gate<'a> {
         profile: usize,
         depth: u32,
     ) -> Result<Arc<PreparedAgent>, ModelError> {
-        let parent = self.caller.and_then(LiveAgent::prepared).map(PreparedAgent::resolved);
+        let parent = self.caller.and_then(LiveAgent::resolved);
         let saved = &guard.state().profiles[profile];
-        self.children().restore(&self.run.options().resolver, parent, (profile, saved), depth)
+        self.children().restore(&self.run.options().resolver, parent, profile, saved, depth)
     }
 
     fn admission(self, guard: &mut RunGuard<'_>, id: AgentId, vetted: Vetted<AgentKind>) -> Admission {
@@ -441,7 +464,7 @@ impl<'a> Gate<'a> {
     }
 
     fn vetter(self) -> Vetter<'a> {
-        Vetter::new(self.run.options(), self.caller.and_then(LiveAgent::prepared).map(PreparedAgent::resolved))
+        Vetter::new(self.run.options(), self.caller.and_then(LiveAgent::resolved))
     }
 
     fn caller_id(self) -> AgentId {

@@ -21,12 +21,13 @@ const WITHHELD: &str = "[A hook withheld this answer.]";
 /// Asks the hooks about a sub-agent that has been admitted. A veto is recorded as a refusal, and stops it.
 pub(crate) async fn before_spawn(agent: &LiveAgent) -> Result<(), Stop> {
     let (run, id) = (agent.run(), agent.id());
-    let (parent, texts, mut spawn) = {
+    let parent = run.lock().state().parent_of(id);
+    let (texts, mut spawn) = {
         let guard = run.lock();
         let own = guard.agent(id);
-        let spawn =
-            Spawning { id, name: own.record.agent_id.clone(), task: String::new(), is_resumed: own.record.steps > 0 };
-        (guard.state().parent_of(id), texts_to_show(own, agent.kind()), spawn)
+        let name = own.record.agent_id.clone();
+        let spawn = Spawning { id, name, task: String::new(), is_resumed: own.record.steps > 0 };
+        (texts_to_show(own, agent.kind()), spawn)
     };
     for (text, place) in texts {
         spawn.task = text.to_string();
@@ -35,10 +36,13 @@ pub(crate) async fn before_spawn(agent: &LiveAgent) -> Result<(), Stop> {
             agent.record(Record::Vetoed(refusal.into()));
             return Err(stop);
         }
+        if spawn.task == *text {
+            continue;
+        }
         let message = match place {
-            Place::Task if spawn.task != *text => None,
-            Place::Message(index) if spawn.task != *text => Some(index),
-            _ => continue,
+            Place::Task => None,
+            Place::Message(index) => Some(index),
+            Place::Fixed => continue,
         };
         agent.record(Record::Reworded { message, text: spawn.task.as_str().into() });
     }
@@ -150,8 +154,10 @@ async fn ask_about_answer(agent: &LiveAgent, text: &Arc<str>, is_whole: bool) ->
     for hook in &run.options().hooks {
         hook.before_finish(&caller, &mut answer).await.map_err(Objection::Veto)?;
     }
+    if answer.text == **text {
+        return Ok(text.clone());
+    }
     Ok(match result_schema {
-        _ if answer.text == **text => text.clone(),
         Some(schema) => schema.check(&answer.text).map_err(Objection::Misfit)?.into(),
         None if answer.text.is_empty() && is_whole => WITHHELD.into(),
         None => answer.text.into(),

@@ -54,13 +54,18 @@ pub trait Journal: Send + Sync {
         let queries = match filter.nearest_query() {
             Some(query) if RunFilter::from(query) == *filter => return self.find(query, limit).await,
             Some(query) => vec![query],
+            // No query finds all runs, but every id starts with one of these digits.
             None => (0..HEX_DIGITS.len()).map(|at| RunQuery::Run(&HEX_DIGITS[at..=at])).collect(),
         };
         let mut found = Vec::new();
         for query in queries {
             for run in self.find(query, usize::MAX).await? {
                 let entries = self.load(run).await?;
-                found.extend(entries.first().filter(|_| filter.matches(run, &entries)).map(|first| (first.at, run)));
+                if let Some(first) = entries.first()
+                    && filter.matches(run, &entries)
+                {
+                    found.push((first.at, run));
+                }
             }
         }
         found.sort_by_key(|&(began_at, _)| Reverse(began_at));

@@ -42,13 +42,15 @@ impl Lead {
         Self { agent, history, result_schema: None, purpose: Purpose::Task, news: None }
     }
 
-    /// The same prompt, after a conversation from a host's own store. It fails if that ends in calls without results.
+    /// Puts a conversation from a host's own store before the prompt. It fails if that ends in calls without results.
     pub fn after(self, mut earlier: History) -> Result<Self, OutOfOrder> {
-        self.history.messages().iter().try_for_each(|message| earlier.push(message.clone()))?;
+        for message in self.history.messages() {
+            earlier.push(message.clone())?;
+        }
         Ok(Self { history: earlier, ..self })
     }
 
-    /// The same prompt, after a message that tells the lead what has happened outside its conversation.
+    /// Puts a message before the prompt, which tells the lead what has happened outside its conversation.
     pub fn with_news(self, news: impl Into<Arc<str>>) -> Self {
         Self { news: Some(news.into()), ..self }
     }

@@ -53,7 +53,7 @@ struct Account {
     waiters: Arc<Waiters>,
 }
 
-/// Only the first in line tries again after a settlement.
+/// The requests that wait for room in one account. Only the first in line tries again after a settlement.
 #[derive(Debug, Default)]
 struct Waiters {
     line: tokio::sync::Mutex<()>,
@@ -66,7 +66,9 @@ struct Waiters {
 pub(crate) struct Hold {
     account: AccountId,
     cap: u64,
+    /// All that is reserved: the input, the fees and the output cap.
     whole: Amount,
+    /// The part of `whole` that is for the output cap.
     for_cap: Amount,
 }
 
@@ -77,8 +79,11 @@ impl Hold {
     }
 }
 
+/// Why a request got no reservation.
 enum Refused {
+    /// Other reservations are in the way, in the account that has these waiters.
     ForNow(Arc<Waiters>),
+    /// It would not fit even with nothing else reserved.
     ForGood(Stop),
 }
 
@@ -107,6 +112,7 @@ impl Ledger {
         AccountId(accounts.len() - 1)
     }
 
+    /// Keeps the last tenth of this account, and of those above it, for the lead.
     pub(crate) fn seat_lead(&self, account: AccountId) {
         self.update(account, |account| account.has_lead = true);
     }
@@ -138,6 +144,7 @@ impl Ledger {
                 Err(Refused::ForNow(waiters)) => waiters,
             };
             let _first = waiters.line.lock().await;
+            // The first in line keeps its place for as long as this same account is what holds it up.
             attempt = loop {
                 let settled = waiters.settled.notified();
                 match self.try_reserve(payer, estimate) {
@@ -192,10 +199,12 @@ impl Ledger {
     }
 }
 
+/// The account `from` and all those above it.
 fn chain(accounts: &[Account], from: AccountId) -> impl Iterator<Item = &Account> {
     std::iter::successors(Some(&accounts[from.0]), |account| account.parent.map(|parent| &accounts[parent.0]))
 }
 
+/// Changes the account `from` and all those above it.
 fn update(accounts: &mut [Account], from: AccountId, change: impl Fn(&mut Account)) {
     let mut next = Some(from);
     while let Some(AccountId(index)) = next {
@@ -219,13 +228,19 @@ impl Account {
         }
         let half = left.divided_by(2);
         let buys = |amount: Amount| amount.buys(estimate.price.unwrap_or_default().output);
-        let share = buys(half.divided_by(self.sharers)).min(buys(half.minus(self.caps)));
+        let equal_share = buys(half.divided_by(self.sharers));
+        let unclaimed = buys(half.minus(self.caps));
+        let share = equal_share.min(unclaimed);
         Ok(share.max(estimate.needed_output_tokens).min(room))
     }
 
+    /// What `payer` may still spend, before anything that is reserved.
     fn left(&self, payer: Payer) -> Amount {
-        let Amount { tokens, nanos } = self.limit;
-        let tenth = Amount { tokens: tokens.div_ceil(10), nanos: nanos.div_ceil(10) };
-        self.limit.minus(self.spent).minus(if self.has_lead && !payer.is_lead { tenth } else { Amount::default() })
+        let unspent = self.limit.minus(self.spent);
+        if payer.is_lead || !self.has_lead {
+            return unspent;
+        }
+        let kept_for_lead = Amount { tokens: self.limit.tokens.div_ceil(10), nanos: self.limit.nanos.div_ceil(10) };
+        unspent.minus(kept_for_lead)
     }
 }

@@ -123,12 +123,12 @@ mod conversation;
 mod decisions;
 mod deletion;
 mod feed;
-mod glance;
 mod listing;
 mod manager;
 mod own_loop;
 mod rest;
 mod run;
+mod thread_view;
 mod workflow;
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ use crate::{
     RunOptions, RunQuery, SpawnRequest, Storage, StoredRun, Tenant, UsageQuery, UsageRow,
     archive::{Archive, OWNER_PATIENCE, OWNER_POLL},
     decisions, deletion,
-    error::only,
+    error::single_match,
     live::{LiveRun, RunPool, Scope},
     state::RunState,
     writer::retried,
@@ -97,6 +97,7 @@ impl SubAgentManager {
         let storage = self.storage().ok_or(JournalError::Unsupported("without one, a caller's id cannot be kept"))?;
         let opening = async {
             let lease = self.archive.claim(id).await?;
+            // An empty append is a conflict if the run has any entry.
             retried(|| storage.journal.append(id, 0, Vec::new())).await?;
             LiveRun::open(self.pool(), options, RunState::new(id), Scope::Whole, lease)
         };
@@ -159,7 +160,7 @@ impl SubAgentManager {
         let title = request.to_string();
         let run = self.start_run(RunOptions { title, ..RunOptions::clone(&self.defaults) }).await?;
         let started = run.spawn(request);
-        close_behind(run, started.map_err(AgentError::from)).await
+        finish_in_background(run, started.map_err(AgentError::from)).await
     }
 
     /// Lets a stopped sub-agent go on, as [`Run::resume`] does, also one from an earlier process.
@@ -172,7 +173,7 @@ impl SubAgentManager {
         let id = &id.to_string();
         let (run, is_reopened) = self.run_of(id, RunOptions::clone(&self.defaults)).await?;
         let started = run.resume(id, prompt, origin);
-        if is_reopened { close_behind(run, started).await } else { started }
+        if is_reopened { finish_in_background(run, started).await } else { started }
     }
 
     /// Gives a running sub-agent a message. To a stopped one, that is an autonomous admission.
@@ -180,7 +181,7 @@ impl SubAgentManager {
         let id = &id.to_string();
         let (run, is_reopened) = self.run_of(id, RunOptions::clone(&self.defaults)).await?;
         let started = run.send(id, text, SpawnOrigin::Autonomous).await;
-        if is_reopened { close_behind(run, started).await } else { started }
+        if is_reopened { finish_in_background(run, started).await } else { started }
     }
 
     /// Cancels a sub-agent and its descendants, whichever process runs them, and returns once they have stopped. An
@@ -199,14 +200,16 @@ impl SubAgentManager {
         loop {
             let (stored, record) = self.stored_agent(id).await?;
             let run = stored.report.run;
-            match &self.archive.storage()?.owners {
-                Some(owners) if record.status.is_live() && !is_asked => owners.request_cancel(run, record.id).await?,
-                _ if record.status.is_live() && Instant::now() < deadline => {}
-                _ if record.status.is_live() => {
-                    return Err(AgentError::OwnerUnresponsive { id: record.id, waited: OWNER_PATIENCE });
-                }
-                _ if record.status.is_resumable() => return self.abandon(run, record.id).await,
-                _ => return Ok(record),
+            if record.status.is_resumable() {
+                return self.abandon(run, record.id).await;
+            }
+            if !record.status.is_live() {
+                return Ok(record);
+            }
+            if !is_asked && let Some(owners) = &self.archive.storage()?.owners {
+                owners.request_cancel(run, record.id).await?;
+            } else if Instant::now() >= deadline {
+                return Err(AgentError::OwnerUnresponsive { id: record.id, waited: OWNER_PATIENCE });
             }
             is_asked = true;
             tokio::time::sleep(OWNER_POLL).await;
@@ -254,9 +257,9 @@ impl SubAgentManager {
         deletion::delete_run(&self.archive, &self.defaults, id).await
     }
 
-    /// Removes all of a tenant's runs as [`delete_run`](Self::delete_run) does, and then its name and labels from the sums of
-    /// spending. It gives their
-    /// number. If any has an owner, it removes the others and fails. Dropping the future stops it between two runs.
+    /// Removes all of a tenant's runs as [`delete_run`](Self::delete_run) does, and then its name and labels from the
+    /// sums of spending. It gives the number of runs. If any has an owner, it removes the others and fails. Dropping
+    /// the future stops it between two runs.
     pub async fn delete_tenant(&self, tenant: &Tenant) -> Result<usize, AgentError> {
         deletion::delete_tenant(&self.archive, &self.defaults, tenant).await
     }
@@ -329,7 +332,7 @@ impl SubAgentManager {
 
     /// The one recorded run whose id starts with `prefix`.
     pub async fn find_run(&self, prefix: &str) -> Result<RunId, AgentError> {
-        only(prefix, self.find_runs(RunQuery::Run(prefix), 2).await?)
+        single_match(prefix, self.find_runs(RunQuery::Run(prefix), 2).await?)
     }
 
     /// Whether this manager or a live process has the run.
@@ -367,8 +370,10 @@ impl SubAgentManager {
 
     /// The recorded run of the one sub-agent whose id starts with `prefix`, and that agent.
     pub async fn stored_agent(&self, prefix: &str) -> Result<(StoredRun, DelegateRecord), AgentError> {
-        let stored = self.inspect(only(prefix, self.find_runs(RunQuery::Agent(prefix), 2).await?)?).await?;
-        let record = only(prefix, stored.report.delegations.iter().filter(|it| it.id.starts_with(prefix)))?.clone();
+        let runs = self.find_runs(RunQuery::Agent(prefix), 2).await?;
+        let stored = self.inspect(single_match(prefix, runs)?).await?;
+        let matches = stored.report.delegations.iter().filter(|record| record.id.starts_with(prefix));
+        let record = single_match(prefix, matches)?.clone();
         Ok((stored, record))
     }
 
@@ -381,9 +386,10 @@ impl SubAgentManager {
             let ids = run.live().lock().matching(prefix);
             ids.into_iter().map(move |id| (run.clone(), id))
         };
-        only(prefix, self.runs().into_iter().flat_map(matches))
+        single_match(prefix, self.runs().into_iter().flat_map(matches))
     }
 
+    /// Cancels an agent that waits to be resumed, by taking its run over for that one command.
     async fn abandon(&self, run: RunId, top: AgentId) -> Result<DelegateRecord, AgentError> {
         let run = self.reopen(run, Scope::Agent(top), RunOptions::clone(&self.defaults)).await?;
         run.cancel(top)?;
@@ -413,7 +419,7 @@ impl SubAgentManager {
 }
 
 /// Finishes a run that was opened for one agent, and only then resolves that agent's handle.
-async fn close_behind(run: Run, started: Result<AgentHandle, AgentError>) -> Result<AgentHandle, AgentError> {
+async fn finish_in_background(run: Run, started: Result<AgentHandle, AgentError>) -> Result<AgentHandle, AgentError> {
     let Ok(agent) = started else {
         run.finish().await;
         return started;

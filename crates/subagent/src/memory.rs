@@ -22,7 +22,15 @@ struct Contents {
     lines: HashMap<LineKey, Balance>,
     /// What is posted on each day: for each tenant, and under `None` for all runs together.
     sums: BTreeMap<(Option<Tenant>, Day), Amount>,
-    blocks: HashMap<BlockId, (Block, Option<Tenant>, Day)>,
+    blocks: HashMap<BlockId, KeptBlock>,
+}
+
+/// A block, with what decides which spans cover it.
+#[derive(Debug)]
+struct KeptBlock {
+    block: Block,
+    tenant: Option<Tenant>,
+    day: Day,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -47,8 +55,8 @@ impl Contents {
                 let sum = self.sums.entry((whose, posting.day)).or_default();
                 *sum = sum.plus(posting.debit()).minus(posting.credit());
             }
-            if let Some((block, ..)) = posting.block.and_then(|id| self.blocks.get_mut(&id)) {
-                block.post(&posting);
+            if let Some(kept) = posting.block.and_then(|id| self.blocks.get_mut(&id)) {
+                kept.block.post(&posting);
             }
         }
     }
@@ -56,10 +64,10 @@ impl Contents {
     fn standing(&self, span: &Span) -> Standing {
         let sums = self.sums.range((span.tenant.clone(), span.since)..);
         let own = sums.take_while(|((whose, _), _)| *whose == span.tenant);
-        let blocks = self.blocks.values().filter(|(_, tenant, day)| span.covers(tenant.as_ref(), *day));
+        let blocks = self.blocks.values().filter(|kept| span.covers(kept.tenant.as_ref(), kept.day));
         Standing {
             posted: own.map(|(_, sum)| *sum).fold(Amount::default(), Amount::plus),
-            blocks: blocks.map(|(block, ..)| *block).collect(),
+            blocks: blocks.map(|kept| kept.block).collect(),
         }
     }
 
@@ -67,8 +75,8 @@ impl Contents {
         let fits = quotas.iter().all(|quota| amount.fits(self.standing(&quota.span(day)).left_of(quota)));
         if fits {
             let empty = Block { id, run, free: Amount::default(), in_flight: Amount::default() };
-            let (block, ..) = self.blocks.entry(id).or_insert((empty, tenant, day));
-            block.free = block.free.plus(amount);
+            let kept = self.blocks.entry(id).or_insert(KeptBlock { block: empty, tenant, day });
+            kept.block.free = kept.block.free.plus(amount);
         }
         fits
     }
@@ -105,16 +113,13 @@ impl Journal for MemoryJournal {
         match what {
             Deletion::Run(run) => {
                 contents.runs.shift_remove(run);
-                contents.blocks.retain(|_, (block, ..)| block.run != *run);
+                contents.blocks.retain(|_, kept| kept.block.run != *run);
             }
             Deletion::Spending(tenant) => {
                 let own: Vec<_> = contents.lines.extract_if(|key, _| key.tenant.as_ref() == Some(tenant)).collect();
                 for (key, balance) in own {
-                    contents
-                        .lines
-                        .entry(LineKey { tenant: None, labels: BTreeMap::new(), ..key })
-                        .or_default()
-                        .add(&balance);
+                    let nameless = LineKey { tenant: None, labels: BTreeMap::new(), ..key };
+                    contents.lines.entry(nameless).or_default().add(&balance);
                 }
                 contents.sums.retain(|(whose, _), _| whose.as_ref() != Some(tenant));
             }
@@ -142,7 +147,7 @@ impl Accounts for MemoryJournal {
         }
         contents.post(postings);
         if entries.iter().any(Block::is_ended_by) {
-            contents.blocks.retain(|_, (block, ..)| block.run != run);
+            contents.blocks.retain(|_, kept| kept.block.run != run);
         }
         if !entries.is_empty() {
             contents.runs.entry(run).or_default().extend(entries);

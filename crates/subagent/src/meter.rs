@@ -13,6 +13,7 @@ use crate::{
     reservation::{self, Funds},
 };
 
+/// The driver's [`TurnHooks`] in a run. It holds the reservation of the agent's one request in flight.
 pub(crate) struct Meter<'a> {
     agent: &'a LiveAgent,
     reservation: Mutex<Option<Reservation>>,
@@ -37,9 +38,12 @@ impl TurnHooks for Meter<'_> {
     async fn reserve(&self, estimate: Estimate<'_>) -> Result<u64, Stop> {
         let (agent, run) = (self.agent, self.agent.run());
         let mut draft = self.draft.lock().take();
-        if let Some(purse) = run.purse().filter(|_| draft.is_none()) {
+        if draft.is_none()
+            && let Some(purse) = run.purse()
+        {
             draft = Box::pin(purse.try_reserve(&estimate, Day::of(run.now()), || run.flush_all())).await?;
             if draft.is_none() {
+                // A cap of 0 has the driver let go of the provider, and wait in `stand_by`.
                 return Ok(0);
             }
         }
@@ -48,14 +52,14 @@ impl TurnHooks for Meter<'_> {
             // The run drains. To end this agent would also end its children, whose work may be under way.
             return std::future::pending().await;
         };
-        if let Err(stop) = agent.check() {
+        if let Err(stop) = agent.check_not_stopping() {
             reservation.settle_as(Spending::ZERO);
             return Err(stop);
         }
         Ok(self.reservation.lock().insert(reservation).max_output_tokens())
     }
 
-    /// Another tenant's agents can use the slot meanwhile.
+    /// Waits for a part of the allowances without a slot, which another tenant's agents can use meanwhile.
     async fn stand_by(&self, estimate: Estimate<'_>) -> Result<(), Stop> {
         let waiting = reservation::wait_for_draft(self.agent.run(), &estimate);
         let draft = self.agent.without_slot(Activity::Queued, waiting).await?;
@@ -78,7 +82,8 @@ impl TurnHooks for Meter<'_> {
 
     fn fits_share(&self, estimate: Estimate<'_>) -> bool {
         let run = self.agent.run();
-        run.ledger().fits_share(self.agent.payer(), &estimate) && run.purse().is_none_or(|it| it.fits_share(&estimate))
+        run.ledger().fits_share(self.agent.payer(), &estimate)
+            && run.purse().is_none_or(|purse| purse.fits_share(&estimate))
     }
 
     fn conversation_id(&self) -> Option<String> {

@@ -27,7 +27,10 @@ impl Order {
         own: Option<&ResolvedAgent>,
     ) -> Result<Self, InvalidSchema> {
         let definitions = || named.into_iter().chain(own).map(|agent| &agent.definition);
-        let verification = definitions().fold(request.verification.clone(), |so_far, it| so_far.or(&it.verification));
+        let mut verification = request.verification.clone();
+        for definition in definitions() {
+            verification = verification.or(&definition.verification);
+        }
         let result_schema = match (&request.delegation.result_schema, named.and_then(ResolvedAgent::result_schema)) {
             (Some(asked), _) => Some(asked.clone()),
             (None, Some(own)) => Some(own?),

@@ -31,7 +31,7 @@ pub fn host_targets(options: &RunOptions) -> Targets {
 }
 
 /// Records, once, that the run's status is the host's and not that of its last child.
-pub(crate) fn mark(run: &LiveRun) {
+pub(crate) fn note_host_leads(run: &LiveRun) {
     let mut guard = run.lock();
     if !guard.state().host_leads {
         guard.commit(run.id().root(), Record::HostLeads);
@@ -39,15 +39,17 @@ pub(crate) fn mark(run: &LiveRun) {
 }
 
 pub(crate) async fn handle_calls(run: &Arc<LiveRun>, targets: &Targets, calls: &[ToolCall]) -> Vec<ToolResult> {
-    mark(run);
+    note_host_leads(run);
     let caller = run.caller(run.id().root());
     let Some(hooks) = CallHooks::new(&run.options().hooks, &caller) else { return serve(run, targets, calls).await };
-    let (mut passed, mut refusals) = (Vec::new(), Vec::new());
+    let mut passed = Vec::new();
+    // One place for each call, so that the results can be put back in the calls' order.
+    let mut refusals = Vec::new();
     for call in calls {
         match hooks.before(call).await {
-            Ok(arguments) => {
-                passed
-                    .push(ToolCall { arguments: arguments.unwrap_or_else(|| call.arguments.clone()), ..call.clone() });
+            Ok(rewritten) => {
+                let arguments = rewritten.unwrap_or_else(|| call.arguments.clone());
+                passed.push(ToolCall { arguments, ..call.clone() });
                 refusals.push(None);
             }
             Err(why) => refusals.push(Some(ToolResult::error(call, why))),
@@ -88,7 +90,7 @@ pub(crate) async fn handle_in_steps<'a, F: Future<Output = ToolResult>>(
     mut call: ToolCall,
     answer: impl FnOnce(ToolCall, Steps<'a>) -> F,
 ) -> ToolResult {
-    mark(run);
+    note_host_leads(run);
     let steps = Steps { run, targets };
     let caller = run.caller(run.id().root());
     let Some(hooks) = CallHooks::new(&run.options().hooks, &caller) else { return answer(call, steps).await };
@@ -118,7 +120,7 @@ pub(crate) async fn background_results(run: &Arc<LiveRun>) -> Option<String> {
 }
 
 pub(crate) async fn reserve(run: &Arc<LiveRun>, estimate: Estimate<'_>) -> Result<Reservation, Stop> {
-    mark(run);
+    note_host_leads(run);
     {
         let mut guard = run.lock();
         guard.seat_lead(AccountId::RUN);
@@ -126,7 +128,9 @@ pub(crate) async fn reserve(run: &Arc<LiveRun>, estimate: Estimate<'_>) -> Resul
             return Err(Stop::new(Status::BudgetExhausted, "the run is over"));
         }
     }
-    run.halted().map_or(Ok(()), Err)?;
+    if let Some(stop) = run.halted() {
+        return Err(stop);
+    }
     let draft = reservation::wait_for_draft(run, &estimate).await?;
     let funds = Funds::obtain(run, Payer { account: AccountId::RUN, is_lead: true }, &estimate, draft).await?;
     let reservation = Reservation::record(run.id().root(), funds, &estimate).await?;
@@ -151,7 +155,8 @@ impl Delegator for HostStep<'_> {
     async fn begin(&self, index: &str, call: DelegatorCall) -> Pending {
         let original = index.parse().ok().and_then(|index: usize| self.calls.get(index));
         // Some servers use the same ids at every step, so an id alone does not name a call.
-        let key = original.filter(|it| !it.id.is_empty()).map(|it| format!("{} {}", it.id, it.arguments));
+        let with_id = original.filter(|call| !call.id.is_empty());
+        let key = with_id.map(|call| format!("{} {}", call.id, call.arguments));
         self.children.serve(key.as_deref(), call).await
     }
 

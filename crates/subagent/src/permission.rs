@@ -17,7 +17,8 @@ use crate::{
 /// asked, in the name of `asker` or else of the host, and under its `key` if it has one.
 pub(crate) async fn refusal_to_apply(
     run: &LiveRun,
-    (asker, key): (Option<&LiveAgent>, Option<&str>),
+    asker: Option<&LiveAgent>,
+    key: Option<&str>,
     authority: &Authority,
     id: AgentId,
 ) -> Result<Option<String>, AgentError> {

@@ -10,7 +10,7 @@ use std::{
 
 use depute_config::{SpawnOrigin, SubAgentConfig};
 use depute_control_plane::{ModelError, ResolvedAgent, Resolver, SavedAgent};
-use depute_definitions::Targets as Named;
+use depute_definitions::Targets as TargetNames;
 use depute_llm::{ToolSpec, Tuning};
 use depute_turn_runner::{
     Assignment, DelegateDescriptor, Refusal, RefusalReason, Targets, ToolKey, find_descriptor, narrow_tools,
@@ -25,10 +25,12 @@ pub(crate) fn refusal_before_target(config: &SubAgentConfig, origin: SpawnOrigin
         SpawnOrigin::Explicit => config.delegation_mode.permits_explicit(),
         SpawnOrigin::Autonomous => config.delegation_mode.permits_autonomous(),
     };
-    match is_permitted {
-        false if config.delegation_mode.permits_explicit() => Some(RefusalReason::ExplicitOnly),
-        false => Some(RefusalReason::DelegationDisabled),
-        true => (depth > config.max_spawn_depth).then_some(RefusalReason::DepthLimit),
+    if is_permitted {
+        (depth > config.max_spawn_depth).then_some(RefusalReason::DepthLimit)
+    } else if config.delegation_mode.permits_explicit() {
+        Some(RefusalReason::ExplicitOnly)
+    } else {
+        Some(RefusalReason::DelegationDisabled)
     }
 }
 
@@ -113,7 +115,8 @@ impl PreparedAgent {
             let mut descriptor = self.resolved.descriptor();
             descriptor.max_steps = descriptor.max_steps.min(config.max_steps);
             let briefing = brief(&descriptor);
-            self.longest_section.fetch_max(briefing.sections.iter().map(String::len).max().unwrap_or(0), Relaxed);
+            let longest_section = briefing.sections.iter().map(String::len).max().unwrap_or(0);
+            self.longest_section.fetch_max(longest_section, Relaxed);
             briefing.add_to(&mut descriptor);
             let tuning = Tuning { effort: definition.effort, temperature: definition.temperature };
             Assignment::new(descriptor, tuning, self.offer(resolver, config).targets(config))
@@ -124,8 +127,8 @@ impl PreparedAgent {
 /// The agents that one caller is offered. There are none where mode or depth would refuse them.
 #[derive(Debug, Default)]
 pub(crate) struct Offer {
-    delegates: Candidates,
-    handoffs: Candidates,
+    delegates: OfferedAgents,
+    handoffs: OfferedAgents,
     can_fork: bool,
     models: Vec<String>,
 }
@@ -141,14 +144,15 @@ impl Offer {
         if refusal_before_target(config, SpawnOrigin::Autonomous, depth + 1).is_some() {
             return Self::default();
         }
-        let delegates = resolver.targets(caller.map_or(&Named::All, |it| &it.definition.can_delegate_to), caller);
+        let delegate_names = caller.map_or(&TargetNames::All, |caller| &caller.definition.can_delegate_to);
+        let delegates = resolver.targets(delegate_names, caller);
         // Only a lead has a conversation to hand off.
         let handoffs = caller.filter(|_| depth == 0).map(|lead| lead.definition.can_handoff_to.clone());
-        let mut handoffs = resolver.targets(&Named::Named(handoffs.unwrap_or_default()), caller).offered;
+        let mut handoffs = resolver.targets(&TargetNames::Named(handoffs.unwrap_or_default()), caller).offered;
         handoffs.retain(ResolvedAgent::can_lead);
         Self {
-            delegates: Candidates::new(delegates.offered),
-            handoffs: Candidates::new(handoffs),
+            delegates: OfferedAgents::new(delegates.offered),
+            handoffs: OfferedAgents::new(handoffs),
             can_fork: caller.is_some(),
             models: resolver.usable_aliases(),
         }
@@ -158,8 +162,8 @@ impl Offer {
         let definitions = self.delegates.agents.iter().chain(&self.handoffs.agents).map(|agent| &agent.definition);
         let mut targets = Targets::default();
         targets.descriptors = self.delegates.descriptors.clone();
-        targets.handoffs = self.handoffs.descriptors.iter().map(|it| it.agent_id.clone()).collect();
-        targets.descriptions = definitions.map(|it| (it.name.clone(), it.description.clone())).collect();
+        targets.handoffs = self.handoffs.descriptors.iter().map(|descriptor| descriptor.agent_id.clone()).collect();
+        targets.descriptions = definitions.map(|agent| (agent.name.clone(), agent.description.clone())).collect();
         targets.max_result_bytes = config.max_result_bytes;
         targets.is_managed = true;
         targets.can_fork = self.can_fork;
@@ -178,12 +182,12 @@ impl Offer {
 
 /// Agents, and their descriptors in the same order.
 #[derive(Debug, Default)]
-struct Candidates {
+struct OfferedAgents {
     agents: Vec<ResolvedAgent>,
     descriptors: Vec<DelegateDescriptor>,
 }
 
-impl Candidates {
+impl OfferedAgents {
     fn new(agents: Vec<ResolvedAgent>) -> Self {
         Self { descriptors: agents.iter().map(ResolvedAgent::outline).collect(), agents }
     }
@@ -205,7 +209,7 @@ pub(crate) struct PreparedChildren {
 }
 
 impl PreparedChildren {
-    /// The one for this definition. If there is none yet, `record` gives its profile.
+    /// The prepared form of `agent`. If there is none yet, `record` records its profile and gives the place of that.
     pub(crate) fn prepare(
         &self,
         agent: &ResolvedAgent,
@@ -224,13 +228,14 @@ impl PreparedChildren {
         prepared
     }
 
-    /// The one for a recorded profile. It gets no more than it had, than today's ceiling gives, or than `parent` can
-    /// grant today.
+    /// The prepared form of a recorded profile. It gets no more than it had, than today's ceiling gives, or than
+    /// `parent` can grant today.
     pub(crate) fn restore(
         &self,
         resolver: &Resolver,
         parent: Option<&ResolvedAgent>,
-        (profile, saved): (usize, &SavedAgent),
+        profile: usize,
+        saved: &SavedAgent,
         depth: u32,
     ) -> Result<Arc<PreparedAgent>, ModelError> {
         if let Some(known) = self.by_profile.lock().get(&(profile, depth)) {

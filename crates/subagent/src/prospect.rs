@@ -7,7 +7,11 @@ use depute_control_plane::{ResolvedAgent, WriteRights};
 use depute_turn_runner::Refusal;
 
 use crate::{
-    Assurance, RunOptions, SpawnRequest, order::Order, request::Kind, verifier::Verifier, vetting::unavailable,
+    Assurance, RunOptions, SpawnRequest,
+    order::Order,
+    request::Kind,
+    verifier::Verifier,
+    vetting::{resolve_for_host, unavailable},
 };
 
 /// The agents, models and commands of one request. It says nothing of the mode, the spawn count or the budget.
@@ -32,15 +36,11 @@ impl Prospect {
     /// It fails if an agent, a model or a schema that the request needs is not there.
     pub fn of(options: &RunOptions, request: &SpawnRequest) -> Result<Self, Refusal> {
         let resolver = &options.resolver;
-        let resolve = |name: &str| {
-            let definition = resolver.find(name).map_err(|error| Refusal::unmatched(name, &error))?;
-            resolver.resolve(definition, None).map_err(|error| unavailable(name, error))
-        };
+        let resolve = |name: &str| resolve_for_host(resolver, name);
         let named = (request.kind == Kind::Definition).then(|| resolve(request.target())).transpose()?;
-        let own = named.as_ref().and_then(|agent| agent.definition.verification.best_of.as_ref());
         let alone = [Candidate::default()];
         let mut prospect = Self::default();
-        for candidate in request.verification.best_of.as_ref().or(own).map_or(&alone[..], BestOf::candidates) {
+        for candidate in request.best_of(named.as_ref()).map_or(&alone[..], BestOf::candidates) {
             let name = candidate.agent().unwrap_or(request.target());
             let other = candidate.agent().map(resolve).transpose()?;
             let agent = other.as_ref().or(named.as_ref());
@@ -48,11 +48,11 @@ impl Prospect {
             if let Some(agent) = agent {
                 let tuned = order.tuned(resolver, Cow::Borrowed(agent), &request.delegation, Some(candidate));
                 prospect.agents.push(tuned.map_err(|error| unavailable(name, error))?.into_owned());
-                let stronger = order.assurance.as_ref().and_then(|it| it.escalate_to.as_ref());
+                let stronger = order.assurance.as_ref().and_then(|assurance| assurance.escalate_to.as_ref());
                 prospect.escalations.extend(stronger.and_then(|model| resolver.on_model(agent, model).ok()));
             }
             if let Some(assurance) = &order.assurance {
-                prospect.add(options, (name, agent), assurance);
+                prospect.add_assurance(options, name, agent, assurance);
             }
         }
         Ok(prospect)
@@ -63,18 +63,30 @@ impl Prospect {
         self.agents.len() > 1 || self.apply.is_some()
     }
 
-    fn add(&mut self, options: &RunOptions, own: (&str, Option<&ResolvedAgent>), assurance: &Assurance) {
+    /// Puts each check and the apply to the rules alone, so that one refusal does not hide the verdicts on the rest.
+    fn add_assurance(
+        &mut self,
+        options: &RunOptions,
+        name: &str,
+        agent: Option<&ResolvedAgent>,
+        assurance: &Assurance,
+    ) {
         let ceiling = options.resolver.ceiling();
-        let mut verify = |part: Assurance| {
-            let verifier = Verifier::new(options, ceiling, own, Arc::new(part));
-            verifier.map_err(|refusal| _ = self.refusal.get_or_insert(refusal)).ok()
+        let mut verify = |part: Assurance| match Verifier::new(options, ceiling, name, agent, Arc::new(part)) {
+            Ok(verifier) => Some(verifier),
+            Err(refusal) => {
+                self.refusal.get_or_insert(refusal);
+                None
+            }
         };
         for (index, check) in assurance.checks.iter().enumerate() {
             let is_check_granted = index == 0 && assurance.is_check_granted;
             let alone =
                 Assurance { checks: vec![check.clone()], applies: false, is_check_granted, ..assurance.clone() };
             let access = match verify(alone) {
-                Some(verifier) if verifier.checks().iter().any(|it| it.call_to_approve().is_some()) => Access::Ask,
+                Some(verifier) if verifier.checks().iter().any(|check| check.call_to_approve().is_some()) => {
+                    Access::Ask
+                }
                 Some(_) => Access::Allow,
                 None => Access::Deny,
             };
@@ -84,8 +96,12 @@ impl Prospect {
         }
         if assurance.applies {
             let verifier = verify(Assurance { checks: Vec::new(), ..assurance.clone() });
-            let rights = |it: Verifier| it.applies_as().and_then(|parent| WriteRights::of(parent).on_every_file());
-            self.apply = Some(verifier.map_or(Access::Deny, |it| rights(it).unwrap_or(Access::Allow)));
+            self.apply = Some(match verifier.as_ref().map(Verifier::applies_as) {
+                None => Access::Deny,
+                // A person asked for the apply.
+                Some(None) => Access::Allow,
+                Some(Some(parent)) => WriteRights::of(parent).on_every_file().unwrap_or(Access::Allow),
+            });
         }
         self.attempts = Some(assurance.attempts);
     }

@@ -31,6 +31,7 @@ const PATIENCE: Duration = Duration::from_secs(30 * 60);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
+/// Pays for a run's requests out of its quotas. The ledger does the same for its budgets, and a request needs both.
 pub(crate) struct Purse {
     run: RunId,
     tenant: Option<Tenant>,
@@ -61,6 +62,7 @@ struct BlockState {
     share: Amount,
     /// How many [`Draft`]s there are on it.
     drafts: usize,
+    /// Whether a draft has ended since the block was last looked at for idleness.
     was_used: bool,
     is_ended: bool,
 }
@@ -80,6 +82,7 @@ struct Outlook {
     left: Amount,
     /// What could be drawn if everyone gave back all that they can.
     at_best: Amount,
+    /// The blocks of other runs.
     others: Vec<Block>,
 }
 
@@ -115,7 +118,7 @@ impl Purse {
         self.last_seen.lock().has_share_for(estimate, self.sharers)
     }
 
-    /// The same as [`try_reserve`](Self::try_reserve), but it waits while others hold what it needs.
+    /// Reserves as [`try_reserve`](Self::try_reserve) does, and waits while others hold what it needs.
     pub(crate) async fn reserve<F: Future<Output = Result<(), JournalError>>>(
         &self,
         estimate: &Estimate<'_>,
@@ -214,8 +217,11 @@ impl Purse {
             let span = quota.span(day);
             let mut standing = retried(|| accounts.standing(&span)).await?;
             outlook.left = outlook.left.within(standing.left_of(quota));
+            // At best, the blocks give back all that they have free, and the requests in flight cost nothing.
             let blocks = std::mem::take(&mut standing.blocks);
-            standing.posted = blocks.iter().fold(standing.posted, |posted, block| posted.minus(block.in_flight));
+            for block in &blocks {
+                standing.posted = standing.posted.minus(block.in_flight);
+            }
             outlook.at_best = outlook.at_best.within(standing.left_of(quota));
             // A tenant's blocks are among those of all runs, so the longest list has every one.
             if blocks.len() > outlook.others.len() {
@@ -234,7 +240,8 @@ impl Purse {
         let claimants = self.sharers.saturating_add(outlook.others.len() as u64);
         state.share = available.divided_by(claimants.saturating_mul(PART_IN_FLIGHT));
         let request = Amount::from(estimate.bound(state.fair_cap(estimate)));
-        let wanted = request.plus(request.within(state.share)).within(available);
+        let for_the_next = request.within(state.share);
+        let wanted = request.plus(for_the_next).within(available);
         Draw {
             block: block.id,
             run: self.run,
@@ -252,7 +259,8 @@ fn useful_cap(estimate: &Estimate<'_>) -> u64 {
     estimate.needed_output_tokens.max(USUAL_REPLY).min(estimate.output_tokens)
 }
 
-/// It runs in a task of its own, so that a draw whose request is cancelled still reaches the block.
+/// Makes a draw, and adds it to the draft's block. That runs in a task of its own, so that a draw whose request is
+/// cancelled still reaches the block.
 async fn top_up(storage: &Storage, draft: Draft, draw: Draw) -> Result<(), JournalError> {
     let storage = storage.clone();
     let drawing = tokio::spawn(async move {
@@ -290,7 +298,7 @@ impl HeldBlock {
         Some(Draft::empty(self.clone()))
     }
 
-    /// It outlives the run, whose future may be dropped without a closing.
+    /// Ends the block once nobody uses it. This outlives the run, whose future may be dropped without a closing.
     async fn end_once_idle(self: Arc<Self>, storage: Storage) {
         loop {
             sleep(IDLE).await;
@@ -301,7 +309,7 @@ impl HeldBlock {
         }
     }
 
-    /// Returns whether it is ended.
+    /// Ends the block unless there is a draft on it, and returns whether it is ended.
     async fn end_if_idle(&self, storage: &Storage) -> bool {
         {
             let mut state = self.state.lock();
@@ -328,7 +336,7 @@ impl BlockState {
 }
 
 impl Draft {
-    /// The caller has counted it in the block.
+    /// A draft that holds nothing, and only keeps its block from ending. The caller has counted it in the block.
     fn empty(block: Arc<HeldBlock>) -> Self {
         Self { block, amount: Amount::default(), spent: Amount::default(), cap: 0 }
     }

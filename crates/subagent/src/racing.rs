@@ -20,7 +20,8 @@ pub(crate) async fn clear_rivals(agent: &LiveAgent, status: Status) {
         if status != Status::Completed {
             continue;
         }
-        let below: Vec<_> = run.lock().state().subtree(rival).iter().rev().map(|it| it.record.id).collect();
+        // Children come first, since their worktrees lie within their parents'.
+        let below: Vec<_> = run.lock().state().subtree(rival).iter().rev().map(|agent| agent.record.id).collect();
         for loser in below.into_iter().filter(|&loser| folders::worktree_of(run, loser).is_ok()) {
             if let Err(error) = apply::discard(run, loser).await {
                 tracing::warn!(%error, "the worktree of {loser}, which lost to {id}, is left in place");
@@ -31,7 +32,9 @@ pub(crate) async fn clear_rivals(agent: &LiveAgent, status: Status) {
 
 fn rivals_of_winner(agent: &LiveAgent) -> Option<Vec<AgentId>> {
     let (guard, id) = (agent.run().lock(), agent.id());
-    guard.agent(id).record.candidacy.filter(|candidacy| candidacy.winner == Some(id))?;
+    if guard.agent(id).record.candidacy?.winner != Some(id) {
+        return None;
+    }
     Some(races::candidates(guard.state(), id).into_iter().filter(|&other| other != id).collect())
 }
 
@@ -42,11 +45,11 @@ fn lost_to(winner: &LiveAgent) -> String {
 /// Makes a candidate that has passed the winner, and cancels the others at once.
 pub(crate) fn claim_win(agent: &LiveAgent) -> Result<(), Stop> {
     let (mut guard, id) = (agent.run().lock(), agent.id());
+    agent.check_not_stopping()?;
     // A loser that a person has resumed works on as an ordinary agent.
     if guard.agent(id).record.candidacy.is_none_or(|candidacy| candidacy.winner.is_some()) {
-        return agent.check();
+        return Ok(());
     }
-    agent.check()?;
     guard.commit(id, Record::Won);
     for rival in races::candidates(guard.state(), id).into_iter().filter(|&other| other != id) {
         guard.cancel(rival, &lost_to(agent));

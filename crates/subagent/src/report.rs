@@ -24,7 +24,7 @@ pub struct RunReport {
     pub status: Status,
     /// The answer, whole or partial.
     pub output: Arc<str>,
-    /// The same as JSON, if it has a schema and is whole.
+    /// The answer as JSON, if it has a schema and is whole.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output_json: Option<serde_json::Value>,
     /// What went wrong.
@@ -36,7 +36,7 @@ pub struct RunReport {
     /// What that cost. `None` if a model had no price.
     #[serde(skip)]
     pub cost_usd: Option<Usd>,
-    /// How much of those two is reported and how much estimated, and the most that they can be.
+    /// How much of `usage` and `cost_usd` is reported and how much estimated, and the most that they can be.
     #[serde(flatten)]
     pub spending: Spending,
     /// Every sub-agent, in the order of their admission.
@@ -98,9 +98,9 @@ impl RunReport {
         }
         let total = spending.total();
         let is_its_answer = |record: &&DelegateRecord| record.has_result_schema && record.result == outcome.output;
-        let answering = agents.iter().map(|agent| &agent.record).filter(is_its_answer);
-        let output_json =
-            answering.filter(|_| outcome.status == Status::Completed).find_map(DelegateRecord::result_json);
+        let mut answering = agents.iter().map(|agent| &agent.record).filter(is_its_answer);
+        let is_whole = outcome.status == Status::Completed;
+        let output_json = if is_whole { answering.find_map(DelegateRecord::result_json) } else { None };
         let is_delegation = |record: &&DelegateRecord| record.depth > 0 && record.refusal.is_none();
         Self {
             run: state.id,
@@ -111,7 +111,7 @@ impl RunReport {
             usage: total.usage,
             cost_usd: total.cost_usd,
             spending,
-            delegations: agents.iter().map(|it| &it.record).filter(is_delegation).cloned().collect(),
+            delegations: agents.iter().map(|agent| &agent.record).filter(is_delegation).cloned().collect(),
             refusals: state.refusals[since..].to_vec(),
             questions: agents.iter().flat_map(|agent| state.questions_of(agent)).collect(),
         }
@@ -137,7 +137,7 @@ pub struct RunSummary {
     /// What that cost. `None` if a model had no price.
     #[serde(skip)]
     pub cost_usd: Option<Usd>,
-    /// How much of those two is reported and how much estimated, and the most that they can be.
+    /// How much of `usage` and `cost_usd` is reported and how much estimated, and the most that they can be.
     #[serde(flatten)]
     pub spending: Spending,
     /// Whose it is, and what its caller calls it.
@@ -260,13 +260,16 @@ impl StoredRun {
 
     /// The ruling on one of its questions, if that was decided.
     pub fn ruling_on(&self, question: QuestionId) -> Option<&Ruling> {
-        let mut records = self.entries.iter().filter(|entry| entry.agent == question.agent()).map(|it| &it.record);
+        let mut records =
+            self.entries.iter().filter(|entry| entry.agent == question.agent()).map(|entry| &entry.record);
+        // An agent's questions are numbered in the order in which it asked them.
         let mut count = 0;
         let asked = records.find_map(|record| {
             let Record::Asked(asked) = record else { return None };
             count += 1;
             (QuestionId::new(question.agent(), count) == question).then_some(asked)
         })?;
+        // If the call was asked about again first, the decision that follows is that of the newer question.
         let next = records.find(|record| match record {
             Record::Decided { key, .. } => *key == asked.key,
             Record::Asked(again) => again.key == asked.key,

@@ -2,7 +2,8 @@
 
 use std::{fmt, sync::Arc};
 
-use depute_config::{Check, SpawnOrigin, Verification};
+use depute_config::{BestOf, Check, SpawnOrigin, Verification};
+use depute_control_plane::ResolvedAgent;
 use depute_llm::Attachment;
 use depute_turn_runner::{AgentId, Delegation, ResultSchema};
 use serde_json::Value;
@@ -39,7 +40,7 @@ pub(crate) enum Kind {
     External,
     /// The verification's check is run once, for its output.
     Command,
-    /// The same, for its verdict. It may be run again after a crash.
+    /// The verification's check is run for its verdict. It may be run again after a crash.
     Check,
 }
 
@@ -147,6 +148,11 @@ impl SpawnRequest {
     pub fn details(&self) -> Value {
         let attachments: Vec<_> = self.attachments.iter().map(|attachment| attachment.hash()).collect();
         serde_json::json!([self.fingerprint(), self.inputs, attachments])
+    }
+
+    /// The candidates that it asks for, or else those in the definition of `named`, the agent that it names.
+    pub(crate) fn best_of<'a>(&'a self, named: Option<&'a ResolvedAgent>) -> Option<&'a BestOf> {
+        self.verification.best_of.as_ref().or_else(|| named?.definition.verification.best_of.as_ref())
     }
 
     /// A hash of who is asked to do what, and how that is judged.

@@ -6,32 +6,30 @@
 
 use std::sync::Arc;
 
-use depute_llm::Message;
 use depute_turn_runner::{Outcome, Status, Stop};
 use futures_util::future::select_all;
 
 use crate::{
     Activity, AgentHandle, Record, RunReport,
     agent::LiveAgent,
-    closing,
     live::{LiveRun, Rest, RunGuard},
 };
 
 /// Whether a lead whose turn ended with `status` should rest. It also does after a failure that the next prompt may
 /// not meet, since to end would cancel its children.
 pub(crate) fn is_due(agent: &LiveAgent, status: Status) -> bool {
-    if !agent.may_rest()
-        || !matches!(status, Status::Completed | Status::Failed | Status::StepLimit | Status::Cancelled)
-    {
+    let can_go_on = matches!(status, Status::Completed | Status::Failed | Status::StepLimit | Status::Cancelled);
+    if !agent.may_rest() || !can_go_on {
         return false;
     }
     let guard = agent.run().lock();
     !guard.state().root().thread.history().has_open_calls() && !owed_children(&guard).is_empty()
 }
 
+/// Shows the host how the turn ended, and waits until the host wakes the lead.
 pub(crate) async fn until_woken(lead: &LiveAgent, outcome: Outcome) {
     let mut rest = lead.run().rest().subscribe();
-    let quarter = lead.prepared().map_or(usize::MAX, |lead| lead.resolved().quarter_of_window());
+    let quarter = lead.resolved().map_or(usize::MAX, |resolved| resolved.quarter_of_window());
     let room = lead.run().config().max_result_bytes.min(quarter);
     let woken = async {
         lead.run().rest().send_replace(Rest::Resting { outcome, room });
@@ -51,7 +49,7 @@ pub(crate) fn cancel_turn(run: &LiveRun) -> bool {
     })
 }
 
-/// Resolves once that has happened to `agent`.
+/// Resolves once [`cancel_turn`] has cancelled the turn of `agent`, which can only be the lead.
 pub(crate) async fn turn_cancelled(agent: &LiveAgent) {
     if !agent.may_rest() {
         return std::future::pending().await;
@@ -72,9 +70,7 @@ pub(crate) async fn close_cancelled_turn(lead: &LiveAgent) -> Outcome {
     let guard = &mut run.lock();
     // Whatever it was about to be told is still due.
     guard.commit(id, Record::Delivering { children: Vec::new(), messages: 0 });
-    if let Some(results) = closing::open_step(guard.state(), id, run.config().max_result_bytes) {
-        guard.commit(id, Record::Message(results));
-    }
+    guard.close_open_step(id);
     Outcome::stopped(Stop::new(Status::Cancelled, WHY), guard.agent(id).thread.partial_answer())
 }
 
@@ -88,7 +84,9 @@ fn owed_children(guard: &RunGuard<'_>) -> Vec<AgentHandle> {
 ///
 /// A resting lead keeps its run open until it is [woken](Self::wake) or the run is stopped.
 #[derive(Clone)]
-pub struct RestingLead(Arc<LiveRun>);
+pub struct RestingLead {
+    run: Arc<LiveRun>,
+}
 
 impl RestingLead {
     pub(crate) fn allow(run: &Arc<LiveRun>) -> Self {
@@ -99,16 +97,16 @@ impl RestingLead {
             }
             is_first
         });
-        Self(run.clone())
+        Self { run: run.clone() }
     }
 
     /// Waits until the lead rests, which it may never do. The report has its answer, and its agents as they stand.
     /// Dropping the future changes nothing.
     pub async fn answer(&self) -> RunReport {
-        let mut rest = self.0.rest().subscribe();
+        let mut rest = self.run.rest().subscribe();
         loop {
             if let Some((outcome, _)) = self.resting() {
-                return RunReport::of_prompt(self.0.lock().state(), outcome);
+                return RunReport::of_prompt(self.run.lock().state(), outcome);
             }
             // The run holds the sender, and this holds the run.
             let _ = rest.changed().await;
@@ -117,7 +115,7 @@ impl RestingLead {
 
     /// Whether the lead rests, and can be woken.
     pub fn is_resting(&self) -> bool {
-        self.resting().is_some() && self.is_live(&self.0.lock())
+        self.resting().is_some() && self.is_live(&self.run.lock())
     }
 
     /// Whether the lead began to rest, and since then one of its background agents, or the lead itself, has stopped.
@@ -128,7 +126,7 @@ impl RestingLead {
     /// Waits until it [has news](Self::has_news), or returns false once it does not rest. Dropping the future changes
     /// nothing.
     pub async fn news(&self) -> bool {
-        let mut rest = self.0.rest().subscribe();
+        let mut rest = self.run.rest().subscribe();
         if self.resting().is_none() {
             return false;
         }
@@ -143,46 +141,43 @@ impl RestingLead {
     /// Begins the lead's next turn, with the results of the agents that have stopped and then each of `messages`. The
     /// turn has steps of its own, but shares the budget and the spawn count. It does nothing unless the lead rests.
     pub fn wake(&self, messages: impl IntoIterator<Item = Arc<str>>) {
-        let (root, guard) = (self.0.id().root(), &mut self.0.lock());
+        let (root, guard) = (self.run.id().root(), &mut self.run.lock());
         let Some((outcome, room)) = self.resting() else { return };
         if self.is_live(guard) {
             if guard.state().root().thread.should_withdraw(outcome.status) {
                 guard.commit(root, Record::Withdrawn);
             }
-            if let Some((children, text)) = closing::owed_results(guard.state(), root, room) {
-                guard.commit(root, Record::Delivering { children, messages: 0 });
-                guard.commit(root, Record::Message(Message::user(text)));
-            }
+            guard.tell_owed_results(root, room);
             for text in messages {
                 guard.commit(root, Record::Sent { key: None, text });
             }
             guard.commit(root, Record::Woken);
         }
-        self.0.rest().send_replace(Rest::Woken);
+        self.run.rest().send_replace(Rest::Woken);
     }
 
     fn resting(&self) -> Option<(Outcome, usize)> {
-        match &*self.0.rest().borrow() {
+        match &*self.run.rest().borrow() {
             Rest::Resting { outcome, room } => Some((outcome.clone(), *room)),
             _ => None,
         }
     }
 
     fn is_live(&self, guard: &RunGuard<'_>) -> bool {
-        guard.control(self.0.id().root()).is_some_and(|lead| !lead.is_ending())
+        guard.control(self.run.id().root()).is_some_and(|lead| !lead.is_ending())
     }
 
     /// The lead, and the children whose results it is owed.
     fn awaited(&self) -> Vec<AgentHandle> {
-        let guard = self.0.lock();
+        let guard = self.run.lock();
         let mut agents = owed_children(&guard);
-        agents.push(guard.handle(self.0.id().root()));
+        agents.push(guard.handle(self.run.id().root()));
         agents
     }
 }
 
 impl std::fmt::Debug for RestingLead {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("RestingLead").field(&self.0.id()).finish()
+        f.debug_tuple("RestingLead").field(&self.run.id()).finish()
     }
 }

@@ -17,13 +17,14 @@ use crate::{
     RunReport, SpawnRequest, Spending, Start,
     children::{Children, Sending},
     conversation,
-    error::only,
+    error::single_match,
     gate::Gate,
-    glance,
     live::{LiveRun, Scope},
     own_loop, rest,
+    state::AgentState,
     task::launch,
-    vetting::unavailable,
+    thread_view,
+    vetting::resolve_for_host,
     worktrees::{apply, folders},
 };
 
@@ -89,27 +90,25 @@ impl Run {
     /// How full the lead's context window is: the tokens that its model last counted, and the window's size. `None` if
     /// either is not known.
     pub fn context_use(&self) -> Option<(u64, u64)> {
-        glance::context_use(&self.live)
+        thread_view::context_use(&self.live)
     }
 
     /// The whole of a call that an agent has made, and its result, as its history has them now. Events carry less.
     pub fn answered_call(&self, agent: AgentId, call_id: &str) -> Option<(ToolCall, ToolResult)> {
-        glance::answered_call(&self.live, agent, call_id)
+        thread_view::answered_call(&self.live, agent, call_id)
     }
 
     /// What all its agents have spent, over all its prompts.
     pub fn spending(&self) -> Spending {
         let guard = self.live.lock();
-        guard.state().agents.values().map(|agent| agent.record.spending).chain([guard.state().released]).sum()
+        let state = guard.state();
+        state.agents.values().map(|agent| agent.record.spending).chain([state.released]).sum()
     }
 
     /// Starts a sub-agent at depth 1, if the gate admits it. It does not wait: past the limit, the agent queues.
     pub fn spawn(&self, request: SpawnRequest) -> Result<AgentHandle, Refusal> {
         let resolver = &self.live.options().resolver;
-        let admitted = self.gate().spawn(&request, |name| {
-            let definition = resolver.find(name).map_err(|error| Refusal::unmatched(name, &error))?;
-            resolver.resolve(definition, None).map(Cow::Owned).map_err(|error| unavailable(name, error))
-        })?;
+        let admitted = self.gate().spawn(&request, |name| resolve_for_host(resolver, name).map(Cow::Owned))?;
         Ok(self.children().start(admitted))
     }
 
@@ -158,14 +157,18 @@ impl Run {
         let root = guard.state().root();
         let is_retried = matches!(root.record.status, Status::Failed | Status::BudgetExhausted);
         let lead = root.profile().filter(|_| root.can_continue() || is_retried);
-        if let Some(profile) = lead.filter(|_| !guard.is_closed()) {
+        if let Some(profile) = lead
+            && !guard.is_closed()
+        {
             let prepared = self.gate().restore(guard, profile, 0)?;
-            launch(self.gate().seat_lead(guard, prepared, Record::Resumed { start: Start::default(), prompt: None }));
+            let resumed = Record::Resumed { start: Start::default(), prompt: None };
+            launch(self.gate().seat_lead(guard, prepared, resumed));
         }
         let state = guard.state();
         let is_command = lead.is_none() && state.header.program.is_none() && !state.host_leads;
-        let direct = state.agents.values().filter(|it| it.start.by_host && it.record.status.is_resumable());
-        for id in direct.map(|agent| agent.record.id).collect::<Vec<_>>() {
+        let is_due = |agent: &&AgentState| agent.start.by_host && agent.record.status.is_resumable();
+        let due: Vec<_> = state.agents.values().filter(is_due).map(|agent| agent.record.id).collect();
+        for id in due {
             let resumed = self.gate().reattach(guard, id).map(|admitted| self.children().start(admitted).id());
             if is_command {
                 guard.set_subject(resumed.map_err(|refusal| Outcome::from(&refusal)));
@@ -269,7 +272,7 @@ impl Run {
     /// under a lead model, unless it is stopped or [concluded](Self::conclude). [`handle_calls`](Self::handle_calls)
     /// and [`reserve`](Self::reserve) say so by themselves.
     pub fn lead_by_host(&self) {
-        own_loop::mark(&self.live);
+        own_loop::note_host_leads(&self.live);
     }
 
     /// The delegation tools to show the host's own model. There are none if the gate would refuse every call.
@@ -367,6 +370,7 @@ impl Run {
         live.tasks().close();
         live.wait_or_park(live.tasks().wait()).await;
         folders::review_worktrees_before_closing(live);
+        // Another handle may start an agent between the end of a wait and the close.
         while !live.lock().close_if_idle() {
             live.wait_or_park(live.tasks().wait()).await;
         }
@@ -383,7 +387,7 @@ impl Run {
 
     fn find(&self, id: impl ToString) -> Result<AgentId, AgentError> {
         let prefix = id.to_string();
-        only(&prefix, self.live.lock().matching(&prefix))
+        single_match(&prefix, self.live.lock().matching(&prefix))
     }
 
     fn gate(&self) -> Gate<'_> {

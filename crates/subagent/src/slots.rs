@@ -52,7 +52,8 @@ impl SlotQueue {
     pub(crate) async fn acquire(&self) -> Option<Slot> {
         let _head = self.turnstile.lock().await;
         let own = self.slots.own.clone().acquire_owned().await.ok()?;
-        let (mut wider, mut next) = (Vec::new(), self.slots.wider.as_deref());
+        let mut wider = Vec::new();
+        let mut next = self.slots.wider.as_deref();
         while let Some(slots) = next {
             wider.push(slots.own.clone().acquire_owned().await.ok()?);
             next = slots.wider.as_deref();

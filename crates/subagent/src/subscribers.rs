@@ -19,6 +19,7 @@ const BACKLOG: usize = 1 << 16;
 pub struct Events {
     queue: mpsc::Receiver<Event>,
     missed: Arc<AtomicU64>,
+    /// The time, the run and the agent of the last event, which a `Lagged` event borrows.
     last: Option<(u64, RunId, AgentId)>,
 }
 
@@ -35,16 +36,19 @@ impl Events {
     }
 
     fn try_next(&mut self) -> Option<Event> {
-        self.queue.try_recv().ok().or_else(|| {
-            let (at, run, agent) = self.last?;
-            let missed = self.missed.swap(0, Relaxed);
-            (missed > 0).then_some(Event { at, run, agent, position: None, kind: EventKind::Lagged { missed } })
-        })
+        if let Ok(event) = self.queue.try_recv() {
+            return Some(event);
+        }
+        // Whatever was missed came after all that was queued, so this is the place of the gap.
+        let (at, run, agent) = self.last?;
+        let missed = self.missed.swap(0, Relaxed);
+        (missed > 0).then_some(Event { at, run, agent, position: None, kind: EventKind::Lagged { missed } })
     }
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Subscribers {
+    /// Whether `all` has any, so that a run with no listener takes no lock.
     any: AtomicBool,
     all: Mutex<Vec<Subscriber>>,
 }
@@ -59,7 +63,8 @@ struct Subscriber {
 
 impl Subscribers {
     pub(crate) fn subscribe(&self, only: Option<Tenant>) -> Events {
-        let ((sender, queue), missed) = (mpsc::channel(BACKLOG), Arc::<AtomicU64>::default());
+        let (sender, queue) = mpsc::channel(BACKLOG);
+        let missed = Arc::<AtomicU64>::default();
         let mut all = self.all.lock();
         all.push(Subscriber { queue: sender, missed: missed.clone(), only });
         self.any.store(true, Relaxed);

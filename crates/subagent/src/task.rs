@@ -30,7 +30,8 @@ use crate::{
 /// Starts the task of an admitted agent.
 pub(crate) fn launch(admission: Admission) -> AgentHandle {
     let (agent, keeps_run_open) = admission.into_parts();
-    let (handle, span) = (agent.control().handle().clone(), agent.span().clone());
+    let handle = agent.control().handle().clone();
+    let span = agent.span().clone();
     let task = AgentTask {
         agent: Arc::new(agent),
         launched: SystemTime::now(),
@@ -66,7 +67,7 @@ impl AgentTask {
 
     async fn work(&self) -> Result<Outcome, Stop> {
         let agent = &*self.agent;
-        if self.has_hooks() && !agent.payer().is_lead {
+        if self.has_hooks() && !agent.is_lead() {
             agent.unless_stopped(Box::pin(hooking::before_spawn(agent))).await??;
         }
         if let Some(verifier) = agent.verifier() {
@@ -120,23 +121,24 @@ impl AgentTask {
                     () = rest::turn_cancelled(&agent) => None,
                 }
             };
+
             let mut outcome = match driven {
                 Some(TurnEnd::HandedOff) => {
-                    let successor = agent.unless_stopped(Box::pin(successor(&agent))).await??;
-                    (agent, prepared) = successor;
+                    (agent, prepared) = agent.unless_stopped(Box::pin(successor(&agent))).await??;
                     continue;
                 }
                 Some(TurnEnd::Stopped(outcome)) => outcome,
                 None => agent.unless_stopped(Box::pin(rest::close_cancelled_turn(&agent))).await?,
             };
-            if let Some(refitted) =
-                (outcome.status == Status::ContextExhausted).then(|| prepared.for_smaller_window()).flatten()
+            if outcome.status == Status::ContextExhausted
+                && let Some(refitted) = prepared.for_smaller_window()
             {
                 prepared = refitted;
                 continue;
             }
             if self.has_hooks() && outcome.status == Status::Completed {
                 let screening = Box::pin(hooking::before_finish(&agent, &outcome.output));
+                // With no answer, a hook has sent the agent back to work.
                 let Some(answer) = agent.unless_stopped(screening).await?? else { continue };
                 *self.screened_answer.lock() = answer.clone();
                 outcome.output = answer;
@@ -147,13 +149,15 @@ impl AgentTask {
                 agent.unless_stopped(Box::pin(rest::until_woken(&agent, outcome))).await?;
                 continue;
             }
-            let verdict = match outcome.status == Status::Completed && checking::is_judged(&agent) {
-                true => Box::pin(checking::judge(&agent, &prepared, outcome.output.clone(), folder)).await,
-                false => Ok(Verdict::Accepted),
+            let verdict = if outcome.status == Status::Completed && checking::is_judged(&agent) {
+                Box::pin(checking::judge(&agent, &prepared, outcome.output.clone(), folder)).await
+            } else {
+                Ok(Verdict::Accepted)
             };
             match verdict {
                 Ok(Verdict::Rejected(next)) => prepared = next,
-                Ok(Verdict::Accepted) if may_end(&agent, outcome.status) => return Ok(outcome),
+                Ok(Verdict::Accepted) if try_to_end(&agent, outcome.status) => return Ok(outcome),
+                // A message has come, and the agent reads it in another turn.
                 Ok(Verdict::Accepted) => {}
                 Err(stop) => return Ok(Outcome::stopped(stop, outcome.output)),
             }
@@ -170,7 +174,8 @@ impl AgentTask {
             let ending = Box::pin(driver.drive(assignment(agent, prepared), &Children::of(agent, launch))).await;
             return TurnEnd::Stopped(ending.unwrap_or_else(|stop| Outcome::stopped(stop, self.partial_answer())));
         }
-        let (run, store) = (agent.run(), JournalledThread(agent));
+        let run = agent.run();
+        let store = JournalledThread(agent);
         let name = prepared.resolved().definition.name.as_str();
         let caller = run.caller(agent.id());
         let context = ToolContext::new(name, folder.clone()).with_data(caller.clone());
@@ -198,7 +203,7 @@ impl AgentTask {
         !self.agent.run().options().hooks.is_empty()
     }
 
-    /// `outcome`, with no output that the hooks have not seen. That of a command is a call's result, which they have.
+    /// Puts the output to the hooks, unless they have seen it. That of a command is a call's result, which they have.
     async fn screened(&self, outcome: Outcome) -> Outcome {
         let is_command = matches!(self.agent.kind(), AgentKind::Command | AgentKind::Check);
         let is_seen = || outcome.output.is_empty() || outcome.output == *self.screened_answer.lock();
@@ -233,8 +238,8 @@ impl AgentTask {
     }
 }
 
-/// Whether no message keeps the agent going. If so, it takes no more.
-fn may_end(agent: &LiveAgent, status: Status) -> bool {
+/// Whether the agent may end, which it may not with a message unread. Once this is true, it takes no more messages.
+fn try_to_end(agent: &LiveAgent, status: Status) -> bool {
     let guard = agent.run().lock();
     let may_end = status != Status::Completed || guard.agent(agent.id()).mailbox.is_empty();
     if may_end {
@@ -254,7 +259,7 @@ fn delivered_before(agent: &LiveAgent, prepared: &PreparedAgent) -> Option<Outco
     let Action::Finish(outcome) = next_action(&thread, assignment(agent, prepared), &|_, _| Access::Deny) else {
         return None;
     };
-    may_end(agent, outcome.status).then_some(outcome)
+    try_to_end(agent, outcome.status).then_some(outcome)
 }
 
 /// What the driver runs `agent` from, with its briefing.
@@ -264,7 +269,7 @@ fn assignment<'a>(agent: &LiveAgent, prepared: &'a PreparedAgent) -> &'a Assignm
     prepared.assignment(&run.options().resolver, run.config(), is_in_worktree, |descriptor| {
         let situation = Situation {
             agent: prepared.resolved(),
-            is_lead: agent.payer().is_lead,
+            is_lead: agent.is_lead(),
             is_in_worktree,
             max_steps: descriptor.max_steps,
             timeout: agent.timeout(),

@@ -7,6 +7,7 @@ use depute_turn_runner::{ApprovalRequest, Stop, Thread, ThreadRecord, ThreadStor
 
 use crate::{Record, agent::LiveAgent, approvals};
 
+/// The driver's [`ThreadStore`] for one agent of a run.
 pub(crate) struct JournalledThread<'a>(pub(crate) &'a LiveAgent);
 
 #[async_trait]

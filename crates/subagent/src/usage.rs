@@ -133,7 +133,11 @@ impl UsageQuery {
         for split in &self.splits {
             match split {
                 Split::Tenant => group.tenant.clone_from(&line.tenant),
-                Split::Label(name) => group.labels.extend(line.labels.get(name).map(|it| (name.clone(), it.clone()))),
+                Split::Label(name) => {
+                    if let Some(value) = line.labels.get(name) {
+                        group.labels.insert(name.clone(), value.clone());
+                    }
+                }
                 Split::Model => group.model = Some(line.model.clone()),
                 Split::Period(period) => group.period = group.period.max(Some(period.start(line.day))),
             }

@@ -9,7 +9,7 @@ use depute_turn_runner::{Refusal, RefusalReason};
 
 use crate::{Assurance, Caller, CheckFunction, RunOptions, Submission, call_hooks::CallHooks};
 
-/// It is made anew at each admission, so that today's rules bind a resumed agent's check too.
+/// Runs one agent's checks. It is made anew at each admission, so that today's rules bind a resumed agent's check too.
 pub(crate) struct Verifier {
     assurance: Arc<Assurance>,
     checks: Vec<ReadyCheck>,
@@ -46,25 +46,27 @@ pub(crate) enum ReadyCheck {
 }
 
 impl Verifier {
-    /// For the agent `name`, which is `own` unless it is only a command, under a parent with this authority.
+    /// Refuses checks and an apply that are beyond `parent`. `own` is the agent `name`, and `None` for a mere command.
     pub(crate) fn new(
         options: &RunOptions,
         parent: &Authority,
-        (name, own): (&str, Option<&ResolvedAgent>),
+        name: &str,
+        own: Option<&ResolvedAgent>,
         assurance: Arc<Assurance>,
     ) -> Result<Self, Refusal> {
         let refuse = |message| Refusal { message, ..Refusal::new(name, RefusalReason::NotPermitted) };
         let rights = own.map(|own| WriteRights::of(&own.authority));
         let limit = rights.as_ref().and_then(WriteRights::as_limit_on_commands);
-        let ready = |(index, check)| {
+        let mut checks = Vec::with_capacity(assurance.checks.len());
+        for (index, check) in assurance.checks.iter().enumerate() {
+            // A check that a person gave is not held to the parent's rules.
             let is_granted = index == 0 && assurance.is_check_granted;
             let tools = options.resolver.command_tools((!is_granted).then_some(parent), own);
-            ReadyCheck::new(options, check, tools, limit.clone()).map_err(refuse)
-        };
-        let checks = assurance.checks.iter().enumerate().map(ready).collect::<Result<_, _>>()?;
+            checks.push(ReadyCheck::new(options, check, tools, limit.clone()).map_err(refuse)?);
+        }
 
         let applies_as = (assurance.applies && !assurance.is_apply_granted).then(|| parent.clone());
-        if applies_as.as_ref().is_some_and(|it| WriteRights::of(it).on_every_file() == Some(Access::Deny)) {
+        if applies_as.as_ref().is_some_and(|parent| WriteRights::of(parent).on_every_file() == Some(Access::Deny)) {
             return Err(refuse("`apply` needs the right to write files (`--allow write`)".into()));
         }
         Ok(Self { assurance, checks, applies_as, limited_rights: rights.filter(|_| limit.is_some()) })
@@ -111,6 +113,7 @@ impl ReadyCheck {
             let context = context_of(&tool, options.workspace.clone());
             (options.tools.verdict(&call_of(&tool, line), &context, &tool.policy), tool)
         });
+        // Of the shell's forms, the one that the rules treat best runs the command.
         match judged.max_by_key(|(verdict, _)| *verdict) {
             Some((Access::Deny, _)) | None => Err(format!(
                 "`{line:.200}` is no command that its parent may run or grant; allow it, as with `--allow shell`"

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, sync::Arc};
 
 use depute_config::Candidate;
-use depute_control_plane::{ResolvedAgent, definitions::AgentDefinition};
+use depute_control_plane::{ResolvedAgent, Resolver, definitions::AgentDefinition};
 use depute_turn_runner::{Refusal, RefusalReason};
 
 use crate::{
@@ -17,7 +17,13 @@ pub(crate) enum Found<'a> {
     Other(AgentKind, Role),
 }
 
-/// A target with the terms of its task, all of which the caller may ask for.
+/// What the target check finds for a new agent.
+pub(crate) struct NewAgent<'a> {
+    pub(crate) found: Found<'a>,
+    pub(crate) order: Order,
+}
+
+/// A target that has passed the target check, with what runs its checks if it has any.
 pub(crate) struct Vetted<T> {
     pub(crate) target: T,
     pub(crate) verifier: Option<Box<Verifier>>,
@@ -29,7 +35,7 @@ impl Found<'_> {
     }
 }
 
-/// Looks targets over for one caller. It records nothing.
+/// Checks targets against one caller's authority. It records nothing.
 #[derive(Clone, Copy)]
 pub(crate) struct Vetter<'a> {
     options: &'a RunOptions,
@@ -49,9 +55,10 @@ impl<'a> Vetter<'a> {
         named: Option<&Result<Cow<'a, ResolvedAgent>, Refusal>>,
         candidate: Option<&Candidate>,
         resolve: impl Fn(&str) -> Result<Cow<'a, ResolvedAgent>, Refusal>,
-    ) -> Result<Vetted<(Found<'a>, Order)>, Refusal> {
+    ) -> Result<Vetted<NewAgent<'a>>, Refusal> {
         let name = candidate.and_then(Candidate::agent).unwrap_or(request.target());
-        if request.delegation.fork == Some(true) && self.caller.is_none() {
+        let is_fork = request.delegation.fork == Some(true);
+        if is_fork && self.caller.is_none() {
             return Err(unavailable(name, "only an agent has a history to fork"));
         }
         let named = named.map(Result::as_ref).transpose().map_err(Refusal::clone)?;
@@ -59,14 +66,17 @@ impl<'a> Vetter<'a> {
             Some(other) => Some(resolve(other)?),
             None => named.cloned(),
         };
-        let shows_too_much =
-            |(caller, child): (&ResolvedAgent, &ResolvedAgent)| !caller.authority.may_show_all_to(&child.authority);
-        if request.delegation.fork == Some(true) && self.caller.zip(own.as_deref()).is_some_and(shows_too_much) {
+        // A fork gets the caller's history, and so whatever the caller has read.
+        if is_fork
+            && let Some(caller) = self.caller
+            && let Some(child) = &own
+            && !caller.authority.may_show_all_to(&child.authority)
+        {
             let message = "it may not read all that you may, so it cannot be forked; give it `context` instead".into();
             return Err(Refusal { message, ..Refusal::new(name, RefusalReason::NotPermitted) });
         }
         let order =
-            Order::new(request, named.map(|it| &**it), own.as_deref()).map_err(|error| unavailable(name, error))?;
+            Order::new(request, named.map(Cow::as_ref), own.as_deref()).map_err(|error| unavailable(name, error))?;
         let found = match (request.kind, own) {
             (Kind::Command, _) => Found::Other(AgentKind::Command, Role::Command),
             (Kind::Check, _) => Found::Other(AgentKind::Check, Role::Check),
@@ -75,14 +85,14 @@ impl<'a> Vetter<'a> {
                 let tuned = order.tuned(&self.options.resolver, agent, &request.delegation, candidate);
                 let tuned = tuned.map_err(|error| unavailable(name, error))?;
                 self.check_worker(&tuned)?;
-                if request.delegation.fork == Some(true) && tuned.is_external() {
+                if is_fork && tuned.is_external() {
                     return Err(unavailable(name, "an external agent cannot be forked; give it `context` instead"));
                 }
                 Found::Resolved(tuned)
             }
         };
         let verifier = self.verifier(name, found.agent(), order.assurance.as_ref())?;
-        Ok(Vetted { target: (found, order), verifier })
+        Ok(Vetted { target: NewAgent { found, order }, verifier })
     }
 
     /// What runs an agent's checks, if the caller may ask for all of them today.
@@ -93,10 +103,8 @@ impl<'a> Vetter<'a> {
         assurance: Option<&Arc<Assurance>>,
     ) -> Result<Option<Box<Verifier>>, Refusal> {
         let Some(assurance) = assurance else { return Ok(None) };
-        let options = self.options;
-        let own = self.caller.map(|caller| &caller.authority);
-        let verifier =
-            Verifier::new(options, own.unwrap_or(options.resolver.ceiling()), (name, agent), assurance.clone())?;
+        let authority = self.caller.map_or(self.options.resolver.ceiling(), |caller| &caller.authority);
+        let verifier = Verifier::new(self.options, authority, name, agent, assurance.clone())?;
         Ok(Some(verifier.into()))
     }
 
@@ -119,6 +127,13 @@ impl<'a> Vetter<'a> {
     }
 }
 
+/// Resolves the definition that the host asks for by name, under the run's ceiling.
+pub(crate) fn resolve_for_host(resolver: &Resolver, name: &str) -> Result<ResolvedAgent, Refusal> {
+    let definition = resolver.find(name).map_err(|error| Refusal::unmatched(name, &error))?;
+    resolver.resolve(definition, None).map_err(|error| unavailable(name, error))
+}
+
+/// The refusal of a target that is missing, or lacks something that it needs.
 pub(crate) fn unavailable(name: &str, why: impl ToString) -> Refusal {
     Refusal { message: why.to_string(), ..Refusal::new(name, RefusalReason::UnknownTarget) }
 }

@@ -11,7 +11,7 @@ use crate::{
     children::Children,
     gate::Gate,
     request::Kind,
-    state::{Served, races},
+    state::{RunState, Served, races},
     task::launch,
 };
 
@@ -64,7 +64,7 @@ impl Workflow {
         Self { run, retries: false }
     }
 
-    /// The same, in which an agent or a command that had ended without completing goes on, and a step in doubt runs again.
+    /// Has an agent or a command that had ended without completing go on, and a step in doubt run again.
     #[must_use]
     pub fn retrying(self) -> Self {
         Self { retries: true, ..self }
@@ -131,7 +131,7 @@ impl Workflow {
     /// Its key must not be used again in this process. A task with unapplied work, or unfinished helpers, stays.
     pub fn release(&self, key: &str) {
         let mut guard = self.run.live().lock();
-        if let (key, Some(id)) = attempt_of(key, |key| guard.state().root().served.get(key).copied()) {
+        if let (key, Some(id)) = present_attempt(guard.state(), key) {
             guard.release(id, &key);
         }
     }
@@ -139,7 +139,7 @@ impl Workflow {
     /// Whether an agent or a command has been admitted under this key, by this owner or an earlier one.
     pub fn has_started(&self, key: &str) -> bool {
         let guard = self.run.live().lock();
-        attempt_of(key, |key| guard.state().root().served.get(key).copied()).1.is_some()
+        present_attempt(guard.state(), key).1.is_some()
     }
 
     /// How many agents can work at once. A workflow with very many tasks keeps a few times as many under way.
@@ -150,7 +150,10 @@ impl Workflow {
     /// The status with which the run is being interrupted, drained, parked or cancelled, if it is. No new step begins.
     pub fn halt(&self) -> Option<Status> {
         let live = self.run.live();
-        live.halted().map(|halt| halt.status).or_else(|| live.lock().is_draining().then_some(Status::Interrupted))
+        if let Some(halt) = live.halted() {
+            return Some(halt.status);
+        }
+        live.lock().is_draining().then_some(Status::Interrupted)
     }
 
     /// Resolves once the run's agents are told to stop, so that a wait of the workflow's own can end too.
@@ -179,7 +182,7 @@ impl Workflow {
         let label = request.label.get_or_insert_with(|| Label { task_id: key.into(), ..Label::default() });
         label.fingerprint = fingerprint;
         let mut guard = live.lock();
-        let (attempt, earlier) = attempt_of(key, |key| guard.state().root().served.get(key).copied());
+        let (attempt, earlier) = present_attempt(guard.state(), key);
         let Some(id) = earlier else {
             drop(guard);
             self.check_running()?;
@@ -190,7 +193,7 @@ impl Workflow {
             return Err(WorkflowError::KeyReused(key.to_owned()));
         }
         let gate = Gate::new(live, None);
-        let status = races::speaker(guard.state(), id).record.status;
+        let status = races::representative(guard.state(), id).record.status;
         let has_verdict = request.kind == Kind::Check && status == Status::CheckFailed;
         // Only what an earlier owner left is retried, so a loop that asks twice does not pay twice.
         let is_retried = self.retries && !has_verdict && guard.claim_retry(id);
@@ -200,9 +203,13 @@ impl Workflow {
     }
 
     fn check_running(&self) -> Result<(), WorkflowError> {
-        self.halt().map_or(Ok(()), |status| Err(WorkflowError::Halted(status)))
+        match self.halt() {
+            Some(status) => Err(WorkflowError::Halted(status)),
+            None => Ok(()),
+        }
     }
 
+    /// The value that is recorded under `key`. If there is none, this awaits `begin`, does the `work` and records that.
     async fn recorded<T: Serialize + DeserializeOwned>(
         &self,
         key: &str,
@@ -219,18 +226,19 @@ impl Workflow {
         begin.await?;
         let value = work().await;
         let json: Arc<str> = serde_json::to_string(&value).map_err(invalid)?.into();
-        live.flush(live.record(live.id().root(), Record::Stepped { key: key.to_owned(), json })).await?;
+        let seq = live.record(live.id().root(), Record::Stepped { key: key.to_owned(), json });
+        live.flush(seq).await?;
         Ok(value)
     }
 }
 
 /// The gate gives a key's refusal again, so each refusal moves a task on to its next attempt. This gives the key of the
 /// present one, and its agent if it has one.
-fn attempt_of(key: &str, served: impl Fn(&str) -> Option<Served>) -> (String, Option<AgentId>) {
+fn present_attempt(state: &RunState, key: &str) -> (String, Option<AgentId>) {
     let mut attempt = 0;
     loop {
         let numbered = format!("{attempt}:{key}");
-        match served(&numbered) {
+        match state.root().served.get(&numbered).copied() {
             Some(Served::Started(id)) => return (numbered, Some(id)),
             Some(_) => attempt += 1,
             None => return (numbered, None),

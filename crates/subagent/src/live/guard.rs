@@ -8,15 +8,16 @@ use std::{
 
 use depute_control_plane::ResolvedAgent;
 use depute_definitions::Targets;
+use depute_llm::Message;
 use depute_turn_runner::{AgentId, Outcome, Ruling, Status, Stop};
 use parking_lot::MutexGuard;
 use tokio::time::Instant;
 
 use super::{LiveRun, Scope};
 use crate::{
-    Activity, AgentError, AgentHandle, Entry, Event, JournalError, Posting, Question, Record, RunReport,
+    Activity, AgentError, AgentHandle, Entry, Event, JournalError, Posting, Question, Record, RunReport, closing,
     control::Control,
-    error::only,
+    error::single_match,
     id_hash::ById,
     ledger::AccountId,
     state::{AgentState, RunState, lifecycle, races},
@@ -31,9 +32,11 @@ pub(super) struct Guarded {
     races: HashMap<AgentId, AgentHandle, ById>,
     /// The agents that an earlier owner left, and that this one has not been asked for again.
     retriable: HashSet<AgentId, ById>,
+    /// How many of the run's spawns came before the present count against `max_spawns`.
     spawns_before: usize,
+    /// How many of the run's refusals came before what this owner reports on.
     refusals_before: usize,
-    /// What the report is about, if not what the run set out to do.
+    /// What the report is about, if not what the run set out to do: an agent, or the outcome of failing to start one.
     subject: Option<Result<AgentId, Outcome>>,
     /// A lead or a host's own loop draws on the run's limits, so workers leave it the last tenth.
     has_lead: bool,
@@ -102,7 +105,7 @@ impl<'a> RunGuard<'a> {
         self.commit_and_post(agent, record, None)
     }
 
-    /// The same, with what the record adds to the journal's accounts.
+    /// [Commits](Self::commit) a record, with what it adds to the journal's accounts.
     pub(crate) fn commit_and_post(&mut self, agent: AgentId, record: Record, posting: Option<Posting>) -> u64 {
         for attachment in record.attachments() {
             if !self.state().attachments.has(attachment) {
@@ -114,9 +117,9 @@ impl<'a> RunGuard<'a> {
             match self.held.state.apply(&entry) {
                 Ok(()) => self.publish(entry, posting),
                 Err(why) => {
-                    let fault =
-                        JournalError::Illegal(format!("record {} of run {} {why}", self.state().seq, self.run.id));
-                    self.run.stop(Stop::failed(self.run.fault.get_or_init(|| fault)));
+                    let message = format!("record {} of run {} {why}", self.state().seq, self.run.id);
+                    let first_fault = self.run.fault.get_or_init(|| JournalError::Illegal(message));
+                    self.run.stop(Stop::failed(first_fault));
                 }
             }
         }
@@ -130,8 +133,10 @@ impl<'a> RunGuard<'a> {
             self.held.snapshots.push(snapshot);
         }
         let run = self.run;
-        if run.is_heard() {
-            Event::all_of(&entry, self.state()).for_each(|event| run.broadcast(&event));
+        if run.has_subscribers() {
+            for event in Event::all_of(&entry, self.state()) {
+                run.broadcast(&event);
+            }
         }
         if matches!(entry.record, Record::Decided { .. }) {
             run.decided.notify_waiters();
@@ -139,8 +144,25 @@ impl<'a> RunGuard<'a> {
         if self.held.is_draining || run.options.parks {
             run.moved.notify_waiters();
         }
-        if let Some(writer) = run.writer.as_ref().filter(|_| run.fault.get().is_none()) {
+        if let Some(writer) = &run.writer
+            && run.fault.get().is_none()
+        {
             writer.push(entry, posting);
+        }
+    }
+
+    /// Gives results to the calls that `id` had open when it was stopped. None of them is run.
+    pub(crate) fn close_open_step(&mut self, id: AgentId) {
+        if let Some(results) = closing::open_step(self.state(), id, self.run.config.max_result_bytes) {
+            self.commit(id, Record::Message(results));
+        }
+    }
+
+    /// Tells `id` the results of its background children that have stopped, in at most `allowance` bytes.
+    pub(crate) fn tell_owed_results(&mut self, id: AgentId, allowance: usize) {
+        if let Some((children, text)) = closing::owed_results(self.state(), id, allowance) {
+            self.commit(id, Record::Delivering { children, messages: 0 });
+            self.commit(id, Record::Message(Message::user(text)));
         }
     }
 
@@ -175,9 +197,11 @@ impl<'a> RunGuard<'a> {
         if let Some(control) = self.held.controls.remove(&id) {
             control.handle().resolve(self.agent(id).record.clone());
         }
-        let over = self.agent(id).record.candidacy.filter(|_| !self.has_live_candidate(id));
-        if let Some(handle) = over.and_then(|candidacy| self.held.races.remove(&candidacy.group)) {
-            handle.resolve(races::speaker(self.state(), id).record.clone());
+        if let Some(candidacy) = self.agent(id).record.candidacy
+            && !self.has_live_candidate(id)
+            && let Some(handle) = self.held.races.remove(&candidacy.group)
+        {
+            handle.resolve(races::representative(self.state(), id).record.clone());
         }
     }
 
@@ -188,7 +212,7 @@ impl<'a> RunGuard<'a> {
             Some(candidacy) if self.has_live_candidate(id) => {
                 self.held.races.entry(candidacy.group).or_insert_with(|| AgentHandle::new(candidacy.group)).clone()
             }
-            Some(_) => AgentHandle::finished(races::speaker(self.state(), id).record.clone()),
+            Some(_) => AgentHandle::finished(races::representative(self.state(), id).record.clone()),
         }
     }
 
@@ -238,14 +262,16 @@ impl<'a> RunGuard<'a> {
         wanted: impl Fn(&Control, &AgentState) -> bool,
     ) -> Vec<AgentHandle> {
         let live = self.agent(id).children.iter().filter_map(|&child| self.control(child));
-        live.filter(|it| wanted(it, self.agent(it.handle().id()))).map(|it| it.handle().clone()).collect()
+        let chosen = live.filter(|control| wanted(control, self.agent(control.handle().id())));
+        chosen.map(|control| control.handle().clone()).collect()
     }
 
     /// The sub-agents whose ids start with `prefix`.
     pub(crate) fn matching(&self, prefix: &str) -> Vec<AgentId> {
         let agents = &self.state().agents;
         match prefix.parse::<AgentId>() {
-            Ok(id) => Vec::from_iter(agents.get_index_of(&id).filter(|&index| index > 0).map(|_| id)),
+            Ok(id) if id != self.run.id.root() && agents.contains_key(&id) => vec![id],
+            Ok(_) => Vec::new(),
             Err(_) => agents.keys().skip(1).copied().filter(|id| id.starts_with(prefix)).collect(),
         }
     }
@@ -257,7 +283,8 @@ impl<'a> RunGuard<'a> {
         if id == self.run.id.root() {
             self.run.stop(reason.clone());
         }
-        let subtree: Vec<_> = self.state().subtree(id).into_iter().map(|it| (it.record.id, it.outcome())).collect();
+        let subtree: Vec<_> =
+            self.state().subtree(id).into_iter().map(|agent| (agent.record.id, agent.outcome())).collect();
         for (id, outcome) in subtree {
             if let Some(control) = self.control(id) {
                 control.stop(reason.clone());
@@ -274,11 +301,11 @@ impl<'a> RunGuard<'a> {
             return Err(AgentError::Ended);
         }
         let named = self.state().questions().into_iter().filter(|question| question.id.is_named_by(id));
-        let question = only(id, named).map_err(AgentError::about_question)?;
-        let mut open = self.agent(question.agent).questions.open();
-        let key = open.find(|kept| kept.id(question.agent) == question.id).map(|kept| kept.asked.key.clone());
-        drop(open);
-        self.commit(question.agent, Record::Decided { key: key.unwrap_or_default(), ruling });
+        let question = single_match(id, named).map_err(AgentError::about_question)?;
+        let questions = &self.agent(question.agent).questions;
+        let kept = questions.open().find(|kept| kept.id(question.agent) == question.id);
+        let key = kept.map(|kept| kept.asked.key.clone()).unwrap_or_default();
+        self.commit(question.agent, Record::Decided { key, ruling });
         Ok(question)
     }
 
@@ -296,8 +323,9 @@ impl<'a> RunGuard<'a> {
     /// above it that has one. Accounts are opened on first use, with what the journal says was spent.
     pub(crate) fn account(&mut self, id: AgentId) -> AccountId {
         let Guarded { state, accounts, .. } = &mut *self.held;
-        let unopened: Vec<_> = state.lineage(id).take_while(|it| !accounts.contains_key(&it.record.id)).collect();
-        let mut account = state.lineage(id).nth(unopened.len()).map_or(AccountId::RUN, |it| accounts[&it.record.id]);
+        let unopened: Vec<_> = state.lineage(id).take_while(|agent| !accounts.contains_key(&agent.record.id)).collect();
+        let nearest_opened = state.lineage(id).nth(unopened.len());
+        let mut account = nearest_opened.map_or(AccountId::RUN, |agent| accounts[&agent.record.id]);
         for agent in unopened.into_iter().rev() {
             let (id, budget) = (agent.record.id, agent.budget);
             if budget.tokens.is_some() || budget.usd.is_some() {
@@ -328,8 +356,9 @@ impl<'a> RunGuard<'a> {
 
     /// When an agent's share of the run's time ends.
     pub(crate) fn deadline(&self, is_lead: bool) -> Option<Instant> {
-        let kept = |time| if self.held.has_lead && !is_lead { time / 10 } else { Duration::ZERO };
-        self.run.time.map(|(end, time)| end.checked_sub(kept(time)).unwrap_or_else(Instant::now))
+        let (end, whole_time) = self.run.time?;
+        let kept_for_lead = if self.held.has_lead && !is_lead { whole_time / 10 } else { Duration::ZERO };
+        Some(end.checked_sub(kept_for_lead).unwrap_or_else(Instant::now))
     }
 
     pub(super) fn begin_draining(&mut self) {
@@ -346,7 +375,8 @@ impl<'a> RunGuard<'a> {
         let is_acting = |id: &AgentId| {
             let agent = self.agent(*id);
             let runs_command = agent.profile().is_none() && agent.files.is_acting();
-            agent.thread.has_started_call() || runs_command || agent.external.as_ref().is_some_and(|it| it.is_working)
+            let is_external_turn = agent.external.as_ref().is_some_and(|external| external.is_working);
+            agent.thread.has_started_call() || runs_command || is_external_turn
         };
         !self.state().reservations.is_empty() || self.held.controls.keys().any(is_acting)
     }
@@ -395,7 +425,7 @@ impl<'a> RunGuard<'a> {
     pub(crate) fn report(&self) -> RunReport {
         let (state, since) = (self.state(), self.held.refusals_before);
         let outcome = match &self.held.subject {
-            Some(Ok(id)) if self.run.scope == Scope::Whole => races::speaker(state, *id).outcome(),
+            Some(Ok(id)) if self.run.scope == Scope::Whole => races::representative(state, *id).outcome(),
             Some(Ok(id)) => self.agent(*id).outcome(),
             Some(Err(outcome)) => outcome.clone(),
             None => state.outcome(),

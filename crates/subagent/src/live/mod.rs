@@ -40,8 +40,7 @@ pub(crate) use self::{
 #[cfg(doc)]
 use crate::control::Control;
 use crate::{
-    Briefer, Caller, Event, EventKind, Events, JournalError, Lease, OwnerRequest, Record, RunId, RunOptions, Storage,
-    Tenant,
+    Briefer, Caller, Event, EventKind, Events, JournalError, Lease, OwnerRequest, Record, RunId, RunOptions, Tenant,
     hook::RunFacts,
     ledger::Ledger,
     prepared::{Offer, PreparedChildren},
@@ -53,6 +52,7 @@ use crate::{
     writer::Writer,
 };
 
+/// A run that this process owns. `guarded` has all that records change; the other fields are fixed, or lock themselves.
 pub(crate) struct LiveRun {
     id: RunId,
     pool: Arc<RunPool>,
@@ -132,6 +132,7 @@ impl LiveRun {
         if state.seq > 0 {
             options.take_over(&state.header);
         }
+        // A resume keeps the terms of the prompt that it continues. A new prompt has today's.
         if state.seq > 0 && scope != Scope::NextPrompt {
             let terms = &state.header.terms;
             if let Some(earlier) = &terms.ceiling {
@@ -140,9 +141,9 @@ impl LiveRun {
             options.budget = options.budget.or(terms.budget);
             config.isolation = config.isolation.max(terms.isolation);
         }
-        let start_writer =
-            |it: &Storage| Writer::start(it.journal.clone(), state.id, options.identity.clone(), state.seq);
-        let writer = pool.storage().map(start_writer);
+        let writer = pool
+            .storage()
+            .map(|storage| Writer::start(storage.journal.clone(), state.id, options.identity.clone(), state.seq));
         Self {
             id: state.id,
             facts: Arc::new(RunFacts { id: state.id, identity: options.identity.clone(), data: options.data.clone() }),
@@ -219,8 +220,10 @@ impl LiveRun {
                         guard.cancel(id, "it was cancelled from another process");
                     }
                     OwnerRequest::Cancel(_) => {}
-                    // The sender learns from the journal whether it came too late.
-                    OwnerRequest::Decide(question, ruling) => _ = guard.decide(&question.to_string(), ruling),
+                    OwnerRequest::Decide(question, ruling) => {
+                        // The sender learns from the journal whether it came too late.
+                        let _ = guard.decide(&question.to_string(), ruling);
+                    }
                 }
             }
         }))
@@ -249,17 +252,22 @@ impl LiveRun {
     }
 
     pub(crate) fn check_fault(&self) -> Result<(), JournalError> {
-        self.fault.get().cloned().map_or(Ok(()), Err)
+        match self.fault.get() {
+            Some(fault) => Err(fault.clone()),
+            None => Ok(()),
+        }
     }
 
     /// The run's one clock, which dates its entries: milliseconds since the Unix epoch. Within one ownership it
     /// follows tokio's, so it never runs backwards and a test can pause it.
     pub(crate) fn now(&self) -> u64 {
-        self.epoch.1 + self.epoch.0.elapsed().as_millis() as u64
+        let (taken_over, taken_over_at) = self.epoch;
+        taken_over_at + taken_over.elapsed().as_millis() as u64
     }
 
+    /// Sends an event that no record stands behind. `kind` is called only if someone listens.
     pub(crate) fn emit(&self, agent: AgentId, kind: impl FnOnce() -> EventKind) {
-        if self.is_heard() {
+        if self.has_subscribers() {
             self.broadcast(&Event { at: self.now(), run: self.id, agent, position: None, kind: kind() });
         }
     }
@@ -278,7 +286,7 @@ impl LiveRun {
         events
     }
 
-    fn is_heard(&self) -> bool {
+    fn has_subscribers(&self) -> bool {
         self.subscribers.any() || self.pool.subscribers().any()
     }
 
@@ -325,7 +333,7 @@ impl LiveRun {
         waiting.await
     }
 
-    /// Only while the run drains or may park, since nothing wakes it otherwise.
+    /// Waits until `condition` holds. Use it only while the run drains or may park, since nothing wakes it otherwise.
     async fn until(&self, condition: impl Fn(&RunGuard<'_>) -> bool) {
         loop {
             let moved = self.moved.notified();
@@ -361,7 +369,7 @@ impl LiveRun {
     pub(crate) fn caller(&self, agent: AgentId) -> Caller {
         let guard = self.lock();
         let own = guard.agent(agent);
-        let mut lineage: Vec<_> = guard.state().lineage(agent).map(|it| it.record.agent_id.clone()).collect();
+        let mut lineage: Vec<_> = guard.state().lineage(agent).map(|agent| agent.record.agent_id.clone()).collect();
         lineage.reverse();
         let worktree = own.rooted_in.and_then(|owner| guard.agent(owner).files.worktree());
         Caller {
@@ -463,6 +471,7 @@ impl LiveRun {
 
 impl Drop for LiveRun {
     fn drop(&mut self) {
+        // A run that was never finished still gets its entries written, and keeps its lease until then.
         if let Some(writer) = self.writer.take().filter(|_| !self.released.is_cancelled()) {
             self.pool.note_abandoned(self.id, writer.abandon(self.lease.get_mut().take()));
         }

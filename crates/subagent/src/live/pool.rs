@@ -92,7 +92,9 @@ impl RunPool {
         let run = Arc::new(open());
         live.insert(id, Arc::downgrade(&run));
         drop(live);
-        self.common.grace.get().inspect(|&&grace| run.drain(grace));
+        if let Some(&grace) = self.common.grace.get() {
+            run.drain(grace);
+        }
         Ok(run)
     }
 

@@ -19,7 +19,8 @@ use crate::{
 /// How much of its task an agent's record repeats.
 pub(super) const TASK_BYTES: usize = 1024;
 
-/// The rest of the crate only ever gets `&AgentState`, so nothing but a record can change these fields.
+/// What the records say of one agent. The rest of the crate only ever gets `&AgentState`, so nothing but a record can
+/// change these fields.
 #[derive(Clone, Debug)]
 pub(crate) struct AgentState {
     pub(crate) record: DelegateRecord,
@@ -38,6 +39,7 @@ pub(crate) struct AgentState {
     pub(crate) spawned_after_handoffs: Option<usize>,
     /// What became of each of its calls that is not safe to serve twice.
     pub(crate) served: BTreeMap<String, Served>,
+    /// The messages that it has not read yet.
     pub(crate) mailbox: Vec<Arc<str>>,
     /// It runs in the background, and its parent has not been told its result.
     pub(crate) is_owed: bool,
@@ -49,7 +51,7 @@ pub(crate) struct AgentState {
     pub(crate) external: Option<Box<External>>,
     /// The last of the run's prompts in which it took part.
     pub(crate) prompt: usize,
-    /// What it spent in that one.
+    /// What it spent in that prompt.
     pub(crate) spent_in_prompt: Spending,
     /// How many of its own requests for an agent the gate has refused.
     pub(super) refusals: usize,
@@ -57,10 +59,14 @@ pub(crate) struct AgentState {
     pub(super) delivering: Option<(Vec<AgentId>, usize)>,
 }
 
+/// What a keyed call or task came to, so that it gets the same answer when it is made again.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Served {
+    /// It started or resumed this agent.
     Started(AgentId),
+    /// It gave a message to this running agent.
     Sent(AgentId),
+    /// It got the refusal at this place among the run's.
     Refused(usize),
     HandedOff,
 }
@@ -96,11 +102,16 @@ impl AgentState {
         if let Some(Role::Profile(index)) = self.role { Some(index) } else { None }
     }
 
+    pub(crate) fn served_under(&self, key: Option<&str>) -> Option<&Served> {
+        self.served.get(key?)
+    }
+
     /// Whether resuming its run would continue it.
     pub(crate) fn can_continue(&self) -> bool {
         self.record.status.is_resumable() && self.can_be_resumed()
     }
 
+    /// Whether it is a kind of agent that can go on at all, whatever its status.
     pub(crate) fn can_be_resumed(&self) -> bool {
         !matches!(self.role, None | Some(Role::External(_)))
     }
@@ -114,7 +125,7 @@ impl AgentState {
     pub(crate) fn has_unverified_work(&self) -> bool {
         let has_checks = self.progress.assurance.as_ref().is_some_and(|assurance| !assurance.checks.is_empty());
         let has_passed =
-            self.record.status == Status::Completed && self.record.check.as_ref().is_some_and(|it| it.passed);
+            self.record.status == Status::Completed && self.record.check.as_ref().is_some_and(|check| check.passed);
         has_checks && !has_passed && self.files.worktree().is_some()
     }
 
@@ -187,7 +198,9 @@ impl AgentState {
                 self.record.current_tool = Some(call.name.as_str().into());
             }
             ExternalStep::Spent { charge, session_cost } => {
-                session_cost.iter().for_each(|&cost| external.note_cost(cost));
+                if let Some(cost) = *session_cost {
+                    external.note_cost(cost);
+                }
                 self.charge(*charge);
             }
             ExternalStep::Returned => external.is_working = false,
@@ -195,9 +208,12 @@ impl AgentState {
         Ok(())
     }
 
-    /// Its process has died.
+    /// Notes that the run's owner died while the agent was live. What an external turn had cost by then is unknown.
     pub(super) fn interrupt(&mut self) {
-        if self.external.as_mut().is_some_and(|external| std::mem::take(&mut external.is_working)) {
+        if let Some(external) = &mut self.external
+            && external.is_working
+        {
+            external.is_working = false;
             self.charge(Spending::ZERO.and_unreported());
         }
         self.set_status(Status::Interrupted);
@@ -271,7 +287,9 @@ impl AgentState {
             }
             Message::Assistant(reply) => {
                 self.record.steps += 1;
-                self.external.iter_mut().for_each(|external| external.last_prompt = LastPrompt::Answered);
+                if let Some(external) = &mut self.external {
+                    external.last_prompt = LastPrompt::Answered;
+                }
                 self.progress.is_delivering = false;
                 self.progress.is_behind = false;
                 self.forget_passed_check();
@@ -297,7 +315,8 @@ impl AgentState {
     /// What a child that is forked from it starts from: its history, less the step that is open.
     pub(super) fn history_to_fork(&self) -> Vec<Message> {
         let history = self.thread.history();
-        let closed = &history.messages()[..history.messages().len() - usize::from(history.has_open_calls())];
+        let open_step = usize::from(history.has_open_calls());
+        let closed = &history.messages()[..history.messages().len() - open_step];
         // Reasoning is signed for the instructions and tools that it was written under, which the child does not have.
         let without_reasoning = |message: &Message| match message {
             Message::Assistant(reply) if reply.replay.is_some() => {
@@ -340,20 +359,23 @@ impl AgentState {
         if self.record.status.is_live() || !self.can_be_resumed() {
             return Err(IllegalRecord("resumes an agent that cannot be resumed"));
         }
+        let had_ended = !self.record.status.is_resumable();
+        let is_command = self.profile().is_none();
         // A turn that is only retried, as after a provider's error, keeps the count of its attempts.
-        if prompt.is_some() || (self.profile().is_none() && !self.record.status.is_resumable()) {
+        if prompt.is_some() || (is_command && had_ended) {
             self.progress.start_over();
         }
-        if prompt.is_some() || start.is_retry || !self.record.status.is_resumable() {
-            self.external.iter_mut().for_each(|external| external.retry());
+        let is_asked_to_go_on = prompt.is_some() || start.is_retry || had_ended;
+        if is_asked_to_go_on && let Some(external) = &mut self.external {
+            external.retry();
         }
-        self.progress.is_behind |= start.is_retry && !self.record.status.is_resumable();
+        self.progress.is_behind |= start.is_retry && had_ended;
         if let Some(prompt) = prompt {
             // It goes through the mailbox, since the last step may still be open.
             self.mailbox.push(prompt.clone());
             self.begin_turn_without_prompt()?;
             self.clock.begin_turn();
-        } else if !self.record.status.is_resumable() {
+        } else if had_ended {
             self.extend_thread(ThreadRecord::Retried)?;
         }
         self.record.origin = start.origin;
@@ -363,7 +385,7 @@ impl AgentState {
         Ok(())
     }
 
-    /// `profile` is the one that `role` names, if it names one.
+    /// Sets its role, and the name and model in its record. `profile` is the one that `role` names, if it names one.
     pub(super) fn assign(&mut self, role: Role, profile: Option<&SavedAgent>) {
         let (name, provider, model) = match (profile, &role) {
             (Some(SavedAgent { definition, .. }), _) => {

@@ -39,17 +39,17 @@ impl Clock {
         Duration::from_millis(self.worked + self.running_since.map_or(0, |since| now.saturating_sub(since)))
     }
 
-    /// The part of that since its last prompt.
+    /// How long the agent has worked since its last prompt.
     pub(crate) fn worked_this_turn(&self, now: u64) -> Duration {
         self.worked(now).saturating_sub(Duration::from_millis(self.worked_before_turn))
     }
 
-    /// Only for an agent that is not live, whose clock therefore stands still.
+    /// Starts the count of a new turn. The agent must not be live, so that its clock stands still.
     pub(super) fn begin_turn(&mut self) {
         self.worked_before_turn = self.worked;
     }
 
-    /// The same, for a lead, whose every prompt has its time anew.
+    /// Forgets all the time so far, since a lead has its time anew for every prompt. It must not be live.
     pub(super) fn reset(&mut self) {
         self.worked = 0;
         self.worked_before_turn = 0;
@@ -66,6 +66,7 @@ impl Clock {
         })
     }
 
+    /// Books the time up to `at`, makes the change, and lets the clock run on unless the agent is now stalled.
     fn change(&mut self, at: u64, change: impl FnOnce(&mut Self)) -> ChildChange {
         let was_live = self.activity.is_some();
         let was_stalled = self.is_stalled();

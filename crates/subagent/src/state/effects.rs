@@ -5,7 +5,7 @@ use depute_turn_runner::{AgentId, IllegalRecord};
 use super::{Files, RunState};
 use crate::{ApplyOutcome, Role, Worktree};
 
-pub(super) fn act(state: &mut RunState, id: AgentId, call: Option<&str>) -> Result<(), IllegalRecord> {
+pub(super) fn begin_acting(state: &mut RunState, id: AgentId, call: Option<&str>) -> Result<(), IllegalRecord> {
     if let Some(call) = call {
         state.agents[&id].start_call(call, true)?;
     }
@@ -13,7 +13,7 @@ pub(super) fn act(state: &mut RunState, id: AgentId, call: Option<&str>) -> Resu
     Ok(())
 }
 
-pub(super) fn check(state: &mut RunState, id: AgentId) -> Result<(), IllegalRecord> {
+pub(super) fn begin_check(state: &mut RunState, id: AgentId) -> Result<(), IllegalRecord> {
     let agent = &mut state.agents[&id];
     agent.check_live()?;
     agent.progress.has_begun_command = agent.role == Some(Role::Command);
@@ -35,11 +35,12 @@ pub(super) fn rebase(state: &mut RunState, id: AgentId, worktree: &Worktree) -> 
     Ok(())
 }
 
-/// Notes that a worktree is an agent's own. An earlier one of that agent may have had the same path.
+/// Takes a worktree off the spare ones, since it is now an agent's own. An earlier one may have had the same path.
 pub(super) fn keep_worktree(state: &mut RunState, worktree: &Worktree) {
     state.spare_worktrees.remove(&worktree.path);
 }
 
+/// Notes that a worktree holds only a copy of work, so that a later owner may remove it.
 pub(super) fn spare_worktree(state: &mut RunState, worktree: &Worktree) {
     state.spare_worktrees.insert(worktree.path.clone(), worktree.clone());
 }

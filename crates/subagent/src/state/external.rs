@@ -24,7 +24,7 @@ pub(crate) enum LastPrompt {
     Answered,
     /// It may have done any part of it, so only its own session can safely go on.
     InDoubt,
-    /// The same, but someone has asked for it to go on in any case.
+    /// It is in doubt, but someone has asked for the agent to go on in any case.
     Retried,
 }
 

@@ -6,14 +6,14 @@ use depute_turn_runner::{AgentId, IllegalRecord, Refusal, ThreadRecord};
 
 use super::{RunState, lifecycle};
 
-/// An agent that has never worked counts only as a refusal.
+/// Counts a hook's veto as a refusal of the parent's. An agent that has never worked then shows only as that refusal.
 pub(super) fn veto(state: &mut RunState, id: AgentId, refusal: &Refusal) -> Result<(), IllegalRecord> {
     let agent = &mut state.agents[&id];
     agent.check_live()?;
     if agent.record.steps == 0 && agent.record.worktree.is_none() {
         agent.record.refusal = Some(refusal.clone().into());
     }
-    lifecycle::refuse(state, state.parent_of(id), &None, refusal);
+    lifecycle::refuse(state, state.parent_of(id), None, refusal);
     Ok(())
 }
 
@@ -29,7 +29,10 @@ pub(super) fn reword(
 ) -> Result<(), IllegalRecord> {
     let agent = &mut state.agents[&id];
     match message {
-        Some(index) => *agent.mailbox.get_mut(index).ok_or(IllegalRecord("rewords no message"))? = text.clone(),
+        Some(index) => {
+            let waiting = agent.mailbox.get_mut(index).ok_or(IllegalRecord("rewords no message"))?;
+            *waiting = text.clone();
+        }
         None => {
             agent.extend_thread(ThreadRecord::Reworded(text.clone()))?;
             agent.record.task = text[..text.floor_char_boundary(super::agent::TASK_BYTES)].into();

@@ -41,28 +41,30 @@ pub(super) fn spawn(state: &mut RunState, id: AgentId, spawn: &Spawn, at: u64) -
     }
     state.spawns += usize::from(!spawn.start.is_uncounted);
     state.set_activity(id, Some(Activity::Queued), at);
-    state.note(spawn.parent, &spawn.start.key, Served::Started(id));
+    state.note_served(spawn.parent, spawn.start.key.as_deref(), Served::Started(id));
     state.assign(id, spawn.role.clone())
 }
 
 pub(super) fn resume(
     state: &mut RunState,
     id: AgentId,
-    (start, prompt): (&Start, Option<&Arc<str>>),
+    start: &Start,
+    prompt: Option<&Arc<str>>,
     at: u64,
 ) -> Result<(), IllegalRecord> {
-    state.agents[&id].resume(start, prompt)?;
-    state.agents[&id].record.refusal = None;
-    state.agents[&id].take_part_in(state.prompt.number);
+    let agent = &mut state.agents[&id];
+    agent.resume(start, prompt)?;
+    agent.record.refusal = None;
+    agent.take_part_in(state.prompt.number);
     state.set_activity(id, Some(Activity::Queued), at);
-    state.note(state.parent_of(id), &start.key, Served::Started(id));
+    state.note_served(state.parent_of(id), start.key.as_deref(), Served::Started(id));
     state.spawns += usize::from(prompt.is_some() && !start.is_uncounted);
     Ok(())
 }
 
 /// Counts a refusal against `caller`, whose call or task with this key asked.
-pub(super) fn refuse(state: &mut RunState, caller: AgentId, key: &Option<String>, refusal: &Refusal) {
-    state.note(caller, key, Served::Refused(state.refusals.len()));
+pub(super) fn refuse(state: &mut RunState, caller: AgentId, key: Option<&str>, refusal: &Refusal) {
+    state.note_served(caller, key, Served::Refused(state.refusals.len()));
     state.refusals.push(refusal.clone());
     state.agents[&caller].refusals += 1;
 }
@@ -76,7 +78,8 @@ pub(super) fn finish(state: &mut RunState, id: AgentId, outcome: &Outcome, at: u
     if !agent.record.status.is_resumable() {
         agent.check_live()?;
     }
-    let (mut unfinished, mut refused) = (0, agent.refusals);
+    let mut unfinished = 0;
+    let mut refused = agent.refusals;
     let counts = |child: &&DelegateRecord| !child.has_lost() && child.refusal.is_none();
     for child in agent.children.iter().map(|child| &state.agents[child].record).filter(counts) {
         unfinished += child.helpers_unfinished + usize::from(child.status != Status::Completed);
@@ -96,17 +99,17 @@ pub(super) fn finish(state: &mut RunState, id: AgentId, outcome: &Outcome, at: u
 pub(crate) fn release(state: &mut RunState, id: AgentId, key: &str) -> Vec<AgentId> {
     let ids = release_if(state, id, |agent| agent.record.status == Status::Completed);
     if !ids.is_empty() {
-        state.agents[0].served.remove(key);
+        state.root_mut().served.remove(key);
     }
     ids
 }
 
-/// The same for a task that has ended in any way, once the host's own model has been told its result.
+/// [Releases](release) a task that has ended in any way, once the host's own model has been told its result.
 pub(crate) fn release_delivered(state: &mut RunState, id: AgentId) -> Vec<AgentId> {
     let is_told = |agent: &AgentState| agent.record.depth > 1 || !agent.is_owed;
     let ids = release_if(state, id, |agent| is_told(agent) && !agent.record.status.is_resumable());
     let is_gone = |served: &Served| matches!(served, Served::Started(id) | Served::Sent(id) if ids.contains(id));
-    state.agents[0].served.retain(|_, served| !is_gone(served));
+    state.root_mut().served.retain(|_, served| !is_gone(served));
     ids
 }
 
@@ -128,7 +131,7 @@ fn release_if(state: &mut RunState, id: AgentId, is_over: impl Fn(&AgentState) -
         state.races.remove(id);
         state.ended_worktrees.remove(id);
     }
-    let root = &mut state.agents[0];
+    let root = state.root_mut();
     for candidate in candidates {
         // It is among the latest, however many have stayed before it.
         if let Some(index) = root.children.iter().rposition(|&child| child == candidate) {

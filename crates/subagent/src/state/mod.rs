@@ -8,6 +8,7 @@ mod effects;
 mod external;
 mod files;
 mod hooked;
+mod lead;
 pub(crate) mod lifecycle;
 mod progress;
 mod questions;
@@ -15,12 +16,11 @@ pub(crate) mod races;
 
 use std::{collections::BTreeMap, mem, path::PathBuf, sync::Arc, time::Duration};
 
-use depute_config::{Budget, CommandPattern};
+use depute_config::CommandPattern;
 use depute_control_plane::SavedAgent;
-use depute_llm::{Content, Message};
+use depute_llm::Message;
 use depute_turn_runner::{
-    AgentId, Charge, DelegateRecord, IllegalRecord, Outcome, Purpose, Refusal, ResultSchema, Ruling, Spending, Status,
-    ThreadRecord,
+    AgentId, Charge, DelegateRecord, IllegalRecord, Outcome, Refusal, Ruling, Spending, Status, ThreadRecord,
 };
 use indexmap::IndexMap;
 
@@ -34,12 +34,11 @@ pub(crate) use self::{
 };
 use self::{attachments::Attachments, clock::ChildChange};
 use crate::{
-    Activity, Asked, Entry, JournalError, Prompted, Question, Record, Role, RunHeader, RunId, Start, Worktree,
-    id_hash::ById,
+    Activity, Asked, Entry, JournalError, Question, Record, Role, RunHeader, RunId, Start, Worktree, id_hash::ById,
 };
 
-/// The rest of the crate changes it only through [`apply`](Self::apply). Its maps are ordered, so that two equal
-/// states are also shown alike.
+/// What a run's records add up to. The rest of the crate changes it only through [`apply`](Self::apply). Its maps are
+/// ordered, so that two equal states are also shown alike.
 #[derive(Clone, Debug)]
 pub(crate) struct RunState {
     pub(crate) id: RunId,
@@ -51,7 +50,9 @@ pub(crate) struct RunState {
     /// The profiles of the first lead, and of each that was handed the conversation.
     pub(crate) leads: Vec<usize>,
     pub(crate) refusals: Vec<Refusal>,
+    /// How the host has said that the run ended.
     pub(crate) conclusion: Option<Outcome>,
+    /// How many starts, new turns and handoffs have counted against `max_spawns`, over all prompts.
     pub(crate) spawns: usize,
     pub(crate) prompt: PresentPrompt,
     /// The commands that the user has approved for the whole conversation, by tool.
@@ -67,6 +68,7 @@ pub(crate) struct RunState {
     /// The worktrees that have ended since the run was last closed. Their owner may have died before it could say
     /// that their receipts are no longer needed.
     pub(crate) ended_worktrees: BTreeMap<AgentId, Worktree>,
+    /// The requests in flight, by the place of their `Reserved` records, with what each costs if it is never settled.
     pub(crate) reservations: BTreeMap<u64, (AgentId, Spending)>,
     /// The worktrees that only hold copies of work, because it has moved on from them or was still moving in. Since the
     /// run was last closed, their owner may have died before it could remove them.
@@ -76,6 +78,7 @@ pub(crate) struct RunState {
     pub(crate) steps: BTreeMap<String, Option<Arc<str>>>,
     /// What the agents spent that this owner has [released](lifecycle::release).
     pub(crate) released: Spending,
+    /// The time of the last entry.
     pub(crate) last_at: u64,
 }
 
@@ -88,7 +91,7 @@ pub(crate) struct PresentPrompt {
     pub(crate) refusals_before: usize,
     /// How long earlier owners worked on it.
     pub(crate) elapsed: Duration,
-    /// When the present owner began to.
+    /// When the present owner began to work on it.
     taken_at: u64,
 }
 
@@ -144,12 +147,15 @@ impl RunState {
         Ok(state)
     }
 
+    /// Takes in the run's next entry, or says why that cannot follow those before it.
     pub(crate) fn apply(&mut self, entry: &Entry) -> Result<(), IllegalRecord> {
         let &Entry { at, agent: id, ref record } = entry;
         if (self.seq == 0) != matches!(record, Record::Opened(_)) {
             return Err(IllegalRecord("is on the wrong side of the run's opening"));
         }
-        self.agent_mut(if let Record::Spawned(spawn) = record { spawn.parent } else { id })?;
+        // With this known to exist, the code below can index the agents by id.
+        let known = if let Record::Spawned(spawn) = record { spawn.parent } else { id };
+        self.agent_mut(known)?;
         match record {
             Record::Opened(header) => self.open(header, at),
             Record::Reopened => self.reopen(at),
@@ -161,39 +167,31 @@ impl RunState {
             Record::Profile(profile) => self.profiles.push(profile.clone()),
             Record::Attached(attachment) => self.attachments.insert((**attachment).clone()),
             Record::Imported(messages) => self.import(id, messages)?,
-            Record::Prompted(prompted) => self.prompt(id, prompted, at)?,
-            Record::Led { profile, history, result_schema } => self.lead(id, *profile, history, result_schema, at)?,
-            Record::HandedOff { profile, key } => self.hand_off(id, *profile, key)?,
+            Record::Prompted(prompted) => lead::prompt(self, id, prompted, at)?,
+            Record::Led { profile, history, result_schema } => {
+                lead::prompt_in_format_1(self, id, *profile, history, result_schema.as_ref(), at)?
+            }
+            Record::HandedOff { profile, key } => lead::hand_off(self, id, *profile, key.as_deref())?,
             Record::Spawned(spawn) => lifecycle::spawn(self, id, spawn, at)?,
-            Record::Resumed { start, prompt } => lifecycle::resume(self, id, (start, prompt.as_ref()), at)?,
-            Record::Refused { key, refusal } => lifecycle::refuse(self, id, key, refusal),
+            Record::Resumed { start, prompt } => lifecycle::resume(self, id, start, prompt.as_ref(), at)?,
+            Record::Refused { key, refusal } => lifecycle::refuse(self, id, key.as_deref(), refusal),
             Record::Vetoed(refusal) => hooked::veto(self, id, refusal)?,
             Record::Reworded { message, text } => hooked::reword(self, id, *message, text)?,
             Record::Rewritten { call, arguments } => hooked::rewrite(self, id, call, arguments)?,
-            Record::Activity(activity) => {
-                self.agents[&id].check_live()?;
-                self.agents[&id].record.status = Status::Running;
-                self.set_activity(id, Some(*activity), at);
-            }
+            Record::Activity(activity) => self.note_activity(id, *activity, at)?,
             Record::Message(message) => self.add_message(id, message)?,
             Record::Sent { key, text } => {
                 self.agents[&id].mailbox.push(text.clone());
-                self.note(self.parent_of(id), key, Served::Sent(id));
+                self.note_served(self.parent_of(id), key.as_deref(), Served::Sent(id));
             }
             Record::Delivered { children, messages } => self.deliver(id, children, *messages)?,
             Record::Reserved(charge) => _ = self.reservations.insert(self.seq, (id, **charge)),
-            Record::Settled { reservation, charge } => {
-                self.reservations.remove(reservation).ok_or(IllegalRecord("settles no reservation"))?;
-                self.agents[&id].charge(**charge);
-            }
+            Record::Settled { reservation, charge } => self.settle(id, *reservation, **charge)?,
             Record::Asked(asked) => self.ask(id, asked, at)?,
             Record::Decided { key, ruling } => self.decide(id, key, ruling, at)?,
-            Record::Acting(call) => effects::act(self, id, call.as_deref())?,
-            Record::Checking(_) => effects::check(self, id)?,
-            Record::Rejected { feedback, profile } => {
-                profile.map(|profile| self.assign(id, Role::Profile(profile))).transpose()?;
-                self.agents[&id].send_back(feedback)?;
-            }
+            Record::Acting(call) => effects::begin_acting(self, id, call.as_deref())?,
+            Record::Checking(_) => effects::begin_check(self, id)?,
+            Record::Rejected { feedback, profile } => self.reject(id, feedback, *profile)?,
             Record::Won => races::win(self, id)?,
             Record::StepBegan(key) => _ = self.steps.insert(key.clone(), None),
             Record::Stepped { key, json } => _ = self.steps.insert(key.clone(), Some(json.clone())),
@@ -294,7 +292,7 @@ impl RunState {
 
     /// Whether resuming the run would do anything that it set out to do.
     pub(crate) fn is_unfinished(&self) -> bool {
-        let is_concluded = self.conclusion.as_ref().is_some_and(|it| !it.status.is_resumable());
+        let is_concluded = self.conclusion.as_ref().is_some_and(|outcome| !outcome.status.is_resumable());
         self.root().record.status.is_resumable()
             || (self.header.terms.parks && self.root().questions.any_open())
             || self.agents.values().any(|agent| agent.start.by_host && agent.can_continue())
@@ -304,21 +302,26 @@ impl RunState {
     /// How the run ended, going by what it set out to do: the host's program or loop, the lead, or the last command.
     pub(crate) fn outcome(&self) -> Outcome {
         let root = self.root();
-        match (&self.conclusion, root.children.last(), self.refusals.last()) {
-            (Some(conclusion), ..) => conclusion.clone(),
-            _ if root.role.is_some() => root.outcome(),
-            _ if self.header.program.is_some() => Outcome { status: Status::Interrupted, ..root.outcome() },
-            _ if self.header.terms.parks && root.questions.any_open() => {
-                Outcome { status: Status::AwaitingApproval, ..root.outcome() }
-            }
-            _ if self.host_leads => {
-                let mut children = root.children.iter().map(|child| &self.agents[child]);
-                let unfinished = children.find(|child| child.can_continue());
-                Outcome { status: unfinished.map_or(Status::Completed, |child| child.record.status), ..root.outcome() }
-            }
-            (_, Some(&last), _) => races::speaker(self, last).outcome(),
-            (_, None, Some(refusal)) => refusal.into(),
-            (_, None, None) => root.outcome(),
+        let with_status = |status| Outcome { status, ..root.outcome() };
+        if let Some(conclusion) = &self.conclusion {
+            conclusion.clone()
+        } else if root.role.is_some() {
+            root.outcome()
+        } else if self.header.program.is_some() {
+            // A program that had ended would have concluded the run.
+            with_status(Status::Interrupted)
+        } else if self.header.terms.parks && root.questions.any_open() {
+            with_status(Status::AwaitingApproval)
+        } else if self.host_leads {
+            let mut children = root.children.iter().map(|child| &self.agents[child]);
+            let unfinished = children.find(|child| child.can_continue());
+            with_status(unfinished.map_or(Status::Completed, |child| child.record.status))
+        } else if let Some(&last) = root.children.last() {
+            races::representative(self, last).outcome()
+        } else if let Some(refusal) = self.refusals.last() {
+            refusal.into()
+        } else {
+            root.outcome()
         }
     }
 
@@ -326,6 +329,10 @@ impl RunState {
     pub(crate) fn worktree_owners(&self) -> Vec<AgentId> {
         let owners = self.agents.values().filter(|agent| agent.files.worktree().is_some());
         owners.map(|agent| agent.record.id).collect()
+    }
+
+    fn root_mut(&mut self) -> &mut AgentState {
+        &mut self.agents[0]
     }
 
     fn agent_mut(&mut self, id: AgentId) -> Result<&mut AgentState, IllegalRecord> {
@@ -342,7 +349,8 @@ impl RunState {
         for (id, charge) in mem::take(&mut self.reservations).into_values() {
             self.agents[&id].charge(charge);
         }
-        let live: Vec<_> = self.agents.iter().filter(|(_, it)| it.record.status.is_live()).map(|(id, _)| *id).collect();
+        let records = self.agents.values().map(|agent| &agent.record);
+        let live: Vec<_> = records.filter(|record| record.status.is_live()).map(|record| record.id).collect();
         for id in live {
             // Nobody knows how long the last owner lived after its last record.
             self.set_activity(id, None, self.last_at);
@@ -363,79 +371,30 @@ impl RunState {
         self.agents[&id].extend_thread(ThreadRecord::Imported(filled))
     }
 
-    fn prompt(&mut self, id: AgentId, prompted: &Prompted, at: u64) -> Result<(), IllegalRecord> {
-        if id != self.id.root() {
-            return Err(IllegalRecord("prompts an agent that is not the lead"));
-        }
-        let prompt = self.attachments.fill(&prompted.prompt)?;
-        self.begin_lead_turn(prompted.profile, Some(prompt), prompted.result_schema.clone(), prompted.purpose, at)?;
-        if let Some(terms) = &prompted.terms {
-            self.header.terms = terms.clone();
-        }
+    fn note_activity(&mut self, id: AgentId, activity: Activity, at: u64) -> Result<(), IllegalRecord> {
+        let agent = &mut self.agents[&id];
+        agent.check_live()?;
+        agent.record.status = Status::Running;
+        self.set_activity(id, Some(activity), at);
         Ok(())
     }
 
-    /// Format 1 gives the prompt as the last message of the history.
-    fn lead(
-        &mut self,
-        id: AgentId,
-        profile: usize,
-        history: &[Message],
-        result_schema: &Option<ResultSchema>,
-        at: u64,
-    ) -> Result<(), IllegalRecord> {
-        let (earlier, prompt) = match history {
-            [earlier @ .., Message::User(prompt)] => (earlier, Some(prompt.clone())),
-            all => (all, None),
-        };
-        self.import(id, earlier)?;
-        self.begin_lead_turn(profile, prompt, result_schema.clone(), Purpose::Task, at)
-    }
-
-    fn begin_lead_turn(
-        &mut self,
-        profile: usize,
-        prompt: Option<Content>,
-        result_schema: Option<ResultSchema>,
-        purpose: Purpose,
-        at: u64,
-    ) -> Result<(), IllegalRecord> {
-        let root = self.id.root();
-        if self.root().record.status.is_live() {
-            return Err(IllegalRecord("prompts a lead that is still answering"));
-        }
-        self.agents[0].budget = Budget::default();
-        self.assign(root, Role::Profile(profile))?;
-        let number = self.prompt.number + 1;
-        let lead = &mut self.agents[0];
-        lead.record.has_result_schema = result_schema.is_some();
-        lead.extend_thread(ThreadRecord::Prompted { prompt, result_schema, purpose })?;
-        lead.take_part_in(number);
-        lead.clock.reset();
-        lead.record.result = Arc::default();
-        lead.record.error = None;
-        lead.set_status(Status::Queued);
-        self.set_activity(root, Some(Activity::Queued), at);
-        if self.leads.is_empty() {
-            self.leads.push(profile);
-        }
-        let (spawns_before, refusals_before) = (self.spawns, self.refusals.len());
-        self.prompt = PresentPrompt { number, spawns_before, refusals_before, elapsed: Duration::ZERO, taken_at: at };
+    fn settle(&mut self, id: AgentId, reservation: u64, charge: Spending) -> Result<(), IllegalRecord> {
+        self.reservations.remove(&reservation).ok_or(IllegalRecord("settles no reservation"))?;
+        self.agents[&id].charge(charge);
         Ok(())
     }
 
-    fn hand_off(&mut self, id: AgentId, profile: usize, key: &Option<String>) -> Result<(), IllegalRecord> {
-        self.assign(id, Role::Profile(profile))?;
-        let lead = &mut self.agents[&id];
-        lead.extend_thread(ThreadRecord::HandedOff(key.clone().unwrap_or_default()))?;
-        lead.handoffs += 1;
-        self.note(id, key, Served::HandedOff);
-        self.leads.push(profile);
-        self.spawns += 1;
-        Ok(())
+    /// Sends an answer back. With a `profile`, the next attempt is on another model.
+    fn reject(&mut self, id: AgentId, feedback: &Arc<str>, profile: Option<usize>) -> Result<(), IllegalRecord> {
+        if let Some(profile) = profile {
+            self.assign(id, Role::Profile(profile))?;
+        }
+        self.agents[&id].send_back(feedback)
     }
 
-    /// A change travels up only as far as it stalls or frees an ancestor, so it costs the same at any depth.
+    /// Sets the clocks of `id` and its ancestors. A change travels up only as far as it stalls or frees an ancestor, so
+    /// it costs the same at any depth.
     fn set_activity(&mut self, mut id: AgentId, activity: Option<Activity>, at: u64) {
         let mut change = self.agents[&id].clock.set_activity(activity, at);
         while id != self.id.root() && change != ChildChange::default() {
@@ -447,13 +406,19 @@ impl RunState {
     fn add_message(&mut self, id: AgentId, message: &Message) -> Result<(), IllegalRecord> {
         let agent = &mut self.agents[&id];
         agent.add_message(self.attachments.fill_message(message)?)?;
-        agent.delivering.take().map_or(Ok(()), |(children, messages)| self.deliver(id, &children, messages))
+        match agent.delivering.take() {
+            Some((children, messages)) => self.deliver(id, &children, messages),
+            None => Ok(()),
+        }
     }
 
     fn deliver(&mut self, id: AgentId, children: &[AgentId], messages: usize) -> Result<(), IllegalRecord> {
         let mailbox = &mut self.agents[&id].mailbox;
         mailbox.drain(..mailbox.len().min(messages));
-        children.iter().try_for_each(|&child| self.agent_mut(child).map(|child| child.is_owed = false))
+        for &child in children {
+            self.agent_mut(child)?.is_owed = false;
+        }
+        Ok(())
     }
 
     /// The calls of an external agent, and of a host's own loop, are in no thread.
@@ -471,14 +436,20 @@ impl RunState {
         if agent.thread.history().is_open(key) || agent.questions.get(key).is_none() {
             agent.extend_thread(ThreadRecord::Decided { call: key.to_owned(), ruling: ruling.clone(), at })?;
         }
-        if let Some(call) = agent.questions.decide(key, ruling)?.filter(|_| !ruling.patterns().is_empty()) {
+        let decided = agent.questions.decide(key, ruling)?;
+        if let Some(call) = decided
+            && !ruling.patterns().is_empty()
+        {
             self.approved_commands.entry(call.name.clone()).or_default().extend_from_slice(ruling.patterns());
         }
         Ok(())
     }
 
-    fn note(&mut self, caller: AgentId, key: &Option<String>, served: Served) {
-        self.agents[&caller].served.extend(key.clone().map(|key| (key, served)));
+    /// Keeps what a call of `caller` came to, if it has a key by which it can be made again.
+    fn note_served(&mut self, caller: AgentId, key: Option<&str>, served: Served) {
+        if let Some(key) = key {
+            self.agents[&caller].served.insert(key.to_owned(), served);
+        }
     }
 
     /// Gives an agent its role. A lead that hands off keeps the stricter of the two budgets.

@@ -32,9 +32,10 @@ pub(super) fn note_end(state: &mut RunState, id: AgentId) {
     let agent = &mut state.agents[&id];
     agent.progress.has_completed |= agent.record.status == Status::Completed;
     let has_failed = !agent.progress.has_completed && !agent.record.status.is_resumable();
-    let Some(won) = agent.record.candidacy.filter(|candidacy| has_failed && candidacy.winner == Some(id)) else {
+    let Some(won) = agent.record.candidacy else { return };
+    if !has_failed || won.winner != Some(id) {
         return;
-    };
+    }
     for candidate in candidates(state, id) {
         state.agents[&candidate].record.candidacy = Some(Candidacy::new(won.group));
     }
@@ -47,7 +48,7 @@ pub(crate) fn candidates(state: &RunState, id: AgentId) -> Vec<AgentId> {
 }
 
 /// The agent whose record says how the task of `id` stands: the winner, or else the candidate that has got furthest.
-pub(crate) fn speaker(state: &RunState, id: AgentId) -> &AgentState {
+pub(crate) fn representative(state: &RunState, id: AgentId) -> &AgentState {
     let own = &state.agents[&id];
     let Some(candidacy) = own.record.candidacy else { return own };
     let rank = |agent: &&AgentState| match agent.record.status {

@@ -14,23 +14,23 @@ use crate::{AgentError, Applied, ApplyOutcome, Ending, IsolationError, Record, W
 
 /// Merges the worktree of `id`. That goes on if the future is dropped.
 pub(crate) async fn apply(run: &Arc<LiveRun>, id: AgentId) -> Result<Applied, AgentError> {
-    let own = run.clone();
+    let owned_run = run.clone();
     run_to_end(run, async move {
-        let (_no_one_moves_in, worktree) = lock_vacant(&own, id).await?;
-        Ok(merge(&own, id, &worktree, false).await?.unwrap_or_default())
+        let (_no_one_moves_in, worktree) = lock_vacant(&owned_run, id).await?;
+        Ok(merge(&owned_run, id, &worktree, false).await?.unwrap_or_default())
     })
     .await
 }
 
 /// Drops the worktree of `id`. That goes on if the future is dropped.
 pub(crate) async fn discard(run: &Arc<LiveRun>, id: AgentId) -> Result<(), AgentError> {
-    let own = run.clone();
+    let owned_run = run.clone();
     run_to_end(run, async move {
-        let (_no_one_moves_in, worktree) = lock_vacant(&own, id).await?;
+        let (_no_one_moves_in, worktree) = lock_vacant(&owned_run, id).await?;
         // Nothing is dropped for a journal that is already known to have failed.
-        own.flush_all().await?;
-        own.options().isolation()?.end(&worktree, Ending::Discard).await?;
-        record_and_confirm(&own, id, &worktree, Record::WorktreeEnded).await
+        owned_run.flush_all().await?;
+        owned_run.options().isolation()?.end(&worktree, Ending::Discard).await?;
+        record_and_confirm(&owned_run, id, &worktree, Record::WorktreeEnded).await
     })
     .await
 }

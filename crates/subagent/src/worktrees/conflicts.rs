@@ -16,7 +16,7 @@ pub(crate) async fn unresolved(run: &LiveRun, id: AgentId) -> Result<Vec<String>
     }
 }
 
-/// The same for a task that can change no file. For it, a conflict that left no marker counts too.
+/// The files in conflict for a task that can change none. For it, a conflict that left no marker counts too.
 pub(crate) async fn as_inherited(run: &LiveRun, id: AgentId) -> Result<Vec<String>, AgentError> {
     let inherited = run.lock().agent(id).progress.inherited.clone();
     match inherited.filter(|inherited| !inherited.conflicts.is_empty()) {

@@ -96,7 +96,10 @@ async fn make_worktree(run: &LiveRun, id: AgentId, cancel: &CancellationToken) -
     let has_sources = !run.lock().agent(id).progress.starts_from.is_empty();
     let turn = async { if has_sources { Some(run.lock_merge_queue(owner).await) } else { None } };
     let _no_work_moves = cancel.run_until_cancelled(turn).await.ok_or(AgentError::Ended)?;
-    let source = worktree_of(run, owner).map_or_else(|_| run.options().workspace.to_path_buf(), |it| it.path);
+    let source = match worktree_of(run, owner) {
+        Ok(above) => above.path,
+        Err(_) => run.options().workspace.to_path_buf(),
+    };
     let worktree = run.options().isolation()?.create(id, &source, cancel).await?;
     let inherited = match inherit(run, id, &worktree).await {
         Ok(copied) => copied,
@@ -144,11 +147,10 @@ async fn review_worktree(run: &LiveRun, owner: AgentId, occasion: Occasion) -> R
 
 /// Whether it has added nothing to the work that it started from, and all of that is still in its first worktrees.
 fn only_holds_inherited(state: &RunState, owner: AgentId, diff: &str) -> bool {
-    state.agents[&owner].progress.inherited.as_deref().is_some_and(|inherited| {
-        let is_kept = |agent: &AgentState| agent.files.worktree().is_some() || agent.files.was_applied();
-        inherited.diff == stable_hash(diff)
-            && inherited.from.iter().all(|(id, _)| state.agents.get(id).is_none_or(is_kept))
-    })
+    let Some(inherited) = &state.agents[&owner].progress.inherited else { return false };
+    let is_kept = |agent: &AgentState| agent.files.worktree().is_some() || agent.files.was_applied();
+    let has_added_nothing = inherited.diff == stable_hash(diff);
+    has_added_nothing && inherited.from.iter().all(|(id, _)| state.agents.get(id).is_none_or(is_kept))
 }
 
 fn needs_review(state: &RunState, owner: AgentId, occasion: Occasion) -> bool {

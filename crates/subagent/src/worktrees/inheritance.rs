@@ -44,7 +44,10 @@ fn with_unapplied_work(state: &RunState, needed: &[AgentId]) -> Vec<AgentId> {
     let (mut found, mut seen) = (Vec::new(), HashSet::new());
     let mut pending: Vec<_> = needed.iter().rev().copied().collect();
     while let Some(id) = pending.pop() {
-        let Some(agent) = state.agents.get(&id).filter(|_| seen.insert(id)) else { continue };
+        let Some(agent) = state.agents.get(&id) else { continue };
+        if !seen.insert(id) {
+            continue;
+        }
         if agent.record.worktree.is_some() || agent.files.was_discarded() {
             found.push(id);
         }
@@ -90,7 +93,9 @@ pub(super) async fn inherit(run: &LiveRun, id: AgentId, worktree: &Worktree) -> 
         };
         let copied = copy_work(run, id, &theirs?, worktree).await?;
         // Only work that has arrived whole can be dropped when this is applied.
-        from.extend(copied.conflicts.is_empty().then_some((source, steps)));
+        if copied.conflicts.is_empty() {
+            from.push((source, steps));
+        }
         conflicts.extend(copied.conflicts);
     }
     if from.is_empty() && conflicts.is_empty() {

@@ -37,11 +37,15 @@ fn uninspected_worktree(state: &RunState, id: AgentId) -> Option<Worktree> {
 /// Brings a reader's copy of a run that nobody owns up to date. It writes nothing to the journal.
 pub(crate) async fn catch_up_copy(state: &mut RunState, isolation: &dyn Isolation) {
     // None of these records can be illegal, since each is about a known agent.
-    let apply = |state: &mut RunState, id, record: Option<Record>| record.map(|it| state.apply(&Entry::now(id, it)));
+    let apply = |state: &mut RunState, id, record: Option<Record>| {
+        if let Some(record) = record {
+            let _ = state.apply(&Entry::now(id, record));
+        }
+    };
     for id in state.worktree_owners() {
         let Some(own) = state.agents[&id].files.own_worktree() else { continue };
         match missing_record(isolation, own).await {
-            Ok(record) => _ = apply(state, id, record),
+            Ok(record) => apply(state, id, record),
             Err(error) => warn_of_unknown_fate(id, &error),
         }
     }
