@@ -7,14 +7,17 @@ use depute_config::Access;
 use depute_llm::{Finish, Reply, ToolCall, ToolResult, ToolSpec, group};
 
 use crate::{
-    Answer, Assignment, CallState, DelegatorCall, FIND_TOOL_NAME, Outcome, Purpose, READ_ON_TOOL_NAME, Reminder,
-    Status, Stop, Targets, Thread,
+    Answer, Assignment, CallState, DelegatorCall, FIND_TOOL_NAME, Outcome, Purpose, Reminder, Status, Stop, Targets,
+    Thread,
     conclusion::{Conclusion, conclude},
     render_answers,
+    targets::READ_ON_TOOL_NAME,
     thread::Remedy,
 };
 
 const CLOSING: &str = "You have no steps left and can call no more tools. Say what you found and what remains to do.";
+/// How many of its tools a model is reminded of when it calls one that it does not have.
+const MAX_NAMED_TOOLS: usize = 50;
 /// What a model is told of a call that began and has no result.
 pub const IN_DOUBT: &str = "This call was interrupted. It may or may not have taken effect: check first.";
 
@@ -63,6 +66,15 @@ pub struct OpenCall {
     revised: Option<Arc<ToolCall>>,
 }
 
+impl OpenCall {
+    fn conform_to(&mut self, spec: &ToolSpec) -> Result<(), String> {
+        if let Some(conformed) = spec.conform(self)? {
+            self.revised = Some(Arc::new(conformed));
+        }
+        Ok(())
+    }
+}
+
 impl Deref for OpenCall {
     type Target = ToolCall;
 
@@ -99,6 +111,7 @@ pub fn next_action(thread: &Thread, assignment: &Assignment, judge: &dyn Fn(&Too
     let is_task = thread.purpose() == Purpose::Task;
     let fail = |stop| Action::Finish(Outcome::stopped(stop, thread.partial_answer()));
     match thread.final_reply() {
+        // This is the reply to the closing request, which says only how far the agent got.
         Some(_) if thread.steps() > max_steps => {
             fail(Stop::new(Status::StepLimit, format_args!("it was not finished after {max_steps} steps")))
         }
@@ -115,6 +128,7 @@ pub fn next_action(thread: &Thread, assignment: &Assignment, judge: &dyn Fn(&Too
             Some(Remedy::Tell(text)) => Action::Remind(Reminder::Repeating, text),
             Some(Remedy::Stop(why)) => fail(Stop::failed(why)),
         },
+        // The steps are used up. The agent is told so, and then gets one request in which to sum up.
         _ if thread.was_reminded(Reminder::Closing) => Action::Request { may_call_tools: false },
         _ => Action::Remind(Reminder::Closing, CLOSING.to_owned()),
     }
@@ -144,6 +158,7 @@ pub(crate) fn next_calls(thread: &Thread, tools: &[ToolSpec], targets: &Targets,
             Move::Answer(result) => batch.results.push(result),
             Move::Read(spec) => batch.reads.push((call, spec)),
             Move::Delegate(request) if !request.is_barrier() => batch.delegations.push((call, request)),
+            // A call that must run alone waits for the batch before it.
             _ if !is_first => break,
             Move::Delegate(request) => {
                 batch.delegations.push((call, request));
@@ -156,10 +171,11 @@ pub(crate) fn next_calls(thread: &Thread, tools: &[ToolSpec], targets: &Targets,
     Some(Action::Gather(batch))
 }
 
+/// Decides on one call. It also conforms the call's arguments, so that the verdict and the tool see the same ones.
 fn choose(thread: &Thread, call: &mut OpenCall, tools: &[ToolSpec], targets: &Targets, judge: Judge<'_>) -> Move {
     let spec = tools.iter().find(|spec| spec.name() == call.name);
-    let conforming = spec.map_or(Ok(None), |spec| spec.conform(call));
-    let conforming = conforming.map(|conformed| call.revised = conformed.map(Arc::new).or(call.revised.take()));
+    // Wrong arguments are reported only if nothing below refuses the call first.
+    let conforming = spec.map_or(Ok(()), |spec| call.conform_to(spec));
     let call = &*call;
     let refuse = |why: &str| Move::Answer(ToolResult::error(call, why));
     let answer = |text: Result<String, String>| match text {
@@ -188,7 +204,7 @@ fn choose(thread: &Thread, call: &mut OpenCall, tools: &[ToolSpec], targets: &Ta
         return refuse(IN_DOUBT);
     }
     let Some(spec) = spec else {
-        let offered: Vec<_> = tools.iter().cloned().chain(targets.specs()).take(50).collect();
+        let offered: Vec<_> = tools.iter().cloned().chain(targets.specs()).take(MAX_NAMED_TOOLS).collect();
         let names: Vec<_> = offered.iter().map(ToolSpec::name).collect();
         return refuse(&format!("Refused: you have no tool `{}`. Yours are: [{}]", call.name, names.join(", ")));
     };

@@ -50,6 +50,7 @@ impl Answer {
         (start, &record.result[start..])
     }
 
+    /// The answer as the model reads it, with at most `share` bytes of an agent's result.
     fn render(&self, share: usize) -> String {
         let (start, unread) = self.unread();
         let result = &unread[..unread.floor_char_boundary(share)];
@@ -74,7 +75,9 @@ impl Answer {
                 helpers_refused: record.helpers_refused,
                 error: record.error.as_deref().map(shortened),
             },
-            Self::Refused(it) => Shown::Refused { status: Status::Refused, reason: it.reason, error: &it.message },
+            Self::Refused(refusal) => {
+                Shown::Refused { status: Status::Refused, reason: refusal.reason, error: &refusal.message }
+            }
             Self::Error(error) => Shown::Error { status: Status::Failed, error },
             Self::Text(text) => return text.clone(),
             Self::HandedOff => return "The conversation is handed off. You are now the agent that it went to.".into(),
@@ -134,7 +137,8 @@ struct ShownCheck<'a> {
 
 impl<'a> ShownCheck<'a> {
     fn of(check: &'a CheckRecord) -> Self {
-        let end = &check.output[check.output.ceil_char_boundary(check.output.len().saturating_sub(MAX_ERROR_BYTES))..];
+        let start = check.output.ceil_char_boundary(check.output.len().saturating_sub(MAX_ERROR_BYTES));
+        let end = &check.output[start..];
         Self { passed: check.passed, attempts: check.attempts, output: (!check.passed).then_some(end) }
     }
 }
@@ -182,12 +186,12 @@ pub fn render_answers(answers: &[Answer], allowance: usize) -> Vec<String> {
 
 /// The result of each call, from its answer, as [`render_answers`] words them.
 pub fn results_of(calls: &[&ToolCall], answers: &[Answer], allowance: usize) -> Vec<ToolResult> {
-    let texts = answers.iter().map(Answer::is_error).zip(render_answers(answers, allowance));
-    calls
-        .iter()
-        .zip(texts)
-        .map(|(call, (is_error, text))| ToolResult { is_error, ..ToolResult::ok(call, text) })
-        .collect()
+    let texts = render_answers(answers, allowance);
+    let mut results = Vec::with_capacity(calls.len());
+    for ((call, answer), text) in calls.iter().zip(answers).zip(texts) {
+        results.push(ToolResult { is_error: answer.is_error(), ..ToolResult::ok(call, text) });
+    }
+    results
 }
 
 #[cfg(test)]

@@ -72,8 +72,11 @@ impl ApprovalRequest {
     pub fn patterns(&self) -> Vec<CommandPattern> {
         let mut patterns = Vec::new();
         for command in &self.commands {
-            if let SimpleCommand::Plain(words) | SimpleCommand::Reader(words, _) = command {
-                patterns.extend(pattern_for(words).filter(|pattern| !patterns.contains(pattern)));
+            if let SimpleCommand::Plain(words) | SimpleCommand::Reader(words, _) = command
+                && let Some(pattern) = pattern_for(words)
+                && !patterns.contains(&pattern)
+            {
+                patterns.push(pattern);
             }
         }
         if self.is_covered_by(&patterns) { patterns } else { Vec::new() }
@@ -149,7 +152,7 @@ impl Ruling {
         self.decision
     }
 
-    /// Why not.
+    /// The reason that was given for a no, if any.
     pub fn reason(&self) -> Option<&str> {
         self.reason.as_deref()
     }

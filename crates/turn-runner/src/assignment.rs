@@ -11,9 +11,9 @@ use crate::{DelegateDescriptor, Targets, Thread, is_reserved_name, measure::Meas
 pub struct Assignment {
     /// The first choice and its fallbacks, so never empty.
     routes: Vec<Route>,
-    usual: Opening,
-    /// The same with the tool that reads on, for a thread in which a result was cut.
-    after_cut: OnceLock<Box<Opening>>,
+    usual: MeasuredPreamble,
+    /// The usual preamble with the tool that reads on, for a thread in which a result was cut.
+    after_cut: OnceLock<Box<MeasuredPreamble>>,
     tools: Arc<[ToolSpec]>,
     targets: Targets,
     max_steps: usize,
@@ -21,13 +21,13 @@ pub struct Assignment {
 
 /// A preamble, with what is worked out from it once.
 #[derive(Debug)]
-struct Opening {
+struct MeasuredPreamble {
     preamble: Preamble,
     bytes: usize,
     fingerprint: u32,
 }
 
-impl Opening {
+impl MeasuredPreamble {
     fn new(preamble: Preamble) -> Self {
         Self { bytes: preamble.size(), fingerprint: fingerprint(&preamble), preamble }
     }
@@ -41,7 +41,12 @@ impl Assignment {
         let instructions = descriptor.instructions.map(Arc::from);
         Self {
             routes: descriptor.provider.routes(&descriptor.model),
-            usual: Opening::new(Preamble::new(instructions, offered, descriptor.native_search_allowed, tuning)),
+            usual: MeasuredPreamble::new(Preamble::new(
+                instructions,
+                offered,
+                descriptor.native_search_allowed,
+                tuning,
+            )),
             after_cut: OnceLock::new(),
             max_steps: descriptor.max_steps,
             tools,
@@ -64,11 +69,11 @@ impl Assignment {
     }
 
     pub(crate) fn preamble(&self, thread: &Thread) -> &Preamble {
-        &self.opening(thread).preamble
+        &self.measured_preamble(thread).preamble
     }
 
     pub(crate) fn fingerprint(&self, thread: &Thread) -> u32 {
-        self.opening(thread).fingerprint
+        self.measured_preamble(thread).fingerprint
     }
 
     pub(crate) fn max_steps(&self) -> usize {
@@ -81,11 +86,11 @@ impl Assignment {
     }
 
     pub(crate) fn measure(&self, thread: &Thread, route: &Route) -> Measure {
-        let opening = self.opening(thread);
-        Measure::of(thread, route, opening.bytes, opening.fingerprint)
+        let preamble = self.measured_preamble(thread);
+        Measure::of(thread, route, preamble.bytes, preamble.fingerprint)
     }
 
-    fn opening(&self, thread: &Thread) -> &Opening {
+    fn measured_preamble(&self, thread: &Thread) -> &MeasuredPreamble {
         if thread.cuts().is_empty() {
             return &self.usual;
         }
@@ -93,7 +98,7 @@ impl Assignment {
             let usual = &self.usual.preamble;
             let tools = usual.tools().iter().cloned().chain([read_on_spec()]).collect();
             let instructions = usual.instructions().map(Arc::from);
-            Box::new(Opening::new(Preamble::new(instructions, tools, usual.native_search(), usual.tuning())))
+            Box::new(MeasuredPreamble::new(Preamble::new(instructions, tools, usual.native_search(), usual.tuning())))
         })
     }
 }

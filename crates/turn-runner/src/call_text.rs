@@ -61,6 +61,7 @@ fn ends_in_json_call(text: &str, tools: &[ToolSpec]) -> bool {
     let line_starts = text.rmatch_indices('\n').map(|(index, _)| index + 1).chain([0]);
     let tails = line_starts.map(|start| &text[start..]).filter(|tail| tail.starts_with(['{', '[']));
     tails.take(JSON_ATTEMPTS).any(|tail| {
+        // The tail may hold several calls in a row. All must be JSON, and the last decides.
         let last = Deserializer::from_str(tail).into_iter::<Value>().try_fold(Value::Null, |_, next| next);
         last.is_ok_and(|json| is_json_call(&json, tools))
     })

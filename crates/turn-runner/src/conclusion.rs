@@ -20,11 +20,14 @@ pub(crate) enum Conclusion {
 
 /// What comes of `reply`, the last of `thread`, for an agent that was offered `tools`.
 pub(crate) fn conclude(thread: &Thread, reply: &Reply, tools: &[ToolSpec]) -> Conclusion {
-    let remind_once = |reminder, text: &str, failure: &str| match thread.was_reminded(reminder) {
-        false => Conclusion::Remind(reminder, text.to_owned()),
-        true => Conclusion::Fail(Stop::failed(failure)),
+    let remind_once = |reminder, text: &str, failure: &str| {
+        if thread.was_reminded(reminder) {
+            Conclusion::Fail(Stop::failed(failure))
+        } else {
+            Conclusion::Remind(reminder, text.to_owned())
+        }
     };
-    match (reply.finish, thread.cut_means()) {
+    match (reply.finish, thread.status_if_cut()) {
         (Finish::Cut, Some(status)) => return Conclusion::Fail(Stop::new(status, "the output cap cut the answer off")),
         // The turn is being retried, and whatever lowered the cap may have passed.
         (Finish::Cut, None) => return Conclusion::Remind(Reminder::CutOff, CUT_OFF.to_owned()),
@@ -57,8 +60,9 @@ pub(crate) fn conclude(thread: &Thread, reply: &Reply, tools: &[ToolSpec]) -> Co
         };
     }
     let has_only_reasoning = without_reasoning(&text).is_empty();
-    match thread.after_reports(if has_only_reasoning { "" } else { &text }) {
-        answer if answer.is_empty() => remind_once(Reminder::NoAnswer, EMPTY, "the model gave an empty answer"),
-        answer => Conclusion::Answer(answer),
+    let answer = thread.after_reports(if has_only_reasoning { "" } else { &text });
+    if answer.is_empty() {
+        return remind_once(Reminder::NoAnswer, EMPTY, "the model gave an empty answer");
     }
+    Conclusion::Answer(answer)
 }

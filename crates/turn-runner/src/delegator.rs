@@ -88,7 +88,7 @@ impl DelegatorCall {
     }
 
     /// Whether the call must run alone, after the calls before it and before those after it.
-    pub fn is_barrier(&self) -> bool {
+    pub(crate) fn is_barrier(&self) -> bool {
         matches!(
             self,
             Self::Handoff(_) | Self::Child(ChildCall { action: ChildAction::Apply | ChildAction::Discard, .. })
@@ -127,7 +127,8 @@ impl Delegation {
         Self { target_agent_id: target_agent_id.into(), task: task.into(), ..Self::default() }
     }
 
-    /// Some models fill every optional argument with an empty value, which must not demand JSON of the worker.
+    /// Drops the optional arguments that are empty. Some models fill in every one, and an empty schema must not demand
+    /// JSON of the worker.
     fn tidied(mut self) -> Result<Self, String> {
         self.result_schema.take_if(|schema| schema.is_empty());
         self.check.take_if(|check| check.trim().is_empty());
@@ -138,10 +139,13 @@ impl Delegation {
     /// The worker's first message.
     pub fn prompt(&self) -> String {
         let text = self.task_with(self.context.as_deref().unwrap_or_default());
-        self.result_schema.as_ref().map(|schema| schema.appended_to(&text)).unwrap_or(text)
+        match &self.result_schema {
+            Some(schema) => schema.appended_to(&text),
+            None => text,
+        }
     }
 
-    /// The start of that message, with `context` in place of its own.
+    /// The start of the [prompt](Self::prompt), with `context` in place of its own.
     pub fn task_with(&self, context: &str) -> String {
         let text = if context.is_empty() { self.task.clone() } else { format!("{}\n\nContext:\n{context}", self.task) };
         if self.fork == Some(true) { format!("{text}\n\n{FORKED}") } else { text }
@@ -169,7 +173,7 @@ pub struct ChildCall {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ChildAction {
-    /// List them all, with their tasks.
+    /// List all the children, with their tasks.
     List,
     /// Wait until it stops.
     Wait,
@@ -193,7 +197,7 @@ pub struct HandoffRequest {
     /// The agent, matched as by [`find_descriptor`](crate::find_descriptor).
     #[serde(alias = "target_agent_id")]
     pub child_agent_id: String,
-    /// Why.
+    /// Why the conversation is handed off, as the model put it.
     pub reason: Option<String>,
 }
 

@@ -81,7 +81,9 @@ where
     match similar.collect::<Vec<_>>()[..] {
         [only] => Ok(only),
         [] => Err(FindError::Unknown { nearest: depute_config::nearest(wanted, items.map(&id)).map(str::to_owned) }),
-        ref several => Err(FindError::Ambiguous { candidates: several.iter().map(|it| id(it).to_owned()).collect() }),
+        ref several => {
+            Err(FindError::Ambiguous { candidates: several.iter().map(|item| id(item).to_owned()).collect() })
+        }
     }
 }
 

@@ -74,10 +74,11 @@ impl<'a> Estimate<'a> {
         Spending::new(Charge::ZERO, likely, self.bound(cap))
     }
 
-    /// The same for a request that may search so often. Each round reads the input again, with all the pages so far.
+    /// The estimate for a request that may search so often. Each round reads the input again, with all the pages so far.
     pub(crate) fn with_searches(&self, searches: u32) -> Self {
         let pages = |rounds: u64| TOKENS_PER_SEARCH * rounds * (rounds + 1) / 2;
-        let (old_rounds, rounds) = (u64::from(self.searches), u64::from(searches));
+        let old_rounds = u64::from(self.searches);
+        let rounds = u64::from(searches);
         let one_reading = self.input_tokens.saturating_sub(pages(old_rounds)) / (old_rounds + 1);
         let input_tokens = one_reading.saturating_mul(rounds + 1).saturating_add(pages(rounds));
         Self { searches, input_tokens, ..*self }
@@ -103,9 +104,11 @@ impl<'a> Estimate<'a> {
         Spending::new(at(spending.reported(), cost), at(spending.estimate(), Usd::ZERO), at(spending.bound(), cost))
     }
 
+    /// The cost of the input: exact if its count is believed, and otherwise bounded by what was reserved.
     fn input_spending(&self, usage: Option<Usage>, tallied: Tallied) -> Spending {
         let input_of = |usage: Usage| Usage { output_tokens: 0, ..usage };
-        let counted = [usage, tallied.early_usage].into_iter().flatten().map(input_of).find(|it| it.input_tokens > 0);
+        let counts = [usage, tallied.early_usage].into_iter().flatten();
+        let counted = counts.map(input_of).find(|usage| usage.input_tokens > 0);
         let at_most = |tokens| Charge::priced(Usage::new(tokens, 0), self.dearest_price().as_ref());
         // An attempt that the vendor ended has read the pages of the searches that it showed, and no others.
         let searches = if tallied.was_ended_by_vendor { tallied.searches.min(self.searches) } else { self.searches };
@@ -123,6 +126,7 @@ impl<'a> Estimate<'a> {
         Spending::new(reported, Charge::ZERO, at_most(most_tokens.max(counted.input_tokens)))
     }
 
+    /// The cost of the output: exact if its count is believed, and otherwise judged by the bytes that arrived.
     fn output_spending(&self, cap: u64, usage: Option<Usage>, tallied: Tallied) -> Spending {
         let charge = |tokens| Charge::priced(Usage::new(0, tokens), self.price.as_ref());
         let likely = tallied.output_bytes.div_ceil(BYTES_PER_TOKEN).min(cap);
@@ -147,6 +151,7 @@ impl<'a> Estimate<'a> {
         }
     }
 
+    /// The fees for searches. Unless the attempt was seen to end, it may have made all that it was allowed.
     fn search_spending(&self, is_final: bool, tallied: Tallied) -> Spending {
         let is_all = is_final || tallied.was_ended_by_vendor;
         let at_most = if is_all { tallied.searches } else { tallied.searches.max(self.searches) };
@@ -166,7 +171,7 @@ impl<'a> Estimate<'a> {
     }
 }
 
-/// The same tokens in a tier whose price is known only roughly, so that all of their cost is an estimate.
+/// Prices the tokens of `listed` in a tier whose price is known only roughly, so that all their cost is an estimate.
 fn at_rate(listed: Spending, rate: Rate) -> Spending {
     let cost = |charge: Charge, percent| charge.cost_usd.map(|cost| cost.percent(percent));
     let reported = Charge { cost_usd: cost(listed.reported(), 0), ..listed.reported() };

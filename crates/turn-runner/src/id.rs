@@ -16,8 +16,9 @@ impl AgentId {
 
     /// Whether the written id begins with `prefix`, in either letter case. An empty prefix matches nothing.
     pub fn starts_with(self, prefix: &str) -> bool {
-        let digits = (1..=16).contains(&prefix.len()) && prefix.bytes().all(|b| b.is_ascii_hexdigit());
-        digits && u64::from_str_radix(prefix, 16) == Ok(self.0 >> (64 - 4 * prefix.len()))
+        let is_hex = (1..=16).contains(&prefix.len()) && prefix.bytes().all(|byte| byte.is_ascii_hexdigit());
+        // Each digit is four bits, so the shift leaves as many digits as the prefix has.
+        is_hex && u64::from_str_radix(prefix, 16) == Ok(self.0 >> (64 - 4 * prefix.len()))
     }
 }
 
@@ -30,7 +31,10 @@ impl FromStr for AgentId {
     type Err = InvalidId;
 
     fn from_str(text: &str) -> Result<Self, InvalidId> {
-        u64::from_str_radix(text, 16).ok().filter(|_| text.len() == 16).map(Self).ok_or(InvalidId)
+        if text.len() != 16 {
+            return Err(InvalidId);
+        }
+        u64::from_str_radix(text, 16).map(Self).map_err(|_| InvalidId)
     }
 }
 

@@ -87,8 +87,7 @@ pub use schema::{InvalidSchema, ResultSchema};
 pub use spending::{Charge, Spending};
 pub use store::ThreadStore;
 pub use targets::{
-    DELEGATE_TOOL_NAME, FIND_TOOL_NAME, HANDOFF_TOOL_NAME, READ_ON_TOOL_NAME, SUBAGENT_TOOL_NAME, Targets,
-    is_reserved_name,
+    DELEGATE_TOOL_NAME, FIND_TOOL_NAME, HANDOFF_TOOL_NAME, SUBAGENT_TOOL_NAME, Targets, is_reserved_name,
 };
 pub use thread::{CallState, Cut, IllegalRecord, Purpose, Reminder, Thread, ThreadRecord};
 pub use turn::{answer_calls, run_turn_with};

@@ -11,15 +11,18 @@ const DEFAULT_OUTPUT_CAP: u64 = 8192;
 /// The size of the next request to one model: what that model has counted, and what it has not.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Measure {
+    /// The input and output of the model's last request, all of which the next may hold.
     counted_at_most: u64,
+    /// The input of that request alone.
     counted_likely: u64,
+    /// The text that has been added since.
     new_bytes: u64,
     /// The tokens of the attachments that it has not counted.
     new_attachments_at_most: u64,
     new_attachments_likely: u64,
     /// The likely tokens of what no shortening removes: the instructions, the tools and the task.
     fixed: u64,
-    /// The part of that which is not the task.
+    /// The part of `fixed` that is not the task.
     preamble: u64,
 }
 
@@ -37,6 +40,7 @@ impl Measure {
         let counted_bytes = last.map_or(0, |last| last.history_bytes);
         let new_preamble = if last.is_some_and(|last| last.briefing == briefing) { 0 } else { preamble_bytes };
         let new_messages = history.messages().get(last.map_or(0, |last| last.messages)..).unwrap_or_default();
+        // Most histories have no attachment, and need not be searched for any.
         let new_messages = if history.has_attachments() { new_messages } else { &[] };
         let new_attachments = || new_messages.iter().flat_map(Message::attachments);
         let at_most = |attachment| route.endpoint.provider().attachment_tokens(&route.model, attachment);
@@ -66,7 +70,7 @@ impl Measure {
         self.counted_likely.saturating_add(self.new_bytes / BYTES_PER_TOKEN + self.new_attachments_likely)
     }
 
-    /// The same if what has not been counted yet is code or escapes, at half the usual bytes to a token.
+    /// What the input is if the text that has not been counted is code or escapes, at half the usual bytes to a token.
     pub(crate) fn cautious(&self) -> u64 {
         self.likely().saturating_add(self.new_bytes / BYTES_PER_TOKEN + FRAMING)
     }
@@ -88,10 +92,13 @@ impl Measure {
     pub(crate) fn output_cap(&self, route: &Route) -> Result<u64, Stop> {
         let cap = output_cap(route);
         let Some(window) = route.context_window() else { return Ok(cap) };
-        match window.saturating_sub(self.likely()) {
-            0 => Err(overflow(window, route)),
-            room => Ok(cap.min(window.saturating_sub(self.cautious()).max(room.div_ceil(4)))),
+        let likely_room = window.saturating_sub(self.likely());
+        if likely_room == 0 {
+            return Err(overflow(window, route));
         }
+        // The cautious figure may leave nothing, and yet the request probably fits.
+        let cautious_room = window.saturating_sub(self.cautious());
+        Ok(cap.min(cautious_room.max(likely_room.div_ceil(4))))
     }
 }
 

@@ -15,7 +15,7 @@ use crate::{
 
 /// Borrows a history, and gives it back when it is dropped, with all that had finished.
 pub(crate) struct MemoryThread<'a> {
-    home: &'a mut History,
+    borrowed: &'a mut History,
     services: &'a TurnServices,
     began: Instant,
     kept: Mutex<Kept>,
@@ -33,11 +33,11 @@ struct Kept {
 }
 
 impl<'a> MemoryThread<'a> {
-    pub(crate) fn new(home: &'a mut History, services: &'a TurnServices) -> Self {
+    pub(crate) fn new(borrowed: &'a mut History, services: &'a TurnServices) -> Self {
         let steps = services.steps_taken;
-        let thread = Thread::from_history(mem::take(home), steps, services.result_schema.clone());
+        let thread = Thread::from_history(mem::take(borrowed), steps, services.result_schema.clone());
         let kept = Kept { thread: thread.into(), steps, ..Kept::default() };
-        Self { home, services, began: Instant::now(), kept: Mutex::new(kept) }
+        Self { borrowed, services, began: Instant::now(), kept: Mutex::new(kept) }
     }
 
     /// What the driver works with, for this thread.
@@ -107,15 +107,16 @@ impl ThreadStore for MemoryThread<'_> {
     }
 
     async fn ask(&self, mut request: ApprovalRequest) -> Result<(), Stop> {
-        let (call, tool) = (request.call.id.clone(), request.call.name.clone());
-        let ruling: Ruling = match &self.services.approver {
-            _ if self.is_covered(&request) => Decision::Once.into(),
-            None => Decision::Deny.into(),
-            Some(approver) => {
-                self.record(ThreadRecord::Asked(call.clone()))?;
-                request.lineage.push(self.services.context.agent().to_owned());
-                approver.decide(request).await
-            }
+        let call = request.call.id.clone();
+        let tool = request.call.name.clone();
+        let ruling: Ruling = if self.is_covered(&request) {
+            Decision::Once.into()
+        } else if let Some(approver) = &self.services.approver {
+            self.record(ThreadRecord::Asked(call.clone()))?;
+            request.lineage.push(self.services.context.agent().to_owned());
+            approver.decide(request).await
+        } else {
+            Decision::Deny.into()
         };
         self.kept.lock().patterns.extend(ruling.patterns().iter().map(|pattern| (tool.clone(), pattern.clone())));
         self.record(ThreadRecord::Decided { call, ruling, at: self.now() })
@@ -125,6 +126,6 @@ impl ThreadStore for MemoryThread<'_> {
 impl Drop for MemoryThread<'_> {
     fn drop(&mut self) {
         let thread = mem::take(&mut self.kept.get_mut().thread);
-        *self.home = Arc::unwrap_or_clone(thread).into_history();
+        *self.borrowed = Arc::unwrap_or_clone(thread).into_history();
     }
 }

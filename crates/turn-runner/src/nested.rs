@@ -22,6 +22,7 @@ use crate::{
     TurnServices, find_by_name, find_descriptor, memory::MemoryThread, spans,
 };
 
+/// The [`Delegator`] of a turn that was given none.
 pub(crate) struct NestedTurns<'a> {
     targets: &'a Targets,
     services: &'a TurnServices,
@@ -48,8 +49,9 @@ impl<'a> NestedTurns<'a> {
         if has_choice || delegation.fork == Some(true) {
             return Err(Answer::Error("This host takes no `check`, `fork`, `model` or `effort`.".into()));
         }
-        let (tools, context) = (self.services.tools.clone(), &self.services.context);
-        let under = |approver| Arc::new(Under { parent: context.agent().to_owned(), approver }) as _;
+        let tools = self.services.tools.clone();
+        let context = &self.services.context;
+        let under = |approver| Arc::new(WorkerApprover { parent: context.agent().to_owned(), approver }) as _;
         let services = TurnServices {
             approver: self.services.approver.clone().map(under),
             result_schema: delegation.result_schema.clone(),
@@ -58,7 +60,11 @@ impl<'a> NestedTurns<'a> {
         let span = spans::agent(&Span::current(), &target.agent_id, &target.provider_name, &target.model);
         let worker = work(target.clone(), delegation.prompt(), services).instrument(span);
         let task = AbortOnDropHandle::new(tokio::spawn(worker));
-        Ok(Pending::Waiting(task.map(|done| done.map_or_else(|e| Answer::Error(e.to_string()), Answer::from)).boxed()))
+        let answer = task.map(|joined| match joined {
+            Ok(record) => Answer::from(record),
+            Err(error) => Answer::Error(error.to_string()),
+        });
+        Ok(Pending::Waiting(answer.boxed()))
     }
 }
 
@@ -129,7 +135,7 @@ impl Delegator for NestedTurns<'_> {
     }
 }
 
-/// The delegator of a nested worker.
+/// The delegator of a nested worker, which refuses every delegation and counts them.
 #[derive(Default)]
 struct TooDeep {
     refused: AtomicUsize,
@@ -139,9 +145,9 @@ struct TooDeep {
 impl Delegator for TooDeep {
     async fn begin(&self, _: &str, call: DelegatorCall) -> Pending {
         Pending::Ready(match call {
-            DelegatorCall::Delegate(it) => {
+            DelegatorCall::Delegate(delegation) => {
                 self.refused.fetch_add(1, Relaxed);
-                Answer::Refused(Refusal::new(&it.target_agent_id, RefusalReason::DepthLimit))
+                Answer::Refused(Refusal::new(&delegation.target_agent_id, RefusalReason::DepthLimit))
             }
             DelegatorCall::Child(_) | DelegatorCall::Handoff(_) => Answer::Error("You have no such tool.".into()),
         })
@@ -153,13 +159,13 @@ impl Delegator for TooDeep {
 }
 
 /// Passes a worker's asks on, with its parent added to the lineage.
-struct Under {
+struct WorkerApprover {
     parent: String,
     approver: Arc<dyn Approver>,
 }
 
 #[async_trait]
-impl Approver for Under {
+impl Approver for WorkerApprover {
     async fn approve(&self, request: ApprovalRequest) -> Decision {
         self.decide(request).await.decision()
     }

@@ -110,7 +110,7 @@ pub struct DelegateRecord {
     pub usage: Usage,
     /// What that cost. `None` if a model had no price.
     pub cost_usd: Option<Usd>,
-    /// How much of those two is reported and how much estimated, and the most that they can be.
+    /// How much of `usage` and `cost_usd` is reported and how much estimated, and the most that they can be.
     pub spending: Spending,
     /// Its whole answer, or the last thing that it said if it did not complete.
     pub result: Arc<str>,
@@ -141,7 +141,7 @@ impl DelegateRecord {
     /// Its answer as JSON, if that has a schema and it has completed.
     pub fn result_json(&self) -> Option<Value> {
         let is_json = self.has_result_schema && self.status == Status::Completed;
-        is_json.then(|| serde_json::from_str(&self.result).ok()).flatten()
+        if is_json { serde_json::from_str(&self.result).ok() } else { None }
     }
 
     /// Whether another candidate for its task has passed first, so that its own ending is no fault.
@@ -211,7 +211,7 @@ pub struct Refusal {
     pub agent_id: String,
     /// The first check that failed.
     pub reason: RefusalReason,
-    /// The same in words, with what would help.
+    /// The reason in words, with what would help.
     pub message: String,
 }
 
@@ -259,7 +259,7 @@ pub enum RefusalReason {
     DepthLimit,
     /// The caller has no target of that name.
     UnknownTarget,
-    /// The caller has several.
+    /// The caller has several targets of that name.
     AmbiguousTarget,
     /// Its check, its command or its apply is more than the caller may do or grant.
     NotPermitted,

@@ -109,8 +109,16 @@ impl<'a> Chat<'a> {
     }
 
     pub(crate) fn note_result(&mut self, result: &Result<Reply, LlmError>) {
-        self.error_type = result.as_ref().err().map(|error| error_type(error.kind));
-        self.usage = result.as_ref().map_or_else(|error| error.usage, |reply| reply.usage).unwrap_or_default();
+        match result {
+            Ok(reply) => {
+                self.error_type = None;
+                self.usage = reply.usage.unwrap_or_default();
+            }
+            Err(error) => {
+                self.error_type = Some(error_type(error.kind));
+                self.usage = error.usage.unwrap_or_default();
+            }
+        }
     }
 
     /// A count of 0 is one that the provider left out, so it is not recorded.

@@ -25,7 +25,7 @@ impl Charge {
         if usage.total() == 0 { Self::ZERO } else { Self { usage, cost_usd: price.map(|price| usage.cost(price)) } }
     }
 
-    /// The same with a fee added, if the cost is known at all.
+    /// Adds a fee, if the cost is known at all.
     pub(crate) fn plus_fee(self, fee: Usd) -> Self {
         Self { cost_usd: self.cost_usd.map(|cost| cost + fee), ..self }
     }
@@ -53,7 +53,9 @@ impl AddAssign for Charge {
 impl Sum for Charge {
     fn sum<I: Iterator<Item = Self>>(charges: I) -> Self {
         let mut total = Self::ZERO;
-        charges.for_each(|charge| total += charge);
+        for charge in charges {
+            total += charge;
+        }
         total
     }
 }
@@ -86,7 +88,7 @@ impl Spending {
         Self { reported, estimate, bound, gaps: 0 }
     }
 
-    /// The same, and more that an external agent did not report and that nobody can estimate.
+    /// Notes that an external agent spent more than this, which it did not report and nobody can estimate.
     #[must_use]
     pub const fn and_unreported(self) -> Self {
         Self { gaps: self.gaps.saturating_add(1), ..self }
@@ -159,7 +161,9 @@ impl AddAssign for Spending {
 impl Sum for Spending {
     fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
         let mut total = Self::ZERO;
-        parts.for_each(|part| total += part);
+        for part in parts {
+            total += part;
+        }
         total
     }
 }

@@ -15,7 +15,7 @@ pub const SUBAGENT_TOOL_NAME: &str = "__subagent";
 /// The tool that hands the conversation to another agent.
 pub const HANDOFF_TOOL_NAME: &str = "__handoff_to";
 /// The tool that gives the rest of a result that was cut. It is offered only once one has been.
-pub const READ_ON_TOOL_NAME: &str = "__read_on";
+pub(crate) const READ_ON_TOOL_NAME: &str = "__read_on";
 /// The tool that searches the targets. It is offered only when there are too many to describe.
 pub const FIND_TOOL_NAME: &str = "__find_agents";
 
@@ -32,7 +32,7 @@ pub fn is_reserved_name(name: &str) -> bool {
 
 /// Parses the [conformed](ToolSpec::conform) arguments of a call of one of a turn's own tools.
 pub(crate) fn arguments_of<T: DeserializeOwned>(call: &ToolCall) -> Result<T, String> {
-    /// Each with every argument that it can have, so that the delegator can say why one is not served.
+    /// The specs with every argument that they can have, so that the delegator can say why one is not served.
     static SPECS: LazyLock<[ToolSpec; 4]> = LazyLock::new(|| {
         let all = Targets { is_managed: true, can_fork: true, models: vec![String::new()], ..Targets::default() };
         [delegate_spec("", &all), subagent_spec(), find_spec(), read_on_spec()]
@@ -69,11 +69,16 @@ impl Targets {
         if !self.descriptors.is_empty() {
             let (list, is_abridged) = self.list(self.ids());
             specs.push(delegate_spec(&list, self));
-            specs.extend(self.is_managed.then(subagent_spec));
-            specs.extend(is_abridged.then(find_spec));
+            if self.is_managed {
+                specs.push(subagent_spec());
+            }
+            if is_abridged {
+                specs.push(find_spec());
+            }
         }
         if !self.handoffs.is_empty() {
-            specs.push(handoff_spec(&self.list(self.handoffs.iter().map(String::as_str)).0));
+            let (list, _) = self.list(self.handoffs.iter().map(String::as_str));
+            specs.push(handoff_spec(&list));
         }
         specs
     }
@@ -87,13 +92,15 @@ impl Targets {
         let query = arguments_of::<Arguments>(call)?.query.to_lowercase();
         let words: Vec<_> = query.split(|c: char| !c.is_alphanumeric()).filter(|w| !w.is_empty()).take(20).collect();
         let hits = |text: &str| words.iter().filter(|&word| text.contains(word)).count();
+        // The whole name counts for most, then a word in the name, and then one in the description.
         let score = |id: &str| {
             let name = id.to_lowercase();
             100 * usize::from(name == query) + 3 * hits(&name) + hits(&self.description(id).to_lowercase())
         };
-        let mut found: Vec<_> = self.ids().map(|id| (Reverse(score(id)), id)).filter(|(it, _)| it.0 > 0).collect();
-        found.sort_unstable();
-        let best = self.list(found.iter().take(MAX_FOUND).map(|(_, id)| *id)).0;
+        let scored = self.ids().map(|id| (score(id), id));
+        let mut found: Vec<_> = scored.filter(|&(score, _)| score > 0).collect();
+        found.sort_unstable_by_key(|&(score, id)| (Reverse(score), id));
+        let (best, _) = self.list(found.iter().take(MAX_FOUND).map(|&(_, id)| id));
         Ok(format!("{} agents match. The best:{best}", found.len()))
     }
 
@@ -107,14 +114,7 @@ impl Targets {
 
     /// A line for each agent, and whether descriptions or names had to be left out.
     fn list<'a>(&self, ids: impl Iterator<Item = &'a str> + Clone) -> (String, bool) {
-        let described = DESCRIPTION_CAPS.iter().find_map(|&cap| {
-            ids.clone().try_fold(String::new(), |mut list, id| {
-                let description = self.description(id);
-                let head = &description[..description.floor_char_boundary(cap)];
-                let _ = write!(list, "\n- {id}: {}", head.split_whitespace().collect::<Vec<_>>().join(" "));
-                (list.len() <= MAX_LIST_BYTES).then_some(list)
-            })
-        });
+        let described = DESCRIPTION_CAPS.iter().find_map(|&cap| self.described_list(ids.clone(), cap));
         if let Some(list) = described {
             return (list, false);
         }
@@ -125,6 +125,21 @@ impl Targets {
             }
         }
         (names, true)
+    }
+
+    /// A line for each agent, with at most `cap` bytes of its description. `None` if the list would be too long.
+    fn described_list<'a>(&self, ids: impl Iterator<Item = &'a str>, cap: usize) -> Option<String> {
+        let mut list = String::new();
+        for id in ids {
+            let description = self.description(id);
+            let head = &description[..description.floor_char_boundary(cap)];
+            let on_one_line = head.split_whitespace().collect::<Vec<_>>().join(" ");
+            let _ = write!(list, "\n- {id}: {on_one_line}");
+            if list.len() > MAX_LIST_BYTES {
+                return None;
+            }
+        }
+        Some(list)
     }
 }
 

@@ -9,7 +9,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::waiting::{LONG_WAIT, explained, patiently};
+use super::waiting::{LONG_WAIT, timeout_and_explain, wait_and_explain};
 use crate::{Estimate, Spending, Stop, TurnEvent, TurnHooks, estimate::BYTES_PER_TOKEN, spans};
 
 /// What a request holds.
@@ -58,16 +58,18 @@ impl<'a> Attempt<'a> {
     ) -> Result<Self, Stop> {
         let estimate = Estimate { provider: &route.model.provider, ..estimate };
         loop {
-            let place = match route.endpoint.is_busy() {
-                true => Box::pin(queue(hooks, route)).await?,
-                false => route.endpoint.admit().await,
+            let place = if route.endpoint.is_busy() {
+                Box::pin(queue(hooks, route)).await?
+            } else {
+                route.endpoint.admit().await
             };
             let why = || "it still waits for room in the budget, which other requests hold".to_owned();
-            let cap = patiently(hooks, hooks.reserve(estimate), why).await??;
+            let cap = wait_and_explain(hooks, hooks.reserve(estimate), why).await??;
             if cap == 0 {
+                // The wait for an allowance can be long, and must not keep other runs from the provider.
                 drop(place);
                 let why = || "it still waits for room in the allowance, which other requests hold".to_owned();
-                Box::pin(patiently(hooks, hooks.stand_by(estimate), why)).await??;
+                Box::pin(wait_and_explain(hooks, hooks.stand_by(estimate), why)).await??;
                 continue;
             }
             let attempt =
@@ -105,7 +107,7 @@ impl<'a> Attempt<'a> {
             bytes => format!("{model} is still answering, with {bytes} bytes so far"),
         };
         let completion = endpoint.provider().complete(request).instrument(chat.span().clone());
-        let result = explained(self.hooks, limit, completion, why).await?;
+        let result = timeout_and_explain(self.hooks, limit, completion, why).await?;
         let missed_deadline = result.is_none();
         let mut result = result.unwrap_or_else(|| Err(too_late(limit)));
         chat.note_result(&result);
@@ -119,12 +121,13 @@ impl<'a> Attempt<'a> {
         Ok(Sent { result, spending: self.spending(), missed_deadline })
     }
 
-    /// Only a run with no limit on dollars can, or one whose searches are free.
+    /// Whether the provider may search without a cap. That takes a run with no limit on dollars, or free searches.
     fn can_pay_for_endless_searches(&self) -> bool {
         let endless = Estimate { searches: u32::MAX, input_tokens: 0, output_tokens: 0, ..self.estimate };
         self.hooks.headroom(endless) > 0
     }
 
+    /// Bills the attempt for a reply, and takes out of the reply any usage that does not tell the size of the context.
     fn take_usage(&mut self, reply: &mut Reply) {
         self.stage = Stage::Billed(Some(reply.usage.unwrap_or_default()));
         let tallied = self.tally.read();
@@ -139,6 +142,7 @@ impl<'a> Attempt<'a> {
         reply.usage.take_if(|usage| tallied.searches > 0 || !self.estimate.believes_input(usage.input_tokens));
     }
 
+    /// What the attempt has cost, as far as is known now.
     fn spending(&self) -> Spending {
         let Stage::Billed(usage) = self.stage else { return Spending::ZERO };
         let mut tallied = self.tally.read();
@@ -174,7 +178,7 @@ async fn queue<'a>(hooks: &dyn TurnHooks, route: &'a Route) -> Result<Option<Pla
     if pause_left().is_some_and(|left| left >= LONG_WAIT) {
         hooks.record(TurnEvent::Waiting(&why())).await?;
     }
-    patiently(hooks, route.endpoint.admit(), why).await
+    wait_and_explain(hooks, route.endpoint.admit(), why).await
 }
 
 fn too_late(limit: Duration) -> LlmError {

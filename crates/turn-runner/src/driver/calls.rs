@@ -39,7 +39,7 @@ impl<'a> CallRunner<'a> {
         }
     }
 
-    /// The same, for an agent whose results go to these models.
+    /// Keeps attachments out of the results unless one of these models can read them.
     pub(super) fn for_routes(self, routes: &[Route]) -> Self {
         Self { takes_attachments: routes.iter().any(|route| route.endpoint.provider().reads_attachments()), ..self }
     }
@@ -53,7 +53,10 @@ impl<'a> CallRunner<'a> {
             match action {
                 Some(Action::Ask(call)) => self.ask(&call).await?,
                 Some(Action::Call(call, spec)) => self.run_alone(&call, &spec).await?,
-                Some(Action::Gather(batch)) => _ = self.gather(batch, |_| usize::MAX).await?,
+                Some(Action::Gather(batch)) => {
+                    // The caller has its own history, so there is no window to fit and no turn to hand off.
+                    self.gather(batch, |_| usize::MAX).await?;
+                }
                 _ => return Ok(()),
             }
         }
@@ -84,6 +87,7 @@ impl<'a> CallRunner<'a> {
         self.around.tools.verdict(call, &context, &lenient.policy) != Access::Allow
     }
 
+    /// Runs a call that nothing may run beside. Its start is recorded first, so that no resume repeats its effect.
     pub(super) async fn run_alone(&self, call: &OpenCall, spec: &ToolSpec) -> Result<(), Stop> {
         if spec.is_read_only() {
             let results = self.read(&[(call.clone(), spec.clone())]).await?;
@@ -98,7 +102,8 @@ impl<'a> CallRunner<'a> {
         if is_exact {
             hooks.record(TurnEvent::FilesChanged(&output.files_changed)).await?;
         }
-        self.push_results(self.screened([&**call], vec![result_of(call, output)]).await).await
+        let results = self.screened([&**call], vec![result_of(call, output)]).await;
+        self.push_results(results).await
     }
 
     /// Serves a batch, and returns the handoff that it made, if any. `room` gives the bytes that the agent can still
@@ -121,8 +126,8 @@ impl<'a> CallRunner<'a> {
             pending.push(delegator.begin(&call.id, request).await);
             calls.push(call);
         }
-        for some in reads.chunks(PARALLEL_READS) {
-            results.extend(self.read(some).await?);
+        for group in reads.chunks(PARALLEL_READS) {
+            results.extend(self.read(group).await?);
         }
         self.push_results(results).await?;
         if pending.is_empty() {
@@ -137,7 +142,8 @@ impl<'a> CallRunner<'a> {
         let allowance = self.allowance(calls.len(), room);
         let calls: Vec<&ToolCall> = calls.iter().map(|call| &**call).collect();
         let results = results_of(&calls, &answers, allowance);
-        self.push_results(self.screened(calls, results).await).await?;
+        let results = self.screened(calls, results).await;
+        self.push_results(results).await?;
         Ok(None)
     }
 
@@ -147,9 +153,11 @@ impl<'a> CallRunner<'a> {
         let calls = thread.history().last_reply().into_iter().flat_map(|reply| &reply.calls);
         let in_step = calls.filter(|call| is_reserved_name(&call.name)).count().max(count);
         let whole = self.targets.max_result_bytes.min(room(in_step));
+        // `whole` may be `usize::MAX`, so the product needs the wider type.
         (whole as u128 * count as u128 / in_step as u128) as usize
     }
 
+    /// Runs reads side by side. The start of each that is not safe to repeat is recorded first.
     async fn read(&self, reads: &[(OpenCall, ToolSpec)]) -> Result<Vec<ToolResult>, Stop> {
         let once_only = reads.iter().filter(|(_, spec)| !is_repeatable(spec));
         let started =

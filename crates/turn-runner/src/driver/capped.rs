@@ -28,7 +28,7 @@ impl Capped {
     }
 
     /// The cap to insist on next. It grows after a cut, and falls again as replies get shorter.
-    pub(super) fn next_need(&self, need: u64) -> u64 {
+    pub(super) fn next_needed_cap(&self, need: u64) -> u64 {
         if self.was_cut_by_budget() {
             return self.cap.saturating_mul(CAP_GROWTH);
         }
@@ -37,16 +37,14 @@ impl Capped {
     }
 
     /// Says that this reply, and any of it that was streamed, is void.
-    pub(super) async fn tell(&self, around: &Surroundings<'_>, route: &Route) -> Result<(), Stop> {
+    pub(super) async fn announce_void(&self, around: &Surroundings<'_>, route: &Route) -> Result<(), Stop> {
         let message = format!("its share of the budget cut the reply at {} tokens; asking again with more", self.cap);
-        around
-            .hooks
-            .record(TurnEvent::AttemptFailed(&route.model, &LlmError::new(LlmErrorKind::Transient, message)))
-            .await
+        let error = LlmError::new(LlmErrorKind::Transient, message);
+        around.hooks.record(TurnEvent::AttemptFailed(&route.model, &error)).await
     }
 
     /// The status of an agent whose answer this is. It depends on what set the cap.
-    pub(super) fn meaning_of_cut(&self, route: &Route) -> Status {
+    pub(super) fn status_if_cut(&self, route: &Route) -> Status {
         if self.cap < self.wanted_cap {
             Status::BudgetExhausted
         } else if self.cap < output_cap(route) {

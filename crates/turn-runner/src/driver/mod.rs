@@ -106,7 +106,7 @@ impl Driver<'_> {
                 continue;
             }
             if let Some(screen) = self.around.hooks.screen()
-                && Box::pin(self.screening.changes(&action, screen, self.around)).await?
+                && Box::pin(self.screening.screen_calls(&action, screen, self.around)).await?
             {
                 continue;
             }
@@ -118,7 +118,9 @@ impl Driver<'_> {
                 Action::Call(call, spec) => Box::pin(self.calls.run_alone(&call, &spec)).await?,
                 Action::Gather(batch) => {
                     let handoff = self.calls.gather(batch, |count| self.requester.room_for_results(count)).await?;
-                    self.handoff = self.handoff.take().or(handoff);
+                    if self.handoff.is_none() {
+                        self.handoff = handoff;
+                    }
                 }
                 Action::Summarise(summary) => store.record(ThreadRecord::Summarised(summary.into()))?,
                 Action::Finish(outcome) => return Ok(outcome),
@@ -129,6 +131,7 @@ impl Driver<'_> {
     /// Tells the agent what has reached it, if it is about to ask its model or to end. Returns whether anything had,
     /// in which case `action` is out of date.
     async fn takes_news_before(&self, action: &Action) -> Result<bool, Stop> {
+        // An agent that is finishing first waits for its background children.
         let is_finishing = match action {
             Action::Request { .. } => false,
             // No request is left in which it could answer.

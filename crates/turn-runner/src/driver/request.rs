@@ -28,7 +28,7 @@ pub(super) struct Requester<'a> {
     /// The cap that this agent has been seen to need, so that its share does not cut every step anew.
     needed_cap: u64,
     /// A model whose window nobody knows, and the size of the last input that it turned away.
-    refused: Option<(ModelRef, u64)>,
+    too_long: Option<(ModelRef, u64)>,
 }
 
 /// What a request is about.
@@ -40,7 +40,7 @@ enum Subject<'a> {
 
 impl<'a> Requester<'a> {
     pub(super) fn new(assignment: &'a Assignment, around: &'a Surroundings<'a>) -> Self {
-        Self { assignment, around, spending: Spending::ZERO, needed_cap: LEAST_SHARE, refused: None }
+        Self { assignment, around, spending: Spending::ZERO, needed_cap: LEAST_SHARE, too_long: None }
     }
 
     pub(super) fn spending(&self) -> Spending {
@@ -56,15 +56,19 @@ impl<'a> Requester<'a> {
             index = routes.iter().position(|route| !is_long_paused(route)).unwrap_or(index);
         }
         let mut failures = Vec::new();
+        // There are as many tries as models. A failure picks the next: the following one, or one with a larger window.
         for _ in routes {
             let route = &routes[index];
             let (failure, next) = match self.request_from(route, may_call_tools).await {
                 Ok(reply) => return Ok(Reply { author: Some(route.model.clone()), ..reply }),
                 Err(Failure::Provider(error)) => (error.message, (index + 1) % routes.len()),
-                Err(Failure::Stop(stop)) => match routes.iter().position(|other| has_larger_window(other, route)) {
-                    Some(larger) if stop.status == Status::ContextExhausted => (stop.message, larger),
-                    _ => return Err(stop),
-                },
+                Err(Failure::Stop(stop)) if stop.status == Status::ContextExhausted => {
+                    match routes.iter().position(|other| has_larger_window(other, route)) {
+                        Some(larger) => (stop.message, larger),
+                        None => return Err(stop),
+                    }
+                }
+                Err(Failure::Stop(stop)) => return Err(stop),
             };
             failures.push(format!("{}: {failure}", route.model));
             index = next;
@@ -94,9 +98,9 @@ impl<'a> Requester<'a> {
             let error = LlmError::new(LlmErrorKind::Permanent, "this provider takes no images or documents");
             return Err(Failure::Provider(error));
         }
-        let refused = self.refused.as_ref().filter(|(model, _)| *model == route.model).map(|(_, tokens)| *tokens);
-        // That is only a guess, so it ends no agent whose task has grown past it.
-        let guess = refused.filter(|&tokens| self.judge(route, tokens, |fit| fit.needs_room()).is_ok());
+        let refused_size = self.too_long.as_ref().filter(|(model, _)| *model == route.model).map(|(_, tokens)| *tokens);
+        // That size is only a guess at the window, so it ends no agent whose task has grown past it.
+        let guess = refused_size.filter(|&tokens| self.with_fit(route, tokens, |fit| fit.needs_room()).is_ok());
         if let Some(window) = route.context_window().or(guess) {
             self.make_room(route, window).await?;
         }
@@ -104,7 +108,7 @@ impl<'a> Requester<'a> {
             match self.ask(route, Subject::Thread { may_call_tools }).await {
                 Ok(capped) => {
                     if capped.reply.finish == Finish::Cut {
-                        self.around.store.record(ThreadRecord::Capped(capped.meaning_of_cut(route)))?;
+                        self.around.store.record(ThreadRecord::Capped(capped.status_if_cut(route)))?;
                     }
                     return Ok(capped.reply);
                 }
@@ -120,24 +124,24 @@ impl<'a> Requester<'a> {
     /// each only if that is still needed. Returns whether the history is shorter.
     async fn make_room(&mut self, route: &Route, window: u64) -> Result<bool, Failure> {
         let store = self.around.store;
-        if !self.judge(route, window, |fit| fit.needs_room())? {
+        if !self.with_fit(route, window, |fit| fit.needs_room())? {
             return Ok(false);
         }
         let size_before = store.thread().history().size();
-        if let Some(bytes) = self.judge(route, window, |fit| fit.cut()) {
-            store.record(ThreadRecord::Cut(bytes))?;
+        if let Some(cut) = self.with_fit(route, window, |fit| fit.cut()) {
+            store.record(ThreadRecord::Cut(cut))?;
         }
-        if let Some(bytes) = self.judge(route, window, |fit| fit.elision()) {
+        if let Some(bytes) = self.with_fit(route, window, |fit| fit.elision()) {
             store.record(ThreadRecord::Elided(bytes))?;
         }
-        if let Some(plan) = self.judge(route, window, |fit| fit.summary()) {
+        if let Some(plan) = self.with_fit(route, window, |fit| fit.summary()) {
             let request = SummaryRequest::new(self.assignment, &store.thread(), plan);
             Box::pin(self.summarise(route, &request)).await?;
         }
         Ok(store.thread().history().size() < size_before)
     }
 
-    /// The same, after a server has said that the history is too long. It fails unless the history gets shorter.
+    /// Makes room after a server has said that the history is too long. It fails unless the history gets shorter.
     async fn make_room_after(&mut self, error: &LlmError, route: &Route) -> Result<(), Failure> {
         if let Some(window) = error.context_window {
             route.endpoint.note_context_window(&route.model.model, window);
@@ -145,7 +149,7 @@ impl<'a> Requester<'a> {
         // The server may name no window, or count more tokens than were estimated.
         let measure = self.assignment.measure(&self.around.store.thread(), route);
         let guess = measure.smaller_window();
-        self.refused = Some((route.model.clone(), measure.likely()));
+        self.too_long = Some((route.model.clone(), measure.likely()));
         for window in route.context_window().into_iter().chain([guess]) {
             match self.make_room(route, window).await {
                 Ok(true) => return Ok(()),
@@ -158,7 +162,7 @@ impl<'a> Requester<'a> {
     }
 
     /// Puts a question to the history's fit. The thread is let go of afterwards, so that a record need not copy it.
-    fn judge<T>(&self, route: &Route, window: u64, question: impl FnOnce(&Fit<'_>) -> T) -> T {
+    fn with_fit<T>(&self, route: &Route, window: u64, question: impl FnOnce(&Fit<'_>) -> T) -> T {
         let thread = self.around.store.thread();
         question(&Fit::new(&thread, self.assignment.measure(&thread, route), route, window))
     }
@@ -177,6 +181,7 @@ impl<'a> Requester<'a> {
     async fn ask(&mut self, route: &Route, subject: Subject<'_>) -> Result<Capped, Failure> {
         let hooks = self.around.hooks;
         let mut retries = Retries::default();
+        // The last reply, if its share of the budget cut it off. It stands unless a much larger cap can be had.
         let mut cut_short: Option<Box<Capped>> = None;
         loop {
             let estimate = self.estimate(route, subject)?;
@@ -184,18 +189,20 @@ impl<'a> Requester<'a> {
             if let Some(earlier) = cut_short.take() {
                 match &reserved {
                     Ok(attempt) if earlier.is_worth_repeating_with(attempt.cap()) => {
-                        earlier.tell(self.around, route).await?
+                        earlier.announce_void(self.around, route).await?
                     }
+                    // The agent is being stopped, which the `?` below passes on.
                     Err(stop) if stop.status != Status::BudgetExhausted => {}
                     _ => return Ok(*earlier),
                 }
             }
-            let cap = reserved.as_ref().map_or(0, Attempt::cap);
-            match self.send(reserved?, subject, &mut retries).await? {
+            let attempt = reserved?;
+            let cap = attempt.cap();
+            match self.send(attempt, subject, &mut retries).await? {
                 Ok(reply) => {
                     route.endpoint.note_answer();
                     let capped = Capped { reply, cap, wanted_cap: estimate.output_tokens };
-                    self.needed_cap = capped.next_need(self.needed_cap);
+                    self.needed_cap = capped.next_needed_cap(self.needed_cap);
                     if !capped.was_cut_by_budget() {
                         return Ok(capped);
                     }
@@ -206,7 +213,7 @@ impl<'a> Requester<'a> {
         }
     }
 
-    /// The attempt is settled when this returns.
+    /// Sends one attempt, which is settled when this returns. The inner error is the provider's, and may be retried.
     async fn send(
         &mut self,
         mut attempt: Attempt<'_>,
@@ -241,7 +248,7 @@ impl<'a> Requester<'a> {
         Ok(sent.result)
     }
 
-    /// What the next attempt could use.
+    /// What the next attempt could use. It first records any change of the preamble, which no model has counted yet.
     fn estimate<'r>(&self, route: &'r Route, subject: Subject<'_>) -> Result<Estimate<'r>, Stop> {
         let store = self.around.store;
         let briefing = self.assignment.fingerprint(&store.thread());

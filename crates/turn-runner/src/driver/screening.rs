@@ -16,13 +16,14 @@ pub(super) struct Screening {
 
 impl Screening {
     /// Screens the calls of `action`. Returns whether any was refused or rewritten, in which case `action` is out of date.
-    pub(super) async fn changes(
+    pub(super) async fn screen_calls(
         &mut self,
         action: &Action,
         screen: &dyn CallScreen,
         around: &Surroundings<'_>,
     ) -> Result<bool, Stop> {
         if matches!(action, Action::Request { .. }) {
+            // The step is closed, and some servers use the same ids again in the next.
             self.passed.clear();
         }
         let mut calls = action.calls();

@@ -12,13 +12,14 @@ pub(super) const LONG_WAIT: Duration = Duration::from_secs(10);
 /// Awaits `future`, for at most `limit`, and gives `None` after that.
 ///
 /// Once the wait is long, the hooks are told `why`, and again each time that it has grown threefold.
-pub(super) async fn explained<T>(
+pub(super) async fn timeout_and_explain<T>(
     hooks: &dyn TurnHooks,
     limit: Duration,
     future: impl Future<Output = T>,
     why: impl Fn() -> String,
 ) -> Result<Option<T>, Stop> {
-    let (began, mut future) = (Instant::now(), pin!(future));
+    let began = Instant::now();
+    let mut future = pin!(future);
     let mut waited = LONG_WAIT.min(limit);
     loop {
         match timeout_at(began + waited, &mut future).await {
@@ -32,12 +33,12 @@ pub(super) async fn explained<T>(
     }
 }
 
-/// The same with no limit, for a wait that something else is sure to end.
-pub(super) async fn patiently<T>(
+/// Awaits `future` and explains a long wait, with no limit. Something else must be sure to end the wait.
+pub(super) async fn wait_and_explain<T>(
     hooks: &dyn TurnHooks,
     future: impl Future<Output = T>,
     why: impl Fn() -> String,
 ) -> Result<T, Stop> {
-    let output = explained(hooks, Duration::MAX, future, why).await?;
+    let output = timeout_and_explain(hooks, Duration::MAX, future, why).await?;
     output.ok_or_else(|| Stop::failed("a wait never ended"))
 }

@@ -52,13 +52,18 @@ struct Case {
 }
 
 impl Case {
+    /// Compiles the schema and puts `ask` to it, all on a metered thread.
     fn judge<T: Send + 'static>(
         &self,
         max_faults: usize,
         ask: fn(&Validator<MeteredJson>, Metered<&Value>) -> T,
     ) -> Result<T, TooCostly> {
-        let (schema, answer) = (self.schema.clone(), self.answer.clone());
-        let verdict = within_limits(max_faults, move || Some(ask(&compile(&schema).ok()?, Metered(&answer))));
+        let schema = self.schema.clone();
+        let answer = self.answer.clone();
+        let verdict = within_limits(max_faults, move || {
+            let validator = compile(&schema).ok()?;
+            Some(ask(&validator, Metered(&answer)))
+        });
         verdict?.ok_or(TooCostly)
     }
 }

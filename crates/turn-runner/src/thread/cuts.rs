@@ -8,7 +8,7 @@ use depute_llm::{
 };
 use serde::Deserialize;
 
-use crate::{READ_ON_TOOL_NAME, targets::arguments_of};
+use crate::targets::{READ_ON_TOOL_NAME, arguments_of};
 
 /// How many cut results are kept whole, so that a long thread's memory does not grow with them.
 const KEPT: usize = 128;
@@ -28,10 +28,10 @@ pub struct Cut {
 
 /// The whole texts of the latest results that were cut.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Cuts(VecDeque<Whole>);
+pub(crate) struct Cuts(VecDeque<CutResult>);
 
 #[derive(Clone, Debug)]
-struct Whole {
+struct CutResult {
     call_id: String,
     text: Arc<str>,
     /// As much as was first shown, which is known to fit.
@@ -43,6 +43,7 @@ impl Cuts {
         self.0.is_empty()
     }
 
+    /// Cuts the newest results in `history`, and keeps their whole texts for the agent to read on in.
     pub(super) fn cut(&mut self, history: &mut History, cut: Cut) {
         if let Some(bytes) = cut.reply_bytes {
             history.shorten_last_reply(bytes);
@@ -51,10 +52,12 @@ impl Cuts {
         let mut attachments_left = cut.attachments;
         history.rewrite_newest_results(|result| {
             if result.content.len() > share {
-                // It may have been cut before.
-                let earlier = self.0.iter().position(|whole| whole.call_id == result.call_id);
-                let text = earlier.and_then(|index| self.0.remove(index)).map_or(result.content.clone(), |it| it.text);
-                let whole = Whole { call_id: result.call_id.clone(), text, piece_bytes: share.max(LEAST_PIECE_BYTES) };
+                // If it has been cut before, the history has only a piece of it.
+                let place = self.0.iter().position(|whole| whole.call_id == result.call_id);
+                let earlier = place.and_then(|index| self.0.remove(index));
+                let text = earlier.map_or_else(|| result.content.clone(), |whole| whole.text);
+                let whole =
+                    CutResult { call_id: result.call_id.clone(), text, piece_bytes: share.max(LEAST_PIECE_BYTES) };
                 result.content = whole.piece(0, share).into();
                 self.0.push_back(whole);
             }
@@ -86,7 +89,7 @@ impl Cuts {
     }
 }
 
-impl Whole {
+impl CutResult {
     /// At most `bytes` from `offset` on, and how to get the rest.
     fn piece(&self, offset: usize, bytes: usize) -> String {
         let (piece, end) = sizing::piece(&self.text, offset, bytes);

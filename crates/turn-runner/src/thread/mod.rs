@@ -10,6 +10,7 @@ mod last_usage;
 mod notes;
 mod record;
 mod repeats;
+mod turn;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -20,7 +21,11 @@ pub use self::{
     record::{CallState, IllegalRecord, Purpose, Reminder, ThreadRecord},
 };
 pub(crate) use self::{cuts::Cuts, notes::SUMMARY_HEADING, repeats::Remedy};
-use self::{last_usage::LastUsage, repeats::Repeats};
+use self::{
+    last_usage::LastUsage,
+    repeats::Repeats,
+    turn::{Turn, Unshortened},
+};
 use crate::{ApprovalRequest, Decision, ResultSchema, Ruling, Status};
 
 const LONG_PROMPT_BYTES: usize = 32 << 10;
@@ -35,48 +40,11 @@ pub struct Thread {
     /// The open calls that a hook has rewritten, by id.
     rewritten: BTreeMap<String, Arc<ToolCall>>,
     last_usage: Option<LastUsage>,
+    /// The fingerprint of the instructions and tools that its requests carry.
     briefing: u32,
     /// What no summary replaces: the prompt that it was started on, and the latest that it was resumed with.
     task: Vec<Content>,
     cuts: Cuts,
-}
-
-/// What a prompt starts afresh.
-#[derive(Clone, Debug, Default)]
-struct Turn {
-    purpose: Purpose,
-    result_schema: Option<ResultSchema>,
-    /// How many messages the history had before the prompt.
-    start: usize,
-    /// Its prompt is the next message.
-    awaits_prompt: bool,
-    steps: usize,
-    /// The history's last reply belongs to an earlier turn, so it is no answer to this one.
-    needs_reply: bool,
-    /// The model that answered last, and is asked first.
-    route: Option<ModelRef>,
-    reminders: Vec<Reminder>,
-    repeats: Repeats,
-    /// What it means that the last reply was cut.
-    cut_means: Option<Status>,
-    /// The call of the open step by which the conversation was handed off.
-    handoff: Option<String>,
-    /// Answers that stand, whatever follows, each with the step that gave it.
-    reports: Vec<(usize, Arc<str>)>,
-    /// Until when each tool is approved, on the clock of [`ThreadRecord::Decided`].
-    approved_until: BTreeMap<String, u64>,
-    summary: Option<Arc<str>>,
-    /// The last thing that the model had said when a summary took its replies out of the history.
-    said_before_summary: String,
-    /// How things stood before the history was shortened for a turn that may still be withdrawn.
-    before_shortening: Option<Box<Unshortened>>,
-}
-
-#[derive(Clone, Debug)]
-struct Unshortened {
-    history: History,
-    last_usage: Option<LastUsage>,
-    start: usize,
 }
 
 impl Thread {
@@ -101,13 +69,9 @@ impl Thread {
                 self.begin_turn(prompt, result_schema, purpose)?
             }
             ThreadRecord::Withdrawn => self.withdraw()?,
-            ThreadRecord::Retried => {
-                self.turn.cut_means = None;
-                self.turn.repeats = Repeats::default();
-                self.turn.reminders.retain(|&reminder| reminder == Reminder::Closing);
-            }
+            ThreadRecord::Retried => self.retry(),
             ThreadRecord::Briefed(fingerprint) => self.briefing = fingerprint,
-            ThreadRecord::Capped(status) => self.turn.cut_means = Some(status),
+            ThreadRecord::Capped(status) => self.turn.status_if_cut = Some(status),
             ThreadRecord::Message(message) => self.push(message)?,
             ThreadRecord::Reminded(reminder, text) => {
                 self.history.push(Message::user(text))?;
@@ -135,13 +99,7 @@ impl Thread {
             ThreadRecord::Cut(cut) => self.cut(cut),
             ThreadRecord::Elided(bytes) => self.elide(bytes),
             ThreadRecord::Condensed { summary, kept } => self.condense(&summary, kept)?,
-            ThreadRecord::Summarised(summary) => {
-                self.history.replace_start(notes::summary(&[], &summary), 0)?;
-                self.cuts = Cuts::default();
-                self.last_usage = None;
-                self.turn.summary = Some(summary);
-                self.turn.before_shortening = None;
-            }
+            ThreadRecord::Summarised(summary) => self.replace_with_summary(summary)?,
         }
         Ok(())
     }
@@ -258,8 +216,8 @@ impl Thread {
         self.turn.reminders.contains(&reminder)
     }
 
-    pub(crate) fn cut_means(&self) -> Option<Status> {
-        self.turn.cut_means
+    pub(crate) fn status_if_cut(&self) -> Option<Status> {
+        self.turn.status_if_cut
     }
 
     pub(crate) fn handoff_call(&self) -> Option<&str> {
@@ -334,6 +292,7 @@ impl Thread {
     }
 
     fn push(&mut self, message: Message) -> Result<(), IllegalRecord> {
+        // The usage is of the history before this reply, so it is taken before the push.
         let counted = match &message {
             Message::Assistant(reply) => reply.author.clone().zip(reply.usage),
             _ => None,
@@ -348,7 +307,9 @@ impl Thread {
             }
             Message::User(_) => {}
             Message::Assistant(reply) => {
-                self.last_usage = counted.or(self.last_usage.take());
+                if counted.is_some() {
+                    self.last_usage = counted;
+                }
                 self.count_reply(&reply);
             }
             Message::Results(results) => {
@@ -365,6 +326,13 @@ impl Thread {
         Ok(())
     }
 
+    /// Gives the turn its reminders again. Its steps stay used up, so the closing one stands.
+    fn retry(&mut self) {
+        self.turn.status_if_cut = None;
+        self.turn.repeats = Repeats::default();
+        self.turn.reminders.retain(|&reminder| reminder == Reminder::Closing);
+    }
+
     fn count_reply(&mut self, reply: &Reply) {
         self.turn.steps += 1;
         self.turn.needs_reply = false;
@@ -378,7 +346,8 @@ impl Thread {
         }
     }
 
-    /// A prompt that turns out to be too long must not cost the conversation its history.
+    /// Keeps a copy of the history while the turn may still be withdrawn. A prompt that turns out to be too long must
+    /// not cost the conversation its history.
     fn prepare_to_shorten(&mut self) {
         let may_be_withdrawn = self.turn.needs_reply || self.turn.purpose == Purpose::Summary;
         if may_be_withdrawn && self.turn.before_shortening.is_none() {
@@ -398,19 +367,32 @@ impl Thread {
         let attachments_before = count_attachments(&self.history);
         let freed = self.history.elide(bytes, notes::elided);
         // Nobody knows what part of the last count was for the attachments that are gone.
-        self.last_usage.take_if(|_| count_attachments(&self.history) < attachments_before);
-        self.last_usage.iter_mut().for_each(|last| last.forget(freed));
+        if count_attachments(&self.history) < attachments_before {
+            self.last_usage = None;
+        }
+        if let Some(last) = &mut self.last_usage {
+            last.forget(freed);
+        }
     }
 
     fn condense(&mut self, summary: &str, kept: usize) -> Result<(), IllegalRecord> {
         self.prepare_to_shorten();
         self.turn.said_before_summary = self.last_words().to_owned();
         let tail = self.history.messages().iter().rev().take(kept);
-        let is_kept = |part: &Content| tail.clone().any(|it| matches!(it, Message::User(own) if own == part));
+        let is_kept = |part: &Content| tail.clone().any(|message| matches!(message, Message::User(own) if own == part));
         let task: Vec<_> = self.task.iter().filter(|part| !is_kept(part)).collect();
         self.history.replace_start(notes::summary(&task, summary), kept)?;
         self.last_usage = None;
         self.turn.start = 1;
+        Ok(())
+    }
+
+    fn replace_with_summary(&mut self, summary: Arc<str>) -> Result<(), IllegalRecord> {
+        self.history.replace_start(notes::summary(&[], &summary), 0)?;
+        self.cuts = Cuts::default();
+        self.last_usage = None;
+        self.turn.summary = Some(summary);
+        self.turn.before_shortening = None;
         Ok(())
     }
 
@@ -466,7 +448,7 @@ impl Thread {
         Ok(())
     }
 
-    /// A decided call may be asked about again, if what it would do has changed.
+    /// Moves a call to its next state. A decided call may be asked about again, if what it would do has changed.
     fn advance(&mut self, call: String, next: CallState) -> Result<(), IllegalRecord> {
         match (self.call_state(&call), &next) {
             (CallState::Done, _) => return Err(NOT_OPEN),

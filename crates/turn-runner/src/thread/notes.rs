@@ -16,7 +16,7 @@ pub(super) fn elided(result: &ToolResult) -> Arc<str> {
         id: AgentId,
         status: Status,
     }
-    let child = is_reserved_name(&result.name).then(|| serde_json::from_str(&result.content).ok()).flatten();
+    let child = if is_reserved_name(&result.name) { serde_json::from_str(&result.content).ok() } else { None };
     match child {
         Some(Child { id, status }) => format!(
             "[The report of agent {id} ({status}) was removed to free the context window. `{SUBAGENT_TOOL_NAME}` can read it.]"

@@ -37,7 +37,8 @@ impl Repeats {
         let step = || calls.iter().zip(results);
         if !self.failures.is_empty() && results.iter().any(|result| !result.is_error) {
             let success = fingerprint(step().filter(|(_, result)| !result.is_error));
-            if std::mem::replace(&mut self.last_success, success) != success {
+            if success != self.last_success {
+                self.last_success = success;
                 self.failures.clear();
             }
         }
@@ -64,16 +65,18 @@ impl Repeats {
     }
 
     pub(crate) fn remedy(&self) -> Option<Remedy> {
-        self.failures.iter().find_map(|Failure { tool, count, was_told, .. }| match was_told {
-            false if *count >= PATIENCE => Some(Remedy::Tell(format!(
-                "The same call of `{tool}` has now failed {count} times in the same way. Do something else, or answer \
-                 with what you have and what blocks you. If you keep repeating it, you will be stopped."
-            ))),
-            true if *count >= 2 * PATIENCE => {
-                Some(Remedy::Stop(format!("it made the same failing call of `{tool}` {count} times")))
+        for Failure { tool, count, was_told, .. } in &self.failures {
+            if !was_told && *count >= PATIENCE {
+                return Some(Remedy::Tell(format!(
+                    "The same call of `{tool}` has now failed {count} times in the same way. Do something else, or answer \
+                     with what you have and what blocks you. If you keep repeating it, you will be stopped."
+                )));
             }
-            _ => None,
-        })
+            if *was_told && *count >= 2 * PATIENCE {
+                return Some(Remedy::Stop(format!("it made the same failing call of `{tool}` {count} times")));
+            }
+        }
+        None
     }
 }
 
@@ -82,7 +85,9 @@ fn fingerprint<'a>(step: impl Iterator<Item = (&'a ToolCall, &'a ToolResult)>) -
     for (call, result) in step {
         (&call.name, &call.arguments).hash(&mut hasher);
         let words = result.content.split(|c: char| !c.is_alphanumeric() && c != '.' && c != ':');
-        words.filter(|word| !(result.is_error && is_noise(word))).for_each(|word| word.hash(&mut hasher));
+        for word in words.filter(|word| !(result.is_error && is_noise(word))) {
+            word.hash(&mut hasher);
+        }
     }
     hasher.finish()
 }

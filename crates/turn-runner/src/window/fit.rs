@@ -19,6 +19,7 @@ const LEAST_CUT_BYTES: u64 = 1024;
 const SHORTEST_SUMMARY_BYTES: u64 = 400;
 const LONGEST_SUMMARY_BYTES: u64 = 24 << 10;
 
+/// One thread against one model's window. Sizes are in tokens, unless their names say bytes.
 pub(crate) struct Fit<'a> {
     thread: &'a Thread,
     measure: Measure,
@@ -34,10 +35,11 @@ impl<'a> Fit<'a> {
     /// Whether the window is nearly full. It fails if no shortening would do, so that a request that cannot be sent
     /// costs the history nothing.
     pub(crate) fn needs_room(&self) -> Result<bool, Stop> {
-        match self.is_nearly_full() {
-            true if self.measure.fixed() >= self.window => Err(overflow(self.window, self.route)),
-            is_nearly_full => Ok(is_nearly_full),
+        let is_nearly_full = self.is_nearly_full();
+        if is_nearly_full && self.measure.fixed() >= self.window {
+            return Err(overflow(self.window, self.route));
         }
+        Ok(is_nearly_full)
     }
 
     /// The bytes that results which are yet to come may take without being cut.
@@ -50,7 +52,8 @@ impl<'a> Fit<'a> {
         let results = self.thread.history().newest_results();
         let bytes: u64 = results.iter().map(|result| result.content.len() as u64).sum();
         let attachments = results.iter().flat_map(|result| &result.attachments);
-        let costs: Vec<_> = attachments.map(|it| attachment_tokens([it].into_iter(), self.route)).collect();
+        let costs: Vec<_> =
+            attachments.map(|attachment| attachment_tokens([attachment].into_iter(), self.route)).collect();
         let tokens = bytes / CAUTIOUS_BYTES_PER_TOKEN + costs.iter().sum::<u64>();
         let allowance = self.tokens_for_results(self.measure.cautious().saturating_sub(tokens));
         // An image cannot be read in pieces, so those that fit at all come first.
@@ -86,26 +89,14 @@ impl<'a> Fit<'a> {
             return None;
         }
         let messages = self.thread.history().messages();
-        let tokens_of = |part: &[Message]| {
-            let bytes: usize = part.iter().map(Message::size).sum();
-            bytes as u64 / BYTES_PER_TOKEN + attachment_tokens(part.iter().flat_map(Message::attachments), self.route)
-        };
-        let kept = self.thread.unanswered_prompt().unwrap_or_else(|| {
-            // The last step stays if it can at all, since the agent has not read its results. Else at least what it was
-            // told after that does.
-            let most = self.window.saturating_sub(self.measure.fixed()) / 4 * 3;
-            let last_step = messages.iter().rev().position(|it| matches!(it, Message::Assistant(_))).map(|it| it + 1);
-            let last_words = messages.iter().rev().position(|it| !matches!(it, Message::User(_)));
-            let fits = |&count: &usize| tokens_of(&messages[messages.len() - count..]) <= most;
-            [last_step, last_words].into_iter().flatten().find(fits).unwrap_or(0)
-        });
+        let kept = self.thread.unanswered_prompt().unwrap_or_else(|| self.messages_to_keep());
         let summary_bytes = (room / 8 * BYTES_PER_TOKEN).clamp(SHORTEST_SUMMARY_BYTES, LONGEST_SUMMARY_BYTES);
         let replaced = &messages[..messages.len() - kept];
         let has_work = replaced.iter().any(|message| matches!(message, Message::Assistant(_)));
         // The task is among those messages unless it is kept, and it stays either way.
         let task_bytes: usize = self.thread.task().iter().map(|part| part.len()).sum();
         let staying = if self.thread.unanswered_prompt().is_some() { 0 } else { task_bytes as u64 };
-        let freed = (tokens_of(replaced) * BYTES_PER_TOKEN).saturating_sub(staying);
+        let freed = (self.tokens_of(replaced) * BYTES_PER_TOKEN).saturating_sub(staying);
         let is_worth_it = has_work && freed > 2 * summary_bytes;
         // Three bytes to a token leaves a margin, and yet holds nearly all of a history that has just outgrown its room.
         let transcript_bytes =
@@ -113,15 +104,33 @@ impl<'a> Fit<'a> {
         is_worth_it.then_some(SummaryPlan { kept, transcript_bytes, summary_bytes: as_size(summary_bytes) })
     }
 
+    /// How many messages at the end a summary leaves as they are. The last step stays if it can at all, since the agent
+    /// has not read its results. Else at least what it was told after that does.
+    fn messages_to_keep(&self) -> usize {
+        let messages = self.thread.history().messages();
+        let most = self.window.saturating_sub(self.measure.fixed()) / 4 * 3;
+        let after_last_reply = messages.iter().rev().position(|message| matches!(message, Message::Assistant(_)));
+        let last_step = after_last_reply.map(|count| count + 1);
+        let last_told = messages.iter().rev().position(|message| !matches!(message, Message::User(_)));
+        let fits = |&count: &usize| self.tokens_of(&messages[messages.len() - count..]) <= most;
+        [last_step, last_told].into_iter().flatten().find(fits).unwrap_or(0)
+    }
+
+    fn tokens_of(&self, messages: &[Message]) -> u64 {
+        let bytes: usize = messages.iter().map(Message::size).sum();
+        bytes as u64 / BYTES_PER_TOKEN + attachment_tokens(messages.iter().flat_map(Message::attachments), self.route)
+    }
+
     fn is_nearly_full(&self) -> bool {
         self.measure.cautious() > self.input_limit()
     }
 
+    /// The window, less what is kept for the output: its cap, but at most a quarter.
     fn input_limit(&self) -> u64 {
         self.window - output_cap(self.route).min(self.window / 4)
     }
 
-    /// If the fixed part leaves little, the history and the output share that equally.
+    /// What the history may take beside the fixed part. If that leaves little, the history and the output share it equally.
     fn room(&self) -> u64 {
         let fixed = self.measure.fixed();
         self.input_limit().saturating_sub(fixed).max(self.window.saturating_sub(fixed) / 2)

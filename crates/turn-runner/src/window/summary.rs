@@ -113,7 +113,10 @@ fn parts_of(message: &Message) -> Vec<String> {
         }
         Message::Results(results) => {
             let verb = |is_error| if is_error { "failed" } else { "gave" };
-            results.iter().map(|it| format!("{} {}: {}", it.name, verb(it.is_error), it.content)).collect()
+            results
+                .iter()
+                .map(|result| format!("{} {}: {}", result.name, verb(result.is_error), result.content))
+                .collect()
         }
     }
 }
