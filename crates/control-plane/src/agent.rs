@@ -27,7 +27,9 @@ pub struct ResolvedAgent {
 impl ResolvedAgent {
     /// Where it works as a sub-agent, when `agents.isolation` is `setting`.
     pub fn isolation(&self, setting: IsolationMode) -> IsolationMode {
-        self.definition.isolation.max(if self.authority.can_change_files() { setting } else { IsolationMode::None })
+        // The setting is about changes, so it leaves an agent that only reads where it is.
+        let by_setting = if self.authority.can_change_files() { setting } else { IsolationMode::None };
+        self.definition.isolation.max(by_setting)
     }
 
     /// Whether another program does its work, so that its `models` only name that.
@@ -35,8 +37,8 @@ impl ResolvedAgent {
         self.definition.external.is_some()
     }
 
-    /// A lead works in the workspace, so one that could change files must not have asked for a worktree. Nor is a
-    /// lead's work checked, raced or applied, or done by an external agent.
+    /// Whether it can be a run's lead. A lead works in the workspace, so one that could change files must not have
+    /// asked for a worktree. Nor is a lead's work checked, raced or applied, or done by an external agent.
     pub fn can_lead(&self) -> bool {
         let needs_worktree = self.definition.isolation != IsolationMode::None && self.authority.can_change_files();
         !needs_worktree && !self.is_external() && !self.definition.verification.needs_sub_agent()
@@ -65,10 +67,10 @@ impl ResolvedAgent {
 
     /// Its descriptor without a copy of its instructions, for a turn that offers it but leaves running it to a manager.
     pub fn outline(&self) -> DelegateDescriptor {
-        let (definition, model) = (&self.definition, &self.models.first().model);
+        let model = &self.models.first().model;
         let tools = self.authority.tools().iter().filter(|tool| tool.name() != NATIVE_SEARCH_GROUNDING);
         DelegateDescriptor {
-            agent_id: definition.name.clone(),
+            agent_id: self.definition.name.clone(),
             instructions: None,
             provider: self.models.provider().clone(),
             provider_name: model.provider.to_string(),

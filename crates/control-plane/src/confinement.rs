@@ -25,8 +25,10 @@ impl Confinement {
             let tools = authority.tools().iter().filter(|tool| tool.is_in(file_use.group()));
             let answered = tools.map(|tool| tool.policy.answering_asks(answer));
             let policies: Vec<_> = answered.filter(allows_something).collect();
-            let denials = policies.iter().map(ToolPolicy::only_on_paths).chain(only_their_paths(file_use, &policies));
-            confinement.paths = denials.fold(confinement.paths, |paths, denial| paths.limited_by(&denial));
+            let denials = policies.iter().map(ToolPolicy::only_on_paths);
+            for denial in denials.chain(only_their_paths(file_use, &policies)) {
+                confinement.paths = confinement.paths.limited_by(&denial);
+            }
             confinement.may_write |= file_use == FileUse::Write && !policies.is_empty();
         }
         confinement

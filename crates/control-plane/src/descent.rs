@@ -34,7 +34,11 @@ impl Descent<'_> {
             }
             for tool in asked.iter().filter(|tool| tool.is_covered_by(rule)) {
                 for wish in self.wishes(tool, rule) {
-                    notes.extend(self.loss(tool, wish).filter(|note| !notes.contains(note)));
+                    if let Some(note) = self.loss(tool, wish)
+                        && !notes.contains(&note)
+                    {
+                        notes.push(note);
+                    }
                 }
             }
         }
@@ -65,9 +69,12 @@ impl Descent<'_> {
         }
     }
 
+    /// Why the agent did not get all that it `asked` of `tool`, if it did not.
     fn loss(&self, tool: &ToolSpec, asked: ToolRule) -> Option<Note> {
         let wish = ToolPolicy::of(tool, &ToolRules::allowing([asked.clone()]));
-        let passes = |tools: &[ToolSpec]| find(tools, tool).map(|it| it.policy.and(&wish)).filter(allows_something);
+        // What one step's tools leave of the wish, if anything.
+        let passes =
+            |tools: &[ToolSpec]| find(tools, tool).map(|found| found.policy.and(&wish)).filter(allows_something);
         let is_whole = |given: &ToolPolicy| match asked.paths() {
             Some((_, pattern)) => given.admits(pattern) == Match::Yes,
             None if given.limited_to_hosts() != wish.limited_to_hosts() => false,
@@ -77,12 +84,14 @@ impl Descent<'_> {
         if given.as_ref().is_some_and(is_whole) {
             return None;
         }
-        // No flag lifts these, so they are named before the ceiling is.
         let granted = passes(self.parent.grant());
+        // No flag lifts a restriction, so those are named before the ceiling is.
         for restriction in self.restrictions {
-            let is_cause = match (passes(&narrow(slice::from_ref(tool), restriction.limits().iter())), &granted) {
+            let restricted = narrow(slice::from_ref(tool), restriction.limits().iter());
+            let is_cause = match (passes(&restricted), &granted) {
                 (None, _) => true,
                 (Some(left), Some(granted)) if given.is_some() => is_whole(granted) && !is_whole(&left),
+                // The restriction has made it need an approval, which could not be had.
                 (Some(left), Some(granted)) => granted.best() == Access::Allow && left.best() == Access::Ask,
                 (Some(_), None) => false,
             };

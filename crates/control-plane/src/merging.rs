@@ -29,7 +29,10 @@ impl WriteRights {
 
     /// If only some paths can be written, the policy that keeps a command from writing the rest of the workspace.
     pub fn as_limit_on_commands(&self) -> Option<ToolPolicy> {
-        only_their_paths(FileUse::Write, &self.policies).filter(|_| !self.policies.is_empty())
+        if self.policies.is_empty() {
+            return None;
+        }
+        only_their_paths(FileUse::Write, &self.policies)
     }
 
     /// The best verdict that any of the tools gives on writing this file.

@@ -19,19 +19,24 @@ pub struct ModelChoice {
 }
 
 impl ModelChoice {
+    /// The registered models that `selector` names, with no fallback to a parent's.
+    pub(crate) fn of(selector: &ModelSelector, providers: &ProviderRegistry) -> Result<Self, ModelError> {
+        Expansion::of(selector, providers).choice(selector, providers)
+    }
+
     /// The first choice.
     pub fn first(&self) -> &Route {
         &self.first
     }
 
-    /// All of them, in order.
+    /// The first choice and its fallbacks, in order.
     pub fn routes(&self) -> Vec<Route> {
         self.provider.routes(&self.first.model.model)
     }
 
-    /// That of an external agent, which picks its model itself. Records name it `external/NAME`.
+    /// The choice of an external agent, which picks its model itself. Records name it `external/NAME`.
     pub(crate) fn external(name: &str) -> Self {
-        let endpoint = Arc::new(Endpoint::new("external", OwnLoop));
+        let endpoint = Arc::new(Endpoint::new("external", ExternalPlaceholder));
         Self { first: Route::new(endpoint.clone(), name), provider: Arc::new(DynProvider::chain(endpoint, Vec::new())) }
     }
 
@@ -41,10 +46,10 @@ impl ModelChoice {
 }
 
 /// Stands where an external agent's provider would. Only a host that runs descriptors without a manager can reach it.
-struct OwnLoop;
+struct ExternalPlaceholder;
 
 #[async_trait]
-impl LlmProvider for OwnLoop {
+impl LlmProvider for ExternalPlaceholder {
     async fn complete(&self, _: Request<'_>) -> Result<Reply, LlmError> {
         Err(LlmError::new(LlmErrorKind::Permanent, "only a `SubAgentManager` can run an external agent"))
     }
@@ -119,9 +124,13 @@ impl Expansion {
         expansion
     }
 
+    /// Adds the models that `selector` names. An alias is followed once, so that a cycle of aliases ends.
     fn add(&mut self, selector: &ModelSelector, providers: &ProviderRegistry, depth: usize) {
         for name in selector.names() {
-            if let Some(alias) = providers.alias(name).filter(|_| depth > 0 && !self.aliases_seen.contains(name)) {
+            if let Some(alias) = providers.alias(name)
+                && depth > 0
+                && !self.aliases_seen.contains(name)
+            {
                 self.aliases_seen.push(name.clone());
                 self.add(alias, providers, depth - 1);
             } else if let Some(route) = providers.route(name) {
@@ -132,11 +141,14 @@ impl Expansion {
                 self.notes.push(Note::ModelPassedOver(name.clone()));
             } else if !self.aliases_seen.contains(name) {
                 self.may_inherit = true;
-                self.notes.extend((!name.eq_ignore_ascii_case("inherit")).then(|| Note::UnknownAlias(name.clone())));
+                if !name.eq_ignore_ascii_case("inherit") {
+                    self.notes.push(Note::UnknownAlias(name.clone()));
+                }
             }
         }
     }
 
+    /// The models that were found. The arguments only word the error, if there are none.
     pub(crate) fn choice(
         &self,
         selector: &ModelSelector,

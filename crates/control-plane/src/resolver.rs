@@ -58,7 +58,7 @@ impl Resolver {
         Self { ceiling: Authority::ceiling(&catalog, rules, mode, can_ask), catalog, granted_shell, ..self }
     }
 
-    /// The same, with no more in its ceiling than an `earlier` one had.
+    /// A copy with no more in its ceiling than an `earlier` one had.
     #[must_use]
     pub fn under(&self, earlier: &SavedCeiling) -> Self {
         Self { ceiling: self.ceiling.under(earlier), ..self.clone() }
@@ -95,10 +95,7 @@ impl Resolver {
 
     /// The aliases that lead to a registered model. A parent may choose one of them for a child.
     pub fn usable_aliases(&self) -> Vec<String> {
-        let is_usable = |alias: &&str| {
-            let selector = ModelSelector::from(*alias);
-            Expansion::of(&selector, &self.providers).choice(&selector, &self.providers).is_ok()
-        };
+        let is_usable = |alias: &&str| ModelChoice::of(&ModelSelector::from(*alias), &self.providers).is_ok();
         self.providers.aliases().filter(is_usable).map(str::to_owned).collect()
     }
 
@@ -128,7 +125,7 @@ impl Resolver {
 
     /// `agent` on other models, which a person has named. An external agent becomes one that Depute runs itself.
     pub fn on_model(&self, agent: &ResolvedAgent, selector: &ModelSelector) -> Result<ResolvedAgent, ModelError> {
-        let models = Expansion::of(selector, &self.providers).choice(selector, &self.providers)?;
+        let models = ModelChoice::of(selector, &self.providers)?;
         let mut agent = ResolvedAgent { models, ..agent.clone() };
         if agent.is_external() {
             Arc::make_mut(&mut agent.definition).external = None;
@@ -166,7 +163,11 @@ impl Resolver {
     /// `agent`, less the tools that its definition no longer gives. `None` if that has not been edited since.
     pub fn within_edits(&self, agent: &ResolvedAgent) -> Option<ResolvedAgent> {
         let recorded = &agent.definition;
-        let today = self.find(&recorded.name).ok().filter(|today| today.name == recorded.name && *today != recorded)?;
+        let today = self.find(&recorded.name).ok()?;
+        // `find` also matches by a trailing name, and that would be another agent.
+        if today.name != recorded.name || today == recorded {
+            return None;
+        }
         let allowed = self.authority(today, None);
         let keys = |tools: &[ToolSpec]| tools.iter().map(ToolKey::from).collect::<Vec<_>>();
         let authority =
@@ -184,19 +185,28 @@ impl Resolver {
     pub fn targets(&self, targets: &Targets, parent: Option<&ResolvedAgent>) -> ResolvedTargets {
         let mut resolved = ResolvedTargets::default();
         for (name, found) in self.named(targets) {
-            let resolve = |definition: &Arc<AgentDefinition>| {
-                let mut restrictions = parent.iter().flat_map(|it| self.definitions.restrictions_on(&it.definition));
-                match restrictions.find(|restriction| !restriction.allows_target(&definition.name)) {
-                    Some(restriction) => Err(format!("{} withholds it", restriction.path().display())),
-                    None => self.resolve(definition, parent).map_err(|error| error.to_string()),
-                }
-            };
-            match found.map_err(|error| error.to_string()).and_then(resolve) {
+            let found = found.map_err(|error| error.to_string());
+            match found.and_then(|definition| self.resolve_target(definition, parent)) {
                 Ok(agent) => resolved.offered.push(agent),
                 Err(reason) => resolved.notes.push(Note::TargetUnavailable { target: name.to_owned(), reason }),
             }
         }
         resolved
+    }
+
+    /// Resolves one target of `parent`, or says why it cannot be offered.
+    fn resolve_target(
+        &self,
+        definition: &Arc<AgentDefinition>,
+        parent: Option<&ResolvedAgent>,
+    ) -> Result<ResolvedAgent, String> {
+        if let Some(parent) = parent {
+            let mut restrictions = self.definitions.restrictions_on(&parent.definition);
+            if let Some(restriction) = restrictions.find(|restriction| !restriction.allows_target(&definition.name)) {
+                return Err(format!("{} withholds it", restriction.path().display()));
+            }
+        }
+        self.resolve(definition, parent).map_err(|error| error.to_string())
     }
 
     /// Every way in which `definition`, as a child of `parent`, gets other tools or models than it names.
@@ -225,19 +235,29 @@ impl Resolver {
         let mut seen: HashSet<_> = found.iter().map(Arc::as_ptr).collect();
         let mut add = |found: &mut Vec<_>, targets: &Targets| {
             let targets = self.named(targets).into_iter().filter_map(|(_, target)| target.ok());
-            found.extend(targets.filter(|it| seen.insert(Arc::as_ptr(it))).cloned());
+            found.extend(targets.filter(|target| seen.insert(Arc::as_ptr(target))).cloned());
         };
+        if levels == 0 {
+            return found;
+        }
+        // Whoever is handed the conversation is a lead too, and may hand it on.
         let mut next = 0;
-        while let Some(lead) = found.get(next).filter(|_| levels > 0) {
+        while let Some(lead) = found.get(next) {
             let handoffs = Targets::Named(lead.can_handoff_to.clone());
             add(&mut found, &handoffs);
             next += 1;
         }
-        let (mut level, mut has_all) = (0..found.len(), false);
-        for _ in 0..levels.min(self.definitions.iter().len().try_into().unwrap_or(u32::MAX)) {
+        let mut level = 0..found.len();
+        let mut has_all = false;
+        // A level that finds nothing new is the last that could, so there are at most as many as definitions.
+        let most_levels = u32::try_from(self.definitions.iter().len()).unwrap_or(u32::MAX);
+        for _ in 0..levels.min(most_levels) {
             for index in level.clone() {
                 let targets = found[index].can_delegate_to.clone();
-                if targets != Targets::All || !std::mem::replace(&mut has_all, true) {
+                // To walk all definitions again for each that names them all would take quadratic time.
+                let names_all = targets == Targets::All;
+                if !(names_all && has_all) {
+                    has_all |= names_all;
                     add(&mut found, &targets);
                 }
             }
@@ -248,19 +268,28 @@ impl Resolver {
 
     /// Looks each target up, once.
     fn named<'a>(&'a self, targets: &'a Targets) -> Vec<(&'a str, Result<&'a Arc<AgentDefinition>, FindError>)> {
+        let Targets::Named(names) = targets else {
+            let listed = self.definitions.iter().filter(|definition| definition.listed);
+            return listed.map(|definition| (&*definition.name, Ok(definition))).collect();
+        };
         let mut seen = HashSet::new();
-        match targets {
-            Targets::All => self.definitions.iter().filter(|it| it.listed).map(|it| (&*it.name, Ok(it))).collect(),
-            Targets::Named(names) => (names.iter().map(|name| (&**name, self.find(name))))
-                .filter(|(name, found)| seen.insert(found.as_ref().map_or(*name, |&it| &it.name)))
-                .collect(),
+        let mut looked_up = Vec::new();
+        for name in names {
+            let found = self.find(name);
+            // Two names may lead to one definition.
+            let id = found.as_ref().map_or(name, |&definition| &definition.name);
+            if seen.insert(id) {
+                looked_up.push((name.as_str(), found));
+            }
         }
+        looked_up
     }
 
     fn authority_of<'a>(&'a self, parent: Option<&'a ResolvedAgent>) -> &'a Authority {
         parent.map_or(&self.ceiling, |parent| &parent.authority)
     }
 
+    /// The models of `definition`, and notes on those that it names and does not get.
     fn models(
         &self,
         definition: &AgentDefinition,
@@ -272,7 +301,7 @@ impl Resolver {
         let providers = &self.providers;
         let inherited = || match (parent, providers.default_model()) {
             (Some(parent), _) => Ok(parent.models.clone()),
-            (None, Some(selector)) => Expansion::of(selector, providers).choice(selector, providers),
+            (None, Some(selector)) => ModelChoice::of(selector, providers),
             (None, None) => Err(ModelError::NotConfigured),
         };
         let Some(selector) = &definition.model else { return (inherited(), Vec::new()) };
@@ -293,6 +322,6 @@ pub fn find_definition<'a>(all: &'a Definitions, name: &str) -> Result<&'a Arc<A
     match all.get(name) {
         Some(exact) => Ok(exact),
         None if all.is_withheld(name) => Err(FindError::Unknown { nearest: None }),
-        None => find_by_name(all.iter(), name, |it| &it.name),
+        None => find_by_name(all.iter(), name, |definition| &definition.name),
     }
 }

@@ -72,7 +72,7 @@ impl Authority {
         child
     }
 
-    /// This, less whatever an earlier life of the same agent did not have.
+    /// Narrows this to what the same agent had when it was saved.
     pub(crate) fn within(self, tools: &[ToolKey], grant: &[ToolKey], path_denials: &ToolPolicy) -> Self {
         Self {
             tools: self.usable(narrow_tools(&self.tools, tools)),
@@ -82,7 +82,7 @@ impl Authority {
         }
     }
 
-    /// This ceiling, less whatever an earlier one did not hold.
+    /// Narrows this ceiling to what an earlier one held.
     pub(crate) fn under(&self, earlier: &SavedCeiling) -> Self {
         let grant = narrow_tools(&self.grant, &earlier.grant);
         Self::granting(grant, self.path_denials.clone(), self.mode.min(earlier.mode), self.can_ask)
@@ -167,7 +167,7 @@ impl Authority {
     /// The best verdict on writing files that it, or a child, could get. Merging a worktree needs this right.
     pub fn right_to_write(&self) -> Access {
         let is_writer = |tool: &ToolSpec| tool.is_in(group::WRITE);
-        if self.best_of(|tool| tool.name() == "shell") == Access::Deny {
+        if self.best_of(|tool| tool.name() == group::SHELL) == Access::Deny {
             return self.best_of(is_writer);
         }
         // A command may have changed any file of the worktree, so the right to write some paths is not enough.
@@ -177,7 +177,7 @@ impl Authority {
 
     /// Whether it, or a child, could change its folder with a file tool or the shell.
     pub fn can_change_files(&self) -> bool {
-        self.best_of(|tool| tool.is_in(group::WRITE) || tool.name() == "shell") != Access::Deny
+        self.best_of(|tool| tool.is_in(group::WRITE) || tool.name() == group::SHELL) != Access::Deny
     }
 
     fn best_of(&self, wanted: impl Fn(&ToolSpec) -> bool) -> Access {
@@ -185,6 +185,7 @@ impl Authority {
         tools.map(|tool| self.under_mode(tool).best()).max().unwrap_or(Access::Deny)
     }
 
+    /// `tools` under this mode, less those of which nothing is left.
     fn usable(&self, mut tools: Vec<ToolSpec>) -> Vec<ToolSpec> {
         tools.retain_mut(|tool| {
             tool.policy = self.under_mode(tool);
@@ -193,6 +194,7 @@ impl Authority {
         tools
     }
 
+    /// The tool's policy, with the answer that this mode gives in place of each ask.
     pub(crate) fn under_mode(&self, tool: &ToolSpec) -> ToolPolicy {
         let answer = match self.mode {
             PermissionMode::Plan if !tool.is_read_only() => return ToolPolicy::of(tool, &ToolRules::default()),
@@ -213,7 +215,7 @@ pub(crate) fn narrow<'a>(tools: &[ToolSpec], lists: impl Iterator<Item = &'a Too
     with_policies(tools, |tool| lists.clone().fold(tool.policy.clone(), |policy, rules| policy.narrowed(tool, rules)))
 }
 
-/// `policy`, and also what these lists deny by path, as that would bind a command.
+/// Adds to `policy` what these lists deny by path, as that would bind a command.
 fn with_path_denials<'a>(policy: &ToolPolicy, lists: impl IntoIterator<Item = &'a ToolRules>) -> ToolPolicy {
     lists.into_iter().filter(|rules| rules.has_path_rules()).fold(policy.clone(), |policy, rules| {
         let command = ToolSpec::new(group::SHELL, "", &Default::default());
@@ -238,6 +240,7 @@ fn is_offered(tool: &ToolSpec) -> bool {
     allows_something(&tool.policy) && !is_reserved_name(tool.name())
 }
 
+/// Whether any call at all could pass the policy.
 pub(crate) fn allows_something(policy: &ToolPolicy) -> bool {
     policy.best() != Access::Deny
         && policy.limited_to().is_none_or(|patterns| !patterns.is_empty())
