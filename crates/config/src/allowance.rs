@@ -53,6 +53,7 @@ impl Period {
     pub fn start(self, day: Day) -> Day {
         match self {
             Self::Day => day,
+            // A day that is written as its month alone is read back as the first of that month.
             Self::Month => format!("{day:.7}").parse().unwrap_or(day),
         }
     }
@@ -64,7 +65,7 @@ impl Period {
 pub struct Day(u32);
 
 impl Day {
-    /// The last one that can be written.
+    /// The number of 31 December 9999, the last day that can be written.
     const LAST: u32 = 2_932_896;
 
     /// The day of a time in milliseconds since the Unix epoch.

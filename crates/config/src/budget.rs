@@ -35,11 +35,13 @@ impl Budget {
         Self { tokens: self.tokens.or(other.tokens), usd: self.usd.or(other.usd), time: self.time.or(other.time) }
     }
 
-    /// The lower of each two limits.
+    /// Each limit at the lower of the two values. One that is set is stricter than one that is not.
     #[must_use]
     pub fn stricter(self, other: Self) -> Self {
-        let (a, b) = (self.or(other), other.or(self));
-        Self { tokens: a.tokens.min(b.tokens), usd: a.usd.min(b.usd), time: a.time.min(b.time) }
+        // `None` is less than any `Some`, so each side's gaps are filled from the other first.
+        let own = self.or(other);
+        let others = other.or(self);
+        Self { tokens: own.tokens.min(others.tokens), usd: own.usd.min(others.usd), time: own.time.min(others.time) }
     }
 }
 
@@ -94,13 +96,15 @@ impl Usd {
     /// So many percent of this, rounded up.
     #[must_use]
     pub fn percent(self, percent: u64) -> Self {
+        // One percent is 10,000 millionths.
         self.for_tokens(percent.saturating_mul(10_000))
     }
 
     /// What `tokens` cost if a million cost `self`, rounded up.
     #[must_use]
     pub fn for_tokens(self, tokens: u64) -> Self {
-        Self((u128::from(self.0) * u128::from(tokens)).div_ceil(1_000_000).try_into().unwrap_or(u64::MAX))
+        let nanos = (u128::from(self.0) * u128::from(tokens)).div_ceil(1_000_000);
+        Self(nanos.try_into().unwrap_or(u64::MAX))
     }
 }
 

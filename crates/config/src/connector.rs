@@ -69,7 +69,7 @@ impl ConnectorSettings {
         names
     }
 
-    /// The same with each `${NAME}` replaced by what `value_of` gives. A value is not searched again.
+    /// These settings with each `${NAME}` replaced by what `value_of` gives. A value is not searched again.
     pub fn expanded(&self, mut value_of: impl FnMut(&str) -> Option<String>) -> Result<Self, UnsetVariable> {
         let mut expanded = self.clone();
         for text in expanded.texts() {
@@ -78,10 +78,12 @@ impl ConnectorSettings {
         Ok(expanded)
     }
 
-    /// The same with each `${` escaped, for values that another program has already expanded.
+    /// These settings with each `${` escaped, for values that another program has already expanded.
     #[must_use]
     pub fn escaped(mut self) -> Self {
-        self.texts().for_each(|text| *text = text.replace("${", "$${"));
+        for text in self.texts() {
+            *text = text.replace("${", "$${");
+        }
         self
     }
 
@@ -119,20 +121,22 @@ impl ConnectorSettings {
     }
 }
 
+/// Replaces the variables in one text, as [`ConnectorSettings`] describes.
 pub(crate) fn expand(text: &str, value_of: &mut impl FnMut(&str) -> Option<String>) -> Result<String, UnsetVariable> {
     let mut expanded = String::new();
     let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {
         let escaped = before.strip_suffix('$');
         expanded.push_str(escaped.unwrap_or(before));
-        let Some(reference) = Reference::starting(after).filter(|_| escaped.is_none()) else {
+        let reference = if escaped.is_some() { None } else { Reference::starting(after) };
+        let Some(reference) = reference else {
             expanded.push_str("${");
             rest = after;
             continue;
         };
         let value = match (value_of(reference.name), reference.default) {
             (Some(value), None) => value,
-            (value, Some(default)) => value.filter(|it| !it.is_empty()).unwrap_or_else(|| default.to_owned()),
+            (value, Some(default)) => value.filter(|value| !value.is_empty()).unwrap_or_else(|| default.to_owned()),
             (None, None) => return Err(UnsetVariable(reference.name.to_owned())),
         };
         expanded.push_str(&value);
@@ -150,10 +154,14 @@ struct Reference<'a> {
 }
 
 impl<'a> Reference<'a> {
-    /// A shell's other forms, such as `${1}` and `${file%.c}`, are none, so that a script in `args` keeps them.
+    /// Reads the reference at the start of `text`. A shell's other forms, such as `${1}` and `${file%.c}`, are none, so
+    /// that a script in `args` keeps them.
     fn starting(text: &'a str) -> Option<Self> {
         let (inner, rest) = text.split_once('}')?;
-        let (name, default) = inner.split_once(":-").map_or((inner, None), |(name, default)| (name, Some(default)));
+        let (name, default) = match inner.split_once(":-") {
+            Some((name, default)) => (name, Some(default)),
+            None => (inner, None),
+        };
         let is_name = name.starts_with(|c: char| !c.is_ascii_digit())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         is_name.then_some(Self { name, default, rest })

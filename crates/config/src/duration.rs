@@ -31,7 +31,7 @@ pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duratio
     parse(&String::deserialize(deserializer).map_err(unitless)?).map_err(D::Error::custom)
 }
 
-/// The same for an `Option<Duration>`.
+/// Serializes and deserializes an `Option<Duration>` as text.
 pub mod optional {
     use serde::Serialize;
 

@@ -2,6 +2,9 @@
 
 use std::{io, path::PathBuf};
 
+/// The Jaro-Winkler score, from 0 to 1, above which a word is worth suggesting.
+const LEAST_SIMILARITY: f64 = 0.75;
+
 /// Settings that could not be loaded.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -58,5 +61,6 @@ impl InvalidValue {
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.to_lowercase();
     let scored = candidates.into_iter().map(|candidate| (strsim::jaro_winkler(&word, candidate), candidate));
-    scored.filter(|(score, _)| *score > 0.75).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, candidate)| candidate)
+    let close = scored.filter(|(score, _)| *score > LEAST_SIMILARITY);
+    close.max_by(|(one, _), (other, _)| one.total_cmp(other)).map(|(_, candidate)| candidate)
 }

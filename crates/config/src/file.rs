@@ -16,7 +16,9 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 pub fn read_text(path: &Path) -> Result<String, ConfigError> {
     let read = || {
         let mut text = String::new();
-        if File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)? as u64 > MAX_FILE_BYTES {
+        // One byte past the limit is enough to tell that the file is too large.
+        let length = File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)?;
+        if length as u64 > MAX_FILE_BYTES {
             return Err(io::Error::other("the file is larger than 16 MiB"));
         }
         Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
@@ -42,8 +44,12 @@ pub fn parse_toml<T: DeserializeOwned>(text: &str, source: &str) -> Result<T, Co
 /// The error's message, with a suggestion where serde says ``unknown field `a`, expected `b` or `c` ``.
 pub(crate) fn explain(error: &toml::de::Error) -> String {
     let message = error.message();
+    if !message.starts_with("unknown field") {
+        return message.to_owned();
+    }
+    // Every second piece stands between backticks: first the unknown key, and then the known ones.
     let mut quoted = message.split('`').skip(1).step_by(2);
-    match quoted.next().filter(|_| message.starts_with("unknown field")).and_then(|key| nearest(key, quoted)) {
+    match quoted.next().and_then(|unknown| nearest(unknown, quoted)) {
         Some(key) => format!("{message}; did you mean `{key}`?"),
         None => message.to_owned(),
     }

@@ -76,7 +76,7 @@ impl HookSettings {
 pub struct Hooks(Vec<HookSettings>);
 
 impl Hooks {
-    /// Each of them.
+    /// The hooks, in the order in which they run.
     pub fn iter(&self) -> impl Iterator<Item = &HookSettings> {
         self.0.iter()
     }
@@ -86,8 +86,8 @@ impl Hooks {
         self.0.is_empty()
     }
 
-    /// Adds a later layer's. They replace none, and run first, so that the user's own hooks see what a project's have
-    /// changed.
+    /// Adds the hooks of a later layer. They replace none, and run first, so that the user's own hooks see what a
+    /// project's have changed.
     pub(crate) fn add_layer(&mut self, layer: Self, folder: Option<PathBuf>) {
         let placed = layer.0.into_iter().map(|hook| HookSettings { folder: folder.clone(), ..hook });
         let new: Vec<_> = placed.filter(|hook| !self.0.contains(hook)).collect();
@@ -99,12 +99,16 @@ impl TryFrom<BTreeMap<String, HookSettings>> for Hooks {
     type Error = InvalidValue;
 
     fn try_from(tables: BTreeMap<String, HookSettings>) -> Result<Self, InvalidValue> {
-        let checked = |(name, hook): (String, HookSettings)| match hook.fault() {
-            Some(fault) => Err(InvalidValue(format!("hooks.{name}: {fault}"))),
+        let mut hooks = Vec::with_capacity(tables.len());
+        for (name, hook) in tables {
+            if let Some(fault) = hook.fault() {
+                return Err(InvalidValue(format!("hooks.{name}: {fault}")));
+            }
             // To bash, a carriage return is part of a word.
-            None => Ok(HookSettings { name, command: hook.command.replace("\r\n", "\n"), ..hook }),
-        };
-        tables.into_iter().map(checked).collect::<Result<_, _>>().map(Self)
+            let command = hook.command.replace("\r\n", "\n");
+            hooks.push(HookSettings { name, command, ..hook });
+        }
+        Ok(Self(hooks))
     }
 }
 

@@ -28,7 +28,9 @@ impl HostPattern {
     pub fn contains(&self, other: &Self) -> bool {
         let is_below = || other.host.strip_suffix(&self.host).is_some_and(|start| start.ends_with('.'));
         let is_same = self.host == other.host && self.is_wildcard == other.is_wildcard;
-        (is_same || (self.is_wildcard && is_below())) && self.port.is_none_or(|port| other.port == Some(port))
+        let has_host = is_same || (self.is_wildcard && is_below());
+        let has_port = self.port.is_none() || self.port == other.port;
+        has_host && has_port
     }
 
     /// Whether it names one host, as a rule must that opens a private one.
@@ -89,7 +91,10 @@ impl fmt::Display for HostPattern {
             host if host.contains(':') => write!(f, "[{host}]")?,
             host => f.write_str(host)?,
         }
-        self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
+        if let Some(port) = self.port {
+            write!(f, ":{port}")?;
+        }
+        Ok(())
     }
 }
 

@@ -97,8 +97,10 @@ impl<'a> Loader<'a> {
         Ok(layer)
     }
 
+    /// Whether `path` is the named [`file`](Self::file), under whatever spelling.
     fn names(&self, path: &Path) -> bool {
-        matches!((self.file.map(fs::canonicalize), fs::canonicalize(path)), (Some(Ok(a)), Ok(b)) if a == b)
+        let Some(Ok(named)) = self.file.map(fs::canonicalize) else { return false };
+        fs::canonicalize(path).is_ok_and(|path| path == named)
     }
 }
 
@@ -106,7 +108,7 @@ impl<'a> Loader<'a> {
 #[derive(Default)]
 struct Layers {
     merged: Table,
-    /// They are kept apart, since a merge by name would let a later file switch a hook off.
+    /// Hooks are kept apart, since a merge by name would let a later file switch one off.
     hooks: Hooks,
 }
 
@@ -142,13 +144,16 @@ fn variable_layer(key: &str, text: &str) -> Result<Table, ConfigError> {
     let (outer, last) = path.rsplit_once("__").unwrap_or(("", &path));
     let bare = || if path == "model" { text.split(',').collect::<Vec<_>>().into() } else { Value::from(text) };
     let value = text.parse().unwrap_or_else(|_| bare());
-    let nest = |inner: Table, name: &str| Table::from_iter([(name.to_owned(), inner.into())]);
-    let outer = outer.rsplit("__").filter(|name| !name.is_empty());
-    let layer = outer.fold(Table::from_iter([(last.to_owned(), value)]), nest);
+    let mut layer = Table::from_iter([(last.to_owned(), value)]);
+    // `AGENTS__MAX_STEPS` becomes `agents.max_steps`, from the inside out.
+    for name in outer.rsplit("__").filter(|name| !name.is_empty()) {
+        layer = Table::from_iter([(name.to_owned(), layer.into())]);
+    }
     layer.clone().try_into::<Settings>().map_err(|error| ConfigError::invalid(key, explain(&error)))?;
     Ok(layer)
 }
 
+/// Lays `layer` over `base`. Tables are merged key by key, `deny` lists add up, and any other value is replaced.
 fn merge(base: &mut Table, layer: Table) {
     // A connector's folder belongs to the command that it was set for.
     if layer.get("command").is_some_and(Value::is_str) {
@@ -158,7 +163,9 @@ fn merge(base: &mut Table, layer: Table) {
         match (base.get_mut(&key), value) {
             (Some(Value::Table(old)), Value::Table(new)) => merge(old, new),
             (Some(Value::Array(old)), Value::Array(new)) if key == "deny" => old.extend(new),
-            (_, value) => drop(base.insert(key, value)),
+            (_, value) => {
+                base.insert(key, value);
+            }
         }
     }
 }

@@ -31,6 +31,7 @@ impl DelegationMode {
     /// The mode that admits only what both admit.
     #[must_use]
     pub const fn stricter(self, other: Self) -> Self {
+        // `other` is at least as strict if this mode admits everything, or if `other` admits nothing.
         if self.permits_autonomous() || !other.permits_explicit() { other } else { self }
     }
 }

@@ -1,6 +1,12 @@
 //! Providers, models, and the ways to name them.
 
-use std::{collections::BTreeMap, fmt, num::NonZeroUsize, path::PathBuf, time::Duration};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    num::{NonZeroU64, NonZeroUsize},
+    path::PathBuf,
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -169,9 +175,9 @@ impl<T> fmt::Debug for ExtraFields<T> {
 #[serde(default, deny_unknown_fields)]
 pub struct ModelInfo {
     /// How many tokens of input and output fit.
-    pub context_window: Option<std::num::NonZeroU64>,
+    pub context_window: Option<NonZeroU64>,
     /// The output cap that requests carry.
-    pub max_output_tokens: Option<std::num::NonZeroU64>,
+    pub max_output_tokens: Option<NonZeroU64>,
     /// What tokens cost.
     pub price: Option<Price>,
 }

@@ -100,7 +100,11 @@ impl fmt::Display for CommandPattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let quoter = shlex::Quoter::new().allow_nul(true);
         let words = self.words.iter().map(|word| quoter.quote(word).unwrap_or_default());
-        f.write_str(&words.chain(self.open_ended.then(|| "*".into())).collect::<Vec<_>>().join(" "))
+        let mut words: Vec<_> = words.collect();
+        if self.open_ended {
+            words.push("*".into());
+        }
+        f.write_str(&words.join(" "))
     }
 }
 

@@ -36,13 +36,16 @@ impl Paths {
     /// that must not let a project's files put it before a model.
     pub fn shown_folders(&self) -> Vec<PathBuf> {
         let mut folders = self.settings_folders();
-        if let Some(home) = self.user_home.as_ref().filter(|_| folders.len() > 1) {
+        if folders.len() > 1
+            && let Some(home) = &self.user_home
+        {
             let home = fs::canonicalize(home).unwrap_or_else(|_| home.clone());
             folders.retain(|folder| *folder == self.workspace || !home.starts_with(folder));
         }
         folders
     }
 
+    /// The [`searchable_folders`] from the one at `top` down to the workspace.
     fn down_from(&self, folders: &[PathBuf], top: usize) -> Vec<PathBuf> {
         let above = folders[1..=top].iter().rev();
         above.chain([&self.workspace]).cloned().collect()
@@ -58,7 +61,7 @@ fn ceilings() -> Vec<PathBuf> {
 /// The workspace, then each folder above it that may belong to its project.
 fn searchable_folders(workspace: &Path, ceilings: &[PathBuf]) -> Vec<PathBuf> {
     let real = fs::canonicalize(workspace).unwrap_or_else(|_| workspace.to_owned());
-    let is_searchable = |folder: &&Path| !ceilings.iter().any(|it| it == folder) && !is_shared(folder, &real);
+    let is_searchable = |folder: &&Path| !ceilings.iter().any(|ceiling| ceiling == folder) && !is_shared(folder, &real);
     let above = real.ancestors().skip(1).take_while(is_searchable);
     [real.as_path()].into_iter().chain(above).map(Path::to_owned).collect()
 }

@@ -52,7 +52,8 @@ pub(crate) fn rebase(layer: &mut Table, folder: &Path, paths: &Paths) -> Result<
     // Nothing says which arguments are paths, so the server starts where they were written.
     for connector in named_tables(layer, "connectors") {
         let written = connector.get("cwd").and_then(Value::as_str);
-        if let Some(cwd) = written.or(connector.contains_key("command").then_some("")) {
+        let by_default = connector.contains_key("command").then_some("");
+        if let Some(cwd) = written.or(by_default) {
             connector.insert("cwd".into(), absolute(cwd)?.into());
         }
     }
@@ -80,7 +81,10 @@ fn named_tables<'a>(layer: &'a mut Table, kind: &str) -> impl Iterator<Item = &'
 
 /// The lines that match, in the subfolder at `way_down`, what one line of an ignore file matches from above.
 fn seen_from_below(line: &str, way_down: &Path) -> Vec<String> {
-    let (negation, pattern) = line.strip_prefix('!').map_or(("", line), |pattern| ("!", pattern));
+    let (negation, pattern) = match line.strip_prefix('!') {
+        Some(pattern) => ("!", pattern),
+        None => ("", line),
+    };
     let ending = if pattern.ends_with('/') { "/" } else { "" };
     let mut parts: Vec<_> = pattern.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
     if !pattern.trim_end_matches('/').contains('/') {
@@ -92,12 +96,18 @@ fn seen_from_below(line: &str, way_down: &Path) -> Vec<String> {
         let mut next = BTreeSet::new();
         while let Some(position) = positions.pop_first() {
             match parts.get(position) {
-                None => _ = next.insert(position),
+                // The pattern has matched a folder above, and so all that is below it.
+                None => {
+                    next.insert(position);
+                }
+                // It takes this folder and stays, or else takes none and lets the next part try.
                 Some(&"**") => {
                     next.insert(position);
                     positions.insert(position + 1);
                 }
-                Some(part) if matches_name(part, name.as_ref()) => _ = next.insert(position + 1),
+                Some(part) if matches_name(part, name.as_ref()) => {
+                    next.insert(position + 1);
+                }
                 Some(_) => {}
             }
         }

@@ -97,18 +97,18 @@ impl ToolRule {
     /// Whether the rule speaks of the tool or group with this name.
     pub fn covers(&self, name: &str) -> bool {
         match self.name.strip_suffix('*') {
-            Some(prefix) => starts_with(name, prefix),
+            Some(prefix) => starts_with_in_any_case(name, prefix),
             None => self.name.eq_ignore_ascii_case(name),
         }
     }
 
     /// Whether the rule could cover a tool named `{group}__…`, when the group's tools are not known yet.
     fn reaches_into(&self, group: &str) -> bool {
-        self.covers(group) || starts_with(&self.name, &format!("{group}_"))
+        self.covers(group) || starts_with_in_any_case(&self.name, &format!("{group}_"))
     }
 }
 
-fn starts_with(text: &str, prefix: &str) -> bool {
+fn starts_with_in_any_case(text: &str, prefix: &str) -> bool {
     text.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
 }
 
@@ -135,7 +135,7 @@ impl FromStr for ToolRule {
                 Ok(Self { name: "shell".into(), limit })
             }
             "web_fetch" => {
-                let limit = (pattern.trim() != "*").then(|| pattern.parse().map(Limit::Hosts)).transpose()?;
+                let limit = if pattern.trim() == "*" { None } else { Some(Limit::Hosts(pattern.parse()?)) };
                 Ok(Self { name: "web_fetch".into(), limit })
             }
             _ => Err(invalid("has a pattern, which only `read`, `write`, `shell` and `web_fetch` take")),
@@ -226,6 +226,7 @@ impl ToolRules {
     /// The denials by path of one use, with the exceptions that stand before them as `Allow`.
     pub fn path_denials(&self, file_use: FileUse) -> Vec<(ToolRule, Access)> {
         let mut rules = self.path_rules(file_use, |rule| rule.covers(file_use.group()));
+        // What stands after the last denial is an exception to nothing.
         while rules.pop_if(|(_, access)| *access != Access::Deny).is_some() {}
         for (_, access) in rules.iter_mut().filter(|(_, access)| *access == Access::Ask) {
             *access = Access::Allow;

@@ -58,10 +58,10 @@ impl Settings {
         if let Some(name) = self.models.keys().find(|name| !name.contains('/')) {
             return Err(ConfigError::invalid(format!("models.\"{name}\""), "name the model as \"provider/model\""));
         }
-        if let Some((name, fault)) = self.connectors.iter().find_map(|(name, it)| Some((name, it.fault()?))) {
+        if let Some((name, fault)) = self.connectors.iter().find_map(|(name, table)| Some((name, table.fault()?))) {
             return Err(ConfigError::invalid(format!("connectors.{name}"), fault));
         }
-        if let Some((name, fault)) = self.external.iter().find_map(|(name, it)| Some((name, it.fault(name)?))) {
+        if let Some((name, fault)) = self.external.iter().find_map(|(name, table)| Some((name, table.fault(name)?))) {
             return Err(ConfigError::invalid(format!("external.{name}"), fault));
         }
         if self.allowance.is_some_and(|allowance| allowance.tokens.is_none() && allowance.usd.is_none()) {
@@ -73,8 +73,10 @@ impl Settings {
         Ok(self)
     }
 
+    /// Whether every name that `alias` leads to is another alias, as in a cycle.
     fn leads_nowhere(&self, alias: &str) -> bool {
-        let (mut seen, mut names) = (BTreeSet::new(), vec![alias]);
+        let mut seen = BTreeSet::new();
+        let mut names = vec![alias];
         while let Some(name) = names.pop() {
             let Some(models) = self.aliases.get(name) else { return false };
             names.extend(models.names().iter().map(String::as_str).filter(|&name| seen.insert(name)));

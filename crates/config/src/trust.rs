@@ -15,7 +15,7 @@ pub enum Trust {
     Trusted,
     /// They may not, and the user need not be asked again.
     Declined,
-    /// Nothing, as they now stand.
+    /// The user has said nothing about them as they now stand.
     Unknown,
 }
 
@@ -57,7 +57,8 @@ impl Paths {
         verdicts.find(|&trust| recorded == verdict_on(listing, trust)).unwrap_or(Trust::Unknown)
     }
 
-    /// The folder counts, because a file in the user's home can name a script that each project has its own of.
+    /// The file that keeps the word on a listing. The folder counts, because a file in the user's home can name a
+    /// script that each project has its own of.
     fn listing_record(&self, file: &Path, folder: &Path) -> PathBuf {
         let [file, folder] = [file, folder].map(|path| digest(path.as_os_str().as_encoded_bytes()));
         self.home.join("trusted").join(digest(format!("hooks {file} {folder}")))
@@ -73,7 +74,8 @@ impl Paths {
         fs::read_to_string(self.trust_record(file)).is_ok_and(|accepted| accepted == digest(content))
     }
 
-    /// It is named after the settings file's folder, so that trust given in one workspace holds in all below it.
+    /// The file that keeps the trust in a settings file. It is named after that file's folder, so that trust given in
+    /// one workspace holds in all below it.
     fn trust_record(&self, file: &Path) -> PathBuf {
         let folder = if file == self.workspace.join(WORKSPACE_SETTINGS) { None } else { file.parent() };
         let folder = folder.unwrap_or(&self.workspace);

@@ -115,6 +115,7 @@ impl BestOf {
 
     /// This many of the task's own agent.
     pub fn count(count: usize) -> Result<Self, InvalidValue> {
+        // One too many is enough to be refused, and a huge count must not be allocated.
         Self::among(vec![Candidate::default(); count.min(Self::MOST + 1)])
     }
 
@@ -166,7 +167,7 @@ impl TryFrom<WrittenBestOf> for BestOf {
     fn try_from(written: WrittenBestOf) -> Result<Self, InvalidValue> {
         match written {
             WrittenBestOf::Count(count) => Self::count(count),
-            WrittenBestOf::List(list) => Self::among(list.iter().map(|it| it.parse()).collect::<Result<_, _>>()?),
+            WrittenBestOf::List(list) => Self::among(list.iter().map(|text| text.parse()).collect::<Result<_, _>>()?),
         }
     }
 }

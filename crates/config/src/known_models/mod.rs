@@ -38,10 +38,11 @@ impl ModelInfo {
         Self { price: info.price.map(|price| price.percent(percent)), ..info }
     }
 
-    /// The same for a model at the well-known provider of this name. An open model's figures depend on who serves it,
-    /// and so do a few prices on `vertex`.
+    /// The bundled facts about a model at the well-known provider of this name. An open model's figures depend on who
+    /// serves it, and so do a few prices on `vertex`.
     pub fn bundled_at(provider: &str, model: &str) -> Self {
-        let (there, anywhere) = (look_up(&format!("{provider}/"), model), Self::bundled(model));
+        let there = look_up(&format!("{provider}/"), model);
+        let anywhere = Self::bundled(model);
         // A relative's limits are only a guess, so they give way to those of the model itself.
         if there.price.is_none() && anywhere.price.is_some() { anywhere } else { there.or(anywhere) }
     }
@@ -50,6 +51,7 @@ impl ModelInfo {
 /// The facts about `id`, from the rows whose names start with `prefix`.
 fn look_up(prefix: &str, id: &str) -> ModelInfo {
     let named = MODELS.iter().filter_map(|row| Some((row.0.strip_prefix(prefix)?, row)));
+    // A name with a slash is for one provider alone.
     let rows = named.filter(|(name, _)| !prefix.is_empty() || !name.contains('/'));
     let row = |id: &str| rows.clone().find(|(name, _)| is_same(name, id)).map(|(_, row)| row);
     let own = row(id).or_else(|| row(undated(id)?)).map(info).unwrap_or_default();
@@ -61,9 +63,11 @@ fn look_up(prefix: &str, id: &str) -> ModelInfo {
 }
 
 fn info(&(_, window, cap, dollars): &Row) -> ModelInfo {
+    // The table has 0 for a figure that is not known.
     let amount = |dollars: f64| Usd::try_from(dollars).ok().filter(|_| dollars > 0.0);
-    let [input, output, cache_read, cache_write, _] = dollars.map(amount);
-    let search = amount(dollars[4] / 1000.0);
+    let [input, output, cache_read, cache_write, thousand_searches] = dollars;
+    let [input, output, cache_read, cache_write] = [input, output, cache_read, cache_write].map(amount);
+    let search = amount(thousand_searches / 1000.0);
     ModelInfo {
         context_window: NonZeroU64::new(window),
         max_output_tokens: NonZeroU64::new(cap),
@@ -76,8 +80,10 @@ fn info(&(_, window, cap, dollars): &Row) -> ModelInfo {
 fn relative(rows: impl Iterator<Item = (&'static str, &'static Row)>, id: &str) -> Option<&'static Row> {
     let wanted = Lineage::of(id);
     let complete = rows.filter(|&(name, &(_, window, cap, _))| window > 0 && cap > 0 && undated(name).is_none());
-    let older = complete.map(|(name, row)| (Lineage::of(name), row)).filter(|(it, _)| wanted.follows(it));
-    older.max_by_key(|(it, row)| (it.line == wanted.line, it.version, Reverse(row.2))).map(|(_, row)| row)
+    let older = complete.map(|(name, row)| (Lineage::of(name), row)).filter(|(lineage, _)| wanted.follows(lineage));
+    let nearest = older
+        .max_by_key(|&(ref lineage, &(_, _, cap, _))| (lineage.line == wanted.line, lineage.version, Reverse(cap)));
+    nearest.map(|(_, row)| row)
 }
 
 /// The parts of an id such as `claude-opus-5-5`, `deepseek-v4-pro`, `o4-mini` or `gemini-flash-latest`.
@@ -91,8 +97,11 @@ struct Lineage<'a> {
 
 impl<'a> Lineage<'a> {
     fn of(id: &'a str) -> Self {
-        let (family, rest) = id.split_at(id.find(|c: char| c == '-' || c.is_ascii_digit()).unwrap_or(id.len()));
-        let (mut line, mut numbers, mut is_latest) = (Vec::new(), Vec::new(), false);
+        let family_end = id.find(|c: char| c == '-' || c.is_ascii_digit()).unwrap_or(id.len());
+        let (family, rest) = id.split_at(family_end);
+        let mut line = Vec::new();
+        let mut numbers = Vec::new();
+        let mut is_latest = false;
         for word in rest.split(['-', '.']).filter(|word| !word.is_empty()) {
             match word.strip_prefix('v').unwrap_or(word).parse::<u32>() {
                 // A larger number is a date, such as Mistral's 2512.

@@ -76,7 +76,9 @@ impl McpFile {
         let mut file = Self { path, folder, content: String::new(), servers: BTreeMap::new(), faults: Vec::new() };
         match entries_in(&file.path) {
             Ok(entries) => {
-                entries.iter().for_each(|(name, entry)| file.add(name, entry));
+                for (name, entry) in &entries {
+                    file.add(name, entry);
+                }
                 file.content = Value::Object(entries).to_string();
             }
             Err(why) => file.faults.push(format!("its servers are left out: {why}")),
@@ -90,7 +92,9 @@ impl McpFile {
         let is_free = !key.is_empty() && !self.servers.contains_key(&key);
         let connector = if is_free { connector(entry, &self.folder) } else { Err("its name is empty or taken") };
         match connector {
-            Ok(connector) => _ = self.servers.insert(key, connector),
+            Ok(connector) => {
+                self.servers.insert(key, connector);
+            }
             Err(why) => self.faults.push(format!("the server `{}` is left out: {why}", name.escape_debug())),
         }
     }
@@ -105,7 +109,7 @@ impl McpFile {
         &self.servers
     }
 
-    /// Why the others, or all, are left out.
+    /// Why any of its servers are left out.
     pub fn faults(&self) -> &[String] {
         &self.faults
     }
@@ -153,6 +157,7 @@ fn in_usual_form(entry: &Value) -> Value {
     convert(entry, false)
 }
 
+/// The connector that an entry describes, or why Depute cannot use it.
 fn connector(entry: &Value, folder: &Path) -> Result<ConnectorSettings, &'static str> {
     // serde's own message would quote the value, which may be a key.
     let entry = Entry::deserialize(in_usual_form(entry)).map_err(|_| {
@@ -186,7 +191,10 @@ fn connector(entry: &Value, folder: &Path) -> Result<ConnectorSettings, &'static
         timeout: entry.timeout.filter(|&millis| millis >= 1000).map(Duration::from_millis),
         start_timeout: Some(START_TIMEOUT),
     };
-    connector.fault().map_or(Ok(connector), Err)
+    match connector.fault() {
+        Some(fault) => Err(fault),
+        None => Ok(connector),
+    }
 }
 
 #[cfg(test)]

@@ -28,7 +28,8 @@ pub(super) fn summary(server: &ConnectorSettings) -> String {
     text
 }
 
-/// It goes word by word, so that an option called `--token` cannot hide a whole line for a shell.
+/// The arguments with their keys hidden. It goes word by word, so that an option called `--token` cannot hide a whole
+/// line for a shell.
 fn arguments(written: &[String]) -> Vec<String> {
     let mut follows_key_name = false;
     let mut show = |word: &str| {
@@ -66,7 +67,8 @@ fn is_code(word: &str) -> bool {
     word.contains(['$', '`', ';', '|', '<', '>', '(', '\n', '\t']) || word.contains("&&")
 }
 
-/// It goes by the text, since an address with a `${NAME}` in it need not parse. The host is always shown.
+/// The address without its password, query and random parts. The host is always shown. It goes by the text, since an
+/// address with a `${NAME}` in it need not parse.
 fn address(url: &str) -> String {
     let url = url.split('?').next().unwrap_or_default();
     let Some((scheme, rest)) = url.split_once("://") else { return url.into() };

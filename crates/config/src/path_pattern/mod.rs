@@ -137,6 +137,7 @@ impl PathPattern {
         if self.start != other.start {
             return Match::Maybe;
         }
+        // Whether each own part so far surely matches all that the other's part at that place does.
         let mut is_certain = true;
         for (index, own) in self.parts.iter().enumerate() {
             match (own, other.parts.get(index)) {
@@ -191,9 +192,11 @@ impl PathPattern {
             Start::Home => user_home?,
         };
         let parts = self.parts.iter().filter(|part| **part != Part::AnyDepth);
-        let names =
-            parts.map_while(|part| if let Part::Name(NamePattern::Exact(name)) = part { Some(name) } else { None });
-        let names: PathBuf = names.map(|name| Path::new(&**name)).collect();
+        let mut names = PathBuf::new();
+        for part in parts {
+            let Part::Name(NamePattern::Exact(name)) = part else { break };
+            names.push(name);
+        }
         (!names.as_os_str().is_empty()).then(|| folder.join(names))
     }
 
@@ -265,6 +268,7 @@ impl PathPattern {
         }
     }
 
+    /// Whether the pattern has one leading slash and spells out the workspace or the home folder, as an absolute path would.
     fn is_absolute_too(&self, workspace: &Path, user_home: Option<&Path>) -> bool {
         let begins_with = |folder: &Path| {
             let mut parts = self.parts.iter();
@@ -275,6 +279,7 @@ impl PathPattern {
         self.start == Start::WorkspaceOrRoot && (begins_with(workspace) || user_home.is_some_and(begins_with))
     }
 
+    /// The error completes a sentence about the pattern.
     fn parse(text: &str) -> Result<Self, &'static str> {
         if text.is_empty() {
             return Err("is empty");

@@ -33,7 +33,7 @@ impl NamePattern {
             match c {
                 '*' if glob.ends_with('*') => {}
                 '*' | '?' => glob.push(c),
-                '[' => glob.push_str(&set(&mut chars)?),
+                '[' => glob.push_str(&read_set(&mut chars)?),
                 _ => {
                     let c = if c == '\\' { chars.next().ok_or("has a `\\` that escapes nothing")? } else { c };
                     literal.push(c);
@@ -65,7 +65,7 @@ impl NamePattern {
 }
 
 /// Reads a set from after its `[`, and gives it in the `glob` crate's syntax.
-fn set(chars: &mut Peekable<Chars<'_>>) -> Result<String, &'static str> {
+fn read_set(chars: &mut Peekable<Chars<'_>>) -> Result<String, &'static str> {
     const UNCLOSED: &str = "has a `[` that is not closed; write `\\[` for the character itself";
     let mut set = String::from("[");
     if chars.next_if(|c| matches!(c, '!' | '^')).is_some() {
