@@ -24,14 +24,14 @@ pub struct Content {
 }
 
 impl Content {
-    /// The same, with one more attachment.
+    /// Adds an attachment.
     #[must_use]
     pub fn with(mut self, attachment: Attachment) -> Self {
         Arc::make_mut(self.attachments.get_or_insert_default()).push(attachment);
         self
     }
 
-    /// The same attachments, beside another text.
+    /// Replaces the text, and keeps the attachments.
     #[must_use]
     pub fn with_text(self, text: impl Into<Arc<str>>) -> Self {
         Self { text: text.into(), ..self }
@@ -136,7 +136,7 @@ impl Attachment {
         Self { media_type: media_type.into(), hash: AttachmentHash(digits.into()), data }
     }
 
-    /// The same from bytes in Base64, or `None` if the text is not that.
+    /// An attachment from bytes in Base64, or `None` if the text is not Base64.
     pub fn from_base64(media_type: &str, text: &str) -> Option<Self> {
         BASE64.decode(text).ok().map(|data| Self::new(media_type, data))
     }
@@ -147,7 +147,7 @@ impl Attachment {
         Self { media_type: media_type.into(), hash, data: Bytes::new() }
     }
 
-    /// The same with the bytes of `stored`, or `None` if those have another hash.
+    /// This attachment with the bytes of `stored`, or `None` if those have another hash.
     pub fn filled_from(&self, stored: &Self) -> Option<Self> {
         (self.hash == stored.hash).then(|| Self { data: stored.data.clone(), ..self.clone() })
     }

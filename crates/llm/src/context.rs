@@ -90,7 +90,7 @@ impl ToolContext {
             _ => None,
         });
         steps.flat_map(|(calls, results)| {
-            calls.iter().rev().filter_map(|call| Some((call, results.iter().find(|it| it.call_id == call.id)?)))
+            calls.iter().rev().filter_map(|call| Some((call, results.iter().find(|result| result.call_id == call.id)?)))
         })
     }
 
@@ -112,10 +112,11 @@ impl ToolContext {
     /// This agent's own `T`, made on first use and dropped when the agent stops.
     pub fn state<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
         let mut state = self.state.lock();
-        state.iter().find_map(|value| value.clone().downcast().ok()).unwrap_or_else(|| {
-            let value = Arc::new(T::default());
-            state.push(value.clone());
-            value
-        })
+        if let Some(value) = state.iter().find_map(|value| value.clone().downcast().ok()) {
+            return value;
+        }
+        let value = Arc::new(T::default());
+        state.push(value.clone());
+        value
     }
 }

@@ -58,5 +58,8 @@ fn shorter_arguments(call: &ToolCall) -> Option<String> {
                 format!("[{size} bytes were here in the real call; removed later to free the context window]").into();
         }
     }
-    Some(Value::Object(fields).to_string()).filter(|shorter| shorter.len() + SHORT_BYTES / 2 < call.arguments.len())
+    let shorter = Value::Object(fields).to_string();
+    // Without a real gain, arguments that have been shortened once would count as bulk for ever.
+    let is_worth_it = shorter.len() + SHORT_BYTES / 2 < call.arguments.len();
+    is_worth_it.then_some(shorter)
 }

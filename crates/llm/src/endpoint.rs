@@ -141,7 +141,7 @@ impl Endpoint {
     pub fn is_busy(&self) -> bool {
         self.in_flight.available_permits() == 0
             || self.pause_end().is_some()
-            || self.shared.get().is_some_and(|it| it.is_busy())
+            || self.shared.get().is_some_and(|other| other.is_busy())
     }
 
     /// Holds back every user of this endpoint for `length`.
@@ -169,7 +169,7 @@ impl fmt::Debug for Endpoint {
 pub struct Route {
     /// Where requests go.
     pub endpoint: Arc<Endpoint>,
-    /// Whom they ask.
+    /// The model that they ask.
     pub model: ModelRef,
     /// What is known of that model.
     pub info: ModelInfo,
@@ -178,7 +178,8 @@ pub struct Route {
 impl Route {
     /// The route to `model` at `endpoint`.
     pub fn new(endpoint: Arc<Endpoint>, model: &str) -> Self {
-        let info = endpoint.models.get(model).copied().unwrap_or_default().or(endpoint.provider.model_info(model));
+        let configured = endpoint.models.get(model).copied().unwrap_or_default();
+        let info = configured.or(endpoint.provider.model_info(model));
         Self { model: ModelRef { provider: endpoint.name.clone(), model: model.into() }, endpoint, info }
     }
 

@@ -174,6 +174,7 @@ impl History {
         for result in Arc::make_mut(results) {
             let call_id = result.call_id.clone();
             rewrite(result);
+            // A result must stay paired with its call, whatever `rewrite` does.
             result.call_id = call_id;
         }
         self.recount();
@@ -182,7 +183,10 @@ impl History {
     /// Takes the reasoning and the long arguments out of the reply that the [newest results](Self::newest_results)
     /// answer, and cuts its text to `text_bytes`.
     pub fn shorten_last_reply(&mut self, text_bytes: usize) {
-        let Some(index) = self.last_reply_index().filter(|_| !self.newest_results().is_empty()) else { return };
+        if self.newest_results().is_empty() {
+            return;
+        }
+        let Some(index) = self.last_reply_index() else { return };
         elision::elide(&mut self.messages[index], &|result| result.content.clone());
         if let Message::Assistant(reply) = &mut self.messages[index] {
             let reply = Arc::make_mut(reply);
@@ -195,9 +199,9 @@ impl History {
     /// Removes long results and long arguments, the oldest first, until `bytes` are freed, and returns how many were.
     /// `note` gives the short text that stands in place of a result. The last reply and what follows it are kept.
     pub fn elide(&mut self, bytes: usize, note: impl Fn(&ToolResult) -> Arc<str>) -> usize {
-        let seen = self.seen();
+        let read = self.read_count();
         let mut freed = 0;
-        while freed < bytes && self.elided_to < seen {
+        while freed < bytes && self.elided_to < read {
             let message = &mut self.messages[self.elided_to];
             let before = message.size();
             elision::elide(message, &note);
@@ -216,7 +220,7 @@ impl History {
 
     /// Whether [`elide`](Self::elide) could free anything.
     pub fn has_elidable(&self) -> bool {
-        self.messages[..self.seen()].iter().skip(self.elided_to).any(elision::has_bulk)
+        self.messages[..self.read_count()].iter().skip(self.elided_to).any(elision::has_bulk)
     }
 
     /// The messages in `reader`'s wire format, in a row. `encode` is called only for messages that it has not yet
@@ -231,7 +235,7 @@ impl History {
     }
 
     /// How many messages the model has read: those before its last reply.
-    fn seen(&self) -> usize {
+    fn read_count(&self) -> usize {
         self.last_reply_index().unwrap_or(0).max(self.read_to)
     }
 
@@ -239,12 +243,13 @@ impl History {
         self.messages.iter().rposition(|message| matches!(message, Message::Assistant(_)))
     }
 
-    /// After any change but an addition.
+    /// Brings the size and the cache up to date, after any change but an addition.
     fn recount(&mut self) {
         self.size = self.messages.iter().map(Message::size).sum();
         self.forget_encoding();
     }
 
+    /// Holds a result aside. The last of its step closes that, with all the results in the order of their calls.
     fn answer(&mut self, result: ToolResult) -> Result<(), OutOfOrder> {
         let Some(slot @ None) = self.answers.get_mut(&result.call_id) else { return Err(OutOfOrder) };
         *slot = Some(result);
@@ -313,11 +318,15 @@ impl EncodingCache {
             *cached = Encoded { reader: Some(reader.clone()), ..Encoded::default() };
         }
         if cached.items < items {
-            // Once the last request has let go of its handle, this takes the buffer back without a copy.
+            // The cache is empty meanwhile, so a panic in `encode` leaves it true.
             let done = mem::take(&mut cached.items);
+            // Once the last request has let go of its handle, this takes the buffer back without a copy.
             let mut buffer = Vec::from(mem::take(&mut cached.bytes));
-            (done..items).for_each(|index| encode(index, &mut buffer));
-            (cached.items, cached.bytes) = (items, buffer.into());
+            for index in done..items {
+                encode(index, &mut buffer);
+            }
+            cached.bytes = buffer.into();
+            cached.items = items;
         }
         cached.bytes.clone()
     }

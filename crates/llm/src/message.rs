@@ -44,10 +44,14 @@ impl Message {
         let text = match self {
             Self::User(text) => FRAME + text.len(),
             Self::Assistant(reply) => {
-                let calls = reply.calls.iter().map(|c| FRAME + c.id.len() + c.name.len() + c.arguments.len());
-                FRAME + reply.text.len() + reply.replay.as_ref().map_or(0, |raw| raw.get().len()) + calls.sum::<usize>()
+                let call_size = |call: &ToolCall| FRAME + call.id.len() + call.name.len() + call.arguments.len();
+                let calls: usize = reply.calls.iter().map(call_size).sum();
+                let reasoning = reply.replay.as_ref().map_or(0, |raw| raw.get().len());
+                FRAME + reply.text.len() + reasoning + calls
             }
-            Self::Results(results) => results.iter().map(|r| FRAME + r.call_id.len() + r.content.len()).sum(),
+            Self::Results(results) => {
+                results.iter().map(|result| FRAME + result.call_id.len() + result.content.len()).sum()
+            }
         };
         text + ATTACHMENT_FRAME * self.attachments().count()
     }

@@ -70,7 +70,7 @@ pub trait LlmProvider: Send + Sync {
 #[derive(Clone, Copy)]
 #[non_exhaustive]
 pub struct Request<'a> {
-    /// Who is asked.
+    /// The model to ask.
     pub model: &'a ModelRef,
     /// What comes before the messages.
     pub preamble: &'a Preamble,
@@ -152,7 +152,7 @@ pub struct Preamble {
 }
 
 impl Preamble {
-    /// Gathers the parts.
+    /// A preamble from its parts. Empty instructions count as none.
     pub fn new(instructions: Option<Arc<str>>, tools: Vec<ToolSpec>, native_search: bool, tuning: Tuning) -> Self {
         let instructions = instructions.filter(|text| !text.is_empty());
         Self { instructions, tools, native_search, tuning, cache: EncodingCache::default() }

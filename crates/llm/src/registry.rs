@@ -39,7 +39,9 @@ impl ProviderRegistry {
     /// Binds each endpoint by the limits of the one in `others` that has its name: see [`Endpoint::share_limits_with`].
     pub fn share_limits_with(&self, others: &Self) {
         for (name, endpoint) in &self.endpoints {
-            others.endpoints.get(name).into_iter().for_each(|other| endpoint.share_limits_with(other));
+            if let Some(other) = others.endpoints.get(name) {
+                endpoint.share_limits_with(other);
+            }
         }
     }
 

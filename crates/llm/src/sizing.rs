@@ -28,9 +28,14 @@ pub fn piece(text: &str, offset: usize, bytes: usize) -> (&str, usize) {
 
 /// How many of `sizes`, from the first on, take at most `allowance` together.
 pub fn count_fitting(sizes: impl Iterator<Item = u64>, allowance: u64) -> usize {
-    let sums = sizes.scan(0, |sum: &mut u64, size| {
-        *sum = sum.saturating_add(size);
-        Some(*sum)
-    });
-    sums.take_while(|&sum| sum <= allowance).count()
+    let mut sum = 0_u64;
+    let mut count = 0;
+    for size in sizes {
+        sum = sum.saturating_add(size);
+        if sum > allowance {
+            break;
+        }
+        count += 1;
+    }
+    count
 }

@@ -35,9 +35,9 @@ pub struct Tallied {
 /// What tokens cost in a tier of service, in percent of the list price.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rate {
-    /// For the estimate.
+    /// What it probably costs, which an estimate goes by.
     pub likely_percent: u64,
-    /// For the bound.
+    /// The most that it can cost, which a budget goes by.
     pub highest_percent: u64,
 }
 

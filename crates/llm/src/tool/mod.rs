@@ -49,10 +49,9 @@ impl ToolSpec {
     /// A tool with side effects. `parameters` is the JSON Schema of an object.
     pub fn new(name: impl Into<String>, description: impl Into<String>, parameters: &Value) -> Self {
         let parameters = serde_json::value::to_raw_value(parameters).unwrap_or_default();
-        let (name, description) = (name.into(), description.into());
         let shared = Shared {
-            name,
-            description,
+            name: name.into(),
+            description: description.into(),
             parameters,
             schema: OnceLock::new(),
             read_only: false,

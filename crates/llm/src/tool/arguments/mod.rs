@@ -25,6 +25,7 @@ type Members<'a> = BTreeMap<String, &'a RawValue>;
 
 /// The mended `arguments`, or `None` if they need no mending. The error is the cause, worded for the model.
 pub(super) fn conform(arguments: &str, schema: &Value) -> Result<Option<String>, String> {
+    // Some models send the whole object as a string.
     let unquoted = serde_json::from_str::<String>(arguments).ok();
     let text = unquoted.as_deref().unwrap_or(arguments);
     if !text.trim_start().starts_with('{') {
@@ -40,7 +41,10 @@ pub(super) fn conform(arguments: &str, schema: &Value) -> Result<Option<String>,
 /// A misspelled argument would otherwise be dropped in silence, and the call would do something else than was meant.
 fn check_names(members: &Members<'_>, shape: &Shape<'_>) -> Result<(), String> {
     let unknown = members.keys().find(|name| shape.property(name).is_none());
-    let Some(unknown) = unknown.filter(|_| !shape.takes_any_name()) else { return Ok(()) };
+    let Some(unknown) = unknown else { return Ok(()) };
+    if shape.takes_any_name() {
+        return Ok(());
+    }
     let known: Vec<_> = shape.property_names().into_iter().take(MAX_LISTED).collect();
     match known.as_slice() {
         [] => Err(format!("there is no argument `{unknown:.100}`; it takes none")),
@@ -50,8 +54,10 @@ fn check_names(members: &Members<'_>, shape: &Shape<'_>) -> Result<(), String> {
 
 /// The value in the form that `shape` asks for, or `None` if it stays as it is.
 fn mend(value: &RawValue, shape: &Shape<'_>, depth: usize) -> Option<Box<RawValue>> {
+    if depth > MAX_DEPTH {
+        return None;
+    }
     match Kind::of(value) {
-        _ if depth > MAX_DEPTH => None,
         Kind::String if !shape.takes(Kind::String) => {
             let inner = unquoted(value)?;
             let mended = mend(&inner, shape, depth + 1).unwrap_or(inner);

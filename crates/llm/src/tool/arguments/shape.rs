@@ -63,7 +63,9 @@ impl<'a> Shape<'a> {
 
     fn new(root: &'a Value, mut parts: Vec<&'a Value>) -> Self {
         let mut next = 0;
-        while let Some(&part) = parts.get(next).filter(|_| parts.len() < MAX_PARTS) {
+        while parts.len() < MAX_PARTS
+            && let Some(&part) = parts.get(next)
+        {
             parts.extend(inner_schemas(root, part));
             next += 1;
         }
@@ -118,6 +120,7 @@ impl<'a> Shape<'a> {
         said.any(|others| others != false)
     }
 
+    /// The shape of a member or an item, whose schema `pick` finds in each of the parts.
     fn inner(&self, pick: impl Fn(&'a Value) -> Option<&'a Value>) -> Option<Self> {
         let parts: Vec<_> = self.parts.iter().copied().filter_map(pick).collect();
         (!parts.is_empty()).then(|| Self::new(self.root, parts))

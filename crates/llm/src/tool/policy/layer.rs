@@ -8,7 +8,8 @@ use crate::{Reach, SimpleCommand, ToolSpec};
 /// Rules that are limited to paths, in order.
 type PathRules = Vec<(ToolRule, Access)>;
 
-/// Patterns in order, then the verdict on whatever they leave. The journal stores it.
+/// One list's rules for one tool: its patterns in order, then the verdict on whatever they leave. The journal stores
+/// it, so the names of its fields are part of the format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Layer {
     pub(super) patterns: Vec<(CommandPattern, Access)>,
@@ -82,8 +83,12 @@ impl Layer {
                 layer.otherwise = access;
                 break;
             }
-            layer.patterns.extend(rule.pattern().map(|pattern| (pattern.clone(), access)));
-            layer.hosts.extend(rule.hosts().map(|_| (rule.clone(), access)));
+            if let Some(pattern) = rule.pattern() {
+                layer.patterns.push((pattern.clone(), access));
+            }
+            if rule.hosts().is_some() {
+                layer.hosts.push((rule.clone(), access));
+            }
         }
         if tool.shared.confines_readers {
             layer.readers = Readers::of(rules);
@@ -115,7 +120,8 @@ impl Layer {
             let or_allow = |access| if access == Access::Deny { access } else { Access::Allow };
             rules.iter().map(|(rule, access)| (rule.clone(), or_allow(*access))).collect()
         };
-        let (paths, denials) = (denies(&self.paths), denies(&self.denials));
+        let paths = denies(&self.paths);
+        let denials = denies(&self.denials);
         Self { paths, denials, openings: self.openings.clone(), ..Self::uniform(Access::Allow) }
     }
 
@@ -131,8 +137,9 @@ impl Layer {
         layer
     }
 
-    /// `widest` is the most that the whole policy lets a reader show.
+    /// The verdict on one command. `widest` is the most that the whole policy lets a reader show.
     pub(super) fn on_command(&self, command: &SimpleCommand, widest: Reach) -> Access {
+        // `best` is the surest that a match can be: a loaded command may do more than its words say.
         let (words, best, otherwise) = match command {
             SimpleCommand::Plain(words) => (words, Match::Yes, self.otherwise),
             &SimpleCommand::Reader(ref words, reach) => (words, Match::Yes, self.on_unnamed_reader(reach, widest)),
@@ -164,6 +171,12 @@ impl Layer {
 
     pub(super) fn tells_commands_apart(&self) -> bool {
         !self.patterns.is_empty() || (self.readers != Readers::None && self.otherwise != Access::Allow)
+    }
+
+    /// The verdict of the first rule that holds all of the commands of `pattern`, or else that on any other command.
+    pub(super) fn on_pattern(&self, pattern: &CommandPattern) -> Access {
+        let holding = self.patterns.iter().find(|(own, _)| own.contains(pattern));
+        holding.map_or(self.otherwise, |(_, access)| *access)
     }
 
     /// The verdict of the first rule that holds all of `hosts`.
@@ -246,8 +259,10 @@ impl Layer {
 
     /// The path rules outside which nothing runs. There are none unless the layer limits the tool to paths.
     pub(super) fn allowed_paths(&self) -> Vec<&ToolRule> {
-        let allowing = self.paths.iter().filter(|(_, access)| *access != Access::Deny);
-        allowing.filter(|_| self.otherwise == Access::Deny).map(|(rule, _)| rule).collect()
+        if self.otherwise != Access::Deny {
+            return Vec::new();
+        }
+        self.paths.iter().filter(|(_, access)| *access != Access::Deny).map(|(rule, _)| rule).collect()
     }
 
     pub(super) fn denied_paths(&self) -> impl Iterator<Item = &ToolRule> {

@@ -61,9 +61,8 @@ impl ToolPolicy {
     /// The policy that asks only before it [opens](Self::opens) a secret or a protected file.
     #[must_use]
     pub fn asking_only_to_open(&self) -> Self {
-        let answered = |layer: &Arc<Layer>| match layer.has_openings() {
-            true => layer.clone(),
-            false => Arc::new(layer.answering_asks(Access::Allow)),
+        let answered = |layer: &Arc<Layer>| {
+            if layer.has_openings() { layer.clone() } else { Arc::new(layer.answering_asks(Access::Allow)) }
         };
         Self::from_layers(self.0.iter().map(answered))
     }
@@ -112,9 +111,12 @@ impl ToolPolicy {
         if !self.0.iter().any(|layer| layer.tells_commands_apart()) {
             return self.0.iter().map(|layer| layer.otherwise).min().unwrap_or(Access::Allow);
         }
-        let (commands, widest) = (commands(), self.widest_reach());
-        let of_layer =
-            |layer: &Arc<Layer>| commands.iter().map(|c| layer.on_command(c, widest)).min().unwrap_or(layer.otherwise);
+        let commands = commands();
+        let widest = self.widest_reach();
+        let of_layer = |layer: &Arc<Layer>| {
+            let verdicts = commands.iter().map(|command| layer.on_command(command, widest));
+            verdicts.min().unwrap_or(layer.otherwise)
+        };
         self.0.iter().map(of_layer).min().unwrap_or(Access::Allow)
     }
 
@@ -155,14 +157,8 @@ impl ToolPolicy {
         let mut patterns = Vec::new();
         // Two patterns are either disjoint or one holds the other, so what all layers share is among their own.
         for pattern in limiting.flat_map(|layer| layer.patterns_with(|access| access != Access::Deny)) {
-            let shared = |layer: &Arc<Layer>| {
-                layer
-                    .patterns
-                    .iter()
-                    .find(|(own, _)| own.contains(pattern))
-                    .map_or(layer.otherwise, |(_, access)| *access)
-            };
-            if self.0.iter().all(|layer| shared(layer) != Access::Deny) && !patterns.contains(&pattern) {
+            let is_shared = self.0.iter().all(|layer| layer.on_pattern(pattern) != Access::Deny);
+            if is_shared && !patterns.contains(&pattern) {
                 patterns.push(pattern);
             }
         }

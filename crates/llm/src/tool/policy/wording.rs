@@ -19,11 +19,13 @@ impl fmt::Display for ToolPolicy {
         sentences.extend(on_readers(self));
         sentences.extend(self.limited_to_hosts().map(|hosts| format!("Allowed hosts: {}.", list(&hosts))));
 
-        let denied: Vec<_> = self.0.iter().flat_map(|layer| layer.patterns_with(|a| a == Access::Deny)).collect();
+        let denied: Vec<_> =
+            self.0.iter().flat_map(|layer| layer.patterns_with(|access| access == Access::Deny)).collect();
         if !denied.is_empty() {
             sentences.push(format!("Denied: {}, and any command that could expand to one of these.", list(&denied)));
         }
-        let denied: Vec<_> = self.0.iter().flat_map(|layer| layer.hosts_with(|a| a == Access::Deny)).collect();
+        let denied: Vec<_> =
+            self.0.iter().flat_map(|layer| layer.hosts_with(|access| access == Access::Deny)).collect();
         if !denied.is_empty() {
             sentences.push(format!("Denied hosts: {}.", list(&denied)));
         }
