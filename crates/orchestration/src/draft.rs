@@ -42,10 +42,11 @@ pub struct Drafter {
 }
 
 impl Drafter {
-    /// One that chooses among the first 500 of `agents` that the built-in lead could delegate to.
+    /// A drafter that chooses among the first 500 of `agents` that the built-in lead could delegate to.
     pub fn new(agents: &Definitions) -> Result<Self, ConfigError> {
         let invalid = |message: String| ConfigError::Invalid { place: NAME.into(), message };
-        let (mut instructions, mut names) = (INSTRUCTIONS.to_owned(), Vec::new());
+        let mut instructions = INSTRUCTIONS.to_owned();
+        let mut names = Vec::new();
         for agent in agents.iter().filter(|agent| agent.listed).take(MAX_AGENTS) {
             let about = &agent.description[..agent.description.floor_char_boundary(MAX_DESCRIPTION_BYTES)];
             let _ = write!(instructions, "\n- {}: {}", agent.name, about.replace('\n', " "));
@@ -80,7 +81,8 @@ impl Drafter {
     /// Turns its answer into a plan file. One that is no valid plan has failed, but is still given, to be mended.
     pub fn review(answer: &str) -> Outcome {
         let written = serde_json::from_str::<PlanFile<Task>>(answer).map_err(|error| error.to_string());
-        let (output, error) = match written.and_then(|it| toml::to_string(&it).map_err(|error| error.to_string())) {
+        let as_toml = written.and_then(|plan| toml::to_string(&plan).map_err(|error| error.to_string()));
+        let (output, error) = match as_toml {
             Ok(text) => {
                 let error = Plan::parse(&text, NAME).err().map(|error| error.to_string());
                 (text, error)

@@ -45,7 +45,10 @@ impl Execution {
     /// [released](Workflow::release), and are in neither the run's output nor its report. A reader who falls behind holds
     /// the map up.
     pub fn take_items(&mut self) -> Option<mpsc::Receiver<ItemEvent>> {
-        let (sender, receiver) = self.plan.is_map().then(|| mpsc::channel(UNREAD_ITEMS))?;
+        if !self.plan.is_map() {
+            return None;
+        }
+        let (sender, receiver) = mpsc::channel(UNREAD_ITEMS);
         self.reader = Some(sender);
         Some(receiver)
     }
@@ -80,6 +83,7 @@ impl fmt::Debug for Execution {
     }
 }
 
+/// One owner's way through the plan. Tasks go by their positions in it.
 struct Walk<'a> {
     execution: &'a Execution,
     flow: &'a Workflow,
@@ -101,11 +105,13 @@ struct Inputs {
     changes: Vec<AgentId>,
 }
 
+/// The items of one task that have not been started, each with its place.
 struct Feed {
     inputs: Inputs,
     items: Enumerate<vec::IntoIter<Value>>,
 }
 
+/// How one item ended, or a task that has no items.
 struct Ending {
     task: usize,
     /// Its place among the task's items.
@@ -140,7 +146,8 @@ impl Walk<'_> {
             return;
         }
         self.changes[task].clone_from(&inputs.changes);
-        self.tally.begin(task, items.as_ref().ok().and_then(Option::as_ref).map_or(1, Vec::len));
+        let count = if let Ok(Some(items)) = &items { items.len() } else { 1 };
+        self.tally.begin(task, count);
         match items {
             Ok(None) => self.start(&inputs, 0, None),
             Ok(Some(items)) => {
@@ -162,6 +169,7 @@ impl Walk<'_> {
         changes.retain(|&agent| seen.insert(agent));
 
         let own = &plan.tasks()[task];
+        // A command has no prompt to put results in, and a result that gives the items is not told a second time.
         let read = plan.needs[task].iter().filter(|&&need| own.run.is_none() && Some(need) != plan.feeder(task));
         let with_id = |&need: &usize| self.tally.records(need).map(move |record| (&*plan.tasks()[need].id, record));
         let needed: Vec<_> = read.flat_map(with_id).collect();
@@ -170,7 +178,7 @@ impl Walk<'_> {
         Inputs { task, results, changes }
     }
 
-    /// `None` if the task has no `each`.
+    /// The items of a task, or `None` if it has no `each`.
     fn items(&self, task: usize) -> BoxFuture<'static, Result<Option<Vec<Value>>, String>> {
         let plan = &self.execution.plan;
         let known = match plan.items(task) {
@@ -190,7 +198,8 @@ impl Walk<'_> {
     }
 
     fn start(&mut self, inputs: &Inputs, place: usize, item: Option<Value>) {
-        let (plan, task) = (&self.execution.plan, inputs.task);
+        let plan = &self.execution.plan;
+        let task = inputs.task;
         let key = self.key(task, place);
         let is_new = !self.flow.has_started(&key);
         let ending = move |end| Ending { task, place, is_new, end };
@@ -203,7 +212,8 @@ impl Walk<'_> {
                 match self.flow.start(&key, request) {
                     Ok(agent) => {
                         let worked = async move { ending(ItemEnd::Worked(agent.wait().await.into())) };
-                        return self.running.push(worked.boxed());
+                        self.running.push(worked.boxed());
+                        return;
                     }
                     Err(WorkflowError::Halted(_)) => return,
                     Err(WorkflowError::Refused(refusal)) => ItemEnd::Refused(item, refusal),
@@ -216,12 +226,14 @@ impl Walk<'_> {
         self.running.push(std::future::ready(ending(end)).boxed());
     }
 
-    /// Journals have a task under its id alone. The separator is a control character, so that no id looks like an item.
+    /// The workflow's key of an item. Journals have a task without items under its id alone. The separator is a control
+    /// character, so that no id looks like an item.
     fn key(&self, task: usize, place: usize) -> String {
         let task = &self.execution.plan.tasks()[task];
         if task.each.is_some() { format!("{}\u{1f}{place}", task.id) } else { task.id.clone() }
     }
 
+    /// Counts an item that met a limit, or starts the count anew after one that did not. A full count stays.
     fn note_obstacle(&mut self, task: usize, obstacle: Option<Refusal>) {
         let count = self.obstacles[task].as_ref().map_or(0, |(_, count)| *count);
         if count < OBSTACLES_IN_A_ROW {
@@ -250,7 +262,9 @@ impl Walk<'_> {
             // Work that has been discarded since counts too, so that no task goes on without it unnoticed.
             let has_unapplied_work =
                 record.worktree.is_some() || (!record.is_applied && !record.files_changed.is_empty());
-            self.changes[task].extend(has_unapplied_work.then_some(record.id));
+            if has_unapplied_work {
+                self.changes[task].push(record.id);
+            }
         } else if is_new {
             // To release an agent moves all that came after it, which for those of an earlier owner is nearly all.
             self.flow.release(&self.key(task, place));
@@ -260,7 +274,7 @@ impl Walk<'_> {
         }
     }
 
-    /// A reader who takes nothing does not keep the run from stopping.
+    /// Gives an event to the reader of a map's items. One who takes nothing does not keep the run from stopping.
     fn tell(&self, event: ItemEvent) -> impl Future<Output = ()> + Send + use<'_> {
         let (reader, flow) = (self.execution.reader.as_ref(), self.flow);
         async move {

@@ -16,8 +16,8 @@ pub struct Outline<'a> {
 }
 
 impl<'a> Outline<'a> {
-    /// Those of all the tasks of `plan`. It fails on a missing value, an item that lacks a field, and a glob that is
-    /// invalid, or that matches nothing although no task comes before it. It blocks while it lists files.
+    /// The outlines of all the tasks of `plan`. It fails on a missing value, an item that lacks a field, and a glob that
+    /// is invalid, or that matches nothing although no task comes before it. It blocks while it lists files.
     pub fn all(plan: &'a Plan, list_files: &ListFiles) -> Result<Vec<Self>, ConfigError> {
         let outline = |index| Self::new(plan, index, list_files).map_err(|why| plan.source.error(index, why));
         (0..plan.tasks().len()).map(outline).collect()
@@ -35,7 +35,10 @@ impl<'a> Outline<'a> {
                 files => Some(files.into_iter().map(Value::from).collect()),
             },
         };
-        items.iter().flatten().try_for_each(|item| plan.request(index, Some(item)).map(drop))?;
+        // The requests are made only to find an item that lacks a field.
+        for item in items.iter().flatten() {
+            let _ = plan.request(index, Some(item))?;
+        }
         Ok(Self { plan, index, request, items })
     }
 

@@ -50,7 +50,7 @@ pub struct Plan {
 enum Kind {
     Plan,
     Map,
-    /// One that was recorded before there were placeholders.
+    /// A plan that was recorded before there were placeholders, so that its `{{…}}` is plain text.
     Literal,
 }
 
@@ -131,7 +131,8 @@ impl Plan {
     #[must_use]
     pub fn with_array_schemas(mut self, has_schema: impl Fn(&str) -> bool) -> Self {
         for index in 0..self.tasks.len() {
-            let readers: Vec<_> = self.dependants[index].iter().filter(|&&it| self.feeder(it) == Some(index)).collect();
+            let reads_items = |&&dependant: &&usize| self.feeder(dependant) == Some(index);
+            let readers: Vec<_> = self.dependants[index].iter().filter(reads_items).collect();
             let task = &mut self.tasks[index];
             if !readers.is_empty() && task.run.is_none() && task.result_schema.is_none() && !has_schema(&task.agent) {
                 task.result_schema = array_for(readers.into_iter().map(|&reader| &self.recipes[reader]));
@@ -164,7 +165,9 @@ impl Plan {
 
     /// The task whose result has the items of the one at `index`.
     pub(crate) fn feeder(&self, index: usize) -> Option<usize> {
-        self.tasks[index].feeder().and(self.needs[index].first().copied())
+        // If there is one, it is the first of the needs.
+        self.tasks[index].feeder()?;
+        self.needs[index].first().copied()
     }
 
     pub(crate) fn items(&self, index: usize) -> Result<Items, String> {
@@ -175,6 +178,7 @@ impl Plan {
     pub(crate) fn request(&self, index: usize, item: Option<&Value>) -> Result<SpawnRequest, String> {
         let task = &self.tasks[index];
         let request = self.recipes[index].request(task, &self.vars, item)?.labelled(&*task.id, item.cloned());
+        // Items that come from a result were chosen by a model, so they count against `max_spawns`.
         let request = if task.feeder().is_none() { request.listed() } else { request };
         Ok(if self.is_map() { request.explicit().granted() } else { request })
     }
@@ -186,13 +190,16 @@ impl Plan {
         };
         let recipes = tasks.iter().enumerate().map(recipe).collect::<Result<_, _>>()?;
         let positions = source.index("task", tasks.iter().map(Task::entry))?;
-        let (mut needs, mut dependants) = (vec![Vec::new(); tasks.len()], vec![Vec::new(); tasks.len()]);
+        let mut needs = vec![Vec::new(); tasks.len()];
+        let mut dependants = vec![Vec::new(); tasks.len()];
         for (index, task) in tasks.iter().enumerate() {
             for need in task.feeder().into_iter().chain(&task.needs) {
                 let &position = positions.get(&need.to_lowercase()).ok_or_else(|| {
-                    let hint = did_you_mean(need, tasks.iter().map(|it| it.id.as_str()).filter(|&id| id != task.id));
+                    let hint =
+                        did_you_mean(need, tasks.iter().map(|other| other.id.as_str()).filter(|&id| id != task.id));
                     source.error(index, format_args!("`{}` needs `{need}`, which is no task's id{hint}", task.id))
                 })?;
+                // A need that is written twice counts once.
                 if dependants[position].last() != Some(&index) {
                     dependants[position].push(index);
                     needs[index].push(position);
@@ -200,8 +207,10 @@ impl Plan {
             }
         }
         let plan = Self { kind, tasks, recipes, vars, needs, dependants, source };
-        plan.cycle().map_or(Ok(()), |cycle| Err(plan.cycle_error(&cycle)))?;
-        Ok(plan)
+        match plan.cycle() {
+            Some(cycle) => Err(plan.cycle_error(&cycle)),
+            None => Ok(plan),
+        }
     }
 
     /// Some cycle, if there is one: each of its tasks needs the next, and the last the first.
@@ -212,7 +221,8 @@ impl Plan {
         }
         // A task that never became ready needs another such task, so following those needs must come round.
         let is_stuck = |index: &usize| frontier.unmet[*index] > 0;
-        let (mut path, mut seen) = (Vec::new(), HashSet::new());
+        let mut path = Vec::new();
+        let mut seen = HashSet::new();
         let mut next = (0..self.tasks.len()).find(is_stuck)?;
         while seen.insert(next) {
             path.push(next);
@@ -224,19 +234,22 @@ impl Plan {
     fn cycle_error(&self, cycle: &[usize]) -> ConfigError {
         let name = |&index: &usize| format!("`{}`", self.tasks[index].id);
         let mut names: Vec<_> = cycle.iter().take(NAMED_IN_CYCLE).map(name).collect();
-        names.extend((cycle.len() > NAMED_IN_CYCLE).then(|| format!("… ({} tasks in all)", cycle.len())));
+        if cycle.len() > NAMED_IN_CYCLE {
+            names.push(format!("… ({} tasks in all)", cycle.len()));
+        }
         names.push(name(&cycle[0]));
         self.source.error(cycle[0], format_args!("there is a cycle: {}", names.join(" needs ")))
     }
 }
 
 fn did_you_mean<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> String {
-    nearest(word, known).map(|it| format!("; did you mean `{it}`?")).unwrap_or_default()
+    nearest(word, known).map(|meant| format!("; did you mean `{meant}`?")).unwrap_or_default()
 }
 
 /// Follows which tasks have all that they need.
 pub(crate) struct Frontier<'a> {
     plan: &'a Plan,
+    /// For each task, how many of its needs have not completed.
     unmet: Vec<usize>,
     /// The tasks that have become ready, for the caller to take.
     pub(crate) ready: Vec<usize>,

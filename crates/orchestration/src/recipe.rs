@@ -62,7 +62,8 @@ impl Recipe {
 
     /// Whether the item decides which command runs.
     pub(crate) fn has_item_in_command(&self, task: &Task) -> bool {
-        self.check.iter().chain(task.run.as_ref().map(|_| &self.work)).any(Template::has_item)
+        let is_in_check = self.check.as_ref().is_some_and(Template::has_item);
+        is_in_check || (task.run.is_some() && self.work.has_item())
     }
 
     pub(crate) fn items(&self, task: &Task, vars: &Vars) -> Result<Items, String> {
@@ -94,6 +95,7 @@ impl Recipe {
         }
         let check = self.check.as_ref().map(|check| check.fill(vars, item)).transpose()?;
         let verification = Verification { check: check.map(Check::Command), ..Verification::default() };
+        // A task that does not name its item gets it as context.
         let unmentioned = item.filter(|_| !self.work.has_item());
         let delegation = Delegation {
             context: unmentioned.map(|item| format!("Your item: {}", text_of(item))),
@@ -115,8 +117,8 @@ pub(crate) fn array_for<'a>(readers: impl Iterator<Item = &'a Recipe>) -> Option
             if schema["properties"][field].is_null() {
                 schema["properties"][field] = json!({});
             }
-            schema["required"] =
-                schema["properties"].as_object().into_iter().flat_map(|it| it.keys().cloned()).collect();
+            let names = schema["properties"].as_object().into_iter().flat_map(|properties| properties.keys());
+            schema["required"] = names.cloned().collect();
             schema = &mut schema["properties"][field];
         }
     }

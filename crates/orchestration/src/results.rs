@@ -31,8 +31,26 @@ pub(crate) fn items_in<'a>(id: &str, records: impl Iterator<Item = &'a DelegateR
 /// The whole text as JSON, or else what its one code fence holds.
 fn json_in(text: &str) -> serde_json::Result<Value> {
     let text = text.trim_start_matches('\u{feff}');
-    let fenced = || text.split_once("```")?.1.split_once('\n')?.1.rsplit_once("```");
-    serde_json::from_str(text).or_else(|error| fenced().map_or(Err(error), |(json, _)| serde_json::from_str(json)))
+    serde_json::from_str(text).or_else(|error| match fenced(text) {
+        Some(json) => serde_json::from_str(json),
+        None => Err(error),
+    })
+}
+
+/// What stands between the line of the first code fence and the last fence.
+fn fenced(text: &str) -> Option<&str> {
+    let (_, after_fence) = text.split_once("```")?;
+    let (_language, rest) = after_fence.split_once('\n')?;
+    let (inside, _) = rest.rsplit_once("```")?;
+    Some(inside)
+}
+
+/// The result for one item of a needed task.
+struct ItemResult<'a> {
+    task_id: &'a str,
+    /// The start of the item's text.
+    label: String,
+    result: &'a str,
 }
 
 /// The results of the needed tasks, each with its task's id, within `room` bytes.
@@ -41,17 +59,18 @@ pub(crate) fn given(needed: &[(&str, &DelegateRecord)], room: usize) -> String {
     let label =
         |record: &DelegateRecord| format!("{:.ITEM_CHARS$}", record.item.as_deref().map(text_of).unwrap_or_default());
     // Very many items could fill the room with their names alone, so those get half of it at most.
-    let (mut shown, mut overhead) = (Vec::new(), 0);
+    let mut shown = Vec::new();
+    let mut overhead = 0;
     for &&(id, record) in &of_items {
         let label = label(record);
         if overhead + label.len() + LINE_BYTES > room / 2 {
             break;
         }
         overhead += label.len() + LINE_BYTES;
-        shown.push((id, label, &*record.result));
+        shown.push(ItemResult { task_id: id, label, result: &record.result });
     }
     let lengths = whole.iter().map(|(_, record)| record.result.len());
-    let share = fair_share(lengths.clone().chain(shown.iter().map(|(.., result)| result.len())), room - overhead);
+    let share = fair_share(lengths.clone().chain(shown.iter().map(|item| item.result.len())), room - overhead);
 
     let mut text = String::new();
     let answers: Vec<_> = whole.iter().map(|(_, record)| Answer::from((*record).clone())).collect();
@@ -59,10 +78,10 @@ pub(crate) fn given(needed: &[(&str, &DelegateRecord)], room: usize) -> String {
     for ((id, _), result) in whole.iter().zip(render_answers(&answers, allowance)) {
         let _ = writeln!(text, "The task `{id}` gave: {result}");
     }
-    for lines in shown.chunk_by(|a, b| a.0 == b.0) {
-        let _ = writeln!(text, "The task `{}` gave, for each of its items:", lines[0].0);
-        for (_, item, result) in lines {
-            let mut line = json!({"item": item, "result": result[..result.floor_char_boundary(share)]});
+    for items in shown.chunk_by(|one, next| one.task_id == next.task_id) {
+        let _ = writeln!(text, "The task `{}` gave, for each of its items:", items[0].task_id);
+        for ItemResult { label, result, .. } in items {
+            let mut line = json!({"item": label, "result": result[..result.floor_char_boundary(share)]});
             if result.len() > share {
                 line["truncated"] = true.into();
             }

@@ -110,7 +110,7 @@ impl Schedule {
         Ok(Self { jobs, source, clock: Arc::new(Timestamp::now) })
     }
 
-    /// The same schedule by another wall clock than the system's.
+    /// Has the schedule go by another wall clock than the system's.
     #[must_use]
     pub fn with_clock(self, clock: impl Fn() -> Timestamp + Send + Sync + 'static) -> Self {
         Self { clock: Arc::new(clock), ..self }
@@ -139,7 +139,8 @@ impl Schedule {
         let keep_job = |job: &'a ScheduledJob| async move {
             let mut last = (self.clock)();
             while let Some(until) = job.next_after(last.max((self.clock)())) {
-                let (due, has_skipped) = (until.timestamp(), job.next_after(last).is_some_and(|first| first < until));
+                let due = until.timestamp();
+                let has_skipped = job.next_after(last).is_some_and(|first| first < until);
                 on_wait(job, Wait { until, has_skipped });
                 self.sleep_until(due).await;
                 if fire(job).await.is_break() {

@@ -70,10 +70,10 @@ impl Source {
                 return Err(self.error(index, format_args!("`{id}` is already the id of a {kind}{line}")));
             }
         }
-        match positions.is_empty() {
-            true => Err(self.error(0, format_args!("there is no `[[{kind}]]`"))),
-            false => Ok(positions),
+        if positions.is_empty() {
+            return Err(self.error(0, format_args!("there is no `[[{kind}]]`")));
         }
+        Ok(positions)
     }
 
     /// What `find` gives for each agent that is named, with the index of its entry. It is asked once for each.

@@ -18,9 +18,11 @@ pub(crate) struct Tally<'a> {
     /// The first of the faults in the plan's order, by task and item.
     named: BTreeMap<(usize, usize), String>,
     faults: usize,
-    /// How those ended.
+    /// The statuses with which the faults ended.
     statuses: HashSet<Status>,
+    /// Whether anything has completed.
     has_progress: bool,
+    /// Whether the gate has refused anything for want of spawns or of budget.
     has_met_limit: bool,
 }
 
@@ -82,7 +84,8 @@ impl<'a> Tally<'a> {
         self.faults += 1;
         self.statuses.insert(end.status());
         self.named.insert((task, place), format!("{name} ({how})"));
-        if self.named.len() > if self.plan.is_map() { NAMED_IN_MAP } else { NAMED_FAULTS } {
+        let most_named = if self.plan.is_map() { NAMED_IN_MAP } else { NAMED_FAULTS };
+        if self.named.len() > most_named {
             self.named.pop_last();
         }
     }
@@ -100,10 +103,14 @@ impl<'a> Tally<'a> {
         self.tasks[task].records.values()
     }
 
-    /// `halt` is how the whole run was stopped, if it was.
+    /// The outcome of the whole plan. `halt` is how the run was stopped, if it was.
     pub(crate) fn outcome(mut self, halt: Option<Status>) -> Outcome {
         let unstarted: usize = self.tasks.iter().map(|task| task.total.unwrap_or(1) - task.ended).sum();
-        self.statuses.extend(halt.filter(|_| unstarted > 0));
+        if unstarted > 0
+            && let Some(halt) = halt
+        {
+            self.statuses.insert(halt);
+        }
         let status = match Vec::from_iter(self.statuses.iter().copied())[..] {
             [] => Status::Completed,
             // A plan that ran into a limit on its way was not refused as a whole.
@@ -117,10 +124,12 @@ impl<'a> Tally<'a> {
         Outcome { status, output: self.output().into(), error: self.error(status, unstarted) }
     }
 
-    /// The report lists every delegation and refusal, but skipped tasks are named only here.
+    /// Says what did not complete. The report lists every delegation and refusal, but skipped tasks are named only here.
     fn error(&self, status: Status, unstarted: usize) -> Option<String> {
         let mut faults: Vec<_> = self.named.values().cloned().collect();
-        faults.extend((self.faults > faults.len()).then(|| format!("and {} more", self.faults - self.named.len())));
+        if self.faults > self.named.len() {
+            faults.push(format!("and {} more", self.faults - self.named.len()));
+        }
         let kind = if self.plan.is_map() { "items" } else { "tasks" };
         let faults = (self.faults > 0).then(|| format!("{kind} that did not complete: {}", faults.join(", ")));
 
@@ -131,7 +140,10 @@ impl<'a> Tally<'a> {
             count if status.is_resumable() || count > skipped.len() => Some(format!("not started: {count}")),
             _ => Some(format!("skipped: {}", skipped.join(", "))),
         };
-        faults.into_iter().chain(rest).reduce(|faults, rest| format!("{faults}; {rest}"))
+        match (faults, rest) {
+            (Some(faults), Some(rest)) => Some(format!("{faults}; {rest}")),
+            (faults, rest) => faults.or(rest),
+        }
     }
 
     /// The results that no completed task has built on. They get headings, unless the plan has one final result.

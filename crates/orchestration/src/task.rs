@@ -59,7 +59,7 @@ pub struct Task {
 )]
 #[non_exhaustive]
 pub enum Each {
-    /// These.
+    /// The items themselves.
     List(Vec<Value>),
     /// The JSON array that another task gives. That task is needed, whether or not `needs` says so.
     Result {
@@ -79,7 +79,7 @@ pub enum Each {
 }
 
 impl Task {
-    /// The same task, verified in this way.
+    /// Sets how its work is verified.
     #[must_use]
     pub fn verified_by(self, verification: Verification) -> Self {
         let Verification { check, attempts, escalate_to, best_of, apply } = verification;
@@ -110,10 +110,10 @@ impl Task {
     /// Checks that it is either an agent's or a command.
     pub(crate) fn check_kind(&self) -> Result<(), String> {
         let Some(command) = &self.run else {
-            return match self.agent.is_empty() && self.task.is_empty() {
-                true => Err("a task has an `agent` and its `task`, or a command to `run`".into()),
-                false => Ok(()),
-            };
+            if self.agent.is_empty() && self.task.is_empty() {
+                return Err("a task has an `agent` and its `task`, or a command to `run`".into());
+            }
+            return Ok(());
         };
         let for_agents = [
             ("agent", !self.agent.is_empty()),

@@ -87,7 +87,10 @@ impl Template {
 
     /// For each placeholder of the item, its fields.
     pub(crate) fn item_fields(&self) -> impl Iterator<Item = &[String]> {
-        self.holes.iter().filter_map(|(_, it)| if let Placeholder::Item(fields) = it { Some(&**fields) } else { None })
+        self.holes.iter().filter_map(|(_, placeholder)| match placeholder {
+            Placeholder::Item(fields) => Some(fields.as_slice()),
+            Placeholder::Var(_) => None,
+        })
     }
 
     pub(crate) fn has_item(&self) -> bool {
@@ -95,7 +98,10 @@ impl Template {
     }
 
     pub(crate) fn var_names(&self) -> impl Iterator<Item = &str> {
-        self.holes.iter().filter_map(|(_, it)| if let Placeholder::Var(name) = it { Some(&**name) } else { None })
+        self.holes.iter().filter_map(|(_, placeholder)| match placeholder {
+            Placeholder::Var(name) => Some(name.as_str()),
+            Placeholder::Item(_) => None,
+        })
     }
 }
 
@@ -120,7 +126,8 @@ impl Placeholder {
                 format!("`{{{{vars.{name}}}}}` has no value: pass `--var {name}=VALUE`, or give it one in `[vars]`")
             }),
             (Self::Item(fields), None) => {
-                Ok(format!("{{{{item{}}}}}", fields.iter().map(|field| format!(".{field}")).collect::<String>()).into())
+                let path: String = fields.iter().map(|field| format!(".{field}")).collect();
+                Ok(format!("{{{{item{path}}}}}").into())
             }
             (Self::Item(fields), Some(item)) => {
                 let value = fields.iter().try_fold(item, |value, field| value.get(field));

@@ -7,7 +7,7 @@ use super::HOLE;
 
 /// In a word's text: a variable in double quotes, or the output of a command that has one.
 pub(super) const VARIABLE: char = '\u{e000}';
-/// The same without double quotes, so that bash splits it into words.
+/// A variable without double quotes, which bash splits into words.
 pub(super) const BARE_VARIABLE: char = '\u{e001}';
 /// Any other expansion, which cannot hold an item.
 pub(super) const UNKNOWN: char = '\u{e002}';
@@ -64,7 +64,8 @@ impl SimpleCommand {
         }
     }
 
-    /// Fails if it could run an item. Otherwise it gives the scripts that it has other shells run.
+    /// Fails if it could run an item. Otherwise it gives the scripts that it has other shells run. `is_stored` says
+    /// that a variable may hold an item.
     pub(super) fn check(&self, is_stored: bool) -> Verdict<Vec<&str>> {
         let has_item = |word: &String| word.contains(HOLE) || (is_stored && word.contains([VARIABLE, BARE_VARIABLE]));
         let is_evaluated = |word: &String| assigned_name(word).is_some_and(|name| EVALUATED_VARIABLES.contains(&name));
@@ -87,7 +88,8 @@ impl SimpleCommand {
         let fills_in = ["find", "parallel", "xargs"].contains(&base_name(name));
         let mut scripts = Vec::new();
         for (place, word) in program.iter().enumerate() {
-            let (own, rest) = (base_name(word), &program[place + 1..]);
+            let own = base_name(word);
+            let rest = &program[place + 1..];
             let may_run = place == 0 || is_wrapper;
             if may_run && SHELL_CALLERS.contains(&own) && (rest.iter().any(has_item) || own == "parallel") {
                 return Err("after `ssh`, `su`, `watch` or another program that hands it to a shell");
@@ -105,11 +107,15 @@ impl SimpleCommand {
             }
             match ShellInput::of(rest) {
                 ShellInput::Script(Some(script)) if has_item(script) && (is_shell || may_run) => return Err(IN_SCRIPT),
-                ShellInput::Script(script) if is_shell && fills_in && script.is_none_or(|it| has_slot(it, program)) => {
+                ShellInput::Script(script)
+                    if is_shell && fills_in && script.is_none_or(|script| has_slot(script, program)) =>
+                {
                     return Err(IN_SCRIPT);
                 }
                 ShellInput::Script(Some(script)) if is_stored || fills_in || rest.iter().any(has_item) => {
-                    scripts.extend((is_shell || may_run).then_some(script.as_str()));
+                    if is_shell || may_run {
+                        scripts.push(script.as_str());
+                    }
                 }
                 ShellInput::Stream if self.may_be_fed && may_run && (is_shell || program.len() == 1) => {
                     return Err(IN_STREAM);
@@ -152,7 +158,7 @@ fn check_builtin(name: &str, arguments: &[String], is_stored: bool, has_item: &d
         // Arithmetic reads a variable by its bare name, and `declare -i` makes a later assignment arithmetic.
         _ if EVALUATORS.contains(&name) => has_any || is_stored,
         _ if READERS.contains(&name) => {
-            has_any || arguments.iter().any(|it| EVALUATED_VARIABLES.contains(&it.as_str()))
+            has_any || arguments.iter().any(|word| EVALUATED_VARIABLES.contains(&word.as_str()))
         }
         "unset" | "wait" => has_any,
         "export" => has_any && arguments.iter().any(|word| assigned_name(word).is_none()),
@@ -176,17 +182,23 @@ enum ShellInput<'a> {
 
 impl<'a> ShellInput<'a> {
     fn of(arguments: &'a [String]) -> Self {
-        let (mut words, mut letters) = (arguments.iter(), String::new());
+        let mut words = arguments.iter();
+        let mut letters = String::new();
         let operand = loop {
             match words.next() {
                 Some(word) if word == "--" || word == "-" => break words.next(),
-                Some(word) if word == "--rcfile" || word == "--init-file" => _ = words.next(),
+                // These take a file's name.
+                Some(word) if word == "--rcfile" || word == "--init-file" => {
+                    words.next();
+                }
                 Some(word) if word == "--command" => letters.push('c'),
                 Some(word) if word.starts_with("--") => {}
                 Some(word) if word.starts_with(['-', '+']) => {
                     letters.push_str(word);
                     // Each `o` and `O` takes the name of a setting.
-                    word.matches(['o', 'O']).for_each(|_| _ = words.next());
+                    for _ in word.matches(['o', 'O']) {
+                        words.next();
+                    }
                 }
                 // It may expand to options.
                 Some(word)
@@ -238,7 +250,13 @@ fn code_given_to<'a>(program: &str, arguments: &'a [String]) -> Option<&'a Strin
         let is_code = ["command", "eval", "print", "split-string"].contains(&option);
         // `node -pe` has two such letters, and the code still follows.
         let is_attached = !attached.chars().all(|c| letters.contains(c));
-        if is_attached { is_code.then_some(word) } else { arguments.get(place + 1).filter(|_| is_code) }
+        if !is_code {
+            None
+        } else if is_attached {
+            Some(word)
+        } else {
+            arguments.get(place + 1)
+        }
     })
 }
 
@@ -251,8 +269,10 @@ fn reads_code(program: &str, arguments: &[String]) -> bool {
 
 /// Whether `find` or `xargs`, with these words, would put a name into `script`.
 fn has_slot(script: &str, words: &[String]) -> bool {
-    script.contains("{}")
-        || words.iter().any(|word| word.starts_with("-I") && !words.iter().any(|it| it.ends_with("{}")))
+    // With `-I` and no `{}`, the slot has a name of its own, which could be anywhere in the script.
+    let names_own_slot =
+        || words.iter().any(|word| word.starts_with("-I")) && !words.iter().any(|word| word.ends_with("{}"));
+    script.contains("{}") || names_own_slot()
 }
 
 /// The variable that a word assigns to, if it has that form.

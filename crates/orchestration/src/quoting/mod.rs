@@ -36,7 +36,8 @@ pub(crate) fn quotes_at_holes(command: &str) -> Result<Vec<Quotes>, &'static str
     if command.contains(HOLE) { read(command, false) } else { Ok(Vec::new()) }
 }
 
-/// `is_stored` says that a variable may hold an item from the start, as in a script that is passed one.
+/// Reads a command and the scripts in it, and gives the quotes at its holes. `is_stored` says that a variable may hold
+/// an item from the start, as in a script that is passed one.
 fn read(command: &str, is_stored: bool) -> Result<Vec<Quotes>, &'static str> {
     let mut reader = Reader { rest: command, may_store: is_stored, ..Reader::default() };
     let mut stopped_at = None;
@@ -68,7 +69,7 @@ struct Level {
     is_in_double_quotes: bool,
     /// The word that is being read, as it is written.
     word: String,
-    /// The same without its quotes, and with one character for each expansion.
+    /// That word without its quotes, and with one character for each expansion.
     text: String,
     /// The texts before it in its simple command.
     words: Vec<String>,
@@ -89,6 +90,7 @@ enum Redirection {
     Descriptor,
 }
 
+/// Goes through a command character by character, with a [`Level`] for each pair of parentheses that is open.
 #[derive(Default)]
 struct Reader<'a> {
     rest: &'a str,
@@ -104,6 +106,7 @@ struct Reader<'a> {
     may_evaluate_variables: bool,
 }
 
+/// The error names the syntax at which the reading stops.
 type Step = Result<(), &'static str>;
 
 impl<'a> Reader<'a> {
@@ -120,7 +123,7 @@ impl<'a> Reader<'a> {
             }
             // A `$(` opens a level, whose first word is still to come.
             '$' => return self.expansion(),
-            '"' => self.level.is_in_double_quotes ^= true,
+            '"' => self.level.is_in_double_quotes = !self.level.is_in_double_quotes,
             _ if self.level.is_in_double_quotes => self.level.text.push(c),
             '\'' => self.single_quotes()?,
             '#' if self.level.word.is_empty() => return self.comment(),
@@ -138,8 +141,11 @@ impl<'a> Reader<'a> {
         Some(c)
     }
 
+    /// Passes over `text` if that comes next, and returns whether it did.
     fn eat(&mut self, text: &str) -> bool {
-        self.rest.strip_prefix(text).map(|rest| self.rest = rest).is_some()
+        let Some(rest) = self.rest.strip_prefix(text) else { return false };
+        self.rest = rest;
+        true
     }
 
     /// Passes over letters, digits and `others` up to `end`, and gives them. Anything else is `place`.
@@ -185,6 +191,7 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
+    /// Reads what follows a `$`.
     fn expansion(&mut self) -> Step {
         self.level.word.push('$');
         if self.eat("((") {
@@ -244,7 +251,7 @@ impl<'a> Reader<'a> {
         if comment.contains(HOLE) { Err("in a comment") } else { Ok(()) }
     }
 
-    /// An array's subscript is evaluated as arithmetic.
+    /// Reads what follows a `[`: a test, or an array's subscript, which is evaluated as arithmetic.
     fn bracket(&mut self) -> Step {
         let is_word = |rest: &str| self.level.word.is_empty() && rest.starts_with([' ', '\t', '\n']);
         if self.rest.strip_prefix('[').is_some_and(is_word) {
@@ -258,6 +265,7 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
+    /// Reads a character that ends a word: a blank, a separator, a redirection or a parenthesis.
     fn operator(&mut self, c: char) -> Step {
         let word = std::mem::take(&mut self.level.word);
         match &*word {
@@ -307,7 +315,8 @@ impl<'a> Reader<'a> {
             ')' => self.close(),
             '|' => {
                 self.end_command();
-                self.has_stream |= !self.eat("|");
+                let is_pipe = !self.eat("|");
+                self.has_stream |= is_pipe;
             }
             _ => self.end_command(),
         }
