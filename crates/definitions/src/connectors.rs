@@ -13,9 +13,11 @@ pub fn check_connectors<'a>(
     let warnings = definitions.iter().filter_map(|agent| {
         let named: Vec<_> = agent.tools.iter().filter(|(_, access)| *access != Access::Deny).collect();
         let (first, _) = named.first()?;
-        let has_none = named.iter().all(|(rule, _)| rule.name().starts_with("mcp__"))
-            && !groups.iter().any(|it| agent.tools.may_reach(it));
-        let path = agent.path.clone().filter(|_| has_none)?;
+        let names_only_connectors = named.iter().all(|(rule, _)| rule.name().starts_with("mcp__"));
+        if !names_only_connectors || groups.iter().any(|group| agent.tools.may_reach(group)) {
+            return None;
+        }
+        let path = agent.path.clone()?;
         Some(Diagnostic {
             severity: Severity::Warning,
             path,

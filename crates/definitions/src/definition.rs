@@ -34,10 +34,10 @@ pub struct AgentDefinition {
     /// Its system prompt.
     pub instructions: Arc<str>,
     /// Whether it is told its folder, the date, its commands and its limits.
-    #[serde(default = "yes", skip_serializing_if = "Clone::clone")]
+    #[serde(default = "yes", skip_serializing_if = "is_true")]
     pub briefing: bool,
     /// Whether it is given the project's `AGENTS.md` and its like.
-    #[serde(default = "yes", skip_serializing_if = "Clone::clone")]
+    #[serde(default = "yes", skip_serializing_if = "is_true")]
     pub project_instructions: bool,
     /// The skills whose instructions it has from the start.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -203,6 +203,10 @@ pub(crate) fn external_tools() -> ToolRules {
 
 fn yes() -> bool {
     true
+}
+
+fn is_true(flag: &bool) -> bool {
+    *flag
 }
 
 fn allowlist<'a>(rules: impl IntoIterator<Item = &'a str>) -> Result<ToolRules, depute_config::InvalidValue> {

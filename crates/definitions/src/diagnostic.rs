@@ -131,10 +131,11 @@ impl Finding {
         Self { message: format!("{}, so {outcome}", self.message), ..self }
     }
 
-    /// `lines` are the file's, for the excerpt.
+    /// Ties it to its file, whose `lines` give the excerpt.
     pub(crate) fn about(self, severity: Severity, path: PathBuf, agent: Option<&str>, lines: &[&str]) -> Diagnostic {
         let location = self.at.and_then(|Place { line, column }| {
-            Some(Location { line, column, excerpt: harmless(lines.get(line.checked_sub(1)?)?, EXCERPT_CHARS) })
+            let text = lines.get(line.checked_sub(1)?)?;
+            Some(Location { line, column, excerpt: harmless(text, EXCERPT_CHARS) })
         });
         let [message, fix] = [self.message, self.fix].map(|text| harmless(&text, MESSAGE_CHARS));
         Diagnostic { severity, path, agent: agent.map(|name| harmless(name, MESSAGE_CHARS)), location, message, fix }
@@ -154,6 +155,8 @@ fn harmless(text: &str, limit: usize) -> String {
         c => c,
     });
     let mut shown: String = chars.by_ref().take(limit).collect();
-    shown.extend(chars.next().map(|_| '…'));
+    if chars.next().is_some() {
+        shown.push('…');
+    }
     shown
 }

@@ -29,7 +29,7 @@ const IN_WORKSPACE: &[(&str, Format)] = &[
     (".github/agents", Format::Copilot),
 ];
 
-/// The same in the user's home folder.
+/// Each product's folders in the user's home folder.
 const IN_USER_HOME: &[(&str, Format)] = &[
     (".claude/agents", Format::ClaudeCode),
     (".codex/agents", Format::Codex),
@@ -57,24 +57,29 @@ pub fn discover(paths: &Paths, dirs: &[PathBuf]) -> Discovery {
     load_all(paths, dirs, false)
 }
 
-/// The same as [`discover`], for a host that runs Claude Code's command hooks. Agents keep the tools that trusted hooks
-/// guard, so the host must run every trusted one of [`Definitions::claude_hooks`].
+/// Loads what [`discover`] does, for a host that runs Claude Code's command hooks. Agents keep the tools that trusted
+/// hooks guard, so the host must run every trusted one of [`Definitions::claude_hooks`].
 pub fn discover_with_hooks(paths: &Paths, dirs: &[PathBuf]) -> Discovery {
     load_all(paths, dirs, true)
 }
 
 fn load_all(paths: &Paths, dirs: &[PathBuf], runs_hooks: bool) -> Discovery {
-    let (mut seen, mut claims) = (HashSet::new(), Claims::default());
+    let mut seen = HashSet::new();
+    let mut claims = Claims::default();
     for (project_folder, folder) in folders(paths, dirs).into_iter().filter(|(_, folder)| folder.is_expected()) {
         // The workspace may be the home folder, and one product's folder a link to another's.
-        if fs::canonicalize(&folder.path).map_or(true, |real| seen.insert(real)) {
-            let site = Site { paths, folder: project_folder.as_ref().unwrap_or(&paths.workspace) };
-            let mut files = folder.load(runs_hooks.then_some(site));
-            if let Some(above) = project_folder.filter(|folder| *folder != paths.workspace) {
-                files.iter_mut().for_each(|file| file.start_paths_from(&above, paths));
-            }
-            claims.add(files);
+        let is_repeat = fs::canonicalize(&folder.path).is_ok_and(|real| !seen.insert(real));
+        if is_repeat {
+            continue;
         }
+        let site = Site { paths, folder: project_folder.as_ref().unwrap_or(&paths.workspace) };
+        let mut files = folder.load(runs_hooks.then_some(site));
+        if let Some(above) = project_folder.filter(|folder| *folder != paths.workspace) {
+            for file in &mut files {
+                file.start_paths_from(&above, paths);
+            }
+        }
+        claims.add(files);
     }
     Discovery::of(claims.files).with_settings(paths, runs_hooks)
 }
@@ -155,6 +160,7 @@ impl Discovery {
     }
 }
 
+/// The files so far, and which of them holds each name.
 #[derive(Default)]
 struct Claims {
     files: Vec<Loaded>,
@@ -173,7 +179,13 @@ impl Claims {
             let file = &self.files[index];
             (file.name.as_ref() != Some(&file.path_name), file.agent.is_some())
         });
-        let beaten: Vec<_> = order.into_iter().filter_map(|index| Some((index, self.claim(index)?))).collect();
+        // All claim before any yields, since one that yields may take the name of its path only if that is still free.
+        let mut beaten = Vec::new();
+        for index in order {
+            if let Some(holder) = self.claim(index) {
+                beaten.push((index, holder));
+            }
+        }
         for (index, holder) in beaten {
             self.yield_to(holder, index, holder >= first);
         }
@@ -181,7 +193,8 @@ impl Claims {
 
     /// Gives a file its name, or returns the file that already has it.
     fn claim(&mut self, index: usize) -> Option<usize> {
-        let holder = *self.holders.entry(self.files[index].name.clone()?).or_insert(index);
+        let name = self.files[index].name.clone()?;
+        let holder = *self.holders.entry(name).or_insert(index);
         (holder != index).then_some(holder)
     }
 
@@ -197,7 +210,9 @@ impl Claims {
             agent.definition.name.clone_from(&file.path_name);
             file.agent = Some(agent);
             file.name = Some(file.path_name.clone());
-            file.diagnostics.iter_mut().for_each(|diagnostic| diagnostic.agent.clone_from(&file.name));
+            for diagnostic in &mut file.diagnostics {
+                diagnostic.agent.clone_from(&file.name);
+            }
             format!("the name `{name}` belongs to {holder}, so this agent is `{}`", file.path_name)
         } else {
             file.diagnostics.clear();

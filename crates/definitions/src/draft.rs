@@ -16,11 +16,12 @@ use crate::{
 const MAX_NAME_BYTES: usize = 200;
 const TEMPERATURES: RangeInclusive<f64> = 0.0..=2.0;
 
+/// One file's header, the definition that is being filled from it, and what there is to say about it so far.
 pub(crate) struct Draft<'a> {
     pub(crate) fields: &'a [Field],
     pub(crate) agent: AgentDefinition,
     pub(crate) label: Option<String>,
-    /// As in [`Unlinked`].
+    /// The lists of rules that a target must all pass: see [`Unlinked::delegation`].
     pub(crate) delegation: Vec<TargetRules>,
     /// Whether the file switches its agent off.
     pub(crate) disabled: bool,
@@ -54,11 +55,13 @@ impl<'a> Draft<'a> {
     /// The value of a key that may be given once.
     pub(crate) fn one(&self, key: &str) -> Result<Option<&'a Node>, Finding> {
         let mut fields = self.fields.iter().filter(|field| same_word(key, &field.key));
-        let first = fields.next().map(|field| &field.node);
-        let same = |node: &Node| matches!((node.text(), first.map(Node::text)), (Ok(a), Some(Ok(b))) if a == b);
-        match fields.find(|field| !same(&field.node)) {
+        let Some(first) = fields.next() else { return Ok(None) };
+        // A key that is repeated with the same text does no harm.
+        let repeats_first =
+            |field: &Field| matches!((field.node.text(), first.node.text()), (Ok(text), Ok(same)) if text == same);
+        match fields.find(|field| !repeats_first(field)) {
             Some(again) => Err(Finding::new(again.at, format!("`{key}` is given twice"), "keep one of the two")),
-            None => Ok(first),
+            None => Ok(Some(&first.node)),
         }
     }
 
@@ -74,7 +77,13 @@ impl<'a> Draft<'a> {
     /// Reads a key that restricts nothing: a bad value is passed over, with a warning.
     pub(crate) fn lenient<T>(&mut self, key: &str, read: impl FnOnce(&'a Node) -> Result<T, Finding>) -> Option<T> {
         let field = self.fields.iter().find(|field| same_word(key, &field.key) && !field.node.is_blank())?;
-        read(&field.node).map_err(|finding| self.warn_of(finding, &format!("`{key}` is passed over"))).ok()
+        match read(&field.node) {
+            Ok(value) => Some(value),
+            Err(finding) => {
+                self.warn_of(finding, &format!("`{key}` is passed over"));
+                None
+            }
+        }
     }
 
     pub(crate) fn note(&mut self, at: impl Into<Option<Place>>, message: impl Into<String>, fix: impl Into<String>) {
@@ -120,6 +129,7 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// The agent, unless its file switches it off, and the remarks.
     pub(crate) fn finish(self) -> (Option<Unlinked>, Vec<(Severity, Finding)>) {
         let Self { agent: definition, label, delegation, disabled, hooks, remarks, .. } = self;
         ((!disabled).then_some(Unlinked { definition, label, delegation, hooks }), remarks)
@@ -136,5 +146,6 @@ pub(crate) fn steps(node: &Node) -> Result<usize, Finding> {
 
 pub(crate) fn temperature(node: &Node) -> Result<f64, Finding> {
     const WANTED: &str = "a number from 0 to 2";
-    Some(node.number(WANTED)?).filter(|value| TEMPERATURES.contains(value)).ok_or_else(|| node.expected(WANTED))
+    let value = node.number(WANTED)?;
+    if TEMPERATURES.contains(&value) { Ok(value) } else { Err(node.expected(WANTED)) }
 }

@@ -22,7 +22,9 @@ pub fn link_external_agents(definitions: &mut Definitions, settings: &Settings, 
         })
     };
     let errors: Vec<_> = definitions.iter().filter_map(|agent| missing(agent)).collect();
-    errors.iter().flat_map(|error| &error.agent).for_each(|name| definitions.take_out(name));
+    for name in errors.iter().flat_map(|error| &error.agent) {
+        definitions.take_out(name);
+    }
 
     let mut targets = Definitions::default();
     for (name, table) in settings.external.iter().filter(|(name, _)| available.contains(&name.as_str())) {

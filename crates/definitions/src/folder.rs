@@ -53,26 +53,29 @@ impl Folder {
             !hidden && (!is_link || fs::canonicalize(entry.path()).is_ok_and(|real| linked.insert(real)))
         };
         let walk = WalkDir::new(&self.path).follow_links(true).max_depth(MAX_DEPTH).sort_by_file_name();
-        let (mut files, mut buffer) = (Vec::new(), Vec::with_capacity(64 << 10));
+        let mut files = Vec::new();
+        let mut buffer = Vec::with_capacity(64 << 10);
         for (count, entry) in walk.into_iter().filter_entry(enter).enumerate() {
+            if count == MAX_ENTRIES {
+                let message = format!("the folder has over {MAX_ENTRIES} entries; the rest were not read");
+                files.push(self.refused(&self.path, message, "keep only agents in it"));
+                break;
+            }
             match entry {
-                _ if count == MAX_ENTRIES => {
-                    let message = format!("the folder has over {MAX_ENTRIES} entries; the rest were not read");
-                    files.push(self.refused(&self.path, message, "keep only agents in it"));
-                    break;
+                Ok(entry) if entry.file_type().is_dir() => {
+                    if entry.depth() == MAX_DEPTH {
+                        let message = format!("folders nest over {MAX_DEPTH} deep");
+                        files.push(self.refused(entry.path(), message, "move its agents up"));
+                    }
                 }
-                Ok(entry) if entry.file_type().is_dir() => files.extend((entry.depth() == MAX_DEPTH).then(|| {
-                    self.refused(entry.path(), format!("folders nest over {MAX_DEPTH} deep"), "move its agents up")
-                })),
                 Ok(entry) if entry.depth() == 0 => {
-                    files.push(self.refused(
-                        entry.path(),
-                        "this is not a folder".into(),
-                        "put a folder of agents here",
-                    ));
+                    let message = "this is not a folder".into();
+                    files.push(self.refused(entry.path(), message, "put a folder of agents here"));
                 }
                 Ok(entry) => {
-                    files.extend(self.source(entry.path()).map(|source| read(source, hook_site, &entry, &mut buffer)))
+                    if let Some(source) = self.source(entry.path()) {
+                        files.push(read(source, hook_site, &entry, &mut buffer));
+                    }
                 }
                 Err(error) => {
                     let message = match error.io_error() {
@@ -99,10 +102,11 @@ impl Folder {
     fn source<'a>(&self, path: &'a Path) -> Option<Source<'a>> {
         let file_name = path.file_name()?.to_string_lossy().to_ascii_lowercase();
         let (stem, extension) = file_name.rsplit_once('.')?;
+        let is_notes = stem.split('.').next().is_some_and(|start| NOTES.contains(&start));
+        if is_notes && !stem.ends_with(".agent") {
+            return None;
+        }
         let format = match (extension, self.format) {
-            _ if stem.split('.').next().is_some_and(|stem| NOTES.contains(&stem)) && !stem.ends_with(".agent") => {
-                return None;
-            }
             ("toml", None | Some(Format::Codex)) => Some(Format::Codex),
             (_, Some(Format::Codex)) => return None,
             (_, Some(Format::GeminiCli)) if stem.starts_with('_') => return None,
@@ -128,6 +132,7 @@ fn read<'a>(mut source: Source<'a>, hook_site: Option<Site<'a>>, entry: &DirEntr
     }
     match str::from_utf8(buffer) {
         Ok(text) => source.load(text),
+        // The limit may have cut a character in two, and the size is then the fault to report.
         Err(_) if buffer.len() > MAX_FILE_BYTES => source.load(&String::from_utf8_lossy(buffer)),
         Err(_) => {
             let finding = Finding::new(None, "the file is not UTF-8", "save it as UTF-8");

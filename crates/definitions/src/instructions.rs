@@ -32,7 +32,9 @@ impl InstructionText {
     /// Finds the imports, and drops the comments that stand on lines of their own.
     pub fn parse(source: &str) -> Self {
         let mut parsed = Self::default();
-        let (mut copied, mut searched) = (0, 0);
+        // How far the source has been copied to the text, and how far it has been searched for imports.
+        let mut copied = 0;
+        let mut searched = 0;
         for (event, range) in Parser::new(source).into_offset_iter() {
             let is_html = matches!(event, Event::Start(Tag::HtmlBlock) | Event::InlineHtml(_));
             let is_comment = is_html && source[range.clone()].trim_start().starts_with("<!--");
@@ -40,7 +42,7 @@ impl InstructionText {
             if !(is_comment || is_code) || range.start < searched {
                 continue;
             }
-            let closed_at = source[range.clone()].find("-->").filter(|_| is_comment);
+            let closed_at = if is_comment { source[range.clone()].find("-->") } else { None };
             let end = closed_at.map_or(range.end, |at| range.start + at + "-->".len());
             parsed.imports.extend(imports_in(&source[searched..range.start]));
             searched = end;
@@ -55,7 +57,7 @@ impl InstructionText {
         parsed
     }
 
-    /// The same for a file of `.claude/rules`, whose header may limit it to some `paths`.
+    /// [Parses](Self::parse) a file of `.claude/rules`, whose header may limit it to some `paths`.
     pub fn parse_rule(source: &str) -> Self {
         let Ok(Some(parts)) = markdown::split(source) else { return Self::parse(source) };
         // Text between two rules of hyphens is no header.

@@ -23,6 +23,11 @@ use crate::{
 
 pub(crate) const MAX_FILE_BYTES: usize = 1 << 20;
 
+/// `text` with `\n` in place of `\r\n` and of a lone `\r`.
+pub(crate) fn with_plain_line_ends(text: &str) -> Cow<'_, str> {
+    if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n").into() } else { text.into() }
+}
+
 /// What came of one file.
 #[derive(Debug)]
 pub(crate) struct Loaded {
@@ -44,8 +49,9 @@ impl Loaded {
 
     /// Makes its agent's relative path rules start from `folder`. If they cannot, the file does not load.
     pub(crate) fn start_paths_from(&mut self, folder: &Path, paths: &Paths) {
-        let rebased = self.agent.as_mut().map(|agent| agent.definition.start_paths_from(folder, paths));
-        if let Some(Err(finding)) = rebased {
+        if let Some(agent) = &mut self.agent
+            && let Err(finding) = agent.definition.start_paths_from(folder, paths)
+        {
             self.agent = None;
             self.diagnostics = vec![finding.about(Severity::Error, self.path.clone(), self.name.as_deref(), &[])];
         }
@@ -78,9 +84,7 @@ impl<'a> Source<'a> {
         if text.len() > MAX_FILE_BYTES {
             return self.refuse(text, Finding::new(None, "the file is larger than 1 MiB", "shorten its instructions"));
         }
-        let text = text.trim_start_matches('\u{feff}');
-        let text =
-            &if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n").into() } else { Cow::from(text) };
+        let text = &with_plain_line_ends(text.trim_start_matches('\u{feff}'));
         if text.trim().is_empty() {
             let finding = Finding::new(None, "the file is empty", "write the agent, or remove the file");
             let name = self.name(self.format.unwrap_or(Format::Native), None);
@@ -104,6 +108,7 @@ impl<'a> Source<'a> {
         self.loaded(text, Some(name), None, vec![(Severity::Error, finding)])
     }
 
+    /// The agent's name, which each product takes from its own choice of the header and the path.
     fn name(&self, format: Format, written: Option<&str>) -> String {
         let stem = self.path_name.rsplit('/').next().unwrap_or_default();
         match format {
@@ -115,7 +120,7 @@ impl<'a> Source<'a> {
         .to_owned()
     }
 
-    /// `None` is a file of notes.
+    /// Reads a text that is not empty. `None` means that it is only notes.
     fn read(&self, text: &str) -> Result<Option<Loaded>, Finding> {
         let (fields, remark, parts) = if self.format == Some(Format::Codex) {
             (toml::parse(text)?, None, None)
@@ -130,7 +135,9 @@ impl<'a> Source<'a> {
             Format::Codex => Parts { header: text, header_line: 1, body: "", body_line: 1 },
             _ => Parts { header: "", header_line: 1, body: text, body_line: 1 },
         });
-        if let Some(finding) = fields.is_empty().then(|| parts.unopened_header()).flatten() {
+        if fields.is_empty()
+            && let Some(finding) = parts.unopened_header()
+        {
             return Err(finding);
         }
         if !self.is_agent(format, &fields) {
@@ -145,7 +152,9 @@ impl<'a> Source<'a> {
         let mut draft = Draft::new(name.clone(), &fields, parts.body);
         draft.agent.path = Some(self.path.to_owned());
         draft.hook_site = self.hook_site.filter(|_| format == Format::ClaudeCode).map(|site| (self.path, site));
-        draft.remarks.extend(remark.map(|finding| (Severity::Note, finding)));
+        if let Some(finding) = remark {
+            draft.remarks.push((Severity::Note, finding));
+        }
         formats::read(format, &parts, &mut draft)?;
         if self.format.is_none() {
             formats::distrust_guess(format, &mut draft);

@@ -117,28 +117,31 @@ pub(crate) fn borrowed(name: &str) -> Vec<&'static str> {
         shared.retain(|tool| meaning.contains(tool));
         shared
     });
-    let own =
-        || TOOLS.iter().map(|(ours, _)| *ours).filter(|ours| ours.contains('_') && ours.eq_ignore_ascii_case(name));
-    shared.unwrap_or_else(|| own().collect())
+    if let Some(shared) = shared {
+        return shared;
+    }
+    // Those of our names that no product has, such as `edit_file`. The `_` keeps out the rows that are no tools.
+    TOOLS.iter().map(|(ours, _)| *ours).filter(|ours| ours.contains('_') && ours.eq_ignore_ascii_case(name)).collect()
 }
 
 /// Our names for whatever `name` could have been meant as: another product's name, a slip or a fragment.
 /// This is for denials, where too much is the safe side.
 pub(crate) fn resembling(format: Option<Format>, name: &str) -> Vec<&'static str> {
     let exact = [format, None].into_iter().map(|format| ours(format, name)).find(|found| !found.is_empty());
-    exact.unwrap_or_else(|| {
-        let name = name.to_ascii_lowercase();
-        let joined: String = name.chars().filter(char::is_ascii_alphanumeric).collect();
-        let pieces = || name.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').chain([joined.as_str()]);
-        let close = |(theirs, ours): &(&str, &str)| {
-            let theirs = theirs.to_ascii_lowercase();
-            let is_fragment = |piece: &str| piece.len() > 1 && (theirs.starts_with(piece) || theirs.ends_with(piece));
-            pieces().any(|piece| piece == *ours || is_fragment(piece) || is_slip(piece, &theirs))
-        };
-        let mut found: Vec<_> = tools(format).filter(close).map(|(_, ours)| ours).collect();
-        found.dedup();
-        found
-    })
+    if let Some(exact) = exact {
+        return exact;
+    }
+    let name = name.to_ascii_lowercase();
+    let joined: String = name.chars().filter(char::is_ascii_alphanumeric).collect();
+    let pieces = || name.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').chain([joined.as_str()]);
+    let close = |(theirs, ours): &(&str, &str)| {
+        let theirs = theirs.to_ascii_lowercase();
+        let is_fragment = |piece: &str| piece.len() > 1 && (theirs.starts_with(piece) || theirs.ends_with(piece));
+        pieces().any(|piece| piece == *ours || is_fragment(piece) || is_slip(piece, &theirs))
+    };
+    let mut found: Vec<_> = tools(format).filter(close).map(|(_, ours)| ours).collect();
+    found.dedup();
+    found
 }
 
 /// Whether `word` is `of` but for one slip of the fingers, or two in a long word.
@@ -156,6 +159,7 @@ pub(crate) fn models<'a>(written: impl Iterator<Item = &'a str>) -> Option<Model
     ModelSelector::chain(chain)
 }
 
+/// Our name for a model as another product's file has it. `None` if it stands for the parent's.
 fn model(written: &str) -> Option<String> {
     // Copilot adds ` (copilot)`, and Claude Code `[1m]`.
     let written = written.split(['(', '[']).next()?.trim();
@@ -166,9 +170,11 @@ fn model(written: &str) -> Option<String> {
         None => written,
     };
     let name = written.to_ascii_lowercase().replace(' ', "-");
+    if ["", "inherit", "default", "auto"].contains(&name.as_str()) {
+        return None;
+    }
     let family = ["sonnet", "opus", "haiku"].into_iter().find(|family| name.contains(family));
     match (MODELS.iter().find(|(start, _)| name.starts_with(start)), family) {
-        _ if ["", "inherit", "default", "auto"].contains(&name.as_str()) => None,
         (Some((_, provider)), None) => Some(format!("{provider}{name}")),
         (Some((start, provider)), Some(family)) => match name.strip_prefix(&format!("{start}{family}-")) {
             Some("4") => Some(format!("{provider}{name}-0")),

@@ -14,26 +14,32 @@ pub(crate) fn contains(outer: &ToolRule, inner: &ToolRule) -> bool {
     let name = inner.name();
     let group = file_tools::use_of(name).map(FileUse::group);
     let in_connector = || name.match_indices("__").any(|(end, _)| end > 3 && outer.covers(&name[..end]));
-    let covers = outer.covers(name) || group.is_some_and(|group| outer.covers(group)) || in_connector();
+    let has_tool = outer.covers(name) || group.is_some_and(|group| outer.covers(group)) || in_connector();
     let has_hosts = outer.hosts().is_none_or(|outer| inner.hosts().is_some_and(|inner| outer.contains(inner)));
-    covers
-        && has_hosts
-        && outer.pattern().is_none_or(|outer| inner.pattern().is_some_and(|inner| outer.contains(inner)))
+    let has_commands =
+        || outer.pattern().is_none_or(|outer| inner.pattern().is_some_and(|inner| outer.contains(inner)));
+    has_tool && has_hosts && has_commands()
 }
 
 /// The rules that give each call the stricter of two verdicts. Neither list may have path rules.
 pub(crate) fn intersect(a: &ToolRules, b: &ToolRules) -> ToolRules {
-    let (mut rules, mut seen) = (Vec::new(), HashSet::new());
+    let mut rules = Vec::new();
+    let mut seen = HashSet::new();
     for (left, left_access) in a.iter() {
         for (right, right_access) in b.iter() {
             let shared = if contains(right, left) { Some(left) } else { contains(left, right).then_some(right) };
-            let fresh = shared.filter(|rule| seen.insert(*rule));
-            rules.extend(fresh.map(|rule| (rule.clone(), left_access.min(right_access))));
+            if let Some(rule) = shared
+                && seen.insert(rule)
+            {
+                rules.push((rule.clone(), left_access.min(right_access)));
+            }
+            // `right` decides every call of `left`, so no later rule of `b` has a say in them.
             if shared == Some(left) {
                 break;
             }
         }
     }
+    // What no rule covers is denied anyway.
     while rules.pop_if(|(_, access)| *access == Access::Deny).is_some() {}
     rules.into_iter().collect()
 }

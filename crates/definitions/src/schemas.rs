@@ -26,6 +26,8 @@ pub fn check_result_schemas<E: Display>(
         Some((agent.name.clone(), finding.about(Severity::Error, path, Some(&agent.name), &lines)))
     });
     let (names, diagnostics): (Vec<_>, _) = errors.unzip();
-    names.iter().for_each(|name| definitions.take_out(name));
+    for name in &names {
+        definitions.take_out(name);
+    }
     diagnostics
 }

@@ -31,7 +31,7 @@ impl Definitions {
     /// and a fallback that took the name from it could have wider permissions.
     pub fn insert_unless_shadowed(&mut self, fallbacks: &Self) {
         for (name, fallback) in &fallbacks.loaded {
-            let trailing = |own: &'_ String| own.rsplit('/').next().is_some_and(|it| it.eq_ignore_ascii_case(name));
+            let trailing = |own: &'_ String| own.rsplit('/').next().is_some_and(|last| last.eq_ignore_ascii_case(name));
             if !self.loaded.keys().chain(&self.withheld).any(trailing) {
                 self.loaded.insert(name.clone(), fallback.clone());
             }
@@ -63,8 +63,8 @@ impl Definitions {
         &self.restrictions
     }
 
-    /// Those that bind `agent`, which need not be in this set. They are kept apart from the definitions so that an
-    /// agent that comes back from a journal is bound by today's.
+    /// The restrictions that bind `agent`, which need not be in this set. They are kept apart from the definitions so
+    /// that an agent that comes back from a journal is bound by today's.
     pub fn restrictions_on<'a>(&'a self, agent: &'a AgentDefinition) -> impl Iterator<Item = &'a Restriction> {
         let format = agent.format.or_else(|| self.get(&agent.name)?.format);
         self.restrictions.iter().filter(move |restriction| restriction.binds(format, &agent.name))
@@ -75,7 +75,7 @@ impl Definitions {
         &self.claude_hooks
     }
 
-    /// All of them.
+    /// The definitions, in the order of their names.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Arc<AgentDefinition>> + Clone {
         self.loaded.values()
     }
@@ -89,7 +89,9 @@ impl Definitions {
 impl FromIterator<AgentDefinition> for Definitions {
     fn from_iter<I: IntoIterator<Item = AgentDefinition>>(definitions: I) -> Self {
         let mut set = Self::default();
-        definitions.into_iter().for_each(|definition| set.insert(definition));
+        for definition in definitions {
+            set.insert(definition);
+        }
         set
     }
 }

@@ -20,6 +20,7 @@ pub(crate) struct Unlinked {
     pub(crate) hooks: Option<ClaudeHooks>,
 }
 
+/// The agents that have loaded, against which delegation rules are matched.
 pub(crate) struct Directory {
     /// Each agent's name, and whether a bare `*` includes it.
     agents: Vec<(String, bool)>,
@@ -57,7 +58,11 @@ impl Directory {
 
     fn targets(&self, rules: &[(String, bool)]) -> Targets {
         let is_glob = |name: &str| name.contains(['*', '?']);
-        let rules = rules.iter().position(|(glob, _)| glob == "*").map_or(rules, |last| &rules[..=last]);
+        // No rule after a bare `*` can ever decide.
+        let rules = match rules.iter().position(|(glob, _)| glob == "*") {
+            Some(last) => &rules[..=last],
+            None => rules,
+        };
         if matches!(rules, [(glob, true)] if glob == "*") {
             return Targets::All;
         }
@@ -73,7 +78,8 @@ impl Directory {
         let named = allowing().filter(|name| !is_glob(name)).map(|name| (self.id(name), true));
         let agents = if allowing().any(is_glob) { self.agents.as_slice() } else { &[] };
         let candidates = named.chain(agents.iter().map(|(name, listed)| (name.as_str(), *listed)));
-        let names: BTreeSet<_> = candidates.filter(|&(name, listed)| allowed(name, listed)).map(|c| c.0).collect();
+        let names: BTreeSet<_> =
+            candidates.filter(|&(name, listed)| allowed(name, listed)).map(|(name, _)| name).collect();
         Targets::Named(names.into_iter().map(str::to_owned).collect())
     }
 }

@@ -32,6 +32,7 @@ impl HookCondition {
     /// Whether it may hold for one simple command.
     pub fn covers_command(&self, words: &[Word]) -> bool {
         let Some(glob) = self.argument() else { return true };
+        // `git:*` is the older spelling of `git *`.
         let glob = glob.strip_suffix(":*").map_or_else(|| glob.to_owned(), |start| format!("{start} *"));
         let known: Vec<_> = words
             .iter()
@@ -42,6 +43,7 @@ impl HookCondition {
             .collect();
         let text = known.join(" ");
         if known.len() < words.len() {
+            // The rest of the command is not known, so it may match unless the two starts differ.
             let fixed = glob.split(['*', '?']).next().unwrap_or_default();
             return fixed.starts_with(&text) || text.starts_with(fixed);
         }
@@ -55,7 +57,8 @@ impl HookCondition {
     }
 
     fn argument(&self) -> Option<&str> {
-        Some(self.0.strip_suffix(')')?.split_once('(')?.1.trim())
+        let (_tool, argument) = self.0.strip_suffix(')')?.split_once('(')?;
+        Some(argument.trim())
     }
 }
 

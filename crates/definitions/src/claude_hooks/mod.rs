@@ -14,7 +14,7 @@ use depute_config::{ConfigError, Paths, Trust};
 
 pub use self::condition::HookCondition;
 
-/// Claude Code's own.
+/// The timeout that Claude Code gives a hook that sets none.
 const USUAL_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// The command hooks that one file has for Claude Code. [`discover_with_hooks`](crate::discover_with_hooks) finds them.
@@ -90,7 +90,7 @@ impl ClaudeEvent {
     }
 
     /// Whether it is about one call of a tool.
-    pub fn is_about_a_call(self) -> bool {
+    pub(crate) fn is_about_a_call(self) -> bool {
         matches!(self, Self::PreToolUse | Self::PostToolUse | Self::PostToolUseFailure)
     }
 }

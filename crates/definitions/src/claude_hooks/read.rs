@@ -24,12 +24,16 @@ pub(crate) struct Runnable<'a> {
 }
 
 impl<'a> Runnable<'a> {
-    /// Adds those of one `hooks` table.
+    /// Adds the hooks of one `hooks` table.
     pub(crate) fn add(&mut self, table: &'a Node) {
         for field in table.fields().unwrap_or_default() {
             let event = ClaudeEvent::ALL.into_iter().find(|event| same_word(event.as_str(), &field.key));
             match (event, field.node.items()) {
-                (Some(event), Ok(groups)) => groups.iter().for_each(|group| self.add_group(event, group)),
+                (Some(event), Ok(groups)) => {
+                    for group in groups {
+                        self.add_group(event, group);
+                    }
+                }
                 _ => self.has_left_some_out = true,
             }
         }
@@ -53,11 +57,14 @@ impl<'a> Runnable<'a> {
 
     /// The hooks with the user's word on them, unless there are none.
     pub(crate) fn of_file(&self, path: &Path, site: Site<'_>) -> Option<ClaudeHooks> {
+        if self.hooks.is_empty() {
+            return None;
+        }
         let mut file = ClaudeHooks {
             path: path.into(),
             folder: site.folder.into(),
             agent: None,
-            hooks: Some(self.hooks.clone()).filter(|hooks| !hooks.is_empty())?,
+            hooks: self.hooks.clone(),
             trust: Trust::Unknown,
         };
         file.trust = site.paths.listing_trust(path, site.folder, &file.listing());
@@ -67,9 +74,15 @@ impl<'a> Runnable<'a> {
 
 /// `None` for a hook of another type, and for one that cannot be read.
 fn command_hook(event: ClaudeEvent, group: &Node, handler: &Node) -> Option<ClaudeHook> {
-    let text = |node: &Node, key| node.get(key).map_or(Some(String::new()), |it| it.text().ok().map(str::to_owned));
+    // A key that is missing is empty or false. One that cannot be read gives `None`.
+    let text = |node: &Node, key| match node.get(key) {
+        Some(value) => value.text().ok().map(str::to_owned),
+        None => Some(String::new()),
+    };
     let flag = |key| handler.get(key).map_or(Some(false), |node| node.flag().ok());
-    let (command, condition, shell) = (text(handler, "command")?, text(handler, "if")?, text(handler, "shell")?);
+    let command = text(handler, "command")?;
+    let condition = text(handler, "if")?;
+    let shell = text(handler, "shell")?;
 
     let is_for_bash = shell.is_empty() || same_word(&shell, "bash");
     // Claude Code never runs such a hook.

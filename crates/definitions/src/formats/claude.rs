@@ -33,10 +33,8 @@ pub(super) fn read(draft: &mut Draft<'_>) -> Result<(), Finding> {
 pub(crate) fn read_settings(draft: &mut Draft<'_>) -> Result<(), Finding> {
     for permissions in draft.all(&["permissions"]) {
         for field in permissions.fields()? {
-            let Some(access) = [Access::Deny, Access::Ask].into_iter().find(|it| same_word(it.as_str(), &field.key))
-            else {
-                continue;
-            };
+            let is_named = |access: &Access| same_word(access.as_str(), &field.key);
+            let Some(access) = [Access::Deny, Access::Ask].into_iter().find(is_named) else { continue };
             let rule = |item: &Node| match item.text()? {
                 text if text.contains('(') && !text.ends_with(')') => {
                     Err(item.expected("a rule that ends with its `)`"))
@@ -44,7 +42,7 @@ pub(crate) fn read_settings(draft: &mut Draft<'_>) -> Result<(), Finding> {
                 text => Ok((item.at, text.to_owned())),
             };
             let rules = field.node.items()?.iter().filter(|item| !item.is_blank()).map(rule);
-            lists::hold(Some(Format::ClaudeCode), access, rules.collect::<Result<_, _>>()?, draft);
+            lists::deny_or_ask(Some(Format::ClaudeCode), access, rules.collect::<Result<_, _>>()?, draft);
         }
     }
     Ok(())
@@ -57,12 +55,14 @@ fn or_strictest<T: Display>(
     read: fn(&Node) -> Result<T, Finding>,
     strictest: T,
 ) -> Result<Option<T>, Finding> {
-    Ok(draft.one(key)?.map(|node| {
-        read(node).unwrap_or_else(|finding| {
+    let Some(node) = draft.one(key)? else { return Ok(None) };
+    match read(node) {
+        Ok(value) => Ok(Some(value)),
+        Err(finding) => {
             draft.warn_of(finding, &format!("`{key}` is taken as `{strictest}`"));
-            strictest
-        })
-    }))
+            Ok(Some(strictest))
+        }
+    }
 }
 
 fn mode(node: &Node) -> Result<PermissionMode, Finding> {

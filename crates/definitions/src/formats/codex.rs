@@ -23,25 +23,31 @@ pub(super) fn read(draft: &mut Draft<'_>) -> Result<(), Finding> {
         None => draft.warn(None, "the agent has no instructions", "add `developer_instructions`"),
     }
     draft.agent.effort = draft.lenient("model_reasoning_effort", |node| node.parsed(str::parse));
-    if is(draft, "sandbox_mode", "read-only", &["workspace-write", "danger-full-access"])? {
+    if has_strict_value(draft, "sandbox_mode", "read-only", &["workspace-write", "danger-full-access"])? {
         // Our shell may write its folder, so it goes too. The mode holds back connectors' tools that write.
         draft.deny(narrow::named(WRITING));
         draft.agent.permission_mode = Some(PermissionMode::Plan);
     }
-    if is(draft, "approval_policy", "untrusted", &["on-request", "on-failure", "never"])? {
+    if has_strict_value(draft, "approval_policy", "untrusted", &["on-request", "on-failure", "never"])? {
         draft.limit(&narrow::except(Access::Ask, narrow::named(WRITING)));
     }
     let is_off = |table: &str, key: &str| match draft.one(table)?.and_then(|table| table.get(key)) {
         Some(Node { value: Value::Map(_), .. }) | None => Ok(false),
         Some(switch) => switch.flag().map(|on| !on),
     };
-    let no_search = is(draft, "web_search", "disabled", &["cached", "live", "indexed"])?
+    let no_search = has_strict_value(draft, "web_search", "disabled", &["cached", "live", "indexed"])?
         || is_off("tools", "web_search")?
         || is_off("features", "web_search_request")?;
-    let (no_shell, no_agents) = (is_off("features", "shell_tool")?, is_off("features", "multi_agent")?);
-    draft.deny(
-        [("web_search", no_search), ("shell", no_shell)].iter().filter(|it| it.1).map(|it| ToolRule::named(it.0)),
-    );
+    let no_shell = is_off("features", "shell_tool")?;
+    let no_agents = is_off("features", "multi_agent")?;
+    let mut switched_off = Vec::new();
+    if no_search {
+        switched_off.push(ToolRule::named("web_search"));
+    }
+    if no_shell {
+        switched_off.push(ToolRule::named("shell"));
+    }
+    draft.deny(switched_off);
     draft.limit_targets([("*".into(), !no_agents)]);
     for server in draft.strict("mcp_servers", Node::fields)?.unwrap_or_default() {
         connector(server, draft)?;
@@ -50,7 +56,7 @@ pub(super) fn read(draft: &mut Draft<'_>) -> Result<(), Finding> {
 }
 
 /// Whether a key has its `strict` value. One that is none of the `others` either is an error.
-fn is(draft: &Draft<'_>, key: &str, strict: &str, others: &[&str]) -> Result<bool, Finding> {
+fn has_strict_value(draft: &Draft<'_>, key: &str, strict: &str, others: &[&str]) -> Result<bool, Finding> {
     let Some(node) = draft.one(key)? else { return Ok(false) };
     match node.text() {
         Ok(text) if same_word(text, strict) => Ok(true),
@@ -64,7 +70,8 @@ fn connector(Field { key, node, .. }: &Field, draft: &mut Draft<'_>) -> Result<(
     let all = || [ToolRule::named(format!("mcp__{key}"))];
     let tools = |list: &str| -> Result<Option<Vec<_>>, Finding> {
         let rule = |(_, tool)| ToolRule::named(format!("mcp__{key}__{tool}"));
-        Ok(node.get(list).map(Node::names).transpose()?.map(|names| names.into_iter().map(rule).collect()))
+        let Some(names) = node.get(list) else { return Ok(None) };
+        Ok(Some(names.names()?.into_iter().map(rule).collect()))
     };
     if node.get("enabled").map(Node::flag).transpose()? == Some(false) {
         draft.deny(all());

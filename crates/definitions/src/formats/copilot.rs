@@ -20,6 +20,7 @@ pub(super) fn read(draft: &mut Draft<'_>) -> Result<(), Finding> {
         None => draft.limit_targets([("*".into(), true)]),
     }
     draft.agent.can_handoff_to = draft.lenient("handoffs", handoffs).unwrap_or_default();
+    // The newer key decides where both are given.
     let inferred = draft.strict("infer", Node::flag)?.unwrap_or(true);
     draft.agent.listed = draft.strict("disable-model-invocation", Node::flag)?.map_or(inferred, |off| !off);
     Ok(())

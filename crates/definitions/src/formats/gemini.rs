@@ -16,8 +16,9 @@ pub(super) const KEYS: Keys = Keys {
 };
 
 pub(super) fn read(draft: &mut Draft<'_>) -> Result<(), Finding> {
-    if let Some(kind) =
-        draft.one("kind")?.filter(|kind| !kind.text().is_ok_and(|kind| kind.eq_ignore_ascii_case("local")))
+    let is_local = |kind: &Node| kind.text().is_ok_and(|kind| kind.eq_ignore_ascii_case("local"));
+    if let Some(kind) = draft.one("kind")?
+        && !is_local(kind)
     {
         return Err(Finding::new(kind.at, "only local agents can run here", "write `kind: local`, or remove the file"));
     }

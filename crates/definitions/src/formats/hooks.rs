@@ -25,12 +25,16 @@ struct Guard<'a> {
     matcher: &'a str,
 }
 
+/// Takes the hooks that can be run into the draft, and withholds the tools that any others guard.
 pub(crate) fn read(draft: &mut Draft<'_>) {
     let mut runnable = Runnable::default();
     if let Some((file, site)) = draft.hook_site {
-        draft.all(&["hooks"]).for_each(|hooks| runnable.add(hooks));
+        for hooks in draft.all(&["hooks"]) {
+            runnable.add(hooks);
+        }
         draft.hooks = runnable.of_file(file, site);
     }
+    // `None` if the file has no hook that this host could run.
     let is_trusted = draft.hooks.as_ref().map(|hooks| hooks.trust() == Trust::Trusted);
     for hooks in draft.all(&["hooks"]) {
         let (can_run, cannot_run): (Vec<_>, Vec<_>) =
@@ -85,7 +89,9 @@ fn warn_of_misspelled_tools(draft: &mut Draft<'_>, guards: &[Guard<'_>]) {
         let is_plain = |name: &&str| name.chars().all(char::is_alphanumeric);
         for name in matcher.split(['|', ',']).map(str::trim).filter(is_plain) {
             let meant = known().find(|tool| is_slip(&name.to_lowercase(), &tool.to_lowercase()));
-            if let Some(meant) = meant.filter(|_| !known().any(|tool| tool == name)) {
+            if let Some(meant) = meant
+                && !known().any(|tool| tool == name)
+            {
                 draft.warn(
                     group.at,
                     format!("`{name}` matches no tool, so it guards nothing"),
@@ -105,34 +111,44 @@ fn guards_in(hooks: &Node) -> Vec<Guard<'_>> {
     find_guards(hooks, &mut guards);
     // A matcher with no event above it may be for any.
     for group in hooks.items().unwrap_or_default() {
-        let matcher = group.get("matcher").and_then(|matcher| matcher.text().ok());
-        guards.extend(matcher.map(|matcher| Guard { group, matcher }));
+        if let Some(matcher) = matcher_of(group) {
+            guards.push(Guard { group, matcher });
+        }
     }
-    guards.extend(hooks.get("matcher").map(|_| Guard { group: hooks, matcher: "*" }));
+    if hooks.get("matcher").is_some() {
+        guards.push(Guard { group: hooks, matcher: "*" });
+    }
     guards
 }
 
+fn matcher_of(group: &Node) -> Option<&str> {
+    group.get("matcher")?.text().ok()
+}
+
+/// Finds the guards at any depth. Whatever names a guarding event counts, and so does what cannot be read.
 fn find_guards<'a>(node: &'a Node, found: &mut Vec<Guard<'a>>) {
-    let guards = |text: &str| {
+    let is_guarding = |text: &str| {
         let text: String = letters(text).collect();
         GUARDING.iter().any(|event| text.contains(event) || is_slip(&text, event))
     };
-    let guard = |group: &'a Node| {
-        let matcher = group.get("matcher").and_then(|matcher| matcher.text().ok()).unwrap_or("*");
-        Guard { group, matcher }
-    };
+    let guard = |group: &'a Node| Guard { group, matcher: matcher_of(group).unwrap_or("*") };
     match &node.value {
         Value::Map(events) => {
             for event in events {
                 match &event.node.value {
-                    Value::List(hooks) if guards(&event.key) => found.extend(hooks.iter().map(guard)),
-                    _ if guards(&event.key) => found.push(guard(&event.node)),
+                    Value::List(hooks) if is_guarding(&event.key) => found.extend(hooks.iter().map(guard)),
+                    _ if is_guarding(&event.key) => found.push(guard(&event.node)),
                     _ => find_guards(&event.node, found),
                 }
             }
         }
-        Value::List(items) => items.iter().for_each(|item| find_guards(item, found)),
-        Value::Text(text) => found.extend(guards(text).then(|| guard(node))),
+        Value::List(items) => {
+            for item in items {
+                find_guards(item, found);
+            }
+        }
+        Value::Text(text) if is_guarding(text) => found.push(guard(node)),
+        Value::Text(_) => {}
         Value::Broken(_) => found.push(guard(node)),
     }
 }

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// An unknown key with one of these in it was probably meant to take something away.
-const TELLING: &[&str] = &[
+const RESTRICTING_STEMS: &[&str] = &[
     "allow", "approval", "blocked", "denied", "deny", "disable", "exclu", "forbid", "grant", "permis", "policy",
     "readonly", "restrict", "sandbox",
 ];
@@ -37,7 +37,7 @@ pub(super) fn check(format: Format, draft: &mut Draft<'_>) -> Result<(), Finding
         if super::knows(format, key) {
             continue;
         }
-        if super::verification::TELLING_KEYS.iter().any(|ours| same_word(ours, key)) {
+        if super::verification::OWN_KEYS.iter().any(|ours| same_word(ours, key)) {
             let message = format!("`{key}` is read only in Depute's own format, so it has no effect here");
             draft.warn(*at, message, "move the agent to `.depute/agents`, or pass the flag of that name");
             continue;
@@ -55,7 +55,7 @@ pub(super) fn check(format: Format, draft: &mut Draft<'_>) -> Result<(), Finding
         let word: String = letters(key).collect();
         let is_off = word == "readonly" && matches!(node.flag(), Ok(false));
         let is_list = word.contains("tool") && !lists::has_allowlist(draft);
-        if !is_off && (is_list || TELLING.iter().any(|stem| word.contains(stem))) {
+        if !is_off && (is_list || RESTRICTING_STEMS.iter().any(|stem| word.contains(stem))) {
             draft.limit_to_reading();
             let message = format!("`{key}` looks like a restriction but cannot be enforced, so the agent only reads");
             draft.warn(

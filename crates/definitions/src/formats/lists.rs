@@ -14,7 +14,8 @@ use crate::{
     targets::TargetRules,
 };
 
-/// The products pass over all but the first of each, yet their meaning is plain.
+/// The keys of lists that allow, and of those that deny. The products pass over all but the first of each, yet the
+/// meaning of the others is plain.
 pub(super) const ALLOWING: &[&str] = &["tools", "allowedTools", "allowed-tools", "allowed_tools"];
 pub(super) const DENYING: &[&str] = &["disallowedTools", "disallowed-tools", "disallowed_tools", "excludeTools"];
 
@@ -31,11 +32,13 @@ pub(super) fn read(format: Format, draft: &mut Draft<'_>) -> Result<(), Finding>
             // Their own modules read these tables.
             Value::Map(_) if is_own_table(format, draft, node) => {}
             Value::Map(fields) => {
-                let on = fields.iter().filter_map(|field| match field.node.flag() {
-                    Ok(on) => on.then(|| Ok((field.at, field.key.clone()))),
-                    Err(_) => Some(Err(node.expected("a list of tools"))),
-                });
-                allow(column, node.at, on.collect::<Result<_, _>>()?, draft);
+                let mut switched_on = Vec::new();
+                for field in fields {
+                    if field.node.flag().map_err(|_| node.expected("a list of tools"))? {
+                        switched_on.push((field.at, field.key.clone()));
+                    }
+                }
+                allow(column, node.at, switched_on, draft);
             }
             _ => allow(column, node.at, node.names()?, draft),
         }
@@ -44,7 +47,7 @@ pub(super) fn read(format: Format, draft: &mut Draft<'_>) -> Result<(), Finding>
         }
     }
     for node in draft.all(DENYING) {
-        hold(column, Access::Deny, node.names()?, draft);
+        deny_or_ask(column, Access::Deny, node.names()?, draft);
     }
     Ok(())
 }
@@ -60,6 +63,11 @@ struct Item<'a> {
 }
 
 impl<'a> Item<'a> {
+    /// The items of a list, each with its place.
+    fn all_in(format: Option<Format>, list: &'a [(Place, String)]) -> impl Iterator<Item = (Place, Self)> {
+        list.iter().flat_map(move |(at, text)| Self::split(format, text).into_iter().map(|item| (*at, item)))
+    }
+
     /// The items in a text. Some people part them with spaces alone.
     fn split(format: Option<Format>, text: &'a str) -> Vec<Self> {
         let mut depth = 0;
@@ -99,10 +107,15 @@ impl<'a> Item<'a> {
     }
 }
 
+/// Limits the agent to the tools and targets that a list names. The list begins at `start`.
 fn allow(format: Option<Format>, start: Place, list: Vec<(Place, String)>, draft: &mut Draft<'_>) {
-    let (mut rules, mut targets, mut unused) = (Vec::new(), TargetRules::new(), Vec::new());
-    let (mut by_path, mut borrowed) = (Vec::new(), Vec::new());
-    for (at, item) in list.iter().flat_map(|(at, text)| Item::split(format, text).into_iter().map(|item| (*at, item))) {
+    let mut rules = Vec::new();
+    let mut targets = TargetRules::new();
+    let mut by_path = Vec::new();
+    // The names that no tool stands for, and those that are another product's.
+    let mut unused = Vec::new();
+    let mut borrowed = Vec::new();
+    for (at, item) in Item::all_in(format, &list) {
         if item.argument.is_none() && item.name == "*" {
             rules.push(ToolRule::any());
             targets.push(("*".into(), true));
@@ -112,7 +125,9 @@ fn allow(format: Option<Format>, start: Place, list: Vec<(Place, String)>, draft
         let mut ours = names::ours(format, name);
         if ours.is_empty() {
             ours = names::borrowed(name);
-            borrowed.extend(ours.first().filter(|&&tool| tool != NOTHING).map(|_| item.name));
+            if ours.first().is_some_and(|&tool| tool != NOTHING) {
+                borrowed.push(item.name);
+            }
         }
         match (ours.as_slice(), item.condition()) {
             ([DELEGATION, ..], _) => targets.extend(item.targets(true)),
@@ -143,9 +158,10 @@ fn allow(format: Option<Format>, start: Place, list: Vec<(Place, String)>, draft
     if !unused.is_empty() {
         let message = format!("no tool here stands for `{}`", unused.join("`, `"));
         let fix = "check the spelling; a connector's tools are named with their server";
-        match rules.is_empty() {
-            true => draft.warn(start, message + ", so the agent has no tools", fix),
-            false => draft.note(start, message, fix),
+        if rules.is_empty() {
+            draft.warn(start, message + ", so the agent has no tools", fix);
+        } else {
+            draft.note(start, message, fix);
         }
     }
     draft.limit(&ToolRules::allowing(rules));
@@ -155,7 +171,10 @@ fn allow(format: Option<Format>, start: Place, list: Vec<(Place, String)>, draft
 /// The rule for Claude Code's `WebFetch(domain:HOST)`.
 fn for_domain(condition: &str) -> Option<ToolRule> {
     let (kind, host) = condition.split_once(':')?;
-    format!("web_fetch({host})").parse().ok().filter(|_| kind.trim().eq_ignore_ascii_case("domain"))
+    if !kind.trim().eq_ignore_ascii_case("domain") {
+        return None;
+    }
+    format!("web_fetch({host})").parse().ok()
 }
 
 /// Adds to `allowed` each tool that a list names only with paths, and limits it to those.
@@ -198,10 +217,12 @@ pub(super) fn held_commands(at: Place, written: &str, glob: ShellGlob, draft: &m
 const WHOLE_WORDS: &str = "write whole words and at most a final ` *`, as in `git push *`";
 
 /// Limits what a list names to `access`, which denies or asks.
-pub(super) fn hold(format: Option<Format>, access: Access, list: Vec<(Place, String)>, draft: &mut Draft<'_>) {
-    let (mut rules, mut targets) = (Vec::new(), TargetRules::new());
-    let (mut reads, mut writes) = (Vec::new(), Vec::new());
-    for (at, item) in list.iter().flat_map(|(at, text)| Item::split(format, text).into_iter().map(|item| (*at, item))) {
+pub(super) fn deny_or_ask(format: Option<Format>, access: Access, list: Vec<(Place, String)>, draft: &mut Draft<'_>) {
+    let mut rules = Vec::new();
+    let mut targets = TargetRules::new();
+    let mut reads = Vec::new();
+    let mut writes = Vec::new();
+    for (at, item) in Item::all_in(format, &list) {
         let is_known = !names::ours(format, item.name).is_empty();
         if !is_known && let Some(found) = connector(format, item.name) {
             rules.extend(found);
@@ -216,8 +237,10 @@ pub(super) fn hold(format: Option<Format>, access: Access, list: Vec<(Place, Str
             rules.push(held_commands(at, glob, item.commands(format, glob), draft));
             continue;
         }
-        // A delegation cannot wait for approval, so an ask denies it.
-        targets.extend(item.targets(false).filter(|_| ours.contains(&DELEGATION)));
+        if ours.contains(&DELEGATION) {
+            // A delegation cannot wait for approval, so an ask denies it.
+            targets.extend(item.targets(false));
+        }
         let tools: Vec<_> = ours.into_iter().filter(|ours| ![DELEGATION, NOTHING].contains(ours)).collect();
         let name = item.name;
         if !is_known && tools.is_empty() {
@@ -242,8 +265,10 @@ pub(super) fn hold(format: Option<Format>, access: Access, list: Vec<(Place, Str
                 (None, _) => rules.push(ToolRule::named(tool)),
             }
         }
-        // An unknown name may be a tool of the host's.
-        rules.extend((!is_known).then(|| ToolRule::named(name)));
+        if !is_known {
+            // It may be a tool of the host's.
+            rules.push(ToolRule::named(name));
+        }
     }
     ignore_list::limit(FileUse::Read, access, reads, draft);
     ignore_list::limit(FileUse::Write, access, writes, draft);
@@ -256,7 +281,9 @@ fn by_wildcard(format: Option<Format>, glob: &str, targets: &mut TargetRules) ->
     let matcher = wildmatch::WildMatch::new_case_insensitive(glob);
     let matched = names::tools(format).filter(|(theirs, _)| matcher.matches(theirs)).map(|(_, ours)| ours);
     let ours: Vec<_> = matched.chain(names::resembling(format, glob)).collect();
-    targets.extend(ours.contains(&DELEGATION).then(|| ("*".into(), false)));
+    if ours.contains(&DELEGATION) {
+        targets.push(("*".into(), false));
+    }
     let start = glob.split('*').next().unwrap_or_default();
     let rest = if start.is_empty() && glob != "*" { "mcp__*".to_owned() } else { format!("{start}*") };
     let tools = ours.into_iter().filter(|ours| ![DELEGATION, NOTHING].contains(ours));

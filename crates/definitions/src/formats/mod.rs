@@ -80,7 +80,7 @@ pub(crate) fn matters(format: Option<Format>, key: &str) -> bool {
 pub(crate) fn guess(fields: &[Field]) -> Format {
     // Any other reading would lose a limit that only we have.
     let only_ours = |key: &str| {
-        verification::TELLING_KEYS.contains(&key)
+        verification::OWN_KEYS.contains(&key)
             || (native::KEYS.restricting.contains(&key) && !knows(Format::ClaudeCode, key))
     };
     if fields.iter().any(|field| only_ours(&field.key)) {
@@ -94,6 +94,7 @@ pub(crate) fn guess(fields: &[Field]) -> Format {
         let tools = listed.iter().filter(|(_, name)| has_tool(*format, name.split('(').next().unwrap_or(name))).count();
         keys + tools + usize::from(is_table && *format == Format::OpenCode)
     };
+    // Of equal scores `max_by_key` takes the last, which from the end is ours.
     MARKDOWN.into_iter().rev().max_by_key(score).unwrap_or(Format::Native)
 }
 

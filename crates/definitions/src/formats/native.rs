@@ -72,7 +72,7 @@ pub(super) const TOOLS: &[&str] = &[
 
 pub(super) fn read(draft: &mut Draft<'_>) -> Result<(), Finding> {
     let keys: Vec<_> = super::read_keys(Format::Native).collect();
-    only(&keys, draft.fields)?;
+    refuse_unknown_keys(&keys, draft.fields)?;
     for key in ["name", "description"] {
         draft.strict(key, Node::text)?;
     }
@@ -90,13 +90,13 @@ pub(super) fn read(draft: &mut Draft<'_>) -> Result<(), Finding> {
     draft.agent.project_instructions = draft.strict("project_instructions", Node::flag)?.unwrap_or(true);
     draft.agent.can_grant = draft.one("can_grant")?.map(|node| rules(draft, node)).transpose()?;
     let targets = draft.strict("can_delegate_to", names)?.unwrap_or_default();
-    let all = targets.iter().any(|name| name == "*");
-    if all && targets.len() > 1 {
+    let names_all = targets.iter().any(|name| name == "*");
+    if names_all && targets.len() > 1 {
         // `*` leaves out the unlisted, so the names beside it still count.
         let rules = targets.iter().filter(|name| *name != "*").cloned().chain(["*".to_owned()]);
         draft.limit_targets(rules.map(|name| (name, true)));
     }
-    draft.agent.can_delegate_to = if all { Targets::All } else { Targets::Named(targets) };
+    draft.agent.can_delegate_to = if names_all { Targets::All } else { Targets::Named(targets) };
     draft.agent.can_handoff_to = draft.strict("can_handoff_to", names)?.unwrap_or_default();
     draft.agent.listed = draft.strict("listed", Node::flag)?.unwrap_or(true);
     draft.agent.model = draft.strict("model", names)?.and_then(ModelSelector::chain);
@@ -123,7 +123,7 @@ fn external(draft: &Draft<'_>) -> Result<Option<String>, Finding> {
     Ok(Some(name.trim().to_owned()))
 }
 
-fn only(keys: &[&str], fields: &[Field]) -> Result<(), Finding> {
+fn refuse_unknown_keys(keys: &[&str], fields: &[Field]) -> Result<(), Finding> {
     let Some(field) = fields.iter().find(|field| !keys.iter().any(|key| same_word(key, &field.key))) else {
         return Ok(());
     };
@@ -160,7 +160,7 @@ fn rules(draft: &mut Draft<'_>, node: &Node) -> Result<ToolRules, Finding> {
 
 fn budget(node: &Node) -> Result<Budget, Finding> {
     let fields = node.fields()?;
-    only(&["tokens", "usd", "time"], fields)?;
+    refuse_unknown_keys(&["tokens", "usd", "time"], fields)?;
     let table = Draft::new(String::new(), fields, "");
     let tokens = |node: &Node| match node.text() {
         Ok(text) if same_word(text, "unlimited") => Ok(TokenLimit::UNLIMITED),

@@ -50,7 +50,10 @@ pub(crate) fn read_settings(draft: &mut Draft<'_>) -> Result<(), Finding> {
             draft.warn(node.at, "the agent is disabled, so it has no tools", format!("remove `{key}` to use it"));
         }
     }
-    draft.one("tools")?.map(Node::fields).transpose()?;
+    // `read_rules` passes over anything but a table, which here would lose a restriction.
+    if let Some(tools) = draft.one("tools")? {
+        tools.fields()?;
+    }
     for policies in draft.all(&["policies"]) {
         for policy in policies.items()? {
             read_policy(policy, draft)?;
@@ -59,7 +62,7 @@ pub(crate) fn read_settings(draft: &mut Draft<'_>) -> Result<(), Finding> {
     read_rules(draft)
 }
 
-/// A policy stands apart from all other rules, so none of them can lift it.
+/// Reads one of the `policies`. It stands apart from all other rules, so none of them can lift it.
 fn read_policy(policy: &Node, draft: &mut Draft<'_>) -> Result<(), Finding> {
     let mut rules = Rules::new();
     let text = |key| policy.get(key).and_then(|node| node.text().ok());
@@ -94,7 +97,7 @@ fn read_rules(draft: &mut Draft<'_>) -> Result<(), Finding> {
     Ok(())
 }
 
-/// In opencode's order: later ones win.
+/// The rules that have been read so far, in opencode's order: later ones win.
 struct Rules {
     tools: Vec<(ToolRule, Access)>,
     /// The rules on reading and writing, by path or for the whole group.
@@ -110,6 +113,7 @@ impl Rules {
         Self { tools, files: Vec::new(), held: Vec::new(), targets: vec![("*".into(), true)] }
     }
 
+    /// Narrows the draft by these rules. In ours the first that matches wins, so each list is reversed.
     fn apply(mut self, draft: &mut Draft<'_>) {
         for file_use in FileUse::ALL {
             let of_use = self.files.iter().rev().filter(|(rule, _)| rule.name() == file_use.group());
@@ -134,7 +138,7 @@ impl Rules {
     /// One line of the older `tools` table. A tool that it switches off by name stays off, whatever follows.
     fn add_switch(&mut self, Field { key, at, node }: &Field, draft: &mut Draft<'_>) -> Result<(), Finding> {
         let access = if node.flag()? { Access::Allow } else { Access::Deny };
-        let subject = Subject::of(key, access).reported(key, *at, draft);
+        let subject = Subject::of(key, access).warn_if_guessed(key, *at, draft);
         if access == Access::Deny && subject.is_built_in {
             draft.deny(if is_edit_alias(key) { alias_rules(key) } else { subject.tools.clone() });
         }
@@ -150,7 +154,9 @@ impl Rules {
                 for Field { key, at, node } in fields {
                     let whole = [Field { key: "*".into(), at: *at, node: node.clone() }];
                     let conditions = if let Value::Map(conditions) = &node.value { &conditions[..] } else { &whole };
-                    conditions.iter().for_each(|condition| self.add_rule(key, condition, draft));
+                    for condition in conditions {
+                        self.add_rule(key, condition, draft);
+                    }
                 }
             }
             Value::List(items) => {
@@ -186,11 +192,12 @@ impl Rules {
             Access::Deny
         });
         if !is_edit_alias(key) {
-            let subject = Subject::of(key, access).reported(key, condition.at, draft);
+            let subject = Subject::of(key, access).warn_if_guessed(key, condition.at, draft);
             self.add_condition(&subject, condition, access, draft);
         } else if access != Access::Allow {
             // opencode ignores these keys in favour of `edit`, so they grant nothing; but their intent is plain.
-            let by_path = path_rules(FileUse::Write, &condition.key, access).filter(|_| !is_everything(&condition.key));
+            let glob = &condition.key;
+            let by_path = if is_everything(glob) { None } else { path_rules(FileUse::Write, glob, access) };
             draft.limit(&narrow::except(access, by_path.unwrap_or_else(|| alias_rules(key))));
         }
     }
@@ -205,7 +212,9 @@ impl Rules {
             let uses = FileUse::ALL.into_iter().filter(|&file_use| contains(rule, &file_tool(file_use)));
             self.files.extend(uses.map(|file_use| (ToolRule::named(file_use.group()), access)));
         }
-        self.targets.extend(subject.delegates.then(|| ("*".into(), access == Access::Allow)));
+        if subject.delegates {
+            self.targets.push(("*".into(), access == Access::Allow));
+        }
     }
 
     /// A rule for some commands, paths or agents.
@@ -217,12 +226,17 @@ impl Rules {
         if is_everything(glob) {
             return self.add(subject, access);
         }
-        self.targets.extend(subject.delegates.then(|| (glob.clone(), access == Access::Allow)));
+        if subject.delegates {
+            self.targets.push((glob.clone(), access == Access::Allow));
+        }
         if subject.tools == [ToolRule::named("shell")] {
             let commands = ShellGlob::new(glob);
             let within = commands.within.clone();
             match access {
-                Access::Allow => drop(lists::allowed_commands(*at, glob, commands, draft)),
+                Access::Allow => {
+                    // This is for its remarks. The rule that it gives is `within`, which is added below.
+                    lists::allowed_commands(*at, glob, commands, draft);
+                }
                 Access::Ask | Access::Deny => self.hold(lists::held_commands(*at, glob, commands, draft), access),
             }
             self.tools.extend(within.map(|rule| (rule, access)));
@@ -235,7 +249,7 @@ impl Rules {
             for rule in subject.tools.iter().filter(|_| access != Access::Allow) {
                 // `grep` shows what `read_file` would, and `write_file` replaces what `edit_file` may not touch.
                 let group = file_tools::use_of(rule.name()).filter(|_| !["glob", "grep"].contains(&rule.name()));
-                self.hold(group.map_or_else(|| rule.clone(), |it| ToolRule::named(it.group())), access);
+                self.hold(group.map_or_else(|| rule.clone(), |file_use| ToolRule::named(file_use.group())), access);
             }
         }
     }
@@ -271,7 +285,8 @@ struct Subject {
 impl Subject {
     fn of(key: &str, access: Access) -> Self {
         let glob = WildMatch::new_case_insensitive(key);
-        let mut ours: Vec<_> = names::tools(FORMAT).filter(|(name, _)| glob.matches(name)).map(|it| it.1).collect();
+        let mut ours: Vec<_> =
+            names::tools(FORMAT).filter(|(name, _)| glob.matches(name)).map(|(_, ours)| ours).collect();
         let is_built_in = !ours.is_empty() && !key.contains(['*', '?']);
         let is_prefix = !key.trim_end_matches('*').contains(['*', '?']);
         let is_guess = access != Access::Allow && (ours.is_empty() || !is_prefix);
@@ -280,6 +295,7 @@ impl Subject {
         resembled.retain(|tool| *tool != NOTHING && !ours.contains(tool));
         ours.extend(&resembled);
         let delegates = ours.contains(&DELEGATION);
+        // A key for both tools that write stands for their whole group.
         let writes = ours.contains(&"write_file") && ours.contains(&"edit_file");
         let ours = ours.into_iter().filter(|ours| ![DELEGATION, NOTHING].contains(ours));
         let ours =
@@ -290,7 +306,8 @@ impl Subject {
             "*" => tools = vec![ToolRule::any()],
             _ if is_built_in => {}
             _ if is_prefix => tools.extend(lists::joined_connector(key).into_iter().chain(custom(key, access))),
-            _ => tools.extend(is_guess.then(|| ToolRule::named("mcp__*"))),
+            _ if is_guess => tools.push(ToolRule::named("mcp__*")),
+            _ => {}
         }
         Self { tools, delegates, is_built_in, is_guess, resembled }
     }
@@ -300,7 +317,8 @@ impl Subject {
         FileUse::ALL.into_iter().find(|&file_use| self.is_built_in && self.tools == [file_tool(file_use)])
     }
 
-    fn reported(self, key: &str, at: Place, draft: &mut Draft<'_>) -> Self {
+    /// Warns if the key only resembles the tools that it is taken for.
+    fn warn_if_guessed(self, key: &str, at: Place, draft: &mut Draft<'_>) -> Self {
         if !self.resembled.is_empty() {
             draft.warn(at, format!("`{key}` is taken to mean `{}`", self.resembled.join("`, `")), "check the spelling");
         }

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// No other product has these, and without them work would pass unjudged.
-pub(super) const TELLING_KEYS: [&str; 4] = ["check", "best_of", "escalate_to", "result_schema"];
+pub(super) const OWN_KEYS: [&str; 4] = ["check", "best_of", "escalate_to", "result_schema"];
 
 pub(super) fn read(draft: &mut Draft<'_>) -> Result<(), Finding> {
     draft.agent.verification = Verification {

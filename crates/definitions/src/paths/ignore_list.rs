@@ -13,7 +13,8 @@ use crate::{diagnostic::Place, draft::Draft, narrow};
 /// A denial with this many exceptions takes no more, since each is matched for every file.
 const MAX_EXCEPTIONS: usize = 64;
 
-struct Line {
+/// A line that denies, with the exceptions that later lines make to it.
+struct Denial {
     pattern: PathPattern,
     text: String,
     exceptions: Vec<PathPattern>,
@@ -23,7 +24,7 @@ struct Line {
 
 /// Limits one use of the paths that `lines` match to `access`.
 pub(crate) fn limit(file_use: FileUse, access: Access, lines: Vec<(Place, String)>, draft: &mut Draft<'_>) {
-    let mut denials: Vec<Line> = Vec::new();
+    let mut denials: Vec<Denial> = Vec::new();
     for (at, text) in lines {
         if let Some(exception) = text.strip_prefix('!') {
             if !add_exception(&mut denials, exception) && !denials.is_empty() {
@@ -31,7 +32,7 @@ pub(crate) fn limit(file_use: FileUse, access: Access, lines: Vec<(Place, String
                 draft.note(at, format!("the exception `{text}` frees nothing here"), fix);
             }
         } else if let Some(pattern) = text.parse().ok().or_else(|| literal(&text)) {
-            denials.push(Line { text: pattern.to_string(), pattern, exceptions: Vec::new(), guards_folders: false });
+            denials.push(Denial { text: pattern.to_string(), pattern, exceptions: Vec::new(), guards_folders: false });
         } else {
             let group = file_use.group();
             draft.warn(
@@ -58,7 +59,7 @@ pub(crate) fn limit(file_use: FileUse, access: Access, lines: Vec<(Place, String
 }
 
 /// Gives an exception to each of the `denials` for which it is safe, and says whether there was one.
-fn add_exception(denials: &mut [Line], text: &str) -> bool {
+fn add_exception(denials: &mut [Denial], text: &str) -> bool {
     let Ok(exception) = text.parse::<PathPattern>() else { return false };
     // Parsing has dropped the blanks at its end.
     let text = &exception.to_string();

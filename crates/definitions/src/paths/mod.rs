@@ -8,7 +8,10 @@ use depute_config::PathPattern;
 /// A pattern from one of Claude Code's denials or asks, as a line of an ignore list. There `./` anchors nothing, and
 /// one folder before `/**` may lie at any depth.
 pub(crate) fn claude_denial(written: &str) -> String {
-    let (negation, pattern) = written.strip_prefix('!').map_or(("", written), |pattern| ("!", pattern));
+    let (negation, pattern) = match written.strip_prefix('!') {
+        Some(pattern) => ("!", pattern),
+        None => ("", written),
+    };
     let pattern = match pattern.strip_prefix("./") {
         Some(rest) if !rest.is_empty() && !rest.starts_with(['!', '~', '/']) => rest,
         _ => pattern,
@@ -20,7 +23,10 @@ pub(crate) fn claude_denial(written: &str) -> String {
 
 /// The pattern for exactly this path, with no character taken as a wildcard.
 fn literal(path: &str) -> Option<PathPattern> {
-    let (start, rest) = path.strip_prefix("~/").map_or(("", path), |rest| ("~/", rest));
+    let (start, rest) = match path.strip_prefix("~/") {
+        Some(rest) => ("~/", rest),
+        None => ("", path),
+    };
     let names: Vec<_> = rest.split('/').map(PathPattern::escape).collect();
     format!("{start}{}", names.join("/")).parse().ok()
 }

@@ -11,7 +11,7 @@ use crate::{
     diagnostic::{Finding, Place},
     draft::Draft,
     formats,
-    load::MAX_FILE_BYTES,
+    load::{MAX_FILE_BYTES, with_plain_line_ends},
     narrow::contains,
     paths::ignore_list,
     syntax::{Field, json},
@@ -42,7 +42,7 @@ pub(crate) fn load(paths: &Paths, runs_hooks: bool) -> Found {
     for folder in &paths.settings_folders() {
         for &(name, format) in FILES {
             let path = folder.join(name);
-            let mut file = File {
+            let mut file = SettingsFile {
                 path: &path,
                 folder,
                 paths,
@@ -59,7 +59,8 @@ pub(crate) fn load(paths: &Paths, runs_hooks: bool) -> Found {
     found
 }
 
-struct File<'a> {
+/// One of the [`FILES`] while it is being read.
+struct SettingsFile<'a> {
     path: &'a Path,
     /// Where its relative patterns start.
     folder: &'a Path,
@@ -70,7 +71,7 @@ struct File<'a> {
     remarks: Vec<(Severity, Finding)>,
 }
 
-impl File<'_> {
+impl SettingsFile<'_> {
     fn load(&mut self, format: Format, diagnostics: &mut Vec<Diagnostic>) {
         let (text, outcome) = match read(self.path) {
             Ok(None) => return,
@@ -110,6 +111,7 @@ impl File<'_> {
             Format::OpenCode => formats::opencode::read_settings(&mut permissions)?,
             _ => ignore_list::limit(FileUse::Read, Access::Deny, ignored_lines(text), &mut permissions),
         }
+        // A denial of reading binds every agent. All else binds only the agents of the file's own product.
         let mut reads = unrestricted(&[]);
         for rules in permissions.agent.limits.iter().chain([&permissions.agent.tools]) {
             reads.limit(&denied_reads(rules));
@@ -145,6 +147,7 @@ impl File<'_> {
         limits.push(draft.agent.tools);
         limits.retain(|rules| *rules != ToolRules::everything());
         let mut delegation = draft.delegation;
+        // A list that begins by allowing everyone takes nothing away.
         delegation.retain(|rules| !matches!(rules.first(), Some((glob, true)) if glob == "*"));
         if !limits.is_empty() || !delegation.is_empty() {
             let path = self.path.to_owned();
@@ -171,7 +174,9 @@ fn denied_reads(rules: &ToolRules) -> ToolRules {
     let by_path = rules.path_rules(FileUse::Read, speaks_of_reading).into_iter();
     let mut denials: Vec<_> =
         by_path.map(|(rule, access)| (rule, if access == Access::Ask { Access::Allow } else { access })).collect();
-    denials.extend(is_denied_otherwise.then(|| (ToolRule::named("read"), Access::Deny)));
+    if is_denied_otherwise {
+        denials.push((ToolRule::named("read"), Access::Deny));
+    }
     while denials.pop_if(|(_, access)| *access == Access::Allow).is_some() {}
     ToolRules::from_iter(denials).then(Access::Allow, [ToolRule::any()])
 }
@@ -202,7 +207,7 @@ fn read(path: &Path) -> Result<Option<String>, Finding> {
     match read_text(path) {
         // UTF-16 without a byte order mark passes for UTF-8, and its patterns would match nothing.
         Ok(text) if text.contains('\0') => Err(unreadable(io::Error::other("it holds a NUL character"))),
-        Ok(text) => Ok(Some(text.replace("\r\n", "\n").replace('\r', "\n"))),
+        Ok(text) => Ok(Some(with_plain_line_ends(&text).into_owned())),
         Err(ConfigError::Io { cause, .. }) => Err(unreadable(cause)),
         Err(other) => Err(unreadable(io::Error::other(other))),
     }

@@ -25,7 +25,7 @@ const IN_PROJECT: [&str; 7] = [
     ".github/skills",
 ];
 
-/// The same in the user's home folder.
+/// The folders of skills in the user's home folder.
 const IN_USER_HOME: [&str; 6] = [
     ".agents/skills",
     ".claude/skills",
@@ -50,13 +50,19 @@ pub fn discover_skills(paths: &Paths, agents: &Definitions) -> (Vec<Skill>, Vec<
     for folder in project.iter().rev() {
         // Where the workspace is the home folder, its skills are the user's own, and may be links to anywhere.
         let top = project.first().filter(|_| Some(folder) != paths.user_home.as_ref());
-        IN_PROJECT.iter().for_each(|name| search.add_all(&folder.join(name), top.map(PathBuf::as_path)));
+        for name in IN_PROJECT {
+            search.add_all(&folder.join(name), top.map(PathBuf::as_path));
+        }
     }
     search.add_all(&paths.home.join("skills"), None);
     if let Some(home) = &paths.user_home {
-        IN_USER_HOME.iter().for_each(|name| search.add_all(&home.join(name), None));
+        for name in IN_USER_HOME {
+            search.add_all(&home.join(name), None);
+        }
     }
-    agents.iter().for_each(|agent| search.check_named_by(agent));
+    for agent in agents.iter() {
+        search.check_named_by(agent);
+    }
     (search.skills.into_values().collect(), search.diagnostics)
 }
 
@@ -82,7 +88,9 @@ impl Search {
             let name = folder.file_name().to_string_lossy();
             if name.starts_with('.') || name == "node_modules" {
                 walk.skip_current_dir();
-            } else if let Some(file) = FILE_NAMES.iter().map(|name| folder.path().join(name)).find(|it| it.is_file()) {
+            } else if let Some(file) =
+                FILE_NAMES.iter().map(|name| folder.path().join(name)).find(|file| file.is_file())
+            {
                 walk.skip_current_dir();
                 if let Err(finding) = self.add(&file, top) {
                     self.diagnostics.push(finding.about(Severity::Warning, file, None, &[]));

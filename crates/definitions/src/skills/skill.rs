@@ -10,7 +10,7 @@ use depute_config::read_text;
 use crate::{
     diagnostic::Finding,
     draft::is_usable_name,
-    load::MAX_FILE_BYTES,
+    load::{MAX_FILE_BYTES, with_plain_line_ends},
     syntax::{markdown, same_word},
 };
 
@@ -39,12 +39,15 @@ impl Skill {
         if file.metadata().map_err(unreadable)?.len() > MAX_FILE_BYTES as u64 {
             return Err(left_out("it is larger than 1 MiB", "move the details into other files of its folder"));
         }
-        let text = read_text(&file).map_err(unreadable)?.replace("\r\n", "\n").replace('\r', "\n");
+        let text = read_text(&file).map_err(unreadable)?;
+        let text = with_plain_line_ends(&text);
         let no_description = || left_out("it has no description", "begin it with a header that has `description`");
         let parts = markdown::split(&text)?.ok_or_else(no_description)?;
         let (fields, _) = parts.fields(|key| same_word(key, "name"))?;
-        let value =
-            |key: &str| fields.iter().find(|it| same_word(&it.key, key) && !it.node.is_blank()).map(|it| &it.node);
+        let value = |key: &str| {
+            let field = fields.iter().find(|field| same_word(&field.key, key) && !field.node.is_blank())?;
+            Some(&field.node)
+        };
 
         let description = value("description").ok_or_else(no_description)?.text()?;
         let name = value("name").map(|node| node.text()).transpose()?.unwrap_or(folder_name(found_at));

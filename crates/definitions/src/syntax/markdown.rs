@@ -83,7 +83,8 @@ impl Parts<'_> {
             let message = format!("the header is not YAML ({why}){outcome}");
             Finding::new(at, message, "write `key: value` lines, with quotes round a value that has `: ` or `*`")
         };
-        let (mut fields, mut spent) = (Vec::new(), Spent::default());
+        let mut fields = Vec::new();
+        let mut spent = Spent::default();
         for entry in self.entries(matters).ok_or_else(|| not_yaml(""))? {
             fields.push(entry.field(&mut spent)?);
         }
@@ -103,7 +104,7 @@ impl Parts<'_> {
             let keyed = line.split_once(':').filter(|_| !line.starts_with([' ', '\t', '#', ':']));
             match keyed.map(|(key, rest)| (unquoted(key.trim_end()), rest)).filter(|(key, _)| is_key(key)) {
                 Some((key, rest)) => entries.push(Entry { key, number, head: line, rest, more: Vec::new() }),
-                None if entries.is_empty() && is_idle(line) => {}
+                None if entries.is_empty() && is_blank_or_comment(line) => {}
                 None => entries.last_mut()?.more.push(line),
             }
         }
@@ -111,7 +112,7 @@ impl Parts<'_> {
     }
 }
 
-fn is_idle(line: &str) -> bool {
+fn is_blank_or_comment(line: &str) -> bool {
     matches!(line.trim_start().chars().next(), None | Some('#'))
 }
 
@@ -130,6 +131,7 @@ impl Entry<'_> {
         self.key.eq_ignore_ascii_case("description")
     }
 
+    /// Parses the entry as YAML by itself. Failing that, it is prose, or one line of text, or broken.
     fn field(&self, spent: &mut Spent) -> Result<Field, Finding> {
         let rest = self.rest.trim();
         let column = self.head.chars().count() - self.rest.trim_start().chars().count() + 1;
@@ -141,7 +143,7 @@ impl Entry<'_> {
             Ok(Ok([field])) => field.node,
             Err(Failure::Limit(finding)) => return Err(finding),
             _ if self.is_prose() => Node::new(at, Value::Text(self.prose())),
-            _ if self.more.iter().all(|line| is_idle(line)) => Node::new(at, Value::Text(rest.to_owned())),
+            _ if self.more.iter().all(|line| is_blank_or_comment(line)) => Node::new(at, Value::Text(rest.to_owned())),
             Err(Failure::Syntax(_, why)) => Node::new(at, Value::Broken(why)),
             Ok(Err(_)) => Node::new(at, Value::Broken("a line under it is not indented".into())),
         };

@@ -118,7 +118,9 @@ impl Node {
             Value::List(items) => items.as_slice(),
             _ => std::slice::from_ref(self),
         };
-        let (mut names, mut name, mut depth) = (Vec::new(), String::new(), 0_usize);
+        let mut names = Vec::new();
+        let mut name = String::new();
+        let mut depth = 0_usize;
         let unbalanced = || Finding::new(self.at, "the parentheses do not pair up", "close each `(` with a `)`");
         for item in items {
             let text = item.text().map_err(|_| item.expected("a list of names, such as `[a, b]`"))?;
@@ -138,16 +140,17 @@ impl Node {
             }
         }
         names.retain(|(_, name)| !name.is_empty());
-        match names.iter().find(|(_, name)| name.starts_with(['(', '[', '{', '"', '\''])) {
-            _ if depth > 0 => Err(unbalanced()),
-            _ if names.iter().flat_map(|(_, name)| name.split_whitespace()).count() > MAX_LIST_WORDS => Err(
-                Finding::new(self.at, format!("the list has over {MAX_LIST_WORDS} words"), "name whole groups instead"),
-            ),
-            Some((at, name)) => {
-                Err(Finding::new(*at, format!("`{name:.80}` is not a name"), "close each bracket and quote"))
-            }
-            None => Ok(names),
+        if depth > 0 {
+            return Err(unbalanced());
         }
+        if names.iter().flat_map(|(_, name)| name.split_whitespace()).count() > MAX_LIST_WORDS {
+            let message = format!("the list has over {MAX_LIST_WORDS} words");
+            return Err(Finding::new(self.at, message, "name whole groups instead"));
+        }
+        if let Some((at, name)) = names.iter().find(|(_, name)| name.starts_with(['(', '[', '{', '"', '\''])) {
+            return Err(Finding::new(*at, format!("`{name:.80}` is not a name"), "close each bracket and quote"));
+        }
+        Ok(names)
     }
 }
 

@@ -32,7 +32,8 @@ impl Reader<'_> {
     }
 
     fn node(&mut self, value: Spanned<DeValue<'_>>, depth: usize) -> Result<Node, Finding> {
-        let (at, span) = (self.lines.place(value.span().start), value.span());
+        let span = value.span();
+        let at = self.lines.place(span.start);
         self.nodes += 1;
         if self.nodes > MAX_NODES || depth > MAX_DEPTH {
             return Err(too_large(at));

@@ -96,6 +96,7 @@ impl<'a> Reader<'a> {
             _ => return Err(Failure::Syntax(at, "expected a value".into())),
         };
         let node = Node { at, value, is_bare };
+        // The parser numbers anchors from 1.
         if anchor != 0 {
             let cost = Spent { nodes: self.spent.nodes - before.nodes, bytes: self.spent.bytes - before.bytes };
             self.anchors.insert(anchor, (node.clone(), cost));
@@ -131,7 +132,9 @@ impl<'a> Reader<'a> {
                 _ if key == "<<" => return Err(Failure::Syntax(at, "`<<` takes one table".into())),
                 _ => {
                     // The parser places a missing value at whatever follows it.
-                    node.at = if node.is_blank() { at } else { node.at };
+                    if node.is_blank() {
+                        node.at = at;
+                    }
                     fields.push(Field { key, at, node });
                 }
             }
