@@ -97,7 +97,6 @@ impl<'a> Loader<'a> {
         Ok(layer)
     }
 
-    /// Whether `path` is the named [`file`](Self::file), under whatever spelling.
     fn names(&self, path: &Path) -> bool {
         let Some(Ok(named)) = self.file.map(fs::canonicalize) else { return false };
         fs::canonicalize(path).is_ok_and(|path| path == named)

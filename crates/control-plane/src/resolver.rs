@@ -30,7 +30,7 @@ pub struct Resolver {
 /// The agents that one agent names.
 #[derive(Clone, Debug, Default)]
 pub struct ResolvedTargets {
-    /// Those that can run.
+    /// The targets that can run.
     pub offered: Vec<ResolvedAgent>,
     /// Why the others cannot: each is a [`Note::TargetUnavailable`].
     pub notes: Vec<Note>,
@@ -249,7 +249,7 @@ impl Resolver {
         }
         let mut level = 0..found.len();
         let mut has_all = false;
-        // A level that finds nothing new is the last that could, so there are at most as many as definitions.
+        // Once a level finds nothing new, no later one can. So there are no more levels than there are definitions.
         let most_levels = u32::try_from(self.definitions.iter().len()).unwrap_or(u32::MAX);
         for _ in 0..levels.min(most_levels) {
             for index in level.clone() {

@@ -210,7 +210,7 @@ impl Authority {
     }
 }
 
-/// Those of `tools` that all of these lists leave something of. The lists open no file, since they are no ceiling.
+/// Narrows `tools` by each of these lists, and drops a tool of which nothing is left. The lists open no file, since they are no ceiling.
 pub(crate) fn narrow<'a>(tools: &[ToolSpec], lists: impl Iterator<Item = &'a ToolRules> + Clone) -> Vec<ToolSpec> {
     with_policies(tools, |tool| lists.clone().fold(tool.policy.clone(), |policy, rules| policy.narrowed(tool, rules)))
 }

@@ -276,7 +276,8 @@ impl Walk<'_> {
 
     /// Gives an event to the reader of a map's items. One who takes nothing does not keep the run from stopping.
     fn tell(&self, event: ItemEvent) -> impl Future<Output = ()> + Send + use<'_> {
-        let (reader, flow) = (self.execution.reader.as_ref(), self.flow);
+        let reader = self.execution.reader.as_ref();
+        let flow = self.flow;
         async move {
             let Some(reader) = reader else { return };
             tokio::select! {

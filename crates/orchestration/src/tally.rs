@@ -32,7 +32,7 @@ struct TaskTally {
     total: Option<usize>,
     ended: usize,
     completed: usize,
-    /// Those that completed, by their place among the items.
+    /// The records of the items that completed, by their place among the items.
     records: BTreeMap<usize, DelegateRecord>,
 }
 

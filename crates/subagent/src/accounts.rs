@@ -175,7 +175,7 @@ impl Posting {
         Self { day, model, block: None, reserved: Spending::ZERO, released: Spending::ZERO, spent, opened: 0 }
     }
 
-    /// That of the end of this one's request.
+    /// The posting that ends this one's request: it releases what was reserved, and books what was `spent`.
     pub(crate) fn settling(&self, spent: Spending) -> Self {
         Self { reserved: Spending::ZERO, released: self.reserved, spent, opened: -1, ..self.clone() }
     }

@@ -168,7 +168,8 @@ impl ExternalApprover {
 
     /// Its clock stands still while any of its questions is open. It keeps its slot, since it may go on working.
     fn update_activity(&self) {
-        let (mut guard, id) = (self.agent.run().lock(), self.agent.id());
+        let id = self.agent.id();
+        let mut guard = self.agent.run().lock();
         let agent = guard.agent(id);
         let is_waiting = agent.questions.any_open();
         let activity = if is_waiting { Activity::AwaitingApproval } else { Activity::Working };
@@ -193,9 +194,10 @@ impl Approver for ExternalApprover {
             return Decision::Deny.into();
         }
         // Its calls' own ids may be missing or repeated. After a park it makes the call anew, and must find the decision.
-        let key = match parks {
-            true => digest(format!("{} {}", request.call.name, request.call.arguments)),
-            false => AgentId::random().to_string(),
+        let key = if parks {
+            digest(format!("{} {}", request.call.name, request.call.arguments))
+        } else {
+            AgentId::random().to_string()
         };
         let approval = Approval { run, id: self.agent.id(), key: &key };
         if let Some(ruling) = approval.decide_or_ask(&request) {

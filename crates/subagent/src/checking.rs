@@ -142,7 +142,8 @@ async fn merge_and_apply(
     work: Submission,
     has_attempts_left: bool,
 ) -> Result<Option<Rejection>, Stop> {
-    let (run, id) = (agent.run(), agent.id());
+    let run = agent.run();
+    let id = agent.id();
     let has_work = !folders::changes(run, id).await.map_err(Stop::failed)?.files.is_empty();
     // With nothing to apply, its checks must still pass on the folder as that stands now.
     if !has_work && verifier.checks().is_empty() {

@@ -156,9 +156,10 @@ impl<'a> Children<'a> {
             answers
         };
         let Some(parent) = self.parent else { return gathering.await };
-        let answers = match has_to_wait {
-            true => parent.without_slot(Activity::AwaitingChildren, gathering).await,
-            false => gathering.await,
+        let answers = if has_to_wait {
+            parent.without_slot(Activity::AwaitingChildren, gathering).await
+        } else {
+            gathering.await
         };
         parent.control().clear_awaited();
         if parent.check_not_stopping().is_err() {

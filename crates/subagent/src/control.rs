@@ -69,7 +69,8 @@ struct Awaited {
 
 impl Control {
     pub(crate) fn new(id: AgentId, above: &CancellationToken) -> Arc<Self> {
-        let (handle, cancel) = (AgentHandle::new(id), above.child_token());
+        let handle = AgentHandle::new(id);
+        let cancel = above.child_token();
         Arc::new(Self { handle, cancel, reason: OnceLock::new(), awaited: Mutex::default() })
     }
 

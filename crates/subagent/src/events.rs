@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr, sync::Arc};
 
 use depute_config::SpawnOrigin;
-use depute_llm::{Message, ToolCall};
+use depute_llm::{Message, ToolCall, ToolResult};
 use depute_turn_runner::{AgentId, CheckRecord, DelegateRecord, Refusal, Spending};
 use serde::{Deserialize, Serialize};
 
@@ -239,9 +239,9 @@ impl EventKind {
             Record::Condensed { .. } => Self::Shortened { how: "a summary took the place of older messages".into() },
             Record::Message(Message::Assistant(_)) => Self::Replied { steps: agent.record.steps },
             Record::Message(Message::Results(results)) => {
-                let answers =
-                    results.iter().map(|it| Self::Answered { call_id: it.call_id.clone(), is_error: it.is_error });
-                return answers.collect();
+                let answered =
+                    |result: &ToolResult| Self::Answered { call_id: result.call_id.clone(), is_error: result.is_error };
+                return results.iter().map(answered).collect();
             }
             Record::Asked(_) => {
                 let newest = state.questions_of(agent).last();

@@ -10,13 +10,13 @@ use crate::{Entry, Record, RunId, Tenant};
 /// One condition on runs, which every [`Journal`](crate::Journal) can answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RunQuery<'a> {
-    /// Those whose id [`starts_with`](AgentId::starts_with) this.
+    /// The runs whose id [`starts_with`](AgentId::starts_with) this.
     Run(&'a str),
-    /// Those that spawned an agent whose id starts with this.
+    /// The runs that spawned an agent whose id starts with this.
     Agent(&'a str),
-    /// Those that were opened in this workspace.
+    /// The runs that were opened in this workspace.
     Workspace(&'a Path),
-    /// Those of this workspace, less the ones whose last entry is a [`Closed`](crate::Record::Closed) that is not
+    /// The runs of this workspace, less those whose last entry is a [`Closed`](crate::Record::Closed) that is not
     /// `unfinished`.
     Unfinished(&'a Path),
 }
@@ -52,13 +52,11 @@ impl RunFilter {
         let spawns = |prefix: &String| {
             entries.iter().any(|entry| matches!(entry.record, Record::Spawned(_)) && entry.agent.starts_with(prefix))
         };
+        let belongs_to = |tenant: &Tenant| header.is_some_and(|header| header.tenant().as_ref() == Some(tenant));
         let is_finished = matches!(entries, [.., Entry { record: Record::Closed { unfinished: false, .. }, .. }]);
         self.run_prefix.as_ref().is_none_or(|prefix| run.root().starts_with(prefix))
             && self.workspace.as_ref().is_none_or(|folder| header.is_some_and(|header| header.workspace == *folder))
-            && self
-                .tenant
-                .as_ref()
-                .is_none_or(|tenant| header.is_some_and(|header| header.tenant().as_ref() == Some(tenant)))
+            && self.tenant.as_ref().is_none_or(belongs_to)
             && !(self.only_unfinished && is_finished)
             && self.agent_prefix.as_ref().is_none_or(spawns)
     }

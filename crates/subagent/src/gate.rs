@@ -394,7 +394,8 @@ impl<'a> Gate<'a> {
         if guard.agent(id).record.candidacy.is_none() {
             return admit(guard, id);
         }
-        let (mut admissions, mut refusal) = (Vec::new(), None);
+        let mut admissions = Vec::new();
+        let mut refusal = None;
         for candidate in races::candidates(guard.state(), id) {
             match admit(guard, candidate) {
                 Ok(Admitted::Now(admission)) => admissions.push(admission),

@@ -20,14 +20,14 @@ const WITHHELD: &str = "[A hook withheld this answer.]";
 
 /// Asks the hooks about a sub-agent that has been admitted. A veto is recorded as a refusal, and stops it.
 pub(crate) async fn before_spawn(agent: &LiveAgent) -> Result<(), Stop> {
-    let (run, id) = (agent.run(), agent.id());
-    let parent = run.lock().state().parent_of(id);
-    let (texts, mut spawn) = {
+    let run = agent.run();
+    let id = agent.id();
+    let (parent, texts, mut spawn) = {
         let guard = run.lock();
         let own = guard.agent(id);
         let name = own.record.agent_id.clone();
         let spawn = Spawning { id, name, task: String::new(), is_resumed: own.record.steps > 0 };
-        (texts_to_show(own, agent.kind()), spawn)
+        (guard.state().parent_of(id), texts_to_show(own, agent.kind()), spawn)
     };
     for (text, place) in texts {
         spawn.task = text.to_string();

@@ -13,7 +13,7 @@ pub struct Tenant(Arc<str>);
 
 impl Tenant {
     /// What the names that [`of_workspace`](Self::of_workspace) gives begin with.
-    pub const WORKSPACE_PREFIX: &str = "workspace:";
+    const WORKSPACE_PREFIX: &str = "workspace:";
 
     /// The tenant of a host that shares another's manager and names none. The runs that format 1 recorded in that
     /// workspace belong to it too.

@@ -138,7 +138,7 @@ pub struct Rewritten {
 pub struct Changes {
     /// The files that differ, relative to the worktree's folder. Empty only if removing it would lose nothing.
     pub files: Vec<String>,
-    /// The same as a unified diff, for people and models to read. It differs whenever any file does, a binary too.
+    /// The changes as a unified diff, for people and models to read. It differs whenever any file does, a binary too.
     pub diff: String,
 }
 

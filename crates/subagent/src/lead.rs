@@ -55,7 +55,7 @@ impl Lead {
         Self { news: Some(news.into()), ..self }
     }
 
-    /// The same conversation with one more prompt, to which no result schema applies. It is for a new run, which
+    /// Adds one more prompt to the conversation, to which no result schema applies. It is for a new run, which
     /// stores its own copy of the history.
     pub fn continued(self, prompt: impl Into<Content>) -> Self {
         let mut history = self.history;

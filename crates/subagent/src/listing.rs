@@ -24,12 +24,13 @@ pub(crate) fn list(state: &RunState, parent: AgentId) -> String {
     let children = &state.agents[&parent].children;
     let mut text = format!("You have started {} agents.", children.len());
     for child in children.iter().map(|child| &state.agents[child]) {
-        let (record, task) = (&child.record, child.record.task.split("\n\n").next().unwrap_or_default());
+        let record = &child.record;
+        let first_paragraph = record.task.split("\n\n").next().unwrap_or_default();
         let line = Line {
             id: record.id,
             agent: &record.agent_id,
             status: record.status,
-            task: &task[..task.floor_char_boundary(TASK_BYTES)],
+            task: &first_paragraph[..first_paragraph.floor_char_boundary(TASK_BYTES)],
             worktree: record.worktree.as_ref().map(|_| "not applied"),
         };
         let _ = write!(text, "\n{}", serde_json::to_string(&line).unwrap_or_default());

@@ -54,7 +54,7 @@ impl SubAgentManager {
         Self { archive: Archive::new(pool, self.tenant().cloned()), defaults: Arc::new(defaults) }
     }
 
-    /// The same manager, which keeps the runs that it opens in this storage or in none, and looks for them only there.
+    /// A copy of this manager that keeps the runs that it opens in `storage`, or nowhere, and looks for them only there.
     #[must_use]
     pub fn with_storage(&self, storage: Option<Storage>) -> Self {
         let archive = Archive::new(self.pool().with_storage(storage), self.tenant().cloned());
@@ -71,7 +71,7 @@ impl SubAgentManager {
         self.pool().storage()
     }
 
-    /// The same manager, with other defaults.
+    /// A copy of this manager that gives its runs other default options.
     #[must_use]
     pub fn with_defaults(&self, defaults: RunOptions) -> Self {
         Self { defaults: Arc::new(defaults), ..self.clone() }
@@ -271,7 +271,9 @@ impl SubAgentManager {
             self.pool().shutdown().cancel();
         }
         let runs = self.runs();
-        runs.iter().for_each(Run::interrupt);
+        for run in &runs {
+            run.interrupt();
+        }
         for run in runs {
             run.finish().await;
         }
@@ -284,7 +286,9 @@ impl SubAgentManager {
             self.pool().drain_later_runs(grace);
         }
         let runs = self.runs();
-        runs.iter().for_each(|run| run.drain(grace));
+        for run in &runs {
+            run.drain(grace);
+        }
         let finish = async |run: &Run| {
             // A host's own request is no task of the run, so it is the drain that waits for it.
             run.live().token().cancelled().await;

@@ -36,7 +36,8 @@ impl<'a> Meter<'a> {
 #[async_trait]
 impl TurnHooks for Meter<'_> {
     async fn reserve(&self, estimate: Estimate<'_>) -> Result<u64, Stop> {
-        let (agent, run) = (self.agent, self.agent.run());
+        let agent = self.agent;
+        let run = self.agent.run();
         let mut draft = self.draft.lock().take();
         if draft.is_none()
             && let Some(purse) = run.purse()
@@ -95,9 +96,12 @@ impl TurnHooks for Meter<'_> {
     }
 
     async fn record(&self, event: TurnEvent<'_>) -> Result<(), Stop> {
-        let (run, id) = (self.agent.run(), self.agent.id());
+        let run = self.agent.run();
+        let id = self.agent.id();
         match event {
-            TurnEvent::Queueing => _ = self.agent.record(Record::Activity(Activity::Throttled)),
+            TurnEvent::Queueing => {
+                self.agent.record(Record::Activity(Activity::Throttled));
+            }
             TurnEvent::Waiting(reason) => run.emit(id, || EventKind::Waiting { reason: reason.to_owned() }),
             TurnEvent::Reading(call) | TurnEvent::Acting(call) => run.emit(id, || EventKind::calling(call)),
             TurnEvent::AttemptFailed(model, error) => {

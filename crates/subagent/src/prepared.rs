@@ -86,7 +86,7 @@ impl PreparedAgent {
         (room < self.room && may_shrink).then(|| self.changed_to(self.profile, self.resolved.clone()))
     }
 
-    /// The same place in the tree, for this agent on another model.
+    /// This agent on another model, at the same depth in the tree.
     pub(crate) fn changed_to(&self, profile: usize, resolved: ResolvedAgent) -> Arc<Self> {
         Self::new(profile, resolved, self.depth)
     }

@@ -20,7 +20,7 @@ use crate::{
 pub struct Prospect {
     /// Its agent, or each of its candidates, on the model of the first attempt. A command has none.
     pub agents: Vec<ResolvedAgent>,
-    /// Those that make their last attempt on another model, on that model.
+    /// The agents that make their last attempt on another model, on that model.
     pub escalations: Vec<ResolvedAgent>,
     /// Its checks, or its command, each with what the rules say of it.
     pub checks: Vec<(Check, Access)>,

@@ -309,7 +309,7 @@ impl HeldBlock {
         }
     }
 
-    /// Ends the block unless there is a draft on it, and returns whether it is ended.
+    /// Returns whether it is ended.
     async fn end_if_idle(&self, storage: &Storage) -> bool {
         {
             let mut state = self.state.lock();

@@ -12,7 +12,8 @@ use crate::{
 /// Stops the rivals of a winner, if any still run. Their worktrees are discarded only if it ends with the `status`
 /// of completed: until then its merge can fail, and their work may be all that passes.
 pub(crate) async fn clear_rivals(agent: &LiveAgent, status: Status) {
-    let (run, id) = (agent.run(), agent.id());
+    let run = agent.run();
+    let id = agent.id();
     let Some(rivals) = rivals_of_winner(agent) else { return };
     for rival in rivals {
         let stopping = run.lock().cancel(rival, &lost_to(agent));
@@ -31,7 +32,8 @@ pub(crate) async fn clear_rivals(agent: &LiveAgent, status: Status) {
 }
 
 fn rivals_of_winner(agent: &LiveAgent) -> Option<Vec<AgentId>> {
-    let (guard, id) = (agent.run().lock(), agent.id());
+    let id = agent.id();
+    let guard = agent.run().lock();
     if guard.agent(id).record.candidacy?.winner != Some(id) {
         return None;
     }
@@ -44,7 +46,8 @@ fn lost_to(winner: &LiveAgent) -> String {
 
 /// Makes a candidate that has passed the winner, and cancels the others at once.
 pub(crate) fn claim_win(agent: &LiveAgent) -> Result<(), Stop> {
-    let (mut guard, id) = (agent.run().lock(), agent.id());
+    let id = agent.id();
+    let mut guard = agent.run().lock();
     agent.check_not_stopping()?;
     // A loser that a person has resumed works on as an ordinary agent.
     if guard.agent(id).record.candidacy.is_none_or(|candidacy| candidacy.winner.is_some()) {

@@ -61,7 +61,8 @@ pub(crate) async fn turn_cancelled(agent: &LiveAgent) {
 /// Leaves nothing open of a turn that was dropped. Only the background children go on.
 pub(crate) async fn close_cancelled_turn(lead: &LiveAgent) -> Outcome {
     const WHY: &str = "the turn was cancelled";
-    let (run, id) = (lead.run(), lead.id());
+    let run = lead.run();
+    let id = lead.id();
     let in_foreground = run.lock().live_children(id, |_, child| !child.is_owed && !child.start.by_host);
     let stopping: Vec<_> = in_foreground.iter().map(|child| run.lock().cancel(child.id(), WHY)).collect();
     for child in stopping {
@@ -141,7 +142,8 @@ impl RestingLead {
     /// Begins the lead's next turn, with the results of the agents that have stopped and then each of `messages`. The
     /// turn has steps of its own, but shares the budget and the spawn count. It does nothing unless the lead rests.
     pub fn wake(&self, messages: impl IntoIterator<Item = Arc<str>>) {
-        let (root, guard) = (self.run.id().root(), &mut self.run.lock());
+        let root = self.run.id().root();
+        let guard = &mut self.run.lock();
         let Some((outcome, room)) = self.resting() else { return };
         if self.is_live(guard) {
             if guard.state().root().thread.should_withdraw(outcome.status) {

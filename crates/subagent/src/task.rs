@@ -216,7 +216,8 @@ impl AgentTask {
 
     /// Frees the slot, stops the descendants, looks at the worktree, and only then records the end.
     async fn end(&self, ending: Result<Outcome, Stop>) {
-        let (run, id) = (self.agent.run(), self.agent.id());
+        let run = self.agent.run();
+        let id = self.agent.id();
         self.agent.free_slot();
         self.agent.control().token().cancel();
         let stopping = run.lock().live_children(id, |control, _| control.is_ending());

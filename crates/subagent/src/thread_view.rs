@@ -9,7 +9,8 @@ pub(crate) fn context_use(run: &LiveRun) -> Option<(u64, u64)> {
     let guard = run.lock();
     let lead = guard.state().root();
     let (model, tokens) = lead.thread.last_count()?;
-    let (model, profile) = (model.clone(), guard.state().profiles[lead.profile()?].clone());
+    let model = model.clone();
+    let profile = guard.state().profiles[lead.profile()?].clone();
     drop(guard);
     let resolved = run.options().resolver.restore(&profile).ok()?;
     let route = resolved.models.routes().into_iter().find(|route| route.model == model)?;

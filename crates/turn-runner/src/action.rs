@@ -89,9 +89,9 @@ impl Deref for OpenCall {
 pub struct Batch {
     /// The results of those that need nothing to run, such as refusals.
     pub results: Vec<ToolResult>,
-    /// Those that only read.
+    /// The calls that only read.
     pub reads: Vec<(OpenCall, ToolSpec)>,
-    /// Those for the [`Delegator`](crate::Delegator).
+    /// The calls for the [`Delegator`](crate::Delegator).
     pub delegations: Vec<(OpenCall, DelegatorCall)>,
 }
 

@@ -51,7 +51,7 @@ pub enum FindError {
     /// Several ids end in that name.
     #[error("it could mean any of {}", candidates.join(", "))]
     Ambiguous {
-        /// Those ids.
+        /// The ids that end in it.
         candidates: Vec<String>,
     },
 }

@@ -136,7 +136,7 @@ pub fn resolve_delegate_descriptors(
     descriptors.iter().map(|descriptor| descriptor.bind(local)).collect()
 }
 
-/// Those of `tools` that `keys` name, each under its own rules and the key's.
+/// Keeps the `tools` that `keys` name, each under its own rules and the key's.
 pub fn narrow_tools(tools: &[ToolSpec], keys: &[ToolKey]) -> Vec<ToolSpec> {
     let policies: HashMap<_, _> = keys.iter().map(|key| (key.name.as_str(), &key.policy)).collect();
     let narrowed = tools.iter().filter(|tool| !is_reserved_name(tool.name())).filter_map(|tool| {

@@ -138,7 +138,8 @@ impl<'a> Chat<'a> {
 
     /// The events have no parent, so that they do not also show in a trace.
     fn emit_metrics(&self) {
-        let (provider, model) = (provider_name(&self.route.model.provider), &*self.route.model.model);
+        let provider = provider_name(&self.route.model.provider);
+        let model = &*self.route.model.model;
         let server = self.route.endpoint.provider().server();
         let (address, port) = server.map(|(host, port)| (host, i64::from(port))).unzip();
         event!(

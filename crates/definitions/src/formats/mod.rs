@@ -27,11 +27,11 @@ const MARKDOWN: [Format; 5] =
 
 /// The keys of one format.
 struct Keys {
-    /// Those that take something from the agent, and so must not be misspelled or mislaid.
+    /// The keys that take something from the agent, and so must not be misspelled or mislaid.
     restricting: &'static [&'static str],
     /// The others that are read.
     other: &'static [&'static str],
-    /// Those that restrict nothing and have no use here.
+    /// The keys that restrict nothing and have no use here.
     unused: &'static [&'static str],
 }
 

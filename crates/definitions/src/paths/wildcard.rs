@@ -53,7 +53,7 @@ fn readings(name: &str, is_last: bool) -> Option<Vec<String>> {
     Some(readings)
 }
 
-/// The same pattern without the start that the syntax implies.
+/// The pattern without the start that the syntax implies.
 fn shortest(text: &str) -> &str {
     let is_plain = |rest: &str| !rest.starts_with(['!', '~', ' ']);
     let any_depth = text.strip_prefix("./**/").filter(|rest| !rest.contains('/'));

@@ -89,7 +89,7 @@ impl Stored for Message {
 type ReferenceForm<'a> = (Cow<'a, str>, AttachmentHash);
 
 fn references(attachments: &[Attachment]) -> Vec<ReferenceForm<'_>> {
-    attachments.iter().map(|it| (it.media_type().into(), it.hash().clone())).collect()
+    attachments.iter().map(|attachment| (attachment.media_type().into(), attachment.hash().clone())).collect()
 }
 
 fn referenced(forms: Vec<ReferenceForm<'_>>) -> impl Iterator<Item = Attachment> {

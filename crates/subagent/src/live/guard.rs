@@ -168,7 +168,8 @@ impl<'a> RunGuard<'a> {
 
     /// The place of an agent's profile, which is recorded unless the run has the same already.
     pub(crate) fn record_profile(&mut self, agent: &ResolvedAgent) -> usize {
-        let (saved, profiles) = (agent.save(), &self.state().profiles);
+        let saved = agent.save();
+        let profiles = &self.state().profiles;
         if let Some(known) = profiles.iter().rposition(|known| **known == saved) {
             return known;
         }
@@ -327,7 +328,8 @@ impl<'a> RunGuard<'a> {
         let nearest_opened = state.lineage(id).nth(unopened.len());
         let mut account = nearest_opened.map_or(AccountId::RUN, |agent| accounts[&agent.record.id]);
         for agent in unopened.into_iter().rev() {
-            let (id, budget) = (agent.record.id, agent.budget);
+            let id = agent.record.id;
+            let budget = agent.budget;
             if budget.tokens.is_some() || budget.usd.is_some() {
                 let targets = agent.profile().map(|profile| &state.profiles[profile].definition.can_delegate_to);
                 let works_alone = matches!(targets, Some(Targets::Named(names)) if names.is_empty());
@@ -409,7 +411,8 @@ impl<'a> RunGuard<'a> {
         if self.is_closed() || !self.run.tasks.is_empty() {
             return self.is_closed();
         }
-        let (state, root) = (self.state(), self.run.id.root());
+        let state = self.state();
+        let root = self.run.id.root();
         // A host's own loop has no agent whose status would say that it was cancelled.
         let is_own_loop = state.host_leads && state.root().role.is_none() && state.conclusion.is_none();
         if let Some(stop) = self.run.halted().filter(|stop| is_own_loop && stop.status == Status::Cancelled) {
@@ -423,7 +426,8 @@ impl<'a> RunGuard<'a> {
 
     /// The report on what this owner took the run over for.
     pub(crate) fn report(&self) -> RunReport {
-        let (state, since) = (self.state(), self.held.refusals_before);
+        let state = self.state();
+        let since = self.held.refusals_before;
         let outcome = match &self.held.subject {
             Some(Ok(id)) if self.run.scope == Scope::Whole => races::representative(state, *id).outcome(),
             Some(Ok(id)) => self.agent(*id).outcome(),

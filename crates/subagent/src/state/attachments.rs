@@ -37,7 +37,7 @@ impl Attachments {
     }
 
     fn with_bytes(&self, named: &[Attachment]) -> Result<Vec<Attachment>, IllegalRecord> {
-        let whole = named.iter().map(|it| it.filled_from(self.0.get(it.hash())?));
+        let whole = named.iter().map(|attachment| attachment.filled_from(self.0.get(attachment.hash())?));
         whole.collect::<Option<_>>().ok_or(IllegalRecord("names an attachment that is not stored"))
     }
 }

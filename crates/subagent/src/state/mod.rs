@@ -185,7 +185,7 @@ impl RunState {
                 self.note_served(self.parent_of(id), key.as_deref(), Served::Sent(id));
             }
             Record::Delivered { children, messages } => self.deliver(id, children, *messages)?,
-            Record::Reserved(charge) => _ = self.reservations.insert(self.seq, (id, **charge)),
+            Record::Reserved(charge) => self.reserve(id, **charge),
             Record::Settled { reservation, charge } => self.settle(id, *reservation, **charge)?,
             Record::Asked(asked) => self.ask(id, asked, at)?,
             Record::Decided { key, ruling } => self.decide(id, key, ruling, at)?,
@@ -193,8 +193,8 @@ impl RunState {
             Record::Checking(_) => effects::begin_check(self, id)?,
             Record::Rejected { feedback, profile } => self.reject(id, feedback, *profile)?,
             Record::Won => races::win(self, id)?,
-            Record::StepBegan(key) => _ = self.steps.insert(key.clone(), None),
-            Record::Stepped { key, json } => _ = self.steps.insert(key.clone(), Some(json.clone())),
+            Record::StepBegan(key) => self.note_step(key, None),
+            Record::Stepped { key, json } => self.note_step(key, Some(json.clone())),
             Record::WorktreeFilling(worktree) => effects::spare_worktree(self, worktree),
             Record::WorktreeMade(worktree) => {
                 effects::keep_worktree(self, worktree);
@@ -377,6 +377,15 @@ impl RunState {
         agent.record.status = Status::Running;
         self.set_activity(id, Some(activity), at);
         Ok(())
+    }
+
+    /// The record that settles a reservation names it by the place of this one in the journal.
+    fn reserve(&mut self, id: AgentId, charge: Spending) {
+        self.reservations.insert(self.seq, (id, charge));
+    }
+
+    fn note_step(&mut self, key: &str, value: Option<Arc<str>>) {
+        self.steps.insert(key.to_owned(), value);
     }
 
     fn settle(&mut self, id: AgentId, reservation: u64, charge: Spending) -> Result<(), IllegalRecord> {

@@ -55,9 +55,10 @@ pub(super) async fn merge(
     let (_target_stays, target) = lock_folder_above(run, id).await;
     run.flush(run.record(id, Record::ApplyBegan)).await?;
     let merging = async {
-        match is_checked {
-            true => isolation.apply_if_current(worktree, &target).await,
-            false => isolation.end(worktree, Ending::ApplyTo(&target)).await.map(Some),
+        if is_checked {
+            isolation.apply_if_current(worktree, &target).await
+        } else {
+            isolation.end(worktree, Ending::ApplyTo(&target)).await.map(Some)
         }
     };
     let (outcome, error) = match AssertUnwindSafe(merging).catch_unwind().await {

@@ -41,7 +41,8 @@ pub(super) fn check_sources(state: &RunState, id: AgentId) -> Result<(), AgentEr
 
 /// The nearest agents, from `needed` back, that did work which was not applied. It may have been discarded since.
 fn with_unapplied_work(state: &RunState, needed: &[AgentId]) -> Vec<AgentId> {
-    let (mut found, mut seen) = (Vec::new(), HashSet::new());
+    let mut found = Vec::new();
+    let mut seen = HashSet::new();
     let mut pending: Vec<_> = needed.iter().rev().copied().collect();
     while let Some(id) = pending.pop() {
         let Some(agent) = state.agents.get(&id) else { continue };
@@ -61,7 +62,8 @@ fn with_unapplied_work(state: &RunState, needed: &[AgentId]) -> Vec<AgentId> {
 
 /// The agents all of whose work is within the worktrees of `owners`, since those began with it.
 pub(crate) fn contained_in(state: &RunState, owners: &[AgentId]) -> Vec<AgentId> {
-    let (mut found, mut seen) = (Vec::new(), HashSet::new());
+    let mut found = Vec::new();
+    let mut seen = HashSet::new();
     let mut pending = owners.to_vec();
     while let Some(id) = pending.pop() {
         let inherited = state.agents.get(&id).and_then(|agent| agent.progress.inherited.as_deref());
@@ -84,7 +86,8 @@ pub(super) async fn inherit(run: &LiveRun, id: AgentId, worktree: &Worktree) -> 
         check_sources(guard.state(), id)?;
         sources(guard.state(), &guard.agent(id).progress.starts_from)
     };
-    let (mut from, mut conflicts) = (Vec::new(), Vec::new());
+    let mut from = Vec::new();
+    let mut conflicts = Vec::new();
     for source in sources {
         let _stays = run.lock_worktree(source).await;
         let (theirs, steps) = {

@@ -29,12 +29,14 @@ fn without_links(folder: &Path) -> PathBuf {
     folder.canonicalize().unwrap_or_else(|_| folder.to_owned())
 }
 
-/// A name begins with `..` if the workspace is a folder within its repository, and the file lies outside it.
+/// The path of a changed file. Its name begins with `..` if the workspace is a folder within its repository, and the file lies outside it.
 fn resolved(workspace: &Path, name: &str) -> PathBuf {
     let mut path = workspace.to_owned();
     for part in Path::new(name).components() {
         match part {
-            Component::ParentDir => _ = path.pop(),
+            Component::ParentDir => {
+                path.pop();
+            }
             Component::CurDir => {}
             other => path.push(other),
         }

@@ -19,7 +19,8 @@ pub(crate) struct LastUsage {
 
 impl LastUsage {
     pub(super) fn new(model: ModelRef, usage: Usage, briefing: u32, sent: &History) -> Self {
-        let (messages, history_bytes) = (sent.messages().len(), sent.size());
+        let messages = sent.messages().len();
+        let history_bytes = sent.size();
         Self { model, briefing, messages, history_bytes, total: usage.total(), input: usage.input_tokens }
     }
 

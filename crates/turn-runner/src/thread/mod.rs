@@ -351,7 +351,8 @@ impl Thread {
     fn prepare_to_shorten(&mut self) {
         let may_be_withdrawn = self.turn.needs_reply || self.turn.purpose == Purpose::Summary;
         if may_be_withdrawn && self.turn.before_shortening.is_none() {
-            let (history, last_usage) = (self.history.clone(), self.last_usage.clone());
+            let history = self.history.clone();
+            let last_usage = self.last_usage.clone();
             self.turn.before_shortening = Some(Box::new(Unshortened { history, last_usage, start: self.turn.start }));
         }
     }
