@@ -48,7 +48,9 @@ impl Wire for Responses {
                 content(text, text.attachments(), out.raw(r#",{"type":"message","role":"user","content":"#));
             }
             Message::Assistant(reply) => {
-                pieces(reply, place.replay).into_iter().for_each(|piece| item(out.raw(","), piece));
+                for piece in pieces(reply, place.replay) {
+                    item(out.raw(","), piece);
+                }
             }
             Message::Results(results) => {
                 for result in results.iter() {
@@ -75,8 +77,7 @@ impl Wire for Responses {
         if ask.may_search() && ask.allows(Feature::SearchCap) {
             out.put(r#","max_tool_calls":"#, &ask.request.max_searches);
         }
-        let enforceable = ask.result_schema().filter(|_| ask.tools().is_empty() || schema::is_openais(ask.model()));
-        if let Some(mut format) = enforceable.and_then(schema::for_openai) {
+        if let Some(mut format) = schema::for_openai(ask) {
             format["type"] = "json_schema".into();
             out.put(r#","text":{"format":"#, &format).raw("}");
         }
