@@ -1,4 +1,5 @@
 """The products as Depute's workers."""
+import json
 import threading
 
 from desk import CHECK, TIMEOUT_SECONDS, Desk, expect
@@ -89,6 +90,27 @@ def goes_on_after_a_kill(product):
         expect("its spending is marked as incomplete", record.get("incomplete"), True)
 
 
+def says_what_it_spent_when_it_is_stopped(product):
+    with Desk([product], lambda _desk, _talk: [product.run("sleep 1")], "[agents]\ntimeout = '20s'") as desk:
+        with desk.start(["depute", "--json", "agent", "spawn", product.name, TASK, *MAY_WRITE]) as process:
+            [record] = json.loads(process.communicate(timeout=TIMEOUT_SECONDS)[0])["delegations"]
+        return f"{record['status']} after {record['tool_calls']} calls, with the usage {record['usage']}"
+
+
+def goes_on_once_a_parked_command_is_approved(product):
+    def script(_desk, talk):
+        return "Done." if "MADE" in "".join(text for _, text in talk.messages) else [product.run("touch a && echo MA''DE")]
+
+    if not product.asks:
+        return "it does not ask"
+    with Desk([product], script, "[permissions]\nallow = ['write']\nask = ['shell']") as desk:
+        with desk.start(["depute", "agent", "spawn", product.name, TASK, "--approvals", "park"]) as process:
+            process.communicate(timeout=TIMEOUT_SECONDS)
+        [question] = desk.depute("approvals")
+        desk.run(["depute", "approve", question["id"]])
+        expect("its answer", desk.depute("resume")["output"], "Done.")
+
+
 def race(first, second):
     """The first never gets it right, and the second does once the first has failed a check."""
     has_failed = threading.Event()
@@ -111,4 +133,5 @@ def race(first, second):
         desk.run(CHECK.split())
 
 
-CASES = [fixes_a_test_after_one_failed_check, cannot_write_under_plan, obeys_a_denied_command, goes_on_after_a_kill]
+CASES = [fixes_a_test_after_one_failed_check, cannot_write_under_plan, obeys_a_denied_command, goes_on_after_a_kill,
+         says_what_it_spent_when_it_is_stopped, goes_on_once_a_parked_command_is_approved]

@@ -43,7 +43,7 @@ pub use allowance::{Allowance, Day, Period};
 pub use budget::{Budget, TokenLimit, Usd};
 pub use connector::{ConnectorSettings, OAuthSettings, UnsetVariable};
 pub use error::{ConfigError, InvalidValue, nearest};
-pub use external::ExternalSettings;
+pub use external::{ExternalSettings, Habits};
 pub use file::{parse_toml, read_text};
 pub use hooks::{HookEvent, HookSettings, Hooks};
 pub use host::HostPattern;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use depute_config::{BestOf, Candidate, Verification};
+use depute_config::{BestOf, Candidate, ExternalSettings, Verification};
 use depute_definitions::AgentDefinition;
 use depute_subagent::{AgentError, Prospect, RunOptions, SpawnRequest};
 
@@ -17,7 +17,10 @@ impl Host {
 
     /// Prepares a run of one sub-agent. An unknown target, like most refusals, is left to the gate, which records it.
     pub(crate) async fn prepare_spawn(&self, request: &SpawnRequest) -> Result<Prepared, Error> {
-        let Ok(named) = self.find(request.target()) else { return self.prepare_workers([]).await };
+        let Ok(named) = self.find(request.target()) else {
+            self.explain_missing_external(request);
+            return self.prepare_workers([]).await;
+        };
         let mut agents = vec![named.clone()];
         agents.extend(self.candidates(request.verification()));
         let prepared = self.prepare_workers(agents).await?;
@@ -38,6 +41,14 @@ impl Host {
             check_worktrees(&prepared.options).await?;
         }
         Ok(prepared)
+    }
+
+    /// The gate will only say that there is no such agent, which is puzzling if the name is that of an external one.
+    fn explain_missing_external(&self, request: &SpawnRequest) {
+        let name = request.target();
+        if !self.settings().external.contains_key(name) && ExternalSettings::is_preset(name) {
+            tracing::warn!("to use `{name}` as a worker, add the table `[external.{name}]` to your settings");
+        }
     }
 
     /// Checks that a task's models have the prices that they need, and that it sets nothing that would have no effect.

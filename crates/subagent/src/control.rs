@@ -33,7 +33,7 @@ impl AgentHandle {
         DelegateRecord::clone(self.done.wait().await)
     }
 
-    /// The same, without a copy of the record.
+    /// Waits as [`wait`](Self::wait) does, without copying the record.
     pub(crate) async fn stopped(&self) {
         self.done.wait().await;
     }
@@ -69,7 +69,8 @@ struct Awaited {
 
 impl Control {
     pub(crate) fn new(id: AgentId, above: &CancellationToken) -> Arc<Self> {
-        let (handle, cancel) = (AgentHandle::new(id), above.child_token());
+        let handle = AgentHandle::new(id);
+        let cancel = above.child_token();
         Arc::new(Self { handle, cancel, reason: OnceLock::new(), awaited: Mutex::default() })
     }
 
@@ -105,7 +106,7 @@ impl Control {
         self.awaited.lock().first_of = children;
     }
 
-    pub(crate) fn awaits_nobody(&self) {
+    pub(crate) fn clear_awaited(&self) {
         *self.awaited.lock() = Awaited::default();
     }
 

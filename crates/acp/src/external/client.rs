@@ -14,6 +14,7 @@ use agent_client_protocol::{
 };
 use depute::{
     Status,
+    config::Habits,
     llm::Usage,
     subagent::{WorkerReport, WorkerTask},
     turn::Stop,
@@ -24,7 +25,7 @@ use tokio::time::timeout;
 use super::{
     modes::Wish,
     permission::Permissions,
-    session::{self, explain},
+    session::{self, Session, explain},
     transcript::Transcript,
 };
 
@@ -37,20 +38,26 @@ pub(super) struct Turn {
     /// The path by which the agent knows its folder.
     pub(super) folder: PathBuf,
     pub(super) mode: Wish,
+    pub(super) habits: Habits,
 }
 
-/// Returns how the agent says that its turn ended. The outer error tells why it said nothing of the kind.
-pub(super) async fn converse(
-    agent: impl ConnectTo<Client> + 'static,
-    turn: Turn,
-) -> Result<Result<String, Stop>, String> {
+/// Why a turn gave no answer.
+pub(super) enum NoAnswer {
+    /// The agent said that it stopped short.
+    Stopped(Stop),
+    /// The agent said nothing of the kind, but did this. The words follow its name.
+    Broke(String),
+}
+
+/// Takes the turn, and returns the agent's answer.
+pub(super) async fn converse(agent: impl ConnectTo<Client> + 'static, turn: Turn) -> Result<String, NoAnswer> {
     let transcript = Mutex::new(Transcript::new(&turn.task));
     let permissions = Arc::new(Permissions::new(&turn.task, turn.folder.clone()));
     let connection = Client
         .v1()
         .on_receive_notification(
             async |notification: SessionNotification, _| {
-                transcript.lock().note(notification.update);
+                transcript.lock().note(notification);
                 Ok(())
             },
             on_receive_notification!(),
@@ -75,7 +82,10 @@ pub(super) async fn converse(
         .connect_with(agent, async |agent| Ok(take_turn(&agent, &turn, &transcript).await));
     let ending = connection.await;
     let text = transcript.into_inner().finish();
-    Ok(outcome(ending.map_err(explain)??, text))
+    match ending.map_err(explain).flatten() {
+        Ok(reason) => outcome(reason, text).map_err(NoAnswer::Stopped),
+        Err(cause) => Err(NoAnswer::Broke(cause)),
+    }
 }
 
 async fn take_turn(
@@ -84,18 +94,17 @@ async fn take_turn(
     transcript: &Mutex<Transcript<'_>>,
 ) -> Result<StopReason, String> {
     let supervisor = &turn.task.supervisor;
-    let late = |_| format!("opened no ACP session in {} seconds", START_TIMEOUT.as_secs());
-    let opening = session::open(agent, &turn.task, &turn.folder, &turn.mode);
-    let session = timeout(START_TIMEOUT, opening).await.map_err(late)??;
-    let beginning = supervisor.begin(&session.id.to_string(), session.is_new).await;
-    beginning.map_err(|stop| format!("was not given its prompt: {}", stop.message))?;
-
-    transcript.lock().begin();
+    let session = tokio::select! {
+        biased;
+        () = supervisor.must_stop() => return Err("was stopped before its prompt".into()),
+        session = begin(agent, turn) => session?,
+    };
+    transcript.lock().begin(session.id.clone());
     let mut answering = pin!(agent.send_request(PromptRequest::new(session.id.clone(), session.prompt)).block_task());
     let response = tokio::select! {
         biased;
         response = &mut answering => response,
-        () = supervisor.limit_reached() => {
+        () = supervisor.must_stop() => {
             agent.send_notification(CancelNotification::new(session.id)).map_err(explain)?;
             answering.await
         }
@@ -103,9 +112,21 @@ async fn take_turn(
     let response = response.map_err(explain)?;
     // An agent that does not know may fill the counts with zeros.
     if let Some(usage) = response.usage.as_ref().map(as_own_usage).filter(|usage| usage.total() > 0) {
-        supervisor.report(WorkerReport::Tokens(usage));
+        let is_partial = turn.habits.counts_last_request && transcript.lock().has_calls();
+        supervisor.report(if is_partial { WorkerReport::SomeTokens(usage) } else { WorkerReport::Tokens(usage) });
     }
     Ok(response.stop_reason)
+}
+
+/// Opens the session, and records it.
+async fn begin(agent: &ConnectionTo<Agent>, turn: &Turn) -> Result<Session, String> {
+    let late = |_| format!("opened no ACP session in {} seconds", START_TIMEOUT.as_secs());
+    let meta = turn.habits.session_meta.and_then(|json| serde_json::from_str(json).ok());
+    let opening = session::open(agent, &turn.task, &turn.folder, &turn.mode, meta);
+    let session = timeout(START_TIMEOUT, opening).await.map_err(late)??;
+    let recording = turn.task.supervisor.begin(&session.id.to_string(), session.is_new).await;
+    recording.map_err(|stop| format!("was not given its prompt: {}", stop.message))?;
+    Ok(session)
 }
 
 /// Agents differ in whether the input includes what was cached, and the output their thoughts. The total tells.
@@ -129,5 +150,5 @@ fn outcome(reason: StopReason, text: String) -> Result<String, Stop> {
         StopReason::Refusal => (Status::Failed, "it refused to go on"),
         _ => (Status::Failed, "it stopped for a reason that Depute does not know"),
     };
-    Err(if text.is_empty() { Stop::new(status, why) } else { Stop::new(status, format!("{why}, having said: {text}")) })
+    Err(Stop::new(status, why))
 }

@@ -19,7 +19,10 @@ use depute_tools::{ExternalEnd, ExternalPlace, ExternalRunner, ExternalStart};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use self::{client::Turn, modes::Wish};
+use self::{
+    client::{NoAnswer, Turn},
+    modes::Wish,
+};
 use crate::wire::transport;
 
 /// How long a program has to save its session and exit, and how long its output is read once it has.
@@ -81,7 +84,7 @@ impl Worker for ExternalAgent {
             Stop::failed(format_args!("`{program}` did not start: {cause}"))
         })?;
 
-        let turn = Turn { mode: self.mode_for(&task), folder, task };
+        let turn = Turn { mode: self.mode_for(&task), habits: self.settings.habits, folder, task };
         let mut talking = pin!(client::converse(transport(output, input), turn));
         let has_spoken = CancellationToken::new();
         let mut living = pin!(process.finish(async {
@@ -94,12 +97,15 @@ impl Worker for ExternalAgent {
                 (ending, living.await)
             }
             // Outside the sandbox, something that it started may keep its output open after it has died.
-            end = &mut living => (timeout(GRACE, talking).await.unwrap_or_else(|_| Err(session::HUNG_UP.to_owned())), end),
+            end = &mut living => (timeout(GRACE, talking).await.unwrap_or_else(|_| Err(NoAnswer::Broke(session::HUNG_UP.to_owned()))), end),
         };
         if !end.may_have_changed_files {
             supervisor.report(WorkerReport::NoFileChanged);
         }
-        ending.unwrap_or_else(|cause| Err(Stop::failed(format_args!("`{program}` {cause}{}", last_words(&end)))))
+        ending.map_err(|why| match why {
+            NoAnswer::Stopped(stop) => stop,
+            NoAnswer::Broke(cause) => Stop::failed(format_args!("`{program}` {cause}{}", last_words(&end))),
+        })
     }
 
     fn is_supervised(&self) -> bool {

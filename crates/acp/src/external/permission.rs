@@ -33,9 +33,17 @@ impl Permissions {
     /// Picks only options that hold once: the agent might store an "always" beyond this task.
     pub(super) async fn decide(&self, call: &acp::ToolCall, options: &[PermissionOption]) -> RequestPermissionOutcome {
         let option = |kind| options.iter().find(|option| option.kind == kind);
-        let chosen = match option(PermissionOptionKind::AllowOnce) {
-            Some(allow) if self.is_permitted(call).await => Some(allow),
-            _ => option(PermissionOptionKind::RejectOnce),
+        let choosing = async {
+            match option(PermissionOptionKind::AllowOnce) {
+                Some(allow) if self.is_permitted(call).await => Some(allow),
+                _ => option(PermissionOptionKind::RejectOnce),
+            }
+        };
+        let chosen = tokio::select! {
+            biased;
+            // ACP has a client that cancels a turn answer its open requests so.
+            () = self.supervisor.must_stop() => None,
+            chosen = choosing => chosen,
         };
         chosen.map_or(RequestPermissionOutcome::Cancelled, |option| {
             RequestPermissionOutcome::Selected(SelectedPermissionOutcome::new(option.option_id.clone()))

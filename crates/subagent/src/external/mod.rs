@@ -6,7 +6,7 @@ mod supervision;
 use std::{path::Path, pin::pin, sync::Arc, time::Duration};
 
 use depute_config::Access;
-use depute_llm::{Message, Reply, ToolCall, group};
+use depute_llm::{Message, Reply, ToolCall, ToolPolicy, group};
 use depute_turn_runner::{
     Action, ApprovalRequest, Assignment, Delegator, News, Outcome, Reminder, Status, Stop, next_action,
 };
@@ -22,19 +22,33 @@ use crate::{
     state::{External, LastPrompt},
 };
 
-/// How long an agent that has reached a limit has to end its turn, and to report what that cost.
-const WIND_DOWN: Duration = Duration::from_secs(10);
+/// How long an agent that must stop has to end its turn, to report what that cost and to save its session.
+const WIND_DOWN: Duration = Duration::from_secs(5);
 
 /// An external agent in its folder.
 pub(crate) struct ExternalDriver<'a> {
-    pub(crate) agent: &'a Arc<LiveAgent>,
-    pub(crate) prepared: &'a Arc<PreparedAgent>,
-    pub(crate) worker: &'a dyn Worker,
-    pub(crate) folder: &'a Arc<Path>,
+    agent: &'a Arc<LiveAgent>,
+    prepared: &'a Arc<PreparedAgent>,
+    worker: &'a dyn Worker,
+    folder: &'a Arc<Path>,
 }
 
-impl ExternalDriver<'_> {
-    /// Gives the agent turns until its thread has an answer. Dropping the future ends its process.
+impl<'a> ExternalDriver<'a> {
+    /// `None` unless `prepared` is an external agent.
+    pub(crate) fn of(
+        agent: &'a Arc<LiveAgent>,
+        prepared: &'a Arc<PreparedAgent>,
+        folder: &'a Arc<Path>,
+    ) -> Option<Self> {
+        let name = prepared.resolved().definition.external.as_ref()?;
+        let worker = agent.run().options().workers.get(name)?;
+        Some(Self { agent, prepared, worker: &**worker, folder })
+    }
+
+    /// Gives the agent turns until its thread has an answer, or it is stopped.
+    ///
+    /// Unlike other work, this watches for a cancellation or a timeout itself, and should be awaited to its end. To drop
+    /// it would kill the agent before it has said what it spent.
     pub(crate) async fn drive(&self, assignment: &Assignment, mail: &dyn Delegator) -> Result<Outcome, Stop> {
         let agent = self.agent;
         loop {
@@ -47,12 +61,20 @@ impl ExternalDriver<'_> {
                 continue;
             }
             match action {
-                Action::Request { .. } => self.take_turn().await?,
+                Action::Request { .. } => {
+                    let (turn, task) = agent.unless_stopped(self.prepare_turn()).await??;
+                    match self.take_turn(&turn, task).await {
+                        Ok(answer) => self.record_answer(turn, answer),
+                        Err(stop) => return Ok(Outcome::stopped(stop, turn.supervision.last_words())),
+                    }
+                }
                 // It remembers nothing, so to remind it would be to have it do its task again.
                 Action::Remind(Reminder::NoAnswer, _) if !self.worker.is_supervised() => {
                     return Err(Stop::failed("the agent gave an empty answer"));
                 }
-                Action::Remind(reminder, text) => _ = agent.record(Record::Reminded { reminder, text: text.into() }),
+                Action::Remind(reminder, text) => {
+                    agent.record(Record::Reminded { reminder, text: text.into() });
+                }
                 Action::Finish(outcome) => return Ok(outcome),
                 _ => return Err(Stop::failed("an external agent's thread has calls of its own")),
             }
@@ -60,40 +82,58 @@ impl ExternalDriver<'_> {
         }
     }
 
-    /// Runs the agent on what it has not answered, and records its answer.
-    async fn take_turn(&self) -> Result<(), Stop> {
-        let writing = self.ask_about_writing().await?;
-        let supervision = Supervision::new(self.agent.clone(), self.prepared.clone(), self.folder.clone(), writing);
-        let mut turn = Turn { supervision: supervision.into(), has_answered: false };
+    /// Does all that must come before the agent's program starts.
+    async fn prepare_turn(&self) -> Result<(Turn, WorkerTask), Stop> {
+        let asks_to_write = self.ask_about_writing().await?;
+        let supervision =
+            Supervision::new(self.agent.clone(), self.prepared.clone(), self.folder.clone(), asks_to_write);
+        let turn = Turn { supervision: supervision.into(), has_answered: false };
         turn.supervision.check_limits().await?;
-        let task = self.task(&turn.supervision, writing)?;
+        let task = self.task(&turn.supervision, asks_to_write)?;
         self.agent.begin_side_effects(vec![Record::Acting(None)]).await?;
         if !self.worker.is_supervised() {
             turn.supervision.begin_turn(None, true).await?;
         }
-
-        let mut running = pin!(self.worker.run(task));
-        let text = tokio::select! {
-            biased;
-            answer = &mut running => answer?,
-            // An answer that was already on its way is paid for, so it stands.
-            stop = turn.supervision.watch_limits() => timeout(WIND_DOWN, running).await.ok().and_then(Result::ok).ok_or(stop)?,
-        };
-        turn.has_answered = true;
-        drop(turn);
-
-        let mut reply = Reply::text(text);
-        reply.author = Some(self.prepared.resolved().models.first().model.clone());
-        self.agent.record(Record::Message(Message::Assistant(reply.into())));
-        Ok(())
+        Ok((turn, task))
     }
 
-    /// Where writing needs approval, it is asked for once. Only the sandbox can hold the agent to a no, and that is set
-    /// up before the agent starts.
+    /// Runs the agent on what it has not answered, and gives its answer.
+    async fn take_turn(&self, turn: &Turn, task: WorkerTask) -> Result<String, Stop> {
+        let mut running = pin!(self.worker.run(task));
+        let stop = tokio::select! {
+            biased;
+            ending = self.agent.unless_stopped(turn.supervision.watch_limits()) => match ending {
+                Ok(stop) | Err(stop) => stop,
+            },
+            answer = &mut running => return answer,
+        };
+        if !self.worker.is_supervised() {
+            return Err(stop);
+        }
+        turn.supervision.tell_to_stop();
+        match timeout(WIND_DOWN, running).await {
+            // Agents report their cost with their answer. That is paid for, so it stands.
+            Ok(Ok(answer)) if stop.status == Status::BudgetExhausted => Ok(answer),
+            _ => Err(stop),
+        }
+    }
+
+    fn record_answer(&self, mut turn: Turn, answer: String) {
+        turn.has_answered = true;
+        drop(turn);
+        let mut reply = Reply::text(answer);
+        reply.author = Some(self.prepared.resolved().models.first().model.clone());
+        self.agent.record(Record::Message(Message::Assistant(reply.into())));
+    }
+
+    /// The answer to those of its rules that ask before a file is written. Rules that allow or deny are not affected.
+    ///
+    /// It is asked once, since only the sandbox can hold the agent to a no, and that is set up before the agent starts.
     async fn ask_about_writing(&self) -> Result<Access, Stop> {
         let resolved = self.prepared.resolved();
         let writers = resolved.authority.tools().iter().filter(|tool| tool.is_in(group::WRITE));
-        let mut asking = writers.filter(|tool| tool.policy != tool.policy.answering_asks(Access::Deny));
+        let has_an_ask = |policy: &ToolPolicy| *policy != policy.answering_asks(Access::Deny);
+        let mut asking = writers.filter(|tool| has_an_ask(&tool.policy));
         let Some(tool) = asking.next().filter(|_| self.worker.is_supervised()) else { return Ok(Access::Deny) };
 
         let place = match self.agent.run().lock().agent(self.agent.id()).rooted_in {

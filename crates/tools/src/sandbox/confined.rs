@@ -54,7 +54,9 @@ impl Launcher {
         if !is_usual || extras.guest.as_ref().is_some_and(|guest| !guest.may_write) {
             mounts.protect_all_but(&temp);
         }
-        extras.guest.iter().for_each(|guest| mounts.open(&guest.writable));
+        if let Some(guest) = &extras.guest {
+            mounts.open_state_of(guest);
+        }
         let network = (settings.network && is_usual) || extras.guest.is_some();
 
         let environment = if is_usual { &setup.environment } else { &setup.environment.only_usual() };

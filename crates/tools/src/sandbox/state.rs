@@ -3,7 +3,16 @@
 //! It needs them whole, secrets and all. But the user also runs that program unconfined, so it may not change what the
 //! program would then run or obey.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use depute_config::Habits;
+use globset::{GlobBuilder, GlobSet};
+use walkdir::WalkDir;
+
+use crate::paths::both_spellings;
 
 /// The entries of a state folder that hold settings, instructions or code. Each name counts with any ending.
 const OBEYED: [&str; 27] = [
@@ -42,6 +51,12 @@ const DATA_ENDINGS: [&str; 5] = ["db", "db-journal", "db-shm", "db-wal", "lock"]
 /// The endings of the scripts that settings name, as for a status line.
 const SCRIPT_ENDINGS: [&str; 6] = ["cjs", "js", "mjs", "py", "sh", "ts"];
 
+/// The folders of notes that an agent writes for its later sessions, at any depth.
+const MEMORY_FOLDERS: [&str; 2] = ["memories", "memory"];
+
+/// The files of settings that can name the user's own hooks.
+const SETTINGS_FILES: [&str; 3] = ["config.toml", "hooks.json", "settings.json"];
+
 /// What an external agent has beyond an agent's command. The paths are real ones.
 #[derive(Clone, Debug)]
 pub(crate) struct Guest {
@@ -49,10 +64,33 @@ pub(crate) struct Guest {
     pub(crate) may_write: bool,
     pub(crate) writable: Vec<PathBuf>,
     pub(crate) readable: Vec<PathBuf>,
+    /// The folders within `writable` that it gets empty, and whose content ends with it.
+    pub(crate) scratch: Vec<PathBuf>,
+    /// The folders in which it may change only what these globs match.
+    kept: Option<(Vec<PathBuf>, GlobSet)>,
 }
 
 #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
 impl Guest {
+    /// `writable` has each folder under all its spellings, and `habits` are about the first.
+    pub(crate) fn new(
+        may_write: bool,
+        writable: Vec<Vec<PathBuf>>,
+        readable: Vec<PathBuf>,
+        habits: Habits,
+    ) -> io::Result<Self> {
+        let main = writable.first().cloned().unwrap_or_default();
+        let scratch: Vec<_> =
+            main.iter().flat_map(|folder| habits.scratch.iter().map(|name| folder.join(name))).collect();
+        // An empty folder can only be laid over one that exists.
+        scratch.iter().try_for_each(fs::create_dir_all)?;
+
+        let glob = |text: &&str| GlobBuilder::new(text).literal_separator(true).empty_alternates(true).build();
+        let globs = habits.keeps.iter().map(glob).collect::<Result<Vec<_>, _>>().and_then(GlobSet::new);
+        let kept = (!habits.keeps.is_empty()).then_some((main, globs.map_err(io::Error::other)?));
+        Ok(Self { may_write, writable: writable.concat(), readable, scratch, kept })
+    }
+
     /// Whether `path` is in one of its own folders, for an agent whose repository is at `top`.
     pub(super) fn owns(&self, path: &Path, top: &Path) -> bool {
         self.writable.iter().chain(&self.readable).any(|folder| inside(folder, path, top).is_some())
@@ -60,9 +98,51 @@ impl Guest {
 
     /// Whether it may change `path`, which it owns.
     pub(super) fn may_change(&self, path: &Path, top: &Path) -> bool {
-        let mut names = self.writable.iter().filter_map(|folder| inside(folder, path, top)).peekable();
-        names.peek().is_some() && names.all(|name| !is_obeyed(name))
+        if self.scratch.iter().any(|folder| path.starts_with(folder) && path != folder) {
+            return true;
+        }
+        let is_kept = |folder: &PathBuf, name: &Path| match &self.kept {
+            Some((folders, globs)) if folders.contains(folder) => globs.is_match(name) || name.as_os_str().is_empty(),
+            _ => true,
+        };
+        let mut names = self.writable.iter().filter_map(|folder| Some((folder, inside(folder, path, top)?))).peekable();
+        names.peek().is_some() && names.all(|(folder, name)| is_kept(folder, name) && !is_obeyed(name))
     }
+
+    /// What its settings lead to elsewhere: the targets of symlinks, as dotfile managers make, and the scripts of hooks
+    /// in the `home` folder. Only entries that it cannot change count, so it can bring nothing into view itself.
+    pub(crate) fn referred_to(&self, home: Option<&Path>, top: &Path) -> Vec<PathBuf> {
+        let mut found = Vec::new();
+        for folder in &self.writable {
+            let entries = WalkDir::new(folder).min_depth(1).max_depth(2).into_iter();
+            let is_fixed = |path: &Path| inside(folder, path, top).is_some() && !self.may_change(path, top);
+            let fixed = entries.filter_entry(|entry| is_fixed(entry.path()));
+            for entry in fixed.flatten() {
+                if entry.path_is_symlink() {
+                    found.extend(entry.path().canonicalize());
+                }
+                if let Some(home) = home.filter(|_| SETTINGS_FILES.iter().any(|name| entry.file_name() == *name)) {
+                    found.extend(files_named_in(&fs::read_to_string(entry.path()).unwrap_or_default(), home));
+                }
+            }
+        }
+        found.retain(|path| home.is_none_or(|home| !home.starts_with(path)));
+        found
+    }
+}
+
+/// The files in `home` that a word of `text` names.
+fn files_named_in(text: &str, home: &Path) -> Vec<PathBuf> {
+    let words = text.split(|c: char| c.is_whitespace() || "\"'\\;,[]".contains(c));
+    let as_path = |word: &str| match ["~/", "$HOME/", "${HOME}/"].iter().find_map(|start| word.strip_prefix(start)) {
+        Some(name) => home.join(name),
+        None => PathBuf::from(word),
+    };
+    words
+        .map(as_path)
+        .filter(|path| path.starts_with(home) && path.is_file())
+        .flat_map(|path| both_spellings(&path))
+        .collect()
 }
 
 /// The way from `folder` to `path`. A repository that is kept within that folder is no part of it.
@@ -71,6 +151,9 @@ fn inside<'a>(folder: &Path, path: &'a Path, top: &Path) -> Option<&'a Path> {
 }
 
 fn is_obeyed(name: &Path) -> bool {
+    if name.iter().any(|part| MEMORY_FOLDERS.iter().any(|memory| part.eq_ignore_ascii_case(memory))) {
+        return true;
+    }
     let Some(entry) = name.iter().next().map(|entry| entry.to_string_lossy().to_lowercase()) else { return false };
     let ending = entry.rsplit_once('.').map_or("", |(_, ending)| ending);
     let has_name =
@@ -84,7 +167,7 @@ mod tests {
 
     #[test]
     fn an_agent_may_change_its_sessions_and_its_login_but_not_what_it_would_later_obey() {
-        let guest = Guest { may_write: false, writable: vec!["/s".into()], readable: vec!["/r".into()] };
+        let guest = Guest::new(false, vec![vec!["/s".into()]], vec!["/r".into()], Habits::default()).unwrap();
         let may_change = |name| guest.may_change(&Path::new("/s").join(name), "/work".as_ref());
         for name in ["projects/a/hooks.jsonl", ".credentials.json", "auth.json", "opencode.db-wal", "configs"] {
             assert!(may_change(name), "{name}");
@@ -94,5 +177,21 @@ mod tests {
         }
         assert!(guest.owns("/r/a".as_ref(), "/work".as_ref()) && !guest.may_change("/r/a".as_ref(), "/work".as_ref()));
         assert!(!guest.owns("/s/work/.env".as_ref(), "/s/work".as_ref()));
+    }
+
+    #[test]
+    fn a_preset_keeps_only_its_login_and_its_sessions() {
+        let state = tempfile::tempdir().unwrap();
+        for (preset, kept, closed) in [
+            ("claude", ".credentials.json projects/p/a.jsonl", ".config.json statusline projects/p/memory/MEMORY.md"),
+            ("codex", "auth.json state_5.sqlite-wal sessions/2027/a", "work.config.toml memories/a shell_snapshots"),
+            ("gemini", "oauth_creds.json tmp/p tmp/p/chats/a.jsonl", "tmp/bin/rg history/p/.git/config RTK.md"),
+            ("opencode", "auth.json opencode.db-wal", "mcp-auth.json snapshot"),
+        ] {
+            let habits = depute_config::ExternalSettings::default().with_preset(preset, true).habits;
+            let guest = Guest::new(false, vec![vec![state.path().into()]], Vec::new(), habits).unwrap();
+            let may_change = |name: &str| guest.may_change(&state.path().join(name), "/work".as_ref());
+            assert!(kept.split(' ').all(may_change) && !closed.split(' ').any(may_change), "{preset}");
+        }
     }
 }

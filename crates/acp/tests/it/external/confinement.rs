@@ -111,3 +111,28 @@ async fn it_is_put_in_the_mode_that_fits_or_that_the_settings_name() {
         assert_eq!(requests(&world, "session/set_mode")[0]["modeId"], mode);
     }
 }
+
+#[tokio::test]
+async fn it_can_make_the_folder_that_it_was_granted() {
+    let world =
+        playing("permissions.allow = ['write(src/**)']", &format!("mkdir other; mkdir src; touch src/a; {DONE}"));
+    run(&world).await;
+    assert!(world.content("src/a").is_some() && !world.paths.workspace.join("other").exists());
+}
+
+#[tokio::test]
+async fn it_sees_what_its_settings_lead_to_in_the_home_folder_and_nothing_beside() {
+    let script = r#"say "$(cat $STATE/AGENTS.md $STATE/planted $USER_HOME/guard.sh $USER_HOME/diary)"; stop end_turn"#;
+    let mut world = playing("", script);
+    let (state, home) = (state_of(&world, "guest"), state_of(&world, "user"));
+    fs::create_dir(&home).unwrap();
+    for (name, text) in [("linked.md", "LINKED"), ("guard.sh", "GUARD"), ("diary", "DIARY")] {
+        fs::write(home.join(name), text).unwrap();
+    }
+    fs::write(state.join("settings.json"), r#"{"hook": "sh ~/guard.sh"}"#).unwrap();
+    std::os::unix::fs::symlink(home.join("linked.md"), state.join("AGENTS.md")).unwrap();
+    std::os::unix::fs::symlink(home.join("diary"), state.join("planted")).unwrap();
+    guest(&mut world).env.insert("USER_HOME".into(), home.display().to_string());
+    world.paths.user_home = Some(home);
+    assert_eq!(&*run(&world).await.output, "LINKEDGUARD");
+}

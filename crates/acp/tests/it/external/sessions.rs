@@ -42,7 +42,7 @@ async fn a_message_from_a_later_host_continues_the_session() {
 }
 
 fn hangs_in_its_first_turn() -> World {
-    playing(MAY_WRITE, &format!("[ $turn = 1 ] && {CALL} && sleep 600; {DONE}"))
+    playing(MAY_WRITE, &format!("[ $turn = 1 ] && {CALL} && receive && stop cancelled && exit; {DONE}"))
 }
 
 #[tokio::test]

@@ -59,3 +59,37 @@ async fn a_definitions_steps_limit_its_calls() {
     world.put(".depute/agents/guest.md", "---\ndescription: Helps.\nexternal: guest\nmax_steps: 2\n---\n");
     assert_eq!(run(&world).await.status, Status::StepLimit);
 }
+
+#[tokio::test]
+async fn an_interrupted_agent_gets_the_time_to_say_what_it_spent_and_keeps_its_last_words() {
+    let world = playing("", &format!("say Half; {CALL}; receive; cost 0.3; stop_with_tokens 70"));
+    let report = interrupted(&world).await;
+    assert_eq!((report.status, report.cost_usd, report.usage.total()), (Status::Interrupted, cents(30), 80));
+    assert_eq!(&*report.delegations[0].result, "Half");
+}
+
+#[tokio::test]
+async fn a_cost_that_dips_within_a_turn_is_not_charged_again() {
+    let world = playing("", &format!("cost 0.5; cost 0; cost 0.6; {DONE}"));
+    assert_eq!(run(&world).await.cost_usd, cents(60));
+}
+
+#[tokio::test]
+async fn the_accounts_are_incomplete_for_as_long_as_a_turn_has_not_reported() {
+    let world = playing("", &format!("{CALL}; receive; cost 0.1; stop_with_tokens 5"));
+    let host = host(world.builder());
+    let is_incomplete = async || {
+        let sums = host.usage(&Default::default()).await.unwrap();
+        sums.iter().any(|sum| sum.spending.is_incomplete())
+    };
+    let launch = host.prepare(task()).await.unwrap();
+    let run = launch.run().clone();
+    let mut events = run.subscribe();
+    let meanwhile = async {
+        while !matches!(events.next().await.unwrap().kind, EventKind::Calling { .. }) {}
+        assert!(is_incomplete().await);
+        run.cancel_all();
+    };
+    tokio::join!(launch.complete(), meanwhile).0.unwrap();
+    assert!(!is_incomplete().await);
+}
