@@ -105,17 +105,18 @@ impl SimpleCommand {
             if !is_shell && !own.contains([HOLE, VARIABLE, BARE_VARIABLE, UNKNOWN]) {
                 continue;
             }
+            let runs_script = is_shell || may_run;
             match ShellInput::of(rest) {
-                ShellInput::Script(Some(script)) if has_item(script) && (is_shell || may_run) => return Err(IN_SCRIPT),
+                ShellInput::Script(Some(script)) if runs_script && has_item(script) => return Err(IN_SCRIPT),
                 ShellInput::Script(script)
                     if is_shell && fills_in && script.is_none_or(|script| has_slot(script, program)) =>
                 {
                     return Err(IN_SCRIPT);
                 }
-                ShellInput::Script(Some(script)) if is_stored || fills_in || rest.iter().any(has_item) => {
-                    if is_shell || may_run {
-                        scripts.push(script.as_str());
-                    }
+                ShellInput::Script(Some(script))
+                    if runs_script && (is_stored || fills_in || rest.iter().any(has_item)) =>
+                {
+                    scripts.push(script.as_str());
                 }
                 ShellInput::Stream if self.may_be_fed && may_run && (is_shell || program.len() == 1) => {
                     return Err(IN_STREAM);
