@@ -1,0 +1,3 @@
+//! The `depute-server` command.
+
+fn main() {}
