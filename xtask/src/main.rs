@@ -2,8 +2,11 @@
 
 mod bench;
 mod ci;
+#[cfg(target_os = "linux")]
+mod cluster;
 mod crash;
 mod install_check;
+mod loopback;
 mod model_server;
 mod prices;
 mod project;
@@ -36,6 +39,9 @@ enum Task {
     Bench(bench::Args),
     /// Installs `depute` from git and from its packaged crates, and uses it outside the checkout
     InstallCheck,
+    /// Tries the Postgres journal, and a cluster of servers under faults, on real Postgres and Temporal
+    #[cfg(target_os = "linux")]
+    Cluster(cluster::Args),
     #[cfg(target_os = "linux")]
     #[command(flatten)]
     Trial(trials::Trial),
@@ -52,6 +58,8 @@ fn main() -> anyhow::Result<()> {
         Task::Prices => prices::run(&project),
         Task::Bench(args) => bench::run(&project, &args),
         Task::InstallCheck => install_check::run(&project),
+        #[cfg(target_os = "linux")]
+        Task::Cluster(args) => cluster::run(&project, &args),
         #[cfg(target_os = "linux")]
         Task::Trial(trial) => trials::run(&project, trial),
     }

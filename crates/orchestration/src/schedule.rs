@@ -80,6 +80,16 @@ impl ScheduledJob {
         &self.written.id
     }
 
+    /// Its cron expression, as it was written.
+    pub fn cron(&self) -> &str {
+        &self.written.cron
+    }
+
+    /// The IANA name of its time zone, unless that is the system's and has none.
+    pub fn time_zone(&self) -> Option<&str> {
+        self.zone.iana_name()
+    }
+
     /// What each firing asks of the gate.
     pub fn request(&self) -> SpawnRequest {
         SpawnRequest::new(&self.written.agent, &self.written.task)

@@ -85,7 +85,7 @@ impl Block {
     /// Takes in a posting that names it.
     pub fn post(&mut self, posting: &Posting) {
         self.free = self.free.plus(posting.credit()).minus(posting.debit());
-        self.in_flight = self.in_flight.plus(posting.reserved.bound().into()).minus(posting.credit());
+        self.in_flight = self.in_flight.plus(posting.reserved()).minus(posting.credit());
     }
 }
 
@@ -115,8 +115,8 @@ pub struct Draw {
     pub quotas: Vec<Quota>,
 }
 
-/// The spending that goes with one append.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// The spending that goes with one append. A journal may store it, so its serialized form is part of the format.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Postings {
     /// The run's tenant.
     pub tenant: Option<Tenant>,
@@ -143,7 +143,7 @@ impl Postings {
 }
 
 /// What some requests to one model have reserved and spent.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Posting {
     /// The day on which they were reserved.
     pub day: Day,
@@ -151,10 +151,13 @@ pub struct Posting {
     pub model: String,
     /// The block that pays for them, if their run has a quota.
     pub block: Option<BlockId>,
+    #[serde(with = "format")]
     pub(crate) reserved: Spending,
     /// What those that have ended had reserved.
+    #[serde(with = "format")]
     pub(crate) released: Spending,
     /// What those cost.
+    #[serde(with = "format")]
     pub(crate) spent: Spending,
     /// How many began, less how many ended.
     pub(crate) opened: i64,
@@ -171,9 +174,14 @@ impl Posting {
         Self { reserved: Spending::ZERO, released: self.reserved, spent, opened: -1, ..self.clone() }
     }
 
+    /// What the requests that it begins hold while they are in flight.
+    pub fn reserved(&self) -> Amount {
+        self.reserved.bound().into()
+    }
+
     /// What it adds to the sum that counts against an allowance.
     pub fn debit(&self) -> Amount {
-        Amount::from(self.reserved.bound()).plus(self.spent.bound().into())
+        self.reserved().plus(self.spent.bound().into())
     }
 
     /// What it takes off that sum.

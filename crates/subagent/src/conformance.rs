@@ -1,5 +1,6 @@
 //! A test that every [`Journal`] must pass.
 
+mod owners;
 mod tenants;
 
 use std::path::Path;
@@ -7,6 +8,7 @@ use std::path::Path;
 use depute_llm::Message;
 use depute_turn_runner::AgentId;
 
+pub use self::owners::check_owners;
 use crate::{Entry, Journal, JournalError, Record, Role, RunHeader, RunId, RunQuery, Spawn, Start, Worktree};
 
 /// Checks an empty journal against the trait's contract. An error is one that the journal gave where it should not.
@@ -21,6 +23,7 @@ pub async fn check(journal: &dyn Journal) -> Result<(), JournalError> {
     tenants::runs_are_found_by_all_their_conditions(journal).await?;
     if let Some(accounts) = journal.accounts() {
         tenants::blocks_and_postings_hold_an_allowance(journal, accounts).await?;
+        tenants::rival_runs_stay_within_every_quota(accounts).await?;
     }
     Ok(())
 }

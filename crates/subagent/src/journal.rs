@@ -117,6 +117,12 @@ pub trait Owners: Send + Sync {
             }
         }
     }
+
+    /// Takes the run from its present owner, whose appends then fail with [`JournalError::Conflict`] whatever their
+    /// sequence number. That is for a scheduler which has given up on an owner. The provided method cannot.
+    async fn revoke(&self, _run: RunId) -> Result<(), JournalError> {
+        Err(JournalError::Unsupported("it cannot take a run from a live owner"))
+    }
 }
 
 /// The ownership of one run.

@@ -5,7 +5,7 @@ mod proxy;
 use std::{
     fs::{self, File},
     io::{self, Read, Write},
-    net::{Ipv4Addr, TcpListener, TcpStream},
+    net::{Ipv4Addr, TcpStream},
     path::{Path, PathBuf},
     thread,
     time::Duration,
@@ -15,6 +15,7 @@ use anyhow::{Context, Result, bail};
 
 use self::proxy::Proxy;
 use crate::{
+    loopback::free_port,
     project::{Project, command},
     scratch::{KillOnDrop, Scratch},
 };
@@ -43,10 +44,6 @@ pub(crate) fn run(project: &Project, args: Args) -> Result<()> {
         println!("{} requests went through nginx, all by HTTP/2 and compressed", proxy.check_log()?);
     }
     Ok(())
-}
-
-fn free_port() -> io::Result<u16> {
-    Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port())
 }
 
 fn serve(project: &Project, port: u16) -> Result<KillOnDrop> {

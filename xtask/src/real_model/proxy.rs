@@ -11,16 +11,11 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
-use super::free_port;
 use crate::{
-    project::{Run, command},
+    loopback::{free_port, make_certificate},
+    project::command,
     scratch::KillOnDrop,
 };
-
-const NEW_KEY: &str = "req -x509 -nodes -days 1 -newkey ec -pkeyopt ec_paramgen_curve:P-256";
-const AUTHORITY: &str = "-subj /CN=depute-trial -keyout ca.key -out ca.pem";
-const SERVER: &str = "-subj /CN=localhost -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key \
-                      -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
 
 pub(super) struct Proxy {
     _nginx: KillOnDrop,
@@ -31,10 +26,7 @@ pub(super) struct Proxy {
 impl Proxy {
     pub(super) fn start(upstream: u16) -> Result<Self> {
         let (folder, port) = (tempfile::tempdir()?, free_port()?);
-        for subject in [AUTHORITY, SERVER] {
-            let words = NEW_KEY.split_whitespace().chain(subject.split_whitespace());
-            command("openssl").current_dir(folder.path()).args(words).read()?;
-        }
+        make_certificate(folder.path(), "IP:127.0.0.1")?;
         fs::write(folder.path().join("nginx.conf"), settings(port, upstream))?;
         let mut nginx = command("nginx");
         nginx.arg("-p").arg(folder.path()).args(["-c", "nginx.conf", "-e", "stderr"]);

@@ -9,7 +9,9 @@ use crate::{Home, begin, opened, said};
 
 #[tokio::test]
 async fn it_conforms() {
-    conformance::check(&Home::new().journal()).await.unwrap();
+    let home = Home::new();
+    conformance::check(&home.journal()).await.unwrap();
+    conformance::check_owners(&home.journal(), &home.journal()).await.unwrap();
 }
 
 #[tokio::test]

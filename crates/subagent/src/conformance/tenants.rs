@@ -3,6 +3,7 @@
 use depute_config::{Allowance, Day, Period};
 use depute_llm::Usage;
 use depute_turn_runner::{Charge, Spending};
+use futures_util::future::join_all;
 
 use super::entry;
 use crate::{
@@ -87,6 +88,32 @@ pub(super) async fn blocks_and_postings_hold_an_allowance(
         let found: Vec<_> = lines.iter().map(|it| (&it.tenant, it.labels.len(), it.balance.spending())).collect();
         assert_eq!(found, [(&None, 0, spending(20))], "where it no longer has a name");
     }
+    Ok(())
+}
+
+/// It comes last, in a later year, since the spending of all runs counts.
+pub(super) async fn rival_runs_stay_within_every_quota(accounts: &dyn Accounts) -> Result<(), JournalError> {
+    let day = Day::from_number(21_000);
+    let quota = |tenant, most| Quota { tenant, allowance: Allowance::tokens(most, Period::Day) };
+    let (of_all, of_tenant) = (quota(None, 100), |name: &str| quota(Some(name.into()), 70));
+    let spend_ten = async |tenant: &str| {
+        let (run, block, quotas) = (RunId::random(), BlockId::random(), vec![of_tenant(tenant), of_all.clone()]);
+        let draw = Draw { block, run, tenant: Some(tenant.into()), day, amount: tokens(10), quotas };
+        if !accounts.change_block(BlockChange::Draw(draw)).await? {
+            return Ok(0);
+        }
+        let mut postings = Postings::of(&identity(tenant));
+        postings.add(Posting::reserving(day, "p/m".into(), Some(block), spending(10)));
+        accounts.append_and_post(run, 0, vec![opened(run, tenant)], postings).await.map(|()| 10)
+    };
+    let spend_at_once =
+        async |tenant| join_all([tenant; 24].map(&spend_ten)).await.into_iter().sum::<Result<u64, JournalError>>();
+    assert_eq!(spend_at_once("first\0").await, Ok(70), "a tenant's own quota holds");
+    assert_eq!(spend_at_once("second").await, Ok(30), "and so does that of all runs");
+
+    assert_eq!(accounts.standing(&of_all.span(day)).await?.posted, tokens(100));
+    let lines = accounts.lines(&of_tenant("second").span(day)).await?;
+    assert_eq!(lines.iter().map(|line| line.balance.spending()).collect::<Vec<_>>(), [spending(30)]);
     Ok(())
 }
 

@@ -1,0 +1,74 @@
+//! The sums that count against allowances, and the blocks that runs have drawn from them.
+
+use depute_subagent::{Amount, Block, BlockChange, Draw, JournalError, Span, Standing};
+use tokio_postgres::Row;
+
+use crate::{
+    Database,
+    fault::{parse_id, to_json},
+};
+
+/// The most that a column holds, as in `depute.clamped`.
+const MOST: u64 = 1 << 60;
+
+pub(crate) fn column(count: u64) -> i64 {
+    count.min(MOST).cast_signed()
+}
+
+/// One statement, so that the sum and the blocks are of one moment. The row with no id is the sum.
+pub(crate) async fn standing(database: &Database, span: &Span) -> Result<Standing, JournalError> {
+    let sql = "
+        SELECT id, run, free_tokens, free_nanos, in_flight_tokens, in_flight_nanos
+        FROM depute.blocks WHERE (tenant = $1 OR $1 = 'null') AND day >= $2
+        UNION ALL
+        SELECT NULL, NULL, depute.clamped(coalesce(sum(tokens), 0)), depute.clamped(coalesce(sum(nanos), 0)), 0, 0
+        FROM depute.sums WHERE tenant = $1 AND day >= $2";
+    let mut standing = Standing::default();
+    for row in database.query(sql, &[&to_json(&span.tenant)?, &span.since.number().cast_signed()]).await? {
+        match row.get(0) {
+            Some(id) => standing.blocks.push(Block {
+                id: parse_id(id)?,
+                run: parse_id(row.get(1))?,
+                free: amount_in(&row, 2),
+                in_flight: amount_in(&row, 4),
+            }),
+            None => standing.posted = amount_in(&row, 2),
+        }
+    }
+    Ok(standing)
+}
+
+pub(crate) async fn change_block(database: &Database, change: BlockChange) -> Result<bool, JournalError> {
+    let Draw { block, run, tenant, day, amount, mut quotas } = match change {
+        BlockChange::Draw(draw) => draw,
+        BlockChange::End(id) => {
+            return database.query("DELETE FROM depute.blocks WHERE id = $1", &[&id.to_string()]).await.map(|_| true);
+        }
+    };
+    // Each quota is locked in turn, so all draws must take them in one order.
+    quotas.sort_by(|one, other| one.tenant.cmp(&other.tenant));
+    let whose = quotas.iter().map(|quota| to_json(&quota.tenant)).collect::<Result<Vec<_>, _>>()?;
+    let since: Vec<_> = quotas.iter().map(|quota| quota.span(day).since.number().cast_signed()).collect();
+    let limits = quotas.iter().map(|quota| Standing::default().left_of(quota));
+    let (token_limits, nano_limits): (Vec<_>, Vec<_>) =
+        limits.map(|limit| (i64::try_from(limit.tokens).ok(), i64::try_from(limit.nanos).ok())).unzip();
+    let parameters: crate::Parameters<'_> = &[
+        &block.to_string(),
+        &run.to_string(),
+        &to_json(&tenant)?,
+        &day.number().cast_signed(),
+        &column(amount.tokens),
+        &column(amount.nanos),
+        &whose,
+        &since,
+        &token_limits,
+        &nano_limits,
+    ];
+    database.holds("SELECT depute.draw($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)", parameters).await
+}
+
+/// From the column at `index` and the next.
+fn amount_in(row: &Row, index: usize) -> Amount {
+    let count = |index| row.get::<_, i64>(index).unsigned_abs();
+    Amount { tokens: count(index), nanos: count(index + 1) }
+}
