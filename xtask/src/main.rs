@@ -1,5 +1,6 @@
 //! The project's own checks and benchmarks: `cargo xtask --help`.
 
+mod a2a;
 mod bench;
 mod ci;
 #[cfg(target_os = "linux")]
@@ -33,6 +34,8 @@ enum Task {
     Crash(crash::Args),
     /// Delegates through a real llama.cpp server, on each wire format that it speaks
     RealModel(real_model::Args),
+    /// Has the official Python client of A2A use `depute-server`, on both bindings
+    A2a(a2a::Args),
     /// Refreshes the bundled prices and limits of models
     Prices,
     /// Times `depute` beside its peers; see docs/performance.md
@@ -55,6 +58,7 @@ fn main() -> anyhow::Result<()> {
         Task::Tidy => tidy::run(&project),
         Task::Crash(args) => crash::run(&project, args),
         Task::RealModel(args) => real_model::run(&project, args),
+        Task::A2a(args) => a2a::run(&project, args),
         Task::Prices => prices::run(&project),
         Task::Bench(args) => bench::run(&project, &args),
         Task::InstallCheck => install_check::run(&project),

@@ -48,7 +48,7 @@ use crate::{
 };
 
 fn main() -> ExitCode {
-    setup::raise_file_limit();
+    depute::providers::raise_file_limit();
     // One thread is the cheapest: agents mostly wait, and what blocks runs on the blocking pool.
     let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => runtime,

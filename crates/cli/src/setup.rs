@@ -215,16 +215,3 @@ pub(crate) fn read_prompt(argument: String) -> Result<String, Failure> {
     let text = text.trim_start_matches('\u{feff}');
     if text.trim().is_empty() { Err(Failure::usage("the prompt is empty")) } else { Ok(text.to_owned()) }
 }
-
-/// Each request in flight takes a descriptor. Where the limit cannot be raised, requests queue instead.
-pub(crate) fn raise_file_limit() {
-    #[cfg(unix)]
-    {
-        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-        let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-        let wanted = maximum.unwrap_or(u64::MAX).min(1 << 16);
-        if current.is_some_and(|current| current < wanted) {
-            let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
-        }
-    }
-}

@@ -7,6 +7,7 @@ use std::{
 };
 
 use serde::de::DeserializeOwned;
+use toml::de::{DeTable, Deserializer};
 
 use crate::{ConfigError, nearest};
 
@@ -26,7 +27,22 @@ pub fn read_text(path: &Path) -> Result<String, ConfigError> {
 
 /// Parses TOML. An error gives `source:line:column`, that line, and the nearest spelling of an unknown key.
 pub fn parse_toml<T: DeserializeOwned>(text: &str, source: &str) -> Result<T, ConfigError> {
-    toml::from_str(text).map_err(|error| {
+    parse_toml_except(text, source, &[])
+}
+
+/// The same, as if the text did not have these top-level keys.
+pub(crate) fn parse_toml_except<T: DeserializeOwned>(
+    text: &str,
+    source: &str,
+    keys: &[&str],
+) -> Result<T, ConfigError> {
+    let parsed = DeTable::parse(text).and_then(|mut table| {
+        for &key in keys {
+            table.get_mut().remove(key);
+        }
+        T::deserialize(Deserializer::from(table))
+    });
+    parsed.map_err(|error| {
         let Some(before) = error.span().and_then(|span| text.get(..span.start)) else {
             return ConfigError::invalid(source, explain(&error));
         };

@@ -8,7 +8,10 @@ use std::{
 use toml::{Table, Value};
 
 use crate::{
-    ConfigError, HookTrust, Hooks, McpFile, Paths, Settings, file::explain, parse_toml, read_text, rebase::rebase,
+    ConfigError, HookTrust, Hooks, McpFile, Paths, Settings,
+    file::{explain, parse_toml_except},
+    read_text,
+    rebase::rebase,
 };
 
 /// Merges the layers of settings. Later wins, but `deny` lists and hooks add up: defaults, `$DEPUTE_HOME/config.toml`,
@@ -20,6 +23,7 @@ use crate::{
 pub struct Loader<'a> {
     paths: &'a Paths,
     file: Option<&'a Path>,
+    own_tables: &'a [&'a str],
     variables: Vec<(String, String)>,
 }
 
@@ -27,13 +31,18 @@ impl<'a> Loader<'a> {
     /// A loader of the files under `paths` and of this process's `DEPUTE_*` variables.
     pub fn new(paths: &'a Paths) -> Self {
         let text = env::vars_os().filter_map(|(key, value)| Some((key.into_string().ok()?, value.into_string().ok()?)));
-        Self { paths, file: None, variables: Vec::new() }.variables(text)
+        Self { paths, file: None, own_tables: &[], variables: Vec::new() }.variables(text)
     }
 
     /// Adds a file above the usual ones. Naming one of the project's own counts as trusting it.
     pub fn file(mut self, file: Option<&'a Path>) -> Self {
         self.file = file;
         self
+    }
+
+    /// Passes over these top-level tables of the named [`file`](Self::file), which the program reads for itself.
+    pub fn except(self, own_tables: &'a [&'a str]) -> Self {
+        Self { own_tables, ..self }
     }
 
     /// Takes these variables in place of the process's. `DEPUTE_MODEL` and `DEPUTE_TABLE__KEY` count.
@@ -48,7 +57,7 @@ impl<'a> Loader<'a> {
         let mut layers = Layers::default();
         let user = self.paths.home.join("config.toml");
         if let Some(text) = read_if_present(&user)? {
-            layers.add(file_layer(&text, &user)?, None)?;
+            layers.add(self.file_layer(&text, &user)?, None)?;
         }
         let mut named_project_file = None;
         for file in self.paths.settings_files() {
@@ -63,7 +72,7 @@ impl<'a> Loader<'a> {
         }
         match (named_project_file, self.file) {
             (Some(file), _) => layers.add(self.project_layer(&read_text(&file)?, &file)?, file.parent())?,
-            (None, Some(file)) => layers.add(file_layer(&read_text(file)?, file)?, None)?,
+            (None, Some(file)) => layers.add(self.file_layer(&read_text(file)?, file)?, None)?,
             (None, None) => {}
         }
         for (key, value) in &self.variables {
@@ -89,12 +98,20 @@ impl<'a> Loader<'a> {
 
     /// Reads one of the project's files, whose relative paths start from its own folder.
     fn project_layer(&self, text: &str, file: &Path) -> Result<Table, ConfigError> {
-        let mut layer = file_layer(text, file)?;
+        let mut layer = self.file_layer(text, file)?;
         if let Some(folder) = file.parent().filter(|folder| *folder != self.paths.workspace) {
             let invalid = |why| ConfigError::invalid(file.display().to_string(), why);
             rebase(&mut layer, folder, self.paths).map_err(invalid)?;
         }
         Ok(layer)
+    }
+
+    /// Checks a file on its own, while an error can still be traced to its line.
+    fn file_layer(&self, text: &str, path: &Path) -> Result<Table, ConfigError> {
+        let source = path.display().to_string();
+        let own_tables = if self.names(path) { self.own_tables } else { &[] };
+        parse_toml_except::<Settings>(text, &source, own_tables)?;
+        parse_toml_except(text, &source, own_tables)
     }
 
     fn names(&self, path: &Path) -> bool {
@@ -127,13 +144,6 @@ fn read_if_present(path: &Path) -> Result<Option<String>, ConfigError> {
         Err(ConfigError::Io { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
         other => other.map(Some),
     }
-}
-
-/// Checks a file on its own, while an error can still be traced to its line.
-fn file_layer(text: &str, path: &Path) -> Result<Table, ConfigError> {
-    let source = path.display().to_string();
-    parse_toml::<Settings>(text, &source)?;
-    parse_toml(text, &source)
 }
 
 /// A variable's value is TOML (`4`, `true`, `["a"]`) or else a bare string. Commas make a model a chain.

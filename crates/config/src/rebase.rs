@@ -12,7 +12,7 @@ pub(crate) fn rebase(layer: &mut Table, folder: &Path, paths: &Paths) -> Result<
         let resolved = Paths { workspace: folder.to_owned(), ..paths.clone() }.resolve(path.as_ref());
         resolved.into_os_string().into_string().map_err(|_| format!("`{path}` leads to a path that is not UTF-8"))
     };
-    for (table, key) in [("agents", "dirs"), ("sandbox", "readable"), ("sandbox", "writable")] {
+    for (table, key) in [("agents", "dirs"), ("sandbox", "readable"), ("sandbox", "writable"), ("sandbox", "hidden")] {
         rewrite_list(layer, table, key, |path| Ok(vec![absolute(path)?]))?;
     }
     for key in ["allow", "ask", "deny"] {

@@ -105,6 +105,8 @@ pub struct SandboxSettings {
     pub readable: Vec<PathBuf>,
     /// More folders that sandboxed commands may write.
     pub writable: Vec<PathBuf>,
+    /// Folders that sandboxed commands find empty, apart from what other settings show below them.
+    pub hidden: Vec<PathBuf>,
     /// More environment variables that commands may see, by name.
     pub env: Vec<String>,
     /// The memory that one command's processes may hold together, in MiB. Unset, three quarters of the machine's.
@@ -121,6 +123,7 @@ impl Default for SandboxSettings {
             unix_sockets: false,
             readable: Vec::new(),
             writable: Vec::new(),
+            hidden: Vec::new(),
             env: Vec::new(),
             max_memory_mib: None,
             max_processes: const { NonZeroU64::new(8192).unwrap() },

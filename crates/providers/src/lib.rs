@@ -30,6 +30,7 @@ mod vendors;
 mod wire;
 
 pub use setup::{SetupError, registry, secret_variables};
+pub use transport::raise_file_limit;
 
 /// Looks up an environment variable.
 type Env<'a> = &'a dyn Fn(&str) -> Option<String>;

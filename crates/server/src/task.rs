@@ -81,12 +81,25 @@ impl Task {
             _ => false,
         }
     }
+
+    /// Whether it has ended, or waits for its caller.
+    pub(crate) fn is_at_rest(&self) -> bool {
+        !self.needs_driving()
+    }
 }
 
 /// What no store needs to look into.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Details {
+    /// The caller's id for its message, from which the run has its id.
+    pub(crate) message_id: String,
+    /// The sub-agent that is asked, as in its [`Order`].
+    pub(crate) agent: Option<String>,
+    /// The start of the message's text.
+    pub(crate) excerpt: String,
+    /// A hash of the message, by which another one under the same id is noticed.
+    pub(crate) digest: String,
     pub(crate) is_cancel_requested: bool,
     /// The calls that wait for approval.
     pub(crate) questions: Vec<Question>,
@@ -100,8 +113,8 @@ pub(crate) struct Details {
     /// Whether that is JSON which fits the agent's schema.
     pub(crate) is_json: bool,
     pub(crate) spending: Option<Spending>,
-    /// Whether its run has a lead, whose conversation a later task can continue.
-    pub(crate) has_lead: bool,
+    /// Whether a later task can continue its lead's conversation.
+    pub(crate) is_continuable: bool,
 }
 
 /// A message that decides some of a task's questions.
@@ -117,8 +130,6 @@ pub(crate) struct Reply {
 /// The part of a task that never changes: what was asked. It may be large, so it is read only when it is needed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Order {
-    /// The caller's id for the message, from which the run has its id.
-    pub(crate) message_id: String,
     /// The sub-agent that is asked. Without one, the lead is.
     pub(crate) agent: Option<String>,
     pub(crate) content: Content,

@@ -3,7 +3,10 @@
 use depute_llm::{Message, ToolCall};
 use depute_turn_runner::{AgentId, Answer, CallState, DelegateRecord, IN_DOUBT, render_answers, results_of};
 
-use crate::state::{AgentState, RunState, Served, races};
+use crate::{
+    Lead,
+    state::{AgentState, RunState, Served, races},
+};
 
 /// The results that close a stopped agent's open step, if it has one. They say how each child ended, so that the next
 /// turn does not do its work again. No call is run.
@@ -46,4 +49,16 @@ pub(crate) fn retry_prompt(record: &DelegateRecord) -> String {
     let failure = record.check.as_deref().filter(|check| !check.passed);
     let output = failure.map(|check| format!("\n\nThe last check gave:\n{}", check.output)).unwrap_or_default();
     format!("You stopped as `{}`: {why}{output}\n\nYou now have another chance. Go on with your task.", record.status)
+}
+
+/// A copy of a stopped lead's conversation, in which the results that close its last turn take at most `allowance`.
+pub(crate) fn conversation(state: &RunState, allowance: usize) -> Option<Lead> {
+    let root = state.id.root();
+    let lead = Some(state.root()).filter(|lead| !lead.record.status.is_live())?;
+    let mut history = lead.thread.history().clone();
+    let owed = owed_results(state, root, allowance).map(|(_, text)| Message::user(text));
+    for message in open_step(state, root, allowance).into_iter().chain(owed) {
+        history.push(message).ok()?;
+    }
+    Some(Lead::of(state.profiles[lead.profile()?].clone(), history))
 }

@@ -70,13 +70,5 @@ fn end_last_turn(run: &LiveRun, guard: &mut RunGuard<'_>) {
 
 /// A copy of a stopped lead's conversation, with its last turn closed as the next prompt would close it.
 pub(crate) fn export(run: &LiveRun) -> Option<Lead> {
-    let guard = run.lock();
-    let (state, root, allowance) = (guard.state(), run.id().root(), run.config().max_result_bytes);
-    let lead = Some(state.root()).filter(|lead| !lead.record.status.is_live())?;
-    let mut history = lead.thread.history().clone();
-    let owed = closing::owed_results(state, root, allowance).map(|(_, text)| Message::user(text));
-    for message in closing::open_step(state, root, allowance).into_iter().chain(owed) {
-        history.push(message).ok()?;
-    }
-    Some(Lead::of(state.profiles[lead.profile()?].clone(), history))
+    closing::conversation(run.lock().state(), run.config().max_result_bytes)
 }

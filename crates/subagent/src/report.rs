@@ -9,7 +9,7 @@ use depute_turn_runner::{AgentId, DelegateRecord, Outcome, Refusal, Ruling, Spen
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{
-    AgentError, Entry, Identity, JournalError, Question, QuestionId, Record, RunHeader, RunId, Worktree,
+    AgentError, Entry, Identity, JournalError, Lead, Question, QuestionId, Record, RunHeader, RunId, Worktree, closing,
     state::{AgentState, RunState},
 };
 
@@ -256,6 +256,13 @@ impl StoredRun {
             unapplied: report.unapplied().map(|record| record.id).collect(),
             questions: self.questions.iter().map(|question| question.id).collect(),
         }
+    }
+
+    /// What [`Run::conversation`](crate::Run::conversation) gives, under this `agents.max_result_bytes`. It replays the
+    /// entries.
+    pub fn conversation(&self, max_result_bytes: usize) -> Option<Lead> {
+        let state = RunState::as_read(self.report.run, &self.entries, self.is_owned).ok()?;
+        closing::conversation(&state, max_result_bytes)
     }
 
     /// The ruling on one of its questions, if that was decided.

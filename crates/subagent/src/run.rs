@@ -193,7 +193,15 @@ impl Run {
         self.live.stop(Stop::new(Status::Cancelled, "the run was cancelled"));
     }
 
-    /// The same, unless the lead is in a turn to which it was [woken](RestingLead::wake). Then only that turn is
+    /// The same, and so are the agents that an earlier owner left interrupted or parked, so that no resume continues them.
+    pub fn abandon(&self) {
+        let guard = &mut self.live.lock();
+        if !guard.is_closed() {
+            guard.cancel(self.id().root(), "the run was cancelled");
+        }
+    }
+
+    /// The same as [`cancel_all`](Self::cancel_all), unless the lead is in a turn to which it was [woken](RestingLead::wake). Then only that turn is
     /// cancelled, with the agents that it waits for, and those in the background go on.
     pub fn cancel_turn(&self) {
         if !rest::cancel_turn(&self.live) {

@@ -25,7 +25,7 @@ const ROWS: &[&[&str]] = &[
     ],
     &["depute"],
     &["depute-acp", "depute-mcp-server"],
-    &["depute-cli"],
+    &["depute-cli", "depute-server"],
     &["depute-testkit", "xtask"],
 ];
 

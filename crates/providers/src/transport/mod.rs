@@ -5,6 +5,7 @@ mod chunks;
 mod lanes;
 mod response;
 
+pub use lanes::raise_file_limit;
 use std::{error::Error, time::Duration};
 
 use bytes::Bytes;

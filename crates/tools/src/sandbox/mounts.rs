@@ -38,6 +38,8 @@ impl Mounts {
         let readable = named.chain(toolchains.paths().iter().cloned());
         mounts.add(readable.filter(|path| !writable.iter().any(|open| path.starts_with(open))), Mount::ReadOnly);
         mounts.add(writable, Mount::Writable);
+        let hidden = setup.settings.sandbox.hidden.iter().filter_map(|path| real_path(&setup.paths.resolve(path)).ok());
+        mounts.add(hidden.filter(|path| path.is_dir() && *path != folder.path), Mount::Hidden);
 
         mounts.all.retain(|path, _| !places.is_deputes(path, &folder.top));
         let skills = setup.skill_folders.lock().clone();

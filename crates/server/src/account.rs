@@ -1,0 +1,68 @@
+//! One tenant's host, which reaches only that tenant's runs and files.
+
+use std::{fs, num::NonZeroU32, path::PathBuf};
+
+use depute::{
+    Host, Paths, Session, Settings, Tenant,
+    config::{Hooks, ToolRule},
+    llm::group,
+    orchestration::Schedule,
+};
+
+use crate::{
+    config::{Config, TenantSettings},
+    error::Error,
+};
+
+/// A run goes on only in the workspace where it began, so this must be the same on every machine. It need not exist.
+const NO_WORKSPACE: &str = "/no-workspace";
+
+/// What the server has for one tenant.
+pub(crate) struct Account {
+    pub(crate) name: Tenant,
+    pub(crate) token_env: String,
+    pub(crate) host: Host,
+    pub(crate) max_runs: Option<NonZeroU32>,
+    pub(crate) schedule: Option<Schedule>,
+}
+
+impl Account {
+    /// It shares the journal, the hooks, the `[allowance]` and the providers' limits of `operator`.
+    pub(crate) fn new(name: &str, own: &TenantSettings, config: &Config, operator: &Host) -> Result<Self, Error> {
+        let workspace = own.workspace.clone().unwrap_or_else(|| NO_WORKSPACE.into());
+        let builder = Host::builder(settings_for(name, own, config)?, Paths { workspace, ..config.paths.clone() });
+        let host = builder.process_environment().park_approvals().tenant(name).sharing(operator).build()?;
+        // The operator should hear of a missing model or price now, and not from the first caller.
+        Session::new(host.clone(), None).model()?;
+
+        let schedule = own.schedule.as_ref().map(|file| Schedule::load(&config.paths.resolve(file))).transpose()?;
+        if let Some(schedule) = &schedule {
+            schedule.agents(|agent| host.find(agent).map(drop))?;
+        }
+        Ok(Self { name: name.into(), token_env: own.token_env.clone(), host, max_runs: own.max_runs, schedule })
+    }
+}
+
+fn settings_for(name: &str, own: &TenantSettings, config: &Config) -> Result<Settings, Error> {
+    let mut settings = config.settings.clone();
+    settings.allowance = own.allowance;
+    // The operator's host runs them for every tenant, in the server's folder.
+    settings.hooks = Hooks::default();
+    if own.workspace.is_some() {
+        let others = config.workspaces().filter(|(other, _)| *other != name);
+        settings.sandbox.hidden.extend(others.map(|(_, folder)| folder.to_owned()));
+        return Ok(settings);
+    }
+    settings.permissions.deny.extend([group::READ, group::WRITE, group::SHELL].map(ToolRule::named));
+    for connector in settings.connectors.values_mut().filter(|it| it.command.is_some() && it.cwd.is_none()) {
+        connector.cwd = Some(private_folder(name, &config.paths)?);
+    }
+    Ok(settings)
+}
+
+/// Where the connectors of a tenant with no workspace start.
+fn private_folder(name: &str, paths: &Paths) -> Result<PathBuf, Error> {
+    let folder = paths.create_home()?.join("tenants").join(name);
+    fs::create_dir_all(&folder).map_err(|error| Error::Setup(format!("{}: {error}", folder.display())))?;
+    Ok(folder)
+}

@@ -1,0 +1,265 @@
+//! Takes a stored task as far as it can go, in whichever process that falls to.
+//!
+//! 1. The journal says what the run has done, and the task what its caller has said. Each round reads both anew, so a
+//!    kill at any point loses nothing.
+//! 2. A task ends only with what the journal has. An owner that has lost the run therefore cannot end it.
+//! 3. A task comes to wait for its caller only if the run has seen every reply.
+
+use std::{future::pending, sync::Arc, time::Duration};
+
+use depute::{
+    Decision, Host, JobOptions, Launch, Prompt, Ruling, Run, RunId, RunReport, Session, SpawnRequest, Status,
+    subagent::{AgentError, JournalError, StoredRun},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    error::Error,
+    service::Service,
+    store::{next_version, update},
+    task::{Order, State, Task},
+};
+
+/// How soon a live run's task is read again after that has failed.
+const READ_AGAIN: Duration = Duration::from_secs(1);
+
+/// Why [`drive`] returned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Driven {
+    /// The task has ended.
+    Done,
+    /// It waits for its caller, and holds nothing.
+    Parked,
+    /// It was told to stop, or the process drains. It must be driven again.
+    Interrupted,
+}
+
+/// How one round with a run ended.
+enum Round {
+    Interrupted,
+    /// The run has ended or parked.
+    Stopped {
+        report: Box<RunReport>,
+        is_continuable: bool,
+    },
+    /// It was cancelled before it began.
+    NeverBegun,
+    /// It can neither begin nor go on under these settings.
+    Impossible(Error),
+}
+
+/// Starts or resumes a task's run, and records in the task how that stopped.
+///
+/// An error means that it should be driven again later. Dropping the future interrupts the run, but leaves it open
+/// for longer than `interrupt` does.
+pub(crate) async fn drive(service: &Arc<Service>, run: RunId, interrupt: &CancellationToken) -> Result<Driven, Error> {
+    let mut latest = service.tasks.get(run).await?;
+    while let Some(task) = latest.filter(|task| !task.state.has_ended()) {
+        if task.is_at_rest() {
+            return Ok(Driven::Parked);
+        }
+        if service.draining.is_cancelled() || interrupt.is_cancelled() {
+            return Ok(Driven::Interrupted);
+        }
+        let round = match Box::pin(take_round(service, &task, interrupt)).await {
+            Ok(Round::Interrupted) => return Ok(Driven::Interrupted),
+            Ok(round) => round,
+            Err(error) if error.may_pass() => return Err(error),
+            Err(error) => Round::Impossible(error),
+        };
+        let mut is_recorded = false;
+        latest = update(&*service.tasks, run, |now| {
+            is_recorded = record(&round, now, task.details.replies.len());
+            is_recorded
+        })
+        .await?;
+        if let Some(ended) = latest.as_ref().filter(|task| is_recorded && task.state.has_ended()) {
+            let error = ended.details.error.as_deref();
+            tracing::info!(tenant = %ended.tenant, task = %run, state = ended.state.name(), error, "a task has ended");
+            service.metrics.count_ending(ended);
+        }
+    }
+    Ok(Driven::Done)
+}
+
+async fn take_round(service: &Service, task: &Task, interrupt: &CancellationToken) -> Result<Round, Error> {
+    let account = service.tenant(&task.tenant).ok_or_else(|| Error::NoTenant(task.tenant.clone()))?;
+    let host = &account.host.with(JobOptions::new().id(&task.details.message_id))?;
+    let mut stored = read_run(host, task.run).await?;
+    if stored.take_if(|stored| is_blank(stored)).is_some() {
+        // Its first owner died before anything began, so it starts as if that had never had it.
+        host.delete_run(task.run).await?;
+    }
+    let launch = match stored {
+        None if task.details.is_cancel_requested => return Ok(Round::NeverBegun),
+        None => {
+            let order = service.tasks.order(task.run).await?;
+            begin(host, order.ok_or_else(|| Error::NoTask(task.run.to_string()))?).await?
+        }
+        Some(stored) if stored.is_owned => return Err(JournalError::Owned(task.run).into()),
+        Some(stored) if task.details.is_cancel_requested || !stored.report.status.is_resumable() => {
+            return judge(host, close(host, task.run).await?).await;
+        }
+        Some(stored) => {
+            pass_on_replies(host, task, stored).await?;
+            host.prepare(depute::Job::Resume(Some(task.run.to_string()))).await?
+        }
+    };
+    let _live = service.metrics.count_live_run(&task.tenant);
+    judge(host, complete(service, launch, interrupt).await?).await
+}
+
+async fn read_run(host: &Host, run: RunId) -> Result<Option<StoredRun>, Error> {
+    match host.manager().inspect(run).await {
+        Err(AgentError::NotFound(_)) => Ok(None),
+        stored => Ok(Some(stored?)),
+    }
+}
+
+fn is_blank(run: &StoredRun) -> bool {
+    run.agents().next().is_none() && run.report.refusals.is_empty()
+}
+
+async fn begin(host: &Host, Order { agent, content, follows }: Order) -> Result<Launch, Error> {
+    let (text, attachments) = (content.to_string(), content.attachments().to_vec());
+    if let Some(agent) = agent {
+        // It is not marked as explicit: nobody knows whether a person or a model has sent the message.
+        let request = attachments.into_iter().fold(SpawnRequest::new(agent, text), SpawnRequest::with);
+        return Ok(host.prepare(request).await?);
+    }
+    let Some(earlier) = follows else {
+        return Ok(host.prepare(Prompt { text, attachments, ..Prompt::default() }).await?);
+    };
+    let max_result_bytes = host.settings().agents.max_result_bytes;
+    let lead = read_run(host, earlier).await?.and_then(|stored| stored.conversation(max_result_bytes));
+    let lead =
+        lead.ok_or_else(|| Error::NotNow("this conversation is no longer recorded: use a new context".into()))?;
+    Ok(Session::import(host.clone(), None, lead.history().clone()).prompt(content).await?)
+}
+
+async fn pass_on_replies(host: &Host, task: &Task, stored: StoredRun) -> Result<(), Error> {
+    for question in &stored.questions {
+        if let Some(reply) = task.details.replies.iter().find(|reply| reply.questions.contains(&question.id)) {
+            let ruling = if reply.is_approval { Decision::Once.into() } else { Ruling::deny(&reply.reason) };
+            host.decide(&question.id.to_string(), ruling).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Closes a run that nobody has, and cancels what it has left unfinished. It starts no connector and asks no model.
+async fn close(host: &Host, id: RunId) -> Result<RunReport, Error> {
+    let run = host.manager().reopen_run(id, host.manager().defaults().clone()).await?;
+    run.abandon();
+    Ok(run.finish().await)
+}
+
+async fn complete(service: &Service, launch: Launch, interrupt: &CancellationToken) -> Result<RunReport, Error> {
+    let run = launch.run().clone();
+    for notice in launch.notices() {
+        match notice {
+            depute::Notice::ConnectorDown { .. } => tracing::warn!(task = %run.id(), "{notice}"),
+            _ => tracing::debug!(task = %run.id(), "{notice}"),
+        }
+    }
+    let begun = update(&*service.tasks, run.id(), |task| {
+        let is_first = task.state == State::Submitted;
+        if is_first {
+            task.state = State::Working;
+        }
+        is_first
+    });
+    let task = match begun.await {
+        Ok(task) => task.filter(|task| !is_called_off(task)),
+        Err(error) => {
+            drop(launch);
+            run.finish().await;
+            return Err(error.into());
+        }
+    };
+    if task.is_none() {
+        run.abandon();
+    }
+    tokio::select! {
+        report = launch.complete() => Ok(report?),
+        never = steer(service, &run, task, interrupt) => match never {},
+    }
+}
+
+fn is_called_off(task: &Task) -> bool {
+    task.details.is_cancel_requested || task.state.has_ended()
+}
+
+/// Stops a live run when its caller or this process wants that.
+async fn steer(
+    service: &Service,
+    run: &Run,
+    mut task: Option<Task>,
+    interrupt: &CancellationToken,
+) -> std::convert::Infallible {
+    let until_called_off = async {
+        while let Some(seen) = task.as_ref().filter(|task| !is_called_off(task)) {
+            match next_version(&*service.tasks, seen).await {
+                Ok(next) => task = next,
+                Err(_) => tokio::time::sleep(READ_AGAIN).await,
+            }
+        }
+    };
+    tokio::select! {
+        () = until_called_off => run.abandon(),
+        () = interrupt.cancelled() => run.interrupt(),
+    }
+    pending().await
+}
+
+async fn judge(host: &Host, report: RunReport) -> Result<Round, Error> {
+    let is_continuable = match report.status {
+        Status::Interrupted => return Ok(Round::Interrupted),
+        Status::Completed => true,
+        Status::AwaitingApproval => false,
+        status => {
+            // A run also fails when the journal cannot take its records, and can then be resumed.
+            let stored = read_run(host, report.run).await?;
+            let Some(stored) = stored.filter(|stored| stored.report.status == status) else {
+                return Err(Error::Unrecorded(report.error.unwrap_or_default()));
+            };
+            // A message that the model never answered, or had no room for, would fail every later task too.
+            status != Status::ContextExhausted && stored.lead.is_some_and(|lead| lead.steps > 0)
+        }
+    };
+    Ok(Round::Stopped { report: report.into(), is_continuable })
+}
+
+/// Writes a round's ending into its task, unless the caller has said more since the round began.
+fn record(round: &Round, task: &mut Task, replies_seen: usize) -> bool {
+    let details = &mut task.details;
+    match round {
+        Round::Interrupted => return false,
+        Round::NeverBegun => task.state = State::Canceled,
+        Round::Impossible(error) => {
+            task.state = if details.is_cancel_requested { State::Canceled } else { State::Failed };
+            details.error = Some(error.to_string());
+            details.questions.clear();
+        }
+        Round::Stopped { report, is_continuable } => {
+            let state = match report.status {
+                Status::AwaitingApproval if details.is_cancel_requested => return false,
+                Status::AwaitingApproval if details.replies.len() != replies_seen => return false,
+                Status::AwaitingApproval => State::InputRequired,
+                Status::Completed => State::Completed,
+                Status::Cancelled => State::Canceled,
+                Status::Refused => State::Rejected,
+                _ => State::Failed,
+            };
+            task.state = state;
+            details.questions = if state.has_ended() { Vec::new() } else { report.questions.clone() };
+            details.status = Some(report.status);
+            details.error = report.error.clone().filter(|_| state.has_ended());
+            details.output = if state.has_ended() { report.output.clone() } else { "".into() };
+            details.is_json = report.output_json.is_some();
+            details.spending = Some(report.spending);
+            details.is_continuable = *is_continuable && details.agent.is_none();
+        }
+    }
+    true
+}

@@ -1,0 +1,73 @@
+//! Why the server could not start, or could not do what it was asked.
+
+use depute::{
+    Tenant,
+    config::ConfigError,
+    subagent::{AgentError, JournalError},
+};
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    /// The operator has to change something before the server can start.
+    #[error("{0}")]
+    Setup(String),
+    /// The caller has to change its request.
+    #[error("{0}")]
+    Invalid(String),
+    /// The request is sound, and cannot be served as things stand.
+    #[error("{0}")]
+    NotNow(String),
+    /// No task of this tenant has the id.
+    #[error("no task has the id `{0:.64}`")]
+    NoTask(String),
+    /// A stored task's tenant is not in this process's settings.
+    #[error("the settings have no tenant `{0}`")]
+    NoTenant(Tenant),
+    /// A run stopped, and the journal does not have its ending.
+    #[error("the run could not be recorded: {0}")]
+    Unrecorded(String),
+    #[error(transparent)]
+    Host(Box<depute::Error>),
+    /// The journal, or the table of tasks.
+    #[error(transparent)]
+    Storage(#[from] JournalError),
+}
+
+impl Error {
+    /// Whether a task that meets it should be tried again, and not fail. A full disk, say, is no fault of the task's.
+    pub(crate) fn may_pass(&self) -> bool {
+        match self {
+            Self::Storage(error) => !matches!(error, JournalError::Damaged(_)),
+            Self::NoTenant(_) | Self::Unrecorded(_) => true,
+            _ => false,
+        }
+    }
+
+    /// What a caller is told of a failure that is not its own. The cause may name the server's files or hosts, so it
+    /// goes to the log.
+    pub(crate) fn concealed(&self) -> &'static str {
+        tracing::error!("a request failed: {self}");
+        "the server could not answer, and has logged why; the same request can be sent again"
+    }
+}
+
+impl From<depute::Error> for Error {
+    fn from(error: depute::Error) -> Self {
+        match error {
+            depute::Error::Agent(AgentError::Journal(error)) => Self::Storage(error),
+            other => Self::Host(other.into()),
+        }
+    }
+}
+
+impl From<AgentError> for Error {
+    fn from(error: AgentError) -> Self {
+        depute::Error::from(error).into()
+    }
+}
+
+impl From<ConfigError> for Error {
+    fn from(error: ConfigError) -> Self {
+        Self::Setup(error.to_string())
+    }
+}

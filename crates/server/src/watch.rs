@@ -1,0 +1,123 @@
+//! All that happens to one task until it comes to rest: its run's events, across owners, and its own changes.
+
+use std::{future::pending, sync::Arc, time::Duration};
+
+use depute::{
+    Event, Host, Position,
+    subagent::{AgentError, Feed},
+};
+use futures_util::{
+    Stream, StreamExt,
+    stream::{self, BoxStream},
+};
+use tokio::time::{Instant, sleep_until};
+
+use crate::{
+    desk::Desk,
+    error::Error,
+    store::next_version,
+    task::{State, Task},
+};
+
+/// How soon the journal is read again while a working task's run has no owner.
+const LOOK_AGAIN: Duration = Duration::from_millis(250);
+
+pub(crate) enum Update {
+    Event(Box<Event>),
+    /// The task has changed, and goes on.
+    Changed(Box<Task>),
+    /// It has ended, or needs its caller. This is the last.
+    AtRest(Box<Task>),
+}
+
+struct Watch {
+    host: Host,
+    task: Task,
+    versions: BoxStream<'static, Result<Task, Error>>,
+    feed: Option<Feed>,
+    /// That of the last event given.
+    position: Option<Position>,
+    next_look: Instant,
+}
+
+/// The updates from `task` on, with the events after `position`. They end early if the server closes, or with an error.
+pub(crate) fn watch(
+    desk: &Arc<Desk>,
+    host: Host,
+    task: Task,
+    position: Option<Position>,
+) -> impl Stream<Item = Result<Update, Error>> + Send + use<> {
+    let versions = stream::try_unfold((desk.clone(), task.clone()), async |(desk, seen)| {
+        let next = next_version(&*desk.service.tasks, &seen).await?;
+        Ok(next.map(|task| (task.clone(), (desk, task))))
+    });
+    let watch = Watch { host, task, versions: versions.boxed(), feed: None, position, next_look: Instant::now() };
+    let updates = stream::try_unfold(Some(watch), async |watch| {
+        let Some(mut watch) = watch else { return Ok(None) };
+        let update = watch.next().await?;
+        let goes_on = !matches!(update, Update::AtRest(_));
+        Ok(Some((update, goes_on.then_some(watch))))
+    });
+    updates.take_until(desk.closing.clone().cancelled_owned())
+}
+
+impl Watch {
+    async fn next(&mut self) -> Result<Update, Error> {
+        while !self.task.is_at_rest() {
+            let should_look = self.feed.is_none() && self.task.state != State::Submitted;
+            tokio::select! {
+                event = next_event(&mut self.feed) => match event? {
+                    Some(event) => return Ok(self.give(event)),
+                    None => self.feed = None,
+                },
+                () = sleep_until(self.next_look), if should_look => self.open_feed().await?,
+                task = self.versions.next() => {
+                    self.task = task.ok_or_else(|| Error::NoTask(self.task.run.to_string()))??;
+                    if self.task.is_at_rest() {
+                        // It may have found the run without an owner before the last one came.
+                        self.feed = None;
+                    } else {
+                        return Ok(Update::Changed(self.task.clone().into()));
+                    }
+                }
+            }
+        }
+        self.next_at_rest().await
+    }
+
+    /// The events that are left, and then the task.
+    async fn next_at_rest(&mut self) -> Result<Update, Error> {
+        if self.feed.is_none() {
+            self.open_feed().await?;
+        }
+        let event = if self.feed.is_some() { next_event(&mut self.feed).await? } else { None };
+        // Someone else may have answered its question by now, and what follows from that is no part of this stream.
+        match event.filter(|event| self.task.state.has_ended() || event.at <= self.task.updated_at) {
+            Some(event) => Ok(self.give(event)),
+            None => Ok(Update::AtRest(self.task.clone().into())),
+        }
+    }
+
+    async fn open_feed(&mut self) -> Result<(), Error> {
+        self.next_look = Instant::now() + LOOK_AGAIN;
+        self.feed = match self.host.manager().follow(self.task.run, self.position).await {
+            // The run has recorded nothing yet, or never began.
+            Err(AgentError::NotFound(_)) => None,
+            feed => Some(feed?),
+        };
+        Ok(())
+    }
+
+    fn give(&mut self, event: Event) -> Update {
+        self.position = event.position.or(self.position);
+        Update::Event(event.into())
+    }
+}
+
+/// Without a feed it waits for ever.
+async fn next_event(feed: &mut Option<Feed>) -> Result<Option<Event>, AgentError> {
+    match feed {
+        Some(feed) => feed.next().await,
+        None => pending().await,
+    }
+}

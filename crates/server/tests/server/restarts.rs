@@ -1,0 +1,133 @@
+//! Crashes, draining, and what the server does by the clock.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::{
+    approvals::{reply, unfinished_runs, write},
+    client::{answer, id, message, message_with, state},
+    model::{call, delegate},
+    site::{Server, Site, eventually, serve},
+};
+
+#[tokio::test]
+async fn after_a_crash_live_and_queued_tasks_go_on_by_themselves_and_a_parked_one_still_waits() {
+    let (site, server, acme) = serve("tenants.acme.max_runs = 1").await;
+    let parked = acme.say(&write("a.txt")).await;
+    let prompt = delegate("worker", "hold on");
+    let live = acme.submit(&prompt).await;
+    site.model.until_asked("hold on").await;
+    let queued = acme.submit("queued").await;
+
+    server.kill().await;
+    site.model.release("on");
+    let server = site.start().await;
+
+    let acme = server.client("acme");
+    assert!(answer(&acme.until(&live, "COMPLETED").await).contains("Held on"));
+    assert_eq!(answer(&acme.until(&queued, "COMPLETED").await), "queued");
+    assert_eq!((site.model.count(&prompt), acme.task(&id(&parked)).await), (1, parked.clone()));
+    assert_eq!(state(&acme.send(reply(&parked, "approve")).await), "COMPLETED");
+}
+
+#[tokio::test]
+async fn sigterm_lets_a_request_finish_and_repeats_none() {
+    let (site, server, acme) = serve("").await;
+    let (whole, half) = (message("hold whole"), message(&delegate("worker", "hold half")));
+    let waiting = [&whole, &half].map(|sent| {
+        let (acme, sent) = (acme.clone(), sent.clone());
+        tokio::spawn(async move { acme.send(sent).await })
+    });
+    site.model.until_asked("hold whole").await;
+    site.model.until_asked("hold half").await;
+
+    server.terminate();
+    eventually(async || acme.get("/health").await["status"] == "draining").await;
+    let late = acme.submit("late").await;
+    site.model.release("whole");
+    site.model.release("half");
+
+    let [whole_task, half_task] = waiting;
+    assert_eq!(answer(&whole_task.await.unwrap()), "Held whole");
+    assert_eq!(state(&half_task.await.unwrap()), "WORKING");
+    assert_eq!((server.exit_code().await, site.model.count("late")), (Some(0), 0));
+    let server = site.start().await;
+    assert!(answer(&server.client("acme").send(half).await).contains("Held half"));
+    server.client("acme").until(&late, "COMPLETED").await;
+    assert_eq!(site.model.count("hold half"), 1);
+}
+
+#[tokio::test]
+async fn a_request_that_outlasts_the_grace_is_given_up() {
+    let site = Site::new("").await;
+    let server = Server::start(site.command().args(["--grace", "10ms"])).await;
+    server.client("acme").submit("hold on").await;
+    site.model.until_asked("hold on").await;
+
+    server.terminate();
+
+    assert_eq!((server.exit_code().await, unfinished_runs(&site).await), (Some(0), 1));
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn under_kills_at_random_moments_every_task_ends_and_no_command_runs_twice() {
+    let site = Site::new("permissions.ask = ['shell']").await;
+    let mut random = fastrand::Rng::with_seed(20);
+    let command = |number| call("shell", json!({"command": format!("echo {number} >> log.txt")}));
+    let messages: Vec<_> = (0..12).map(|number| message(&delegate("worker", &command(number)))).collect();
+    let converse = async |server: &Server| {
+        let acme = server.client("acme");
+        let one = async |sent| {
+            let task = acme.send(Clone::clone(sent)).await;
+            if state(&task) == "INPUT_REQUIRED" { acme.send(reply(&task, "approve")).await } else { task }
+        };
+        futures_util::future::join_all(messages.iter().map(one)).await
+    };
+    for round in 0..16 {
+        let server = site.start().await;
+        let _ = tokio::time::timeout(Duration::from_millis(random.u64(..20 + 15 * round)), converse(&server)).await;
+        server.kill().await;
+    }
+
+    let tasks = converse(&site.start().await).await;
+
+    let log = site.read("acme/log.txt").unwrap_or_default();
+    for (number, task) in tasks.iter().enumerate() {
+        let times = log.lines().filter(|line| *line == number.to_string()).count();
+        // A command that a kill cut short is not run again, and its agent is told so.
+        let is_in_doubt = answer(task).contains(&depute::turn::IN_DOUBT[..20]);
+        assert!(times == 1 || (times == 0 && is_in_doubt), "{times} times: {task}");
+    }
+    assert_eq!(unfinished_runs(&site).await, 0);
+}
+
+#[tokio::test]
+async fn a_schedule_fires_as_its_tenants_tasks_and_no_job_overlaps_itself() {
+    let site = Site::new("tenants.bolt.schedule = 'jobs.toml'").await;
+    let job = |id, task| format!("[[job]]\nid = '{id}'\ncron = '* * * * * *'\nagent = 'worker'\ntask = '{task}'\n");
+    site.write("jobs.toml", &(job("quick", "tick") + &job("slow", "hold on")));
+    let server = site.start().await;
+    let bolt = server.client("bolt");
+
+    let done = "/tasks?contextId=schedule:quick&status=TASK_STATE_COMPLETED";
+    eventually(async || bolt.get(done).await["totalSize"].as_u64() >= Some(3)).await;
+
+    assert_eq!(bolt.get("/tasks?contextId=schedule:slow").await["totalSize"], 1);
+    assert_eq!(server.client("acme").get("/tasks").await["totalSize"], 0);
+}
+
+#[tokio::test]
+async fn a_task_is_forgotten_after_the_journals_keep_unless_it_is_unfinished() {
+    let (site, server, acme) = serve("journal.keep = '1ms'").await;
+    let (ended, parked) = (acme.say("hi").await, acme.say(&write("a.txt")).await);
+    server.kill().await;
+
+    let server = site.start().await;
+
+    let acme = server.client("acme");
+    eventually(async || acme.open(&format!("/tasks/{}", id(&ended))).await.status() == 404).await;
+    assert_eq!(acme.task(&id(&parked)).await, parked);
+    assert_eq!(answer(&acme.send(message_with("recall", "contextId", &ended["contextId"])).await), "recall");
+}

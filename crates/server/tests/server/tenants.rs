@@ -1,0 +1,134 @@
+//! What keeps tenants apart, and what the operator sees of them.
+
+use reqwest::Method;
+use serde_json::json;
+
+use crate::{
+    approvals::{reply, write},
+    client::{answer, id, message, remark, state},
+    model::{call, delegate},
+    site::{Site, serve, token},
+};
+
+#[tokio::test]
+async fn only_the_card_and_health_answer_without_a_token_and_they_name_nobody() {
+    let (site, server, acme) = serve("server.public_url = 'https://agents.example/depute/'").await;
+    let task = id(&acme.say("hi").await);
+    let stranger = server.client("nobody");
+
+    let paths = ["/tasks", "/acme/tasks", "/usage", "/metrics", "/extendedAgentCard", "/elsewhere"].map(String::from);
+    for path in paths.into_iter().chain(["report", "events"].map(|part| format!("/runs/{task}/{part}"))) {
+        assert_eq!(stranger.open(&path).await.status(), 401, "{path}");
+    }
+    for path in ["/", "/message:send", "/message:stream"] {
+        assert_eq!(stranger.post(path, json!({"message": message("sneak")})).await.status(), 401, "{path}");
+    }
+
+    assert_eq!(site.model.count("sneak"), 0);
+    assert_eq!(stranger.get("/health").await, json!({"status": "ok"}));
+    let card = stranger.get("/.well-known/agent-card.json").await;
+    assert_eq!(card["supportedInterfaces"][1]["url"], "https://agents.example/depute");
+    assert!(
+        !card.to_string().contains("worker") && acme.get("/extendedAgentCard").await.to_string().contains("worker")
+    );
+}
+
+#[tokio::test]
+async fn another_tenants_task_is_not_found_by_any_route() {
+    let (site, server, acme) = serve("").await;
+    let task = acme.say(&write("a.txt")).await;
+    let (bolt, id) = (server.client("bolt"), id(&task));
+
+    for method in ["GetTask", "CancelTask", "SubscribeToTask"] {
+        assert_eq!(bolt.rpc(method, json!({"id": id})).await["code"], -32001, "{method}");
+    }
+    assert_eq!(bolt.send(reply(&task, "approve")).await["code"], -32001);
+    for part in ["report", "events"] {
+        assert_eq!(bolt.open(&format!("/runs/{id}/{part}")).await.status(), 404);
+    }
+    assert_eq!(bolt.open(&format!("/acme/tasks/{id}")).await.status(), 400);
+    assert_eq!(bolt.get("/tasks").await["totalSize"], 0);
+    assert_eq!(bolt.get("/usage?by=model").await, json!([]));
+
+    assert_eq!((acme.get(&format!("/acme/tasks/{id}")).await, site.read("acme/a.txt")), (task, None));
+}
+
+#[tokio::test]
+async fn a_tenant_with_no_workspace_gets_no_file_tool_whatever_is_allowed() {
+    let (_site, server, _) = serve("permissions.allow = ['*']").await;
+    let cloud = server.client("cloud");
+
+    for prompt in ["tools".to_owned(), delegate("worker", "tools")] {
+        let task = cloud.say(&prompt).await;
+        let tools = answer(&task);
+        assert!(tools.contains("web_fetch") || tools.contains("[]"), "{tools}");
+        assert!(["_file", "grep", "glob", "shell"].iter().all(|name| !tools.contains(name)), "{tools}");
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn neither_a_file_tool_nor_a_command_sees_another_tenants_folder_or_a_token() {
+    let (site, _server, acme) = serve("permissions.allow = ['shell']").await;
+    let others = site.path("bolt/notes.md");
+
+    let read = acme.say(&call("read_file", json!({"path": others}))).await;
+    let command = format!("cat notes.md {}; ls ../bolt {} | wc -w; env", others.display(), site.home().display());
+    let ran = acme.say(&call("shell", json!({"command": command}))).await;
+
+    assert!(!answer(&read).contains("Bolt's"), "{read}");
+    let output = answer(&ran);
+    assert!(output.contains("Acme's plans.") && output.contains("No such file"), "{output}");
+    assert!(!output.contains("Bolt's") && !output.contains(&token("")), "{output}");
+}
+
+#[tokio::test]
+async fn an_allowance_stops_its_own_tenant_alone() {
+    let (_site, server, acme) = serve("tenants.acme.allowance = { tokens = 100, per = 'day' }").await;
+
+    let task = acme.say("hi").await;
+
+    assert_eq!((state(&task), &task["metadata"]["status"]), ("FAILED", &json!("budget_exhausted")));
+    assert!(remark(&task).contains("allowance"), "{task}");
+    assert_eq!(answer(&server.client("bolt").say("hi").await), "hi");
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn the_operators_hooks_bind_every_tenant() {
+    let site = Site::new("hooks.guard = { on = 'before_spawn', command = 'sh guard.sh' }").await;
+    site.write("guard.sh", "echo Not now. >&2; exit 2");
+    let server = site.start().await;
+
+    for tenant in ["acme", "cloud"] {
+        let task = server.client(tenant).send(crate::client::to_worker("hi")).await;
+        assert!(state(&task) == "REJECTED" && remark(&task).contains("Not now."), "{task}");
+    }
+}
+
+#[tokio::test]
+async fn metrics_count_by_tenant_and_open_only_to_the_operator() {
+    let price = "models.'mock/usual'.price = { input = 1.0, output = 1.0 }";
+    let (site, server, acme) = serve(&format!("server.metrics_token_env = 'OPERATOR'\n{price}")).await;
+    acme.say("hi").await;
+    acme.submit("hold on").await;
+    site.model.until_asked("hold on").await;
+    let operator = server.client("operator");
+
+    let text = operator.request(Method::GET, "/metrics").send().await.unwrap().text().await.unwrap();
+
+    for line in [
+        r#"depute_requests_total{tenant="acme",code="200"} 2"#,
+        r#"depute_ended_tasks_total{tenant="acme",state="completed"} 1"#,
+        r#"depute_tasks{tenant="acme",state="working"} 1"#,
+        r#"depute_live_runs{tenant="acme"} 1"#,
+        r#"depute_cost_usd_total{tenant="acme"} 0.00"#,
+        "depute_task_seconds_count 1",
+    ] {
+        assert!(text.contains(line), "{line} is not in\n{text}");
+    }
+    assert_eq!(
+        (acme.open("/metrics").await.status().as_u16(), operator.open("/tasks").await.status().as_u16()),
+        (401, 401)
+    );
+}
