@@ -7,7 +7,10 @@
 //!
 //! By these, a wait ends unless a holder is suspended, and [`PATIENCE`] ends that one.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use depute_config::Day;
 use depute_turn_runner::{Charge, Estimate, Status, Stop};
@@ -36,6 +39,8 @@ pub(crate) struct Purse {
     tenant: Option<Tenant>,
     quotas: Vec<Quota>,
     storage: Option<Storage>,
+    /// The run's fault, after which it records nothing more.
+    fault: Arc<OnceLock<JournalError>>,
     /// How many of the run's requests can be in flight at once.
     sharers: u64,
     /// The most that was left when the accounts were last read. It guides only how large a request is made.
@@ -89,6 +94,7 @@ impl Purse {
         (run, tenant): (RunId, Option<Tenant>),
         quotas: Vec<Quota>,
         storage: Option<Storage>,
+        fault: Arc<OnceLock<JournalError>>,
         sharers: usize,
     ) -> Option<Self> {
         let limits = quotas.iter().map(|quota| Standing::default().left_of(quota));
@@ -98,6 +104,7 @@ impl Purse {
             tenant,
             quotas,
             storage,
+            fault,
             sharers: sharers as u64,
             latest: Mutex::default(),
             drawing: tokio::sync::Mutex::default(),
@@ -158,7 +165,7 @@ impl Purse {
             return Ok(Some(draft));
         }
         flush().await.map_err(Stop::failed)?;
-        let outlook = self.outlook(storage, &empty.block).await.map_err(Stop::failed)?;
+        let outlook = self.outlook(storage, &empty.block).await.map_err(|error| self.give_up(error))?;
         let least = useful_cap(estimate).min(outlook.at_best.room(estimate));
         if least < LEAST_OUTPUT.min(estimate.output_tokens) {
             return Err(Stop::new(
@@ -168,9 +175,9 @@ impl Purse {
         }
         if outlook.left.plus(empty.block.state.lock().free).room(estimate) >= least {
             let draw = self.plan_draw(&empty.block, estimate, &outlook);
-            top_up(storage, empty.again(), draw).await.map_err(Stop::failed)?;
+            top_up(storage, empty.again(), draw).await.map_err(|error| self.give_up(error))?;
         } else {
-            end_ownerless(storage, &outlook.others).await.map_err(Stop::failed)?;
+            end_ownerless(storage, &outlook.others).await.map_err(|error| self.give_up(error))?;
         }
         // This fails too if another run has been quicker to draw.
         let draft = empty.take(estimate, least);
@@ -180,6 +187,11 @@ impl Purse {
             block.end_if_idle(storage).await;
         }
         Ok(draft)
+    }
+
+    /// An outage is no fault of the agent's. Were its failure recorded once the journal is back, no resume would continue it.
+    fn give_up(&self, error: JournalError) -> Stop {
+        Stop::failed(self.fault.get_or_init(|| error))
     }
 
     /// An empty draft on the block of this day, which is begun if there is none.

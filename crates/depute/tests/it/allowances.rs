@@ -189,6 +189,8 @@ struct Process {
     owners: Arc<Mutex<HashMap<RunId, Arc<AtomicBool>>>>,
     is_dead: Arc<AtomicBool>,
     rng: Mutex<fastrand::Rng>,
+    /// While it is set, the sums cannot be read.
+    has_outage: AtomicBool,
 }
 
 impl Process {
@@ -240,6 +242,9 @@ impl Accounts for Process {
     }
 
     async fn standing(&self, span: &Span) -> Result<Standing, JournalError> {
+        if self.has_outage.load(SeqCst) {
+            return Err(JournalError::Unavailable("it is away".into()));
+        }
         self.call(self.journal.standing(span)).await
     }
 
@@ -286,6 +291,24 @@ impl Owners for Process {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_run_that_cannot_reach_its_allowance_is_left_to_be_resumed_and_records_no_failure() {
+    let world = World::new("");
+    world.lead(say("Done."));
+    let (journal, rng) = (world.journal.clone(), Mutex::new(fastrand::Rng::with_seed(1)));
+    let process =
+        Arc::new(Process { journal, owners: Arc::default(), is_dead: Arc::default(), rng, has_outage: true.into() });
+    let options = JobOptions::new().tenant("acme").allowance(Allowance::tokens(1_000_000, Period::Day));
+    let host = world.builder().storage(process.clone()).build().unwrap().with(options).unwrap();
+
+    let report = host.run("go").await.unwrap();
+    assert!(report.status == Status::Failed && report.error.unwrap().contains("it is away"));
+    assert_eq!(host.manager().inspect(report.run).await.unwrap().report.status, Status::Interrupted);
+
+    process.has_outage.store(false, SeqCst);
+    assert_eq!(&*host.run(Job::Resume(Some(report.run.to_string()))).await.unwrap().output, "Done.");
+}
+
 /// Bills each request as it arrives, and goes on to the cap if its process dies before the end.
 fn billing(seed: u64, billed: Arc<AtomicU64>, is_dead: Arc<AtomicBool>) -> Script {
     let rng = Mutex::new(fastrand::Rng::with_seed(seed));
@@ -324,8 +347,13 @@ async fn storm(seed: u64, limit: u64) -> u64 {
             .into_iter()
             .for_each(|model| models.set(model, billing(seed, billed.clone(), is_dead.clone())));
         let rng = Mutex::new(fastrand::Rng::with_seed(seed));
-        let process =
-            Arc::new(Process { journal: world.journal.clone(), owners: owners.clone(), is_dead: is_dead.clone(), rng });
+        let process = Arc::new(Process {
+            journal: world.journal.clone(),
+            owners: owners.clone(),
+            is_dead: is_dead.clone(),
+            rng,
+            has_outage: false.into(),
+        });
         let storage = Storage { journal: process.clone(), owners: Some(process) };
         let host: Host = world.builder().provider(Endpoint::new("fake", models)).storage(storage).build().unwrap();
         (host, is_dead)

@@ -72,8 +72,8 @@ pub(crate) struct LiveRun {
     cancel: CancellationToken,
     /// Why the whole run was stopped.
     halt: OnceLock<Stop>,
-    /// Set by an illegal record, after which nothing more is written.
-    fault: OnceLock<JournalError>,
+    /// Set by an illegal record, or by accounts that are out of reach, after which nothing more is written.
+    fault: Arc<OnceLock<JournalError>>,
     /// Woken when a question is decided.
     decided: Notify,
     /// Woken by every record while the run drains or may park.
@@ -154,7 +154,7 @@ impl LiveRun {
             tasks: TaskTracker::new(),
             cancel: pool.shutdown().child_token(),
             halt: OnceLock::new(),
-            fault: OnceLock::new(),
+            fault: Arc::default(),
             decided: Notify::new(),
             moved: Notify::new(),
             released: CancellationToken::new(),
@@ -192,8 +192,8 @@ impl LiveRun {
         let tokens = budget.tokens.or(Some(TokenLimit(Budget::RUN_TOKENS)));
         self.ledger.open(None, Budget { tokens, ..budget }, self.most_requests(), spent.into_iter());
         let holder = (self.id, self.options.identity.tenant.clone());
-        self.purse =
-            Purse::new(holder, self.options.quotas.clone(), self.pool.storage().cloned(), self.most_requests());
+        let (quotas, storage) = (self.options.quotas.clone(), self.pool.storage().cloned());
+        self.purse = Purse::new(holder, quotas, storage, self.fault.clone(), self.most_requests());
         let end_of = |time: Duration| self.epoch.0.checked_add(time.saturating_sub(elapsed));
         self.time = budget.time.and_then(|time| Some((end_of(time)?, time)));
         self
