@@ -5,6 +5,7 @@ use depute::{
     config::ConfigError,
     subagent::{AgentError, JournalError},
 };
+use depute_cluster::ClusterError;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
@@ -31,6 +32,8 @@ pub(crate) enum Error {
     /// The journal, or the table of tasks.
     #[error(transparent)]
     Storage(#[from] JournalError),
+    #[error(transparent)]
+    Cluster(#[from] ClusterError),
 }
 
 impl Error {
@@ -38,7 +41,7 @@ impl Error {
     pub(crate) fn may_pass(&self) -> bool {
         match self {
             Self::Storage(error) => !matches!(error, JournalError::Damaged(_)),
-            Self::NoTenant(_) | Self::Unrecorded(_) => true,
+            Self::NoTenant(_) | Self::Unrecorded(_) | Self::Cluster(ClusterError::Temporal(_)) => true,
             _ => false,
         }
     }

@@ -8,13 +8,14 @@ use std::{
 };
 
 use async_trait::async_trait;
-use depute::{RunId, Tenant, subagent::JournalError};
+use depute::{RunId, Tenant};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     drive::{Driven, drive},
+    error::Error,
     runner::Runner,
     service::Service,
     task::Task,
@@ -59,7 +60,7 @@ impl LocalRunner {
 
 #[async_trait]
 impl Runner for LocalRunner {
-    async fn wake(&self, task: &Task) -> Result<(), JournalError> {
+    async fn wake(&self, task: &Task) -> Result<(), Error> {
         let mut all = self.0.taken.lock();
         let entry = all.entry(task.run);
         let is_new = matches!(entry, Entry::Vacant(_));

@@ -5,6 +5,7 @@
 //! machines.
 
 mod account;
+mod cluster;
 mod config;
 mod desk;
 mod drive;
@@ -53,6 +54,8 @@ struct Args {
     /// How long requests and calls that are under way may go on after SIGTERM
     #[arg(long, value_name = "DURATION", default_value = "25s", value_parser = depute::config::duration::parse)]
     grace: Duration,
+    #[command(flatten)]
+    cluster: Option<cluster::Args>,
 }
 
 #[tokio::main]
@@ -80,7 +83,10 @@ async fn run(args: Args) -> Result<(), Error> {
     let config = Config::load(&args.config)?;
     let listener = TcpListener::bind(&args.listen).await;
     let listener = listener.map_err(|error| Error::Setup(format!("--listen {}: {error}", args.listen)))?;
-    single::run(config, listener, args.grace, stop).await
+    match args.cluster {
+        Some(node) => cluster::run(node, config, listener, args.grace, stop).await,
+        None => single::run(config, listener, args.grace, stop).await,
+    }
 }
 
 /// A token that fires at the first SIGTERM or Ctrl-C. The second ends the process, which loses no more than a crash.

@@ -1,9 +1,8 @@
 //! How the API hands a task to whatever runs it.
 
 use async_trait::async_trait;
-use depute::subagent::JournalError;
 
-use crate::task::Task;
+use crate::{error::Error, task::Task};
 
 /// Decides when and where tasks are [driven](crate::drive::drive).
 #[async_trait]
@@ -13,5 +12,5 @@ pub(crate) trait Runner: Send + Sync {
     ///
     /// A submission, a decision and a cancellation are each first stored in the task, and then told in this way. So to
     /// call it once too often does no harm. A task that is to be cancelled should not wait for its tenant's turn.
-    async fn wake(&self, task: &Task) -> Result<(), JournalError>;
+    async fn wake(&self, task: &Task) -> Result<(), Error>;
 }
