@@ -116,9 +116,9 @@ impl Desk {
             submitted_at: now,
             updated_at: now,
             version: 0,
-            details: Details { message_id, agent: agent.clone(), excerpt, digest, ..Details::default() },
+            details: Details { message_id, agent, excerpt, digest, ..Details::default() },
         };
-        if tasks.insert(&task, &Order { agent, content, follows }).await? {
+        if tasks.insert(&task, &Order { content, follows }).await? {
             return Ok(task);
         }
         // The same message came twice at once.

@@ -5,10 +5,11 @@
 //! 2. A task ends only with what the journal has. An owner that has lost the run therefore cannot end it.
 //! 3. A task comes to wait for its caller only if the run has seen every reply.
 
-use std::{future::pending, sync::Arc, time::Duration};
+use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
 
 use depute::{
-    Decision, Host, JobOptions, Launch, Prompt, Ruling, Run, RunId, RunReport, Session, SpawnRequest, Status,
+    Decision, Host, Job, JobOptions, Launch, Notice, Prompt, Ruling, Run, RunId, RunReport, Session, SpawnRequest,
+    Status,
     subagent::{AgentError, JournalError, StoredRun},
 };
 use tokio_util::sync::CancellationToken;
@@ -94,16 +95,21 @@ async fn take_round(service: &Service, task: &Task, interrupt: &CancellationToke
         None if task.details.is_cancel_requested => return Ok(Round::NeverBegun),
         None => {
             let order = service.tasks.order(task.run).await?;
-            begin(host, order.ok_or_else(|| Error::NoTask(task.run.to_string()))?).await?
+            let order = order.ok_or_else(|| Error::NoTask(task.run.to_string()))?;
+            begin(host, task.details.agent.as_deref(), order).await?
         }
         Some(stored) if stored.is_owned => return Err(JournalError::Owned(task.run).into()),
         Some(stored) if task.details.is_cancel_requested || !stored.report.status.is_resumable() => {
             return judge(host, close(host, task.run).await?).await;
         }
-        Some(stored) => {
-            pass_on_replies(host, task, stored).await?;
-            host.prepare(depute::Job::Resume(Some(task.run.to_string()))).await?
-        }
+        Some(stored) => match resume(host, task, stored).await {
+            Err(error) if !error.may_pass() => {
+                // The journal would keep an unfinished run for ever.
+                close(host, task.run).await?;
+                return Err(error);
+            }
+            launch => launch?,
+        },
     };
     let _live = service.metrics.count_live_run(&task.tenant);
     judge(host, complete(service, launch, interrupt).await?).await
@@ -120,7 +126,7 @@ fn is_blank(run: &StoredRun) -> bool {
     run.agents().next().is_none() && run.report.refusals.is_empty()
 }
 
-async fn begin(host: &Host, Order { agent, content, follows }: Order) -> Result<Launch, Error> {
+async fn begin(host: &Host, agent: Option<&str>, Order { content, follows }: Order) -> Result<Launch, Error> {
     let (text, attachments) = (content.to_string(), content.attachments().to_vec());
     if let Some(agent) = agent {
         // It is not marked as explicit: nobody knows whether a person or a model has sent the message.
@@ -137,14 +143,15 @@ async fn begin(host: &Host, Order { agent, content, follows }: Order) -> Result<
     Ok(Session::import(host.clone(), None, lead.history().clone()).prompt(content).await?)
 }
 
-async fn pass_on_replies(host: &Host, task: &Task, stored: StoredRun) -> Result<(), Error> {
+async fn resume(host: &Host, task: &Task, stored: StoredRun) -> Result<Launch, Error> {
     for question in &stored.questions {
         if let Some(reply) = task.details.replies.iter().find(|reply| reply.questions.contains(&question.id)) {
             let ruling = if reply.is_approval { Decision::Once.into() } else { Ruling::deny(&reply.reason) };
             host.decide(&question.id.to_string(), ruling).await?;
         }
     }
-    Ok(())
+    drop(stored);
+    Ok(host.prepare(Job::Resume(Some(task.run.to_string()))).await?)
 }
 
 /// Closes a run that nobody has, and cancels what it has left unfinished. It starts no connector and asks no model.
@@ -154,13 +161,12 @@ async fn close(host: &Host, id: RunId) -> Result<RunReport, Error> {
     Ok(run.finish().await)
 }
 
+/// Marks the task as working, and takes its run to its end or to a question.
 async fn complete(service: &Service, launch: Launch, interrupt: &CancellationToken) -> Result<RunReport, Error> {
     let run = launch.run().clone();
-    for notice in launch.notices() {
-        match notice {
-            depute::Notice::ConnectorDown { .. } => tracing::warn!(task = %run.id(), "{notice}"),
-            _ => tracing::debug!(task = %run.id(), "{notice}"),
-        }
+    // The others follow from the settings, and would be the same for every task.
+    for notice in launch.notices().iter().filter(|notice| matches!(notice, Notice::ConnectorDown { .. })) {
+        tracing::warn!(task = %run.id(), "{notice}");
     }
     let begun = update(&*service.tasks, run.id(), |task| {
         let is_first = task.state == State::Submitted;
@@ -191,12 +197,7 @@ fn is_called_off(task: &Task) -> bool {
 }
 
 /// Stops a live run when its caller or this process wants that.
-async fn steer(
-    service: &Service,
-    run: &Run,
-    mut task: Option<Task>,
-    interrupt: &CancellationToken,
-) -> std::convert::Infallible {
+async fn steer(service: &Service, run: &Run, mut task: Option<Task>, interrupt: &CancellationToken) -> Infallible {
     let until_called_off = async {
         while let Some(seen) = task.as_ref().filter(|task| !is_called_off(task)) {
             match next_version(&*service.tasks, seen).await {
@@ -212,6 +213,7 @@ async fn steer(
     pending().await
 }
 
+/// Checks a report against the journal, where it may differ.
 async fn judge(host: &Host, report: RunReport) -> Result<Round, Error> {
     let is_continuable = match report.status {
         Status::Interrupted => return Ok(Round::Interrupted),

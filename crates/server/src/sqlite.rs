@@ -85,14 +85,7 @@ impl SqliteTasks {
 impl TaskStore for SqliteTasks {
     async fn insert(&self, task: &Task, order: &Order) -> Result<bool, JournalError> {
         let (task, order) = (task.clone(), order.clone());
-        self.with(move |db| {
-            // A task that was accepted survives a power cut. Whatever else that takes back, driving it again restores.
-            db.pragma_update(None, "synchronous", "FULL")?;
-            let inserted = insert(db, &task, &order);
-            db.pragma_update(None, "synchronous", "NORMAL")?;
-            inserted
-        })
-        .await
+        self.with(move |db| durably(db, |db| insert(db, &task, &order))).await
     }
 
     async fn get(&self, run: RunId) -> Result<Option<Task>, JournalError> {
@@ -115,13 +108,10 @@ impl TaskStore for SqliteTasks {
     async fn replace(&self, task: &Task) -> Result<bool, JournalError> {
         let (task, signals) = (task.clone(), self.signals.clone());
         self.with(move |db| {
-            let Task { run, state, updated_at, version, details, .. } = task;
-            let sql = "UPDATE tasks SET state = ?2, updated_at = ?3, version = ?4, details = ?5
-                       WHERE run = ?1 AND version = ?4 - 1";
-            let details = serde_json::to_vec(&details)?;
-            let values = params![run.to_string(), state.name(), updated_at as i64, version as i64, details];
-            let is_replaced = db.prepare_cached(sql)?.execute(values)? == 1;
-            signals[signal_of(run)].notify_waiters();
+            let has_callers_word = task.details.is_cancel_requested || !task.details.replies.is_empty();
+            let is_replaced =
+                if has_callers_word { durably(db, |db| replace(db, &task))? } else { replace(db, &task)? };
+            signals[signal_of(task.run)].notify_waiters();
             Ok(is_replaced)
         })
         .await
@@ -195,6 +185,24 @@ fn connect(path: &Path) -> rusqlite::Result<(Connection, i32)> {
         0 => db.execute_batch(&format!("BEGIN; {SCHEMA} COMMIT")).map(|()| (db, FORMAT)),
         format => Ok((db, format)),
     }
+}
+
+/// Does `write` so that it survives a power cut, as all that a caller has said must. Any other change that a cut takes
+/// back is made again when the task is driven.
+fn durably<T>(db: &mut Connection, write: impl FnOnce(&mut Connection) -> Result<T, Fault>) -> Result<T, Fault> {
+    db.pragma_update(None, "synchronous", "FULL")?;
+    let written = write(db);
+    db.pragma_update(None, "synchronous", "NORMAL")?;
+    written
+}
+
+fn replace(db: &Connection, task: &Task) -> Result<bool, Fault> {
+    let Task { run, state, updated_at, version, details, .. } = task;
+    let sql = "UPDATE tasks SET state = ?2, updated_at = ?3, version = ?4, details = ?5
+               WHERE run = ?1 AND version = ?4 - 1";
+    let details = serde_json::to_vec(details)?;
+    let values = params![run.to_string(), state.name(), integer(*updated_at), integer(*version), details];
+    Ok(db.prepare_cached(sql)?.execute(values)? == 1)
 }
 
 fn insert(db: &mut Connection, task: &Task, order: &Order) -> Result<bool, Fault> {

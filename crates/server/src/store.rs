@@ -118,7 +118,7 @@ pub(crate) mod tests {
     /// What every store must do. It prunes all that has ended before 1970 was a second old.
     pub(crate) async fn check(store: &dyn TaskStore) {
         let tenant = Tenant::from(RunId::random().to_string());
-        let order = Order { agent: None, content: "a\0b".into(), follows: None };
+        let order = Order { content: "a\0b".into(), follows: None };
         let mut tasks: Vec<_> = (0..9).map(|at| task(&tenant, ["even", "odd"][at % 2], at as u64 / 3)).collect();
         for task in &tasks {
             assert!(store.insert(task, &order).await.unwrap());

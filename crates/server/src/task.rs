@@ -94,7 +94,7 @@ impl Task {
 pub(crate) struct Details {
     /// The caller's id for its message, from which the run has its id.
     pub(crate) message_id: String,
-    /// The sub-agent that is asked, as in its [`Order`].
+    /// The sub-agent that is asked. Without one, the lead is.
     pub(crate) agent: Option<String>,
     /// The start of the message's text.
     pub(crate) excerpt: String,
@@ -127,11 +127,9 @@ pub(crate) struct Reply {
     pub(crate) reason: String,
 }
 
-/// The part of a task that never changes: what was asked. It may be large, so it is read only when it is needed.
+/// What a task's run begins from. It never changes and may be large, so it is read only when the run begins.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Order {
-    /// The sub-agent that is asked. Without one, the lead is.
-    pub(crate) agent: Option<String>,
     pub(crate) content: Content,
     /// The earlier task whose conversation the lead continues.
     pub(crate) follows: Option<RunId>,

@@ -199,7 +199,7 @@ mod tests {
         let (run, state, details) = (RunId::random(), State::Submitted, Details::default());
         let (tenant, context) = (tenant.clone(), String::new());
         let task = Task { run, tenant, context, state, submitted_at: 5000, updated_at: 5000, version: 0, details };
-        assert!(store.insert(&task, &Order { agent: None, content: "".into(), follows: None }).await.unwrap());
+        assert!(store.insert(&task, &Order { content: "".into(), follows: None }).await.unwrap());
         task
     }
 

@@ -1,17 +1,11 @@
 //! Questions, as `INPUT_REQUIRED`.
 
-use depute::{
-    Paths,
-    config::JournalSettings,
-    journal::SqliteJournal,
-    subagent::{Journal, RunFilter},
-};
 use serde_json::{Value, json};
 
 use crate::{
     client::{answer, id, message_with, remark, state, to_worker},
     model::{call, delegate},
-    site::{Site, serve},
+    site::serve,
 };
 
 pub(crate) fn write(path: &str) -> String {
@@ -25,12 +19,6 @@ pub(crate) fn reply(task: &Value, text: &str) -> Value {
 fn questions(task: &Value) -> &[Value] {
     assert_eq!(state(task), "INPUT_REQUIRED", "{task}");
     task["status"]["message"]["parts"][1]["data"]["questions"].as_array().unwrap()
-}
-
-pub(crate) async fn unfinished_runs(site: &Site) -> usize {
-    let paths = Paths { workspace: site.path(""), home: site.home(), user_home: None };
-    let journal = SqliteJournal::new(&paths, &JournalSettings::default());
-    journal.search(&RunFilter::unfinished(), 100).await.unwrap().len()
 }
 
 #[tokio::test]
@@ -103,7 +91,7 @@ async fn cancelling_a_parked_task_closes_its_run_and_needs_neither_a_place_nor_a
     }
 
     acme.cancel(&blocker).await;
-    assert_eq!((site.model.requests().len(), unfinished_runs(&site).await), (asked, 0));
+    assert_eq!((site.model.requests().len(), site.unfinished_runs().await), (asked, 0));
     let next = acme.send(message_with("recall", "contextId", &parked[0]["contextId"])).await;
     assert!(answer(&next).starts_with("call __delegate_to"), "{next}");
 }

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use depute::subagent::Owners;
 use serde_json::json;
 
 use crate::{
-    approvals::{reply, unfinished_runs, write},
-    client::{answer, id, message, message_with, state},
+    approvals::{reply, write},
+    client::{answer, id, message, message_with, remark, state},
     model::{call, delegate},
-    site::{Server, Site, eventually, serve},
+    site::{Server, Site, TENANTS, eventually, serve},
 };
 
 #[tokio::test]
@@ -29,6 +30,36 @@ async fn after_a_crash_live_and_queued_tasks_go_on_by_themselves_and_a_parked_on
     assert_eq!(answer(&acme.until(&queued, "COMPLETED").await), "queued");
     assert_eq!((site.model.count(&prompt), acme.task(&id(&parked)).await), (1, parked.clone()));
     assert_eq!(state(&acme.send(reply(&parked, "approve")).await), "COMPLETED");
+}
+
+#[tokio::test]
+async fn a_run_that_another_process_holds_is_waited_for() {
+    let (site, _server, acme) = serve("").await;
+    let parked = acme.say(&write("a.txt")).await;
+    let lease = site.journal().claim(id(&parked).parse().unwrap()).await.unwrap();
+
+    let approval = json!({"message": reply(&parked, "approve"), "configuration": {"returnImmediately": true}});
+    acme.rpc("SendMessage", approval).await;
+    acme.say("meanwhile").await;
+
+    assert_eq!((state(&acme.task(&id(&parked)).await), site.read("acme/a.txt")), ("WORKING", None));
+    drop(lease);
+    acme.until(&id(&parked), "COMPLETED").await;
+}
+
+#[tokio::test]
+async fn a_task_whose_workspace_has_changed_fails_and_writes_in_neither() {
+    let (site, server, acme) = serve("").await;
+    let parked = acme.say(&write("a.txt")).await;
+    server.kill().await;
+    site.write("moved/notes.md", "");
+    site.configure(&TENANTS.replace("'acme'", "'moved'"));
+    let server = site.start().await;
+
+    let task = server.client("acme").send(reply(&parked, "approve")).await;
+
+    assert!(state(&task) == "FAILED" && remark(&task).contains("belongs to"), "{task}");
+    assert_eq!((site.read("acme/a.txt"), site.read("moved/a.txt"), site.unfinished_runs().await), (None, None, 0));
 }
 
 #[tokio::test]
@@ -67,7 +98,7 @@ async fn a_request_that_outlasts_the_grace_is_given_up() {
 
     server.terminate();
 
-    assert_eq!((server.exit_code().await, unfinished_runs(&site).await), (Some(0), 1));
+    assert_eq!((server.exit_code().await, site.unfinished_runs().await), (Some(0), 1));
 }
 
 #[cfg(target_os = "linux")]
@@ -100,7 +131,7 @@ async fn under_kills_at_random_moments_every_task_ends_and_no_command_runs_twice
         let is_in_doubt = answer(task).contains(&depute::turn::IN_DOUBT[..20]);
         assert!(times == 1 || (times == 0 && is_in_doubt), "{times} times: {task}");
     }
-    assert_eq!(unfinished_runs(&site).await, 0);
+    assert_eq!(site.unfinished_runs().await, 0);
 }
 
 #[tokio::test]

@@ -2,6 +2,12 @@
 
 use std::{fs, path::PathBuf, process::Stdio, time::Duration};
 
+use depute::{
+    Paths,
+    config::JournalSettings,
+    journal::SqliteJournal,
+    subagent::{Journal, RunFilter},
+};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tokio::{
@@ -64,6 +70,15 @@ impl Site {
 
     pub(crate) fn home(&self) -> PathBuf {
         self.root.path().join("home")
+    }
+
+    pub(crate) fn journal(&self) -> SqliteJournal {
+        let paths = Paths { workspace: self.path(""), home: self.home(), user_home: None };
+        SqliteJournal::new(&paths, &JournalSettings::default())
+    }
+
+    pub(crate) async fn unfinished_runs(&self) -> usize {
+        self.journal().search(&RunFilter::unfinished(), 100).await.unwrap().len()
     }
 
     /// It starts in another folder than that of its file.

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::{
     approvals::{reply, write},
-    client::{answer, id, message, remark, state},
+    client::{answer, id, message, message_with, remark, state, to_worker},
     model::{call, delegate},
     site::{Site, serve, token},
 };
@@ -55,13 +55,13 @@ async fn another_tenants_task_is_not_found_by_any_route() {
 
 #[tokio::test]
 async fn a_tenant_with_no_workspace_gets_no_file_tool_whatever_is_allowed() {
-    let (_site, server, _) = serve("permissions.allow = ['*']").await;
+    let (_site, server, acme) = serve("permissions.allow = ['*']").await;
     let cloud = server.client("cloud");
 
     for prompt in ["tools".to_owned(), delegate("worker", "tools")] {
         let task = cloud.say(&prompt).await;
         let tools = answer(&task);
-        assert!(tools.contains("web_fetch") || tools.contains("[]"), "{tools}");
+        assert!(answer(&acme.say(&prompt).await).contains("read_file"));
         assert!(["_file", "grep", "glob", "shell"].iter().all(|name| !tools.contains(name)), "{tools}");
     }
 }
@@ -73,13 +73,32 @@ async fn neither_a_file_tool_nor_a_command_sees_another_tenants_folder_or_a_toke
     let others = site.path("bolt/notes.md");
 
     let read = acme.say(&call("read_file", json!({"path": others}))).await;
-    let command = format!("cat notes.md {}; ls ../bolt {} | wc -w; env", others.display(), site.home().display());
+    let command = format!("cat notes.md {}; ls ../bolt; env", others.display());
     let ran = acme.say(&call("shell", json!({"command": command}))).await;
 
     assert!(!answer(&read).contains("Bolt's"), "{read}");
     let output = answer(&ran);
     assert!(output.contains("Acme's plans.") && output.contains("No such file"), "{output}");
-    assert!(!output.contains("Bolt's") && !output.contains(&token("")), "{output}");
+    assert!(!output.contains("Bolt's") && !output.contains("notes.md\n") && !output.contains(&token("")), "{output}");
+}
+
+#[tokio::test]
+async fn no_link_or_import_in_a_workspace_brings_another_tenants_file_before_a_model() {
+    let (site, _server, acme) = serve("").await;
+    let context = acme.say("first").await["contextId"].take();
+    site.write("bolt/skill/SKILL.md", "---\nname: skill\ndescription: Bolt's method.\n---\nBolt's steps.");
+    site.write("acme/CLAUDE.md", &format!("Acme's rules. @../bolt/notes.md @{}", site.path("bolt/notes.md").display()));
+    site.write("acme/.agents/skills/README", "");
+    for (link, target) in [("AGENTS.md", "notes.md"), ("link.md", "notes.md"), (".agents/skills/skill", "skill")] {
+        std::os::unix::fs::symlink(site.path("bolt").join(target), site.path("acme").join(link)).unwrap();
+    }
+
+    let calls = [("read_file", json!({"path": "link.md"})), ("grep", json!({"pattern": "plans"}))];
+    let prompt = calls.map(|(tool, arguments)| call(tool, arguments)).join("\n");
+    answer(&acme.send(message_with(&prompt, "contextId", context)).await);
+
+    let sent = json!(site.model.requests()).to_string();
+    assert!(sent.contains("Acme's rules.") && sent.contains("Acme's plans.") && !sent.contains("Bolt's"), "{sent}");
 }
 
 #[tokio::test]
@@ -101,7 +120,7 @@ async fn the_operators_hooks_bind_every_tenant() {
     let server = site.start().await;
 
     for tenant in ["acme", "cloud"] {
-        let task = server.client(tenant).send(crate::client::to_worker("hi")).await;
+        let task = server.client(tenant).send(to_worker("hi")).await;
         assert!(state(&task) == "REJECTED" && remark(&task).contains("Not now."), "{task}");
     }
 }
