@@ -19,6 +19,8 @@ pub(crate) fn run(project: &Project) -> Result<()> {
     cargo("test --workspace").run()?;
     cargo("test --workspace --tests -- --ignored npm_test git_lfs").run()?;
     run_examples(project, facade)?;
+    #[cfg(target_os = "linux")]
+    crate::cluster::run(project, &crate::cluster::Args::short())?;
     cargo("test --workspace --features depute-cli/otlp --test it -- traces::").run()?;
     cargo("doc --locked --workspace --all-features --no-deps").env("RUSTDOCFLAGS", "--deny warnings").run()?;
 

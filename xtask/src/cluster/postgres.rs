@@ -45,7 +45,7 @@ impl Postgres {
                 chown(folder.path().join(name), Some(NOBODY), Some(NOBODY))?;
             }
         }
-        let programs = find_programs().context(HOW_TO_GET)?;
+        let programs = find_programs()?;
         let mut server = Self { programs, process: None, folder, port: free_port()?, password };
         let flags = "--username=depute --pwfile=password --auth=password --encoding=UTF8 --no-locale --no-sync data";
         server.program("initdb").args(flags.split(' ')).read()?;
@@ -111,13 +111,12 @@ impl Drop for Postgres {
     }
 }
 
-fn find_programs() -> Option<PathBuf> {
+pub(super) fn find_programs() -> Result<PathBuf> {
     // Debian keeps them off PATH, in a folder for each version.
     let mut versions: Vec<_> = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten().collect();
     versions.sort_by_key(fs::DirEntry::file_name);
     let on_path: Vec<_> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
-    let folders = on_path.into_iter().chain(versions.iter().rev().map(|version| version.path().join("bin")));
-    folders
-        .filter_map(|folder| folder.join("initdb").canonicalize().ok())
-        .find_map(|it| it.parent().map(Path::to_owned))
+    let mut folders = on_path.into_iter().chain(versions.iter().rev().map(|version| version.path().join("bin")));
+    let initdb = folders.find_map(|folder| folder.join("initdb").canonicalize().ok());
+    initdb.as_deref().and_then(Path::parent).map(Path::to_owned).context(HOW_TO_GET)
 }

@@ -22,10 +22,17 @@ pub(crate) use self::{
 
 /// Long enough that many kills find requests in flight.
 const LATENCY: Duration = Duration::from_millis(8);
+/// What each reply is reported to have cost.
+pub(crate) const OUTPUT_TOKENS: usize = 10;
 
 pub(crate) trait Model: Send + 'static {
     /// `None` drops the connection, which fails the agent.
     fn answer(&mut self, request: Request) -> Option<Message>;
+
+    /// How long a reply takes.
+    fn latency(&self) -> Duration {
+        LATENCY
+    }
 }
 
 /// It serves until the process ends.
@@ -53,33 +60,47 @@ impl<M: Model> Server<M> {
         self.model.lock()
     }
 
+    /// The address for a client whose requests carry the number `client`.
+    pub(crate) fn url(&self, client: usize) -> String {
+        format!("http://{}/{client}", self.address)
+    }
+
     /// The settings that make this the provider `script`, and `script/usual` the default model. The requests of a
     /// process that has them carry the number `client`.
     pub(crate) fn settings(&self, client: usize) -> String {
         format!(
             r#"model = "script/usual"
-            providers.script = {{ kind = "openai", base_url = "http://{}/{client}", max_retries = 0 }}
+            providers.script = {{ kind = "openai", base_url = "{}", max_retries = 0 }}
             "#,
-            self.address
+            self.url(client)
         )
     }
 }
 
 fn serve(mut stream: TcpStream, model: &Mutex<impl Model>) -> Result<()> {
     let (client, body) = read_request(&mut stream)?;
-    let request = Request { client, ..serde_json::from_slice(&body)? };
+    let request = Request { client, input_tokens: body.len() / 4, ..serde_json::from_slice(&body)? };
+    let usage = json!({"prompt_tokens": request.input_tokens, "completion_tokens": OUTPUT_TOKENS});
+    let is_streamed = request.stream;
     let reply = model.lock().answer(request).context("the request is refused")?;
-    thread::sleep(LATENCY);
+    let latency = model.lock().latency();
+    thread::sleep(latency);
 
     let calls = reply.tool_calls.iter().enumerate();
     let calls =
         calls.map(|(index, it)| json!({"index": index, "id": it.id, "type": "function", "function": it.function}));
     let delta = json!({"role": "assistant", "content": reply.content, "tool_calls": calls.collect::<Vec<_>>()});
     let finish = if reply.tool_calls.is_empty() { "stop" } else { "tool_calls" };
+    if !is_streamed {
+        let choices = [json!({"index": 0, "message": delta, "finish_reason": finish})];
+        let whole = json!({"id": "0", "object": "chat.completion", "created": 1, "model": "usual", "choices": choices, "usage": usage});
+        let response = format!("HTTP/1.1 200 OK\r\ncontent-type: application/json\r\nconnection: close\r\n\r\n{whole}");
+        return Ok(stream.write_all(response.as_bytes())?);
+    }
     let events = [
         json!({"choices": [{"index": 0, "delta": delta}]}),
         json!({"choices": [{"index": 0, "delta": {}, "finish_reason": finish}]}),
-        json!({"choices": [], "usage": {"prompt_tokens": body.len() / 4, "completion_tokens": 10}}),
+        json!({"choices": [], "usage": usage}),
     ];
     stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close\r\n\r\n")?;
     for event in events {

@@ -9,6 +9,11 @@ pub(crate) struct Request {
     /// The number that [`Server::settings`](super::Server::settings) gave the process that sent it.
     #[serde(skip)]
     pub(crate) client: usize,
+    /// What it is reported to have cost.
+    #[serde(skip)]
+    pub(crate) input_tokens: usize,
+    #[serde(default)]
+    pub(crate) stream: bool,
     pub(crate) model: String,
     pub(crate) messages: Vec<Message>,
 }
