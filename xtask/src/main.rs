@@ -5,6 +5,8 @@ mod bench;
 mod ci;
 #[cfg(target_os = "linux")]
 mod cluster;
+#[cfg(target_os = "linux")]
+mod conformance;
 mod crash;
 mod install_check;
 mod loopback;
@@ -45,6 +47,9 @@ enum Task {
     /// Tries the Postgres journal, and a cluster of servers under faults, on real Postgres and Temporal
     #[cfg(target_os = "linux")]
     Cluster(cluster::Args),
+    /// Runs the official MCP conformance suite against `depute`, as a client and as a server
+    #[cfg(target_os = "linux")]
+    Conformance(conformance::Args),
     #[cfg(target_os = "linux")]
     #[command(flatten)]
     Trial(trials::Trial),
@@ -52,6 +57,11 @@ enum Task {
 
 fn main() -> anyhow::Result<()> {
     let task = Task::parse();
+    // These steps have an empty environment, in which cargo cannot be asked about the project.
+    #[cfg(target_os = "linux")]
+    if let Task::Conformance(conformance::Args { step: Some(step), .. }) = task {
+        return conformance::run_step(step);
+    }
     let project = Project::load()?;
     match task {
         Task::Ci => ci::run(&project),
@@ -64,6 +74,8 @@ fn main() -> anyhow::Result<()> {
         Task::InstallCheck => install_check::run(&project),
         #[cfg(target_os = "linux")]
         Task::Cluster(args) => cluster::run(&project, &args),
+        #[cfg(target_os = "linux")]
+        Task::Conformance(args) => conformance::run(&project, args),
         #[cfg(target_os = "linux")]
         Task::Trial(trial) => trials::run(&project, trial),
     }

@@ -15,7 +15,7 @@ const TITLE_CHARS: usize = 24;
 
 pub(crate) async fn run(global: &Global, limit: usize) -> Result<Exit, Failure> {
     // One more than is shown tells whether there are others.
-    let mut runs = setup::host(global)?.runs(limit.saturating_add(1)).await?;
+    let mut runs = setup::idle_host(global)?.runs(limit.saturating_add(1)).await?;
     let has_more = runs.len() > limit;
     runs.truncate(limit);
     if global.json {
@@ -34,7 +34,7 @@ pub(crate) async fn run(global: &Global, limit: usize) -> Result<Exit, Failure> 
 fn table(runs: &[RunSummary], columns: usize) -> String {
     let mut text = figures("RUN", "AGE", "STATUS", "COST") + "TITLE\n";
     for run in runs {
-        let cost = words::short_cost(&run.spending).unwrap_or_else(|| "no price".into());
+        let cost = words::short_cost(&run.spending).unwrap_or_else(|| "unknown".into());
         let figures = figures(&run.run.to_string(), &words::age(run.updated_at), &run.status.to_string(), &cost);
         let remarks = remarks(run);
         let room = columns.saturating_sub(figures.len() + remarks.len()).max(TITLE_CHARS);

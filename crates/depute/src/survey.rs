@@ -67,7 +67,8 @@ impl<'a> Survey<'a> {
         ];
         let restricted =
             restricted.into_iter().map(|(file, tools)| Notice::Restricted { file, tools: by_group(tools) });
-        Ok(notices.into_iter().flatten().chain(restricted).collect())
+        let untrusted = self.parts.untrusted_mcp_files.iter().cloned().map(Notice::UntrustedServers);
+        Ok(notices.into_iter().flatten().chain(restricted).chain(untrusted).collect())
     }
 
     /// Tells of the `acting` tools, each with its connector, that `agents` would get if only a rule granted them.
@@ -124,7 +125,7 @@ impl<'a> Survey<'a> {
     pub(crate) fn check_prices(&self, agent: &ResolvedAgent) -> Result<(), Error> {
         let has_allowance = self.parts.quotas.iter().any(|quota| quota.allowance.usd.is_some());
         let counts_dollars = has_allowance || self.parts.settings.budget.usd.is_some();
-        let routes = if counts_dollars { agent.models.routes() } else { Vec::new() };
+        let routes = if counts_dollars && !agent.is_external() { agent.models.routes() } else { Vec::new() };
         routes.into_iter().find(|route| route.info.price.is_none()).map_or(Ok(()), |it| Err(Error::Unpriced(it.model)))
     }
 }

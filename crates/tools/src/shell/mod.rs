@@ -1,11 +1,9 @@
 //! `shell`.
 
 mod output;
-pub(crate) mod parse;
 pub(crate) mod program;
 mod readers;
 mod subfolder;
-mod wrappers;
 
 use std::{
     cell::LazyCell,
@@ -27,9 +25,10 @@ use tokio::{
 use self::{output::Output, program::ProgramOutput};
 use crate::{
     access::FileAccess,
+    bash::{MAX_COMMAND_BYTES, parse},
     blocking::blocking,
     files::permit,
-    sandbox::{Finished, HookJob, Job, Pipes, Rights, Running, Sandbox},
+    sandbox::{Finished, Extras, Job, Pipes, Rights, Running, Sandbox},
     setup::Setup,
 };
 
@@ -38,8 +37,6 @@ pub(crate) const NAME: &str = "shell";
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 /// How long to wait for the last output, should a process that got away still hold the pipe.
 const LAST_OUTPUT: Duration = Duration::from_millis(500);
-/// Linux takes no argument above 128 KiB.
-const MAX_COMMAND_BYTES: usize = 120 << 10;
 
 #[derive(Debug, Deserialize)]
 pub(crate) struct Arguments {
@@ -159,7 +156,7 @@ impl Shell {
         let cannot_run = |error| format!("Cannot run the command: {error}");
         let (errors, errors_writer) = context.is_for_program().then(io::pipe).transpose().map_err(cannot_run)?.unzip();
         let pipes = Pipes { input: None, errors: errors_writer };
-        let started = blocking(move |_| sandbox.start(&job, &HookJob::default(), access, &scratch, pipes)).await;
+        let started = blocking(move |_| sandbox.start(&job, &Extras::default(), access, &scratch, pipes)).await;
         let (running, pipe) = started.map_err(cannot_run)?;
 
         let ending = finish_within(running, limit);
