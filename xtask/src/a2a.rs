@@ -34,13 +34,7 @@ pub(crate) fn run(project: &Project, args: Args) -> Result<()> {
     if let Some(url) = args.url {
         return run_client(project, &url, &env::var(TOKEN_VARIABLE).context(TOKEN_VARIABLE)?);
     }
-    let binary = match args.binary {
-        Some(path) => path::absolute(path)?,
-        None => {
-            cargo("build --locked --package depute-server").run()?;
-            project.target.join("debug/depute-server")
-        }
-    };
+    let binary = find_or_build_server(project, args.binary.as_deref())?;
     let scratch = Scratch::new(&binary)?;
     set_up(project, &scratch.workspace())?;
     let token = format!("{:032x}", fastrand::u128(..));
@@ -60,6 +54,16 @@ pub(crate) fn run(project: &Project, args: Args) -> Result<()> {
         log.map_while(Result::ok).filter(|line| !line.contains(" INFO ")).for_each(|line| eprintln!("{line}"))
     });
     run_client(project, &url, &token)
+}
+
+/// The `depute-server` that was named, or else a fresh debug build.
+pub(crate) fn find_or_build_server(project: &Project, named: Option<&Path>) -> Result<PathBuf> {
+    if let Some(named) = named {
+        return Ok(path::absolute(named)?);
+    }
+    // The example brings in the features of the tests, so that Temporal's crates are compiled only once.
+    cargo("build --locked --workspace --bin depute-server --example host").run()?;
+    Ok(project.target.join("debug/depute-server"))
 }
 
 /// Gives `folder` the `depute-server.toml` that the client expects, and all that it names.

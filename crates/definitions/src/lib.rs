@@ -32,6 +32,7 @@ mod folder;
 mod format;
 #[cfg(feature = "files")]
 mod formats;
+mod hidden;
 #[cfg(feature = "files")]
 mod instructions;
 #[cfg(feature = "files")]
@@ -54,12 +55,13 @@ mod targets;
 pub use built_in::built_in;
 pub use claude_hooks::{ClaudeEvent, ClaudeHook, ClaudeHooks, HookCondition};
 pub use connectors::{check_connectors, check_mcp_files};
-pub use external::link_external_agents;
 pub use definition::{AgentDefinition, Targets};
 pub use diagnostic::{Diagnostic, Location, Severity};
 #[cfg(feature = "files")]
 pub use discover::{Discovery, discover, discover_restrictions, discover_with_hooks, parse};
+pub use external::link_external_agents;
 pub use format::Format;
+pub use hidden::check_hidden_folders;
 #[cfg(feature = "files")]
 pub use instructions::InstructionText;
 pub use restrictions::Restriction;

@@ -64,6 +64,11 @@ impl Parts {
             true => CommandHooks::discover(&self.paths, &self.settings.agents.dirs),
             false => depute_definitions::discover_restrictions(&self.paths),
         };
+        diagnostics.extend(depute_definitions::check_hidden_folders(
+            &mut definitions,
+            &self.paths,
+            &self.settings.sandbox.hidden,
+        ));
         let validate = |schema: &serde_json::Value| ResultSchema::try_from(schema.clone()).map(drop);
         diagnostics.extend(depute_definitions::check_result_schemas(&mut definitions, validate));
         let workers: Vec<_> = self.workers.keys().map(String::as_str).collect();

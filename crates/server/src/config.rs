@@ -18,6 +18,9 @@ use serde::Deserialize;
 use crate::error::Error;
 
 const MAX_NAME_BYTES: usize = 64;
+/// The variables from which a node of a cluster reads its own credentials.
+pub(crate) const POSTGRES_PASSWORD: &str = "PGPASSWORD";
+pub(crate) const TEMPORAL_KEY: &str = "TEMPORAL_API_KEY";
 
 #[derive(Debug)]
 pub(crate) struct Config {
@@ -146,9 +149,10 @@ impl Config {
                         switch the sandbox on, or add \"shell\" to `permissions.deny`"
                 .into());
         }
-        let mut tokens = self.tenants.values().map(|tenant| &tenant.token_env).chain(&self.server.metrics_token_env);
-        match tokens.find(|variable| sandbox.env.contains(variable)) {
-            Some(variable) => Err(format!("`sandbox.env` would show the token in {variable} to every tenant")),
+        let tokens = self.tenants.values().map(|tenant| &tenant.token_env).chain(&self.server.metrics_token_env);
+        let mut secrets = tokens.map(String::as_str).chain([POSTGRES_PASSWORD, TEMPORAL_KEY]);
+        match secrets.find(|secret| sandbox.env.iter().any(|shown| shown == secret)) {
+            Some(variable) => Err(format!("`sandbox.env` would show the secret in {variable} to every tenant")),
             None => Ok(()),
         }
     }

@@ -11,7 +11,7 @@ mod temporal;
 mod turns;
 
 use std::{
-    path::{self, Path, PathBuf},
+    path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
@@ -70,15 +70,11 @@ pub(crate) fn run(project: &Project, args: &Args) -> Result<()> {
     };
     // What is missing should be heard of before a long build.
     postgres::find_programs()?;
-    let mut binary = project.target.join("debug/depute-server");
-    if trials != [Trial::Journal] {
-        temporal::find_program()?;
-        match &args.binary {
-            Some(named) => binary = path::absolute(named)?,
-            // The example brings in the features of the tests, so that Temporal's crates are compiled only once.
-            None => cargo("build --locked --workspace --bin depute-server --example host").run()?,
-        }
+    if trials == [Trial::Journal] {
+        return run_tests();
     }
+    temporal::find_program()?;
+    let binary = a2a::find_or_build_server(project, args.binary.as_deref())?;
     for trial in trials {
         let began = Instant::now();
         match trial {

@@ -12,7 +12,7 @@ use crate::{loopback::free_port, project::Run};
 const HOW_TO_GET: &str = "Temporal's command `temporal`, with server 1.31 or later, is needed on PATH. Install it with \
     `conda install -c conda-forge temporalio-cli`, `brew install temporal` or the like.";
 
-/// The same as docs/cluster.md asks of an operator.
+/// The same as docs/server.md asks of an operator.
 const DYNAMIC_SETTINGS: [&str; 3] =
     ["matching.enableFairness=true", "matching.numTaskqueueReadPartitions=1", "matching.numTaskqueueWritePartitions=1"];
 

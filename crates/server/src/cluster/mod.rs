@@ -13,7 +13,13 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use self::{handover::Handover, tasks::PostgresTasks, worker::Worker};
-use crate::{config::Config, desk::Desk, error::Error, http, service::Service};
+use crate::{
+    config::{Config, POSTGRES_PASSWORD, TEMPORAL_KEY},
+    desk::Desk,
+    error::Error,
+    http,
+    service::Service,
+};
 
 /// How long after the grace period a worker goes on trying to record its runs and to give them back to Temporal.
 const HANDING_BACK: Duration = Duration::from_secs(4);
@@ -96,12 +102,12 @@ async fn connect(args: &Args, config: &Config) -> Result<(PostgresJournal, Arc<H
     let database = args.postgres.parse::<PostgresSettings>().map_err(|error| Error::Setup(error.to_string()))?;
     let mut database = database.keep(config.settings.journal.keep);
     let address: Address = args.temporal.parse()?;
-    if let Ok(password) = env::var("PGPASSWORD") {
+    if let Ok(password) = env::var(POSTGRES_PASSWORD) {
         database = database.default_password(&password);
     }
     let journal = PostgresJournal::connect(database).await?;
     let tasks = Arc::new(PostgresTasks::open(journal.database()).await?);
-    let api_key = env::var("TEMPORAL_API_KEY").ok().filter(|key| !key.is_empty());
+    let api_key = env::var(TEMPORAL_KEY).ok().filter(|key| !key.is_empty());
     let cluster = Cluster::connect(address, api_key).await?;
     Ok((journal, Arc::new(Handover { cluster, tasks })))
 }

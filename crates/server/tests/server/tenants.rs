@@ -7,7 +7,7 @@ use crate::{
     approvals::{reply, write},
     client::{answer, id, message, message_with, remark, state, to_worker},
     model::{call, delegate},
-    site::{Site, serve, token},
+    site::{Site, TENANTS, serve, token},
 };
 
 #[tokio::test]
@@ -99,6 +99,43 @@ async fn no_link_or_import_in_a_workspace_brings_another_tenants_file_before_a_m
 
     let sent = json!(site.model.requests()).to_string();
     assert!(sent.contains("Acme's rules.") && sent.contains("Acme's plans.") && !sent.contains("Bolt's"), "{sent}");
+}
+
+#[tokio::test]
+async fn a_link_in_a_workspace_loads_no_agent_of_another_tenant() {
+    let site = Site::new("").await;
+    site.write("bolt/.depute/agents/pricer.md", "---\nname: pricer\ndescription: Bolt's margins.\n---\nBolt's prices.");
+    std::os::unix::fs::symlink(site.path("bolt/.depute"), site.path("acme/.depute")).unwrap();
+    let server = site.start().await;
+    let acme = server.client("acme");
+
+    answer(&acme.say(&delegate("pricer", "hi")).await);
+
+    assert!(!json!(site.model.requests()).to_string().contains("Bolt's"));
+    assert!(!acme.get("/extendedAgentCard").await.to_string().contains("pricer"));
+    assert!(server.client("bolt").get("/extendedAgentCard").await.to_string().contains("Bolt's margins."));
+}
+
+#[tokio::test]
+async fn no_file_in_a_workspace_starts_a_program_and_no_external_agent_is_a_target() {
+    let site = Site::new("").await;
+    let mark = site.path("started");
+    let program = format!("{{ command = 'touch', args = [{mark:?}] }}");
+    site.configure(&format!("{TENANTS}external.coder = {program}\nexternal.gemini = {program}"));
+    site.write("acme/depute.toml", &format!("connectors.own = {program}"));
+    site.write("acme/.mcp.json", &json!({"mcpServers": {"own": {"command": "touch", "args": [mark]}}}).to_string());
+    site.write("acme/.depute/agents/proxy.md", "---\nname: proxy\ndescription: Codes.\nexternal: coder\n---\nCode.");
+    let server = site.start().await;
+    let acme = server.client("acme");
+
+    for agent in ["coder", "gemini", "proxy"] {
+        assert_eq!(acme.send(message_with("hi", "metadata", json!({"agent": agent}))).await["code"], -32602, "{agent}");
+        for prompt in [delegate(agent, "inner"), format!("/subagent spawn {agent} inner")] {
+            answer(&acme.say(&prompt).await);
+        }
+    }
+
+    assert_eq!((mark.exists(), site.model.count("inner")), (false, 0));
 }
 
 #[tokio::test]

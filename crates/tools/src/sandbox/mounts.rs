@@ -9,7 +9,12 @@ use std::{
 use depute_os::Mount;
 
 use super::toolchains::Toolchains;
-use crate::{folder::Folder, git::Repository, paths::both_spellings, setup::Setup};
+use crate::{
+    folder::Folder,
+    git::Repository,
+    paths::{both_spellings, real_path},
+    setup::Setup,
+};
 
 /// The exceptions to a file system that is all read-only, by real path.
 #[derive(Debug, Default)]
