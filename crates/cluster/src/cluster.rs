@@ -8,7 +8,10 @@ use temporalio_client::{
 use temporalio_common::worker::WorkerDeploymentOptions;
 use temporalio_sdk::{
     Runtime, Worker, WorkerOptions,
-    runtime::worker_tuner::{FixedSizeSlotSupplier, TunerHolder},
+    runtime::{
+        PollerBehavior,
+        worker_tuner::{FixedSizeSlotSupplier, TunerHolder},
+    },
 };
 use tokio_util::sync::CancellationToken;
 
@@ -74,6 +77,9 @@ impl Cluster {
             .tuner(tuner.build())
             // A cached workflow sticks to its worker, and a wake-up would wait 10 seconds for one that has died.
             .max_cached_workflows(0)
+            // A worker that falls silent leaves its polls open, and each swallows a task for one more timeout.
+            .activity_task_poller_behavior(PollerBehavior::SimpleMaximum(1))
+            .workflow_task_poller_behavior(PollerBehavior::SimpleMaximum(2))
             .max_heartbeat_throttle_interval(HEARTBEAT_EVERY)
             // The default is a checksum of the whole program, which takes a while.
             .deployment_options(WorkerDeploymentOptions::from_build_id(env!("CARGO_PKG_VERSION").into()))

@@ -38,7 +38,9 @@ pub(super) struct Script {
 
 /// The calls of each step. A worker's task is its lead's, a dot, and its part.
 fn plan(task: &str) -> Vec<Vec<Function>> {
-    let append = |line| vec![Function::new("shell", &json!({"command": format!("echo {line} >> {task}.log")}))];
+    // The pause lets faults fall between an effect and its record, which is where a careless resume would repeat it.
+    let command = |line| format!("echo {line} >> {task}.log; sleep 0.5");
+    let append = |line| vec![Function::new("shell", &json!({"command": command(line)}))];
     if task.contains('.') {
         return vec![append("first"), append("second")];
     }
@@ -84,10 +86,11 @@ impl Model for Script {
 }
 
 impl Script {
-    /// The prompts whose latest request came from this client, later than `since`.
+    /// The prompts whose latest request came from this client, later than `since`, and was not their last.
     pub(super) fn runs_on(&self, client: usize, since: Instant) -> Vec<String> {
         let is_there = |requests: &[_]| matches!(requests.last(), Some(&(by, at)) if by == client && at >= since);
-        self.requests.iter().filter(|(_, requests)| is_there(requests)).map(|(prompt, _)| prompt.clone()).collect()
+        let there = self.requests.iter().filter(|(_, requests)| is_there(requests)).map(|(prompt, _)| prompt);
+        there.filter(|prompt| !self.answered.contains(*prompt)).cloned().collect()
     }
 
     /// When another client than this first sent a request of the run, after `since`.
