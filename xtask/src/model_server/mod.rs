@@ -80,7 +80,8 @@ impl<M: Model> Server<M> {
 fn serve(mut stream: TcpStream, model: &Mutex<impl Model>) -> Result<()> {
     let (client, body) = read_request(&mut stream)?;
     let request = Request { client, input_tokens: body.len() / 4, ..serde_json::from_slice(&body)? };
-    let usage = json!({"prompt_tokens": request.input_tokens, "completion_tokens": OUTPUT_TOKENS});
+    let (input, output) = (request.input_tokens, OUTPUT_TOKENS);
+    let usage = json!({"prompt_tokens": input, "completion_tokens": output, "total_tokens": input + output});
     let is_streamed = request.stream;
     let reply = model.lock().answer(request).context("the request is refused")?;
     let latency = model.lock().latency();
