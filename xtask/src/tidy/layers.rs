@@ -36,6 +36,9 @@ const CORE_ROWS: usize = 6;
 const HEAVY: &[&str] =
     &["http", "httparse", "hyper", "curl-sys", "rustls", "native-tls", "openssl-sys", "libsqlite3-sys"];
 
+/// What only the server, or a host that asks for Postgres, may have to compile.
+const FOR_SERVERS: &[&str] = &["depute-cluster", "depute-postgres", "temporalio-client", "tokio-postgres", "a2a-lf"];
+
 const WITHOUT_TOKIO: &[&str] = &["depute-config", "depute-definitions"];
 
 /// How many crates a host builds for `depute-subagent` with its default features, that one included.
@@ -46,6 +49,10 @@ pub(super) fn check(project: &Project) -> Result<Vec<String>> {
     for name in ROWS[..CORE_ROWS].concat() {
         let tree = cargo("tree --edges normal --all-features --prefix none --package").arg(name).read()?;
         faults.extend(too_heavy(name, &tree));
+    }
+    for name in ["depute", "depute-cli"] {
+        let tree = cargo("tree --edges normal,build --all-features --prefix none --package").arg(name).read()?;
+        faults.extend(pulled_in(name, &tree, FOR_SERVERS.iter()));
     }
     let tree = cargo("tree --edges normal,build --prefix none --package depute-subagent").read()?;
     faults.extend(too_many(&tree));
@@ -72,7 +79,10 @@ fn out_of_order(package: &Package) -> Vec<String> {
 
 /// `tree` has a line for each crate that `name` pulls in.
 fn too_heavy(name: &str, tree: &str) -> Vec<String> {
-    let banned = HEAVY.iter().chain(WITHOUT_TOKIO.contains(&name).then_some(&"tokio"));
+    pulled_in(name, tree, HEAVY.iter().chain(WITHOUT_TOKIO.contains(&name).then_some(&"tokio")))
+}
+
+fn pulled_in<'a>(name: &str, tree: &str, banned: impl Iterator<Item = &'a &'a str>) -> Vec<String> {
     let found = banned.filter(|banned| tree.lines().any(|line| line.split(' ').next() == Some(banned)));
     found.map(|banned| format!("{name} pulls in {banned}; `cargo tree -p {name} -i {banned}` shows how")).collect()
 }

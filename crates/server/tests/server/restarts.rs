@@ -1,6 +1,6 @@
 //! Crashes, draining, and what the server does by the clock.
 
-use std::time::Duration;
+use std::{fs, process::Command, time::Duration};
 
 use depute::subagent::Owners;
 use serde_json::json;
@@ -60,6 +60,28 @@ async fn a_task_whose_workspace_has_changed_fails_and_writes_in_neither() {
 
     assert!(state(&task) == "FAILED" && remark(&task).contains("belongs to"), "{task}");
     assert_eq!((site.read("acme/a.txt"), site.read("moved/a.txt"), site.unfinished_runs().await), (None, None, 0));
+}
+
+/// So it is for a run that moves to a worker with another `$DEPUTE_HOME`.
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_task_whose_worktree_is_gone_fails_and_does_not_go_on_in_the_workspace() {
+    let site = Site::new("permissions = { allow = ['write'], ask = ['shell'] }").await;
+    let header = "name: apart\ndescription: Works apart.\ntools: [read, write, shell]\nisolation: worktree";
+    site.write(".depute/agents/apart.md", &format!("---\n{header}\n---\nWork."));
+    assert!(Command::new("git").args(["init", "--quiet"]).arg(site.path("acme")).status().unwrap().success());
+    let server = site.start().await;
+    let prompt = format!("{}\n{}", write("a.txt"), call("shell", json!({"command": "cp a.txt b.txt; touch c.txt"})));
+    let parked = server.client("acme").send(message_with(&prompt, "metadata", json!({"agent": "apart"}))).await;
+    server.kill().await;
+    fs::rename(site.home().join("worktrees"), site.home().join("elsewhere")).unwrap();
+    let server = site.start().await;
+
+    let task = server.client("acme").send(reply(&parked, "approve")).await;
+
+    assert!(state(&task) == "FAILED" && remark(&task).contains("worktree"), "{task}");
+    assert_eq!(site.read("acme/c.txt"), None);
+    panic!("{task}");
 }
 
 #[tokio::test]
