@@ -1,6 +1,7 @@
 //! One run's way to its allowances. It draws blocks from the journal's accounts, and reserves against them in memory.
 //!
 //! 1. A block that has nothing in flight is ended within two [`IDLE`]s, and at once when its run has to wait.
+//!    While the accounts are out of reach, that is tried again and again.
 //! 2. A request waits only while enough is free in other runs' blocks, or is reserved by requests in flight.
 //! 3. The block of a run that has no owner is ended by whoever is short. Its requests stay posted at their bounds, so
 //!    only what it provably never reserved goes back.
@@ -313,7 +314,7 @@ impl HeldBlock {
         }
     }
 
-    /// Returns whether it is ended.
+    /// Returns whether there is nothing more to do about it.
     async fn end_if_idle(&self, storage: &Storage) -> bool {
         {
             let mut state = self.state.lock();
@@ -323,11 +324,11 @@ impl HeldBlock {
             state.is_ended = true;
         }
         let ending = async { storage.accounts()?.change_block(BlockChange::End(self.id)).await };
-        // If this fails, the block ends when its run is closed, or is found to have no owner.
-        if let Err(error) = ending.await {
-            tracing::debug!(%error, "a block of an allowance is kept for now");
-        }
-        true
+        let Err(error) = ending.await else { return true };
+        tracing::debug!(%error, "a block of an allowance is kept for now");
+        // After an outage it must be tried again, or the run could wait for what its own old block holds. After any other
+        // error, the block ends when its run is closed, or is found to have no owner.
+        !error.may_pass()
     }
 }
 

@@ -10,7 +10,7 @@ use std::{
 };
 
 use depute::{
-    AgentId, Decision, Error, Host, Job, JobOptions, RunId, SpawnRequest, Split, Status, UsageQuery, async_trait,
+    AgentId, Decision, Error, Host, Job, JobOptions, RunId, SpawnRequest, Split, Status, Tool, UsageQuery, async_trait,
     config::{Allowance, Day, ModelInfo, Period, Usd},
     llm::{Endpoint, Finish, Reply, Usage},
     subagent::{
@@ -189,11 +189,20 @@ struct Process {
     owners: Arc<Mutex<HashMap<RunId, Arc<AtomicBool>>>>,
     is_dead: Arc<AtomicBool>,
     rng: Mutex<fastrand::Rng>,
-    /// While it is set, the sums cannot be read.
+    /// While it is set, the sums cannot be read, and no block changed.
     has_outage: AtomicBool,
 }
 
 impl Process {
+    fn alone(world: &World) -> Arc<Self> {
+        let (journal, rng) = (world.journal.clone(), Mutex::new(fastrand::Rng::with_seed(1)));
+        Arc::new(Self { journal, owners: Arc::default(), is_dead: Arc::default(), rng, has_outage: false.into() })
+    }
+
+    fn reach(&self) -> Result<(), JournalError> {
+        if self.has_outage.load(SeqCst) { Err(JournalError::Unavailable("it is away".into())) } else { Ok(()) }
+    }
+
     /// Each call takes a while, so that those of different processes interleave, and a kill can come on either side of it.
     async fn call<T>(&self, effect: impl Future<Output = T>) -> T {
         let pass_time = async || {
@@ -242,13 +251,12 @@ impl Accounts for Process {
     }
 
     async fn standing(&self, span: &Span) -> Result<Standing, JournalError> {
-        if self.has_outage.load(SeqCst) {
-            return Err(JournalError::Unavailable("it is away".into()));
-        }
+        self.reach()?;
         self.call(self.journal.standing(span)).await
     }
 
     async fn change_block(&self, change: BlockChange) -> Result<bool, JournalError> {
+        self.reach()?;
         self.call(self.journal.change_block(change)).await
     }
 
@@ -295,9 +303,8 @@ impl Owners for Process {
 async fn a_run_that_cannot_reach_its_allowance_is_left_to_be_resumed_and_records_no_failure() {
     let world = World::new("");
     world.lead(say("Done."));
-    let (journal, rng) = (world.journal.clone(), Mutex::new(fastrand::Rng::with_seed(1)));
-    let process =
-        Arc::new(Process { journal, owners: Arc::default(), is_dead: Arc::default(), rng, has_outage: true.into() });
+    let process = Process::alone(&world);
+    process.has_outage.store(true, SeqCst);
     let options = JobOptions::new().tenant("acme").allowance(Allowance::tokens(1_000_000, Period::Day));
     let host = world.builder().storage(process.clone()).build().unwrap().with(options).unwrap();
 
@@ -307,6 +314,30 @@ async fn a_run_that_cannot_reach_its_allowance_is_left_to_be_resumed_and_records
 
     process.has_outage.store(false, SeqCst);
     assert_eq!(&*host.run(Job::Resume(Some(report.run.to_string()))).await.unwrap().output, "Done.");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_block_that_an_outage_kept_from_ending_goes_back_while_its_run_lives() {
+    let world = World::new("");
+    world.lead(turns([calls([call("pause", json!({}))]), say("Done.")]));
+    let process = Process::alone(&world);
+    let blocks_seen = Arc::new(Mutex::new(Vec::new()));
+    let (accounts, seen) = (process.clone(), blocks_seen.clone());
+    let pause = Tool::from_fn("pause", "", async move |(): (), _| {
+        for has_outage in [true, false] {
+            accounts.has_outage.store(has_outage, SeqCst);
+            tokio::time::sleep(Duration::from_secs(60)).await;
+            let standing = accounts.journal.standing(&Span { tenant: None, since: Day::from_number(0) }).await?;
+            seen.lock().unwrap().push(standing.blocks.len());
+        }
+        Ok("")
+    });
+    let options = JobOptions::new().tenant("acme").allowance(Allowance::tokens(1_000_000, Period::Day));
+    let host = world.builder().storage(process).tool(pause).build().unwrap().with(options).unwrap();
+
+    assert!(host.run("go").await.unwrap().is_flawless());
+
+    assert_eq!(*blocks_seen.lock().unwrap(), [1, 0]);
 }
 
 /// Bills each request as it arrives, and goes on to the cap if its process dies before the end.

@@ -79,9 +79,8 @@ async fn a_task_whose_worktree_is_gone_fails_and_does_not_go_on_in_the_workspace
 
     let task = server.client("acme").send(reply(&parked, "approve")).await;
 
-    assert!(state(&task) == "FAILED" && remark(&task).contains("worktree"), "{task}");
+    assert!(state(&task) == "FAILED" && remark(&task).contains("is gone"), "{task}");
     assert_eq!(site.read("acme/c.txt"), None);
-    panic!("{task}");
 }
 
 #[tokio::test]
