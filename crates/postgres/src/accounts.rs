@@ -6,6 +6,7 @@ use tokio_postgres::Row;
 use crate::{
     Database,
     fault::{parse_id, to_json},
+    leases::Leases,
 };
 
 /// The most that a column holds, as in `depute.clamped`.
@@ -38,7 +39,11 @@ pub(crate) async fn standing(database: &Database, span: &Span) -> Result<Standin
     Ok(standing)
 }
 
-pub(crate) async fn change_block(database: &Database, change: BlockChange) -> Result<bool, JournalError> {
+pub(crate) async fn change_block(
+    database: &Database,
+    leases: &Leases,
+    change: BlockChange,
+) -> Result<bool, JournalError> {
     let Draw { block, run, tenant, day, amount, mut quotas } = match change {
         BlockChange::Draw(draw) => draw,
         BlockChange::End(id) => {
@@ -63,8 +68,13 @@ pub(crate) async fn change_block(database: &Database, change: BlockChange) -> Re
         &since,
         &token_limits,
         &nano_limits,
+        &leases.epoch_of(run),
     ];
-    database.holds("SELECT depute.draw($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)", parameters).await
+    // A draw that a broken network delivers after its run has moved would leave a block that no owner knows of or ends.
+    let sql = "SELECT depute.draw($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
+               WHERE $11::bigint IS NULL OR EXISTS (SELECT FROM depute.leases WHERE epoch = $11)";
+    let rows = database.query(sql, parameters).await?;
+    rows.first().map(|row| row.get(0)).ok_or(JournalError::Conflict(run))
 }
 
 /// From the column at `index` and the next.

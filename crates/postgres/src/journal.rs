@@ -121,7 +121,7 @@ impl Accounts for PostgresJournal {
     }
 
     async fn change_block(&self, change: BlockChange) -> Result<bool, JournalError> {
-        accounts::change_block(&self.database, change).await
+        accounts::change_block(&self.database, &self.leases, change).await
     }
 
     async fn lines(&self, span: &Span) -> Result<Vec<Line>, JournalError> {

@@ -1,6 +1,12 @@
 //! Entries, leases and their removal.
 
-use depute::subagent::{Entry, Journal, JournalError, Owners, Record, RunFilter, RunId, conformance};
+use depute::{
+    config::Day,
+    subagent::{
+        Accounts, Amount, BlockChange, BlockId, Draw, Entry, Journal, JournalError, Owners, Record, RunFilter, RunId,
+        conformance,
+    },
+};
 
 use crate::{Fresh, opened, said};
 
@@ -44,6 +50,24 @@ async fn a_late_owner_goes_on_unless_someone_has_taken_it_for_dead() {
     // Whoever hears that a run has no owner may hand out its share of an allowance.
     fresh.execute(&format!("UPDATE depute.leases SET expires_at = now(); SELECT depute.is_owned('{run}')")).await;
     assert_eq!(journal.append(run, 1, vec![said(run, "late")]).await, Err(JournalError::Conflict(run)));
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres"]
+async fn an_owner_whose_run_has_moved_draws_nothing_from_an_allowance() {
+    let (fresh, run) = (Fresh::new().await, RunId::random());
+    let (first, second) = (fresh.journal().await, fresh.journal().await);
+    let draw = || {
+        let (block, day, amount) = (BlockId::random(), Day::from_number(1), Amount { tokens: 1, nanos: 0 });
+        BlockChange::Draw(Draw { block, run, tenant: None, day, amount, quotas: Vec::new() })
+    };
+    let _lost = first.claim(run).await.unwrap();
+    second.revoke(run).await.unwrap();
+    let _taken = second.claim(run).await.unwrap();
+
+    assert_eq!(first.change_block(draw()).await, Err(JournalError::Conflict(run)));
+    assert_eq!(second.change_block(draw()).await, Ok(true));
+    assert_eq!(fresh.count("blocks").await, 1);
 }
 
 #[tokio::test]

@@ -23,7 +23,7 @@ const SETTINGS: &str = "permissions = { allow = ['shell'], ask = ['write'] }
     agents.max_concurrent = 64
     models.'script/usual'.max_output_tokens = 100";
 /// For each fault: the runs of the tenant `ample`, which must all complete, and those of a tenant of the fault's own, whose
-/// allowance of tokens pays for about two thirds of them.
+/// allowance of tokens pays for about half of them.
 const AMPLE_RUNS: usize = 26;
 const SHORT_RUNS: usize = 6;
 const SHORT_ALLOWANCE: usize = 40_000;
