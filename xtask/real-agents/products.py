@@ -31,7 +31,9 @@ def _put(path, text):
     path.write_text(text)
 
 
-def _claude(_home, url):
+def _claude(home, url):
+    # Depute's denials must outrank this.
+    _put(home / ".claude/settings.json", json.dumps({"permissions": {"allow": ["Bash(mkdir:*)"]}}))
     return {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": url, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
 
 

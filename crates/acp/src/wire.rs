@@ -5,7 +5,7 @@ use std::io;
 use agent_client_protocol::{Lines, v1::schema::Implementation};
 use futures_util::{Sink, SinkExt, Stream, TryStreamExt};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_util::codec::{FramedRead, FramedWrite, LinesCodec, LinesCodecError};
+use tokio_util::codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead, FramedWrite};
 
 /// A longer message ends the connection.
 const MAX_MESSAGE_MIB: usize = 64;
@@ -15,11 +15,15 @@ pub(crate) fn transport(
     output: impl AsyncWrite + Send + 'static,
 ) -> Lines<impl Sink<String, Error = io::Error> + Send, impl Stream<Item = io::Result<String>> + Send> {
     let explain = |error| match error {
-        LinesCodecError::Io(error) => error,
-        LinesCodecError::MaxLineLengthExceeded => io::Error::other(format!("a message is over {MAX_MESSAGE_MIB} MiB")),
+        AnyDelimiterCodecError::Io(error) => error,
+        AnyDelimiterCodecError::MaxChunkLengthExceeded => {
+            io::Error::other(format!("a message is over {MAX_MESSAGE_MIB} MiB"))
+        }
     };
-    let incoming = FramedRead::new(input, LinesCodec::new_with_max_length(MAX_MESSAGE_MIB << 20));
-    let outgoing = FramedWrite::new(output, LinesCodec::new());
+    let lines = || AnyDelimiterCodec::new_with_max_length(b"\n".into(), b"\n".into(), MAX_MESSAGE_MIB << 20);
+    // A line that is not UTF-8, such as a stray log, is then passed over like any other that is not JSON.
+    let incoming = FramedRead::new(input, lines()).map_ok(|line| String::from_utf8_lossy(&line).into_owned());
+    let outgoing = FramedWrite::new(output, lines());
     Lines::new(SinkExt::<String>::sink_map_err(outgoing, explain), incoming.map_err(explain))
 }
 

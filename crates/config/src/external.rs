@@ -29,6 +29,24 @@ pub struct ExternalSettings {
     pub read_mode: Option<String>,
     /// The same for when it may write.
     pub write_mode: Option<String>,
+    /// What a preset knows of the program beyond these settings. No file can set it.
+    #[serde(skip)]
+    pub habits: Habits,
+}
+
+/// How a well-known agent keeps its state and speaks ACP. The default is that of a program that Depute does not know.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Habits {
+    /// Globs for all that it may change in its first `writable` folder: its login and its sessions. With none, and in
+    /// its other folders, it may change whatever does not look like settings or code.
+    pub keeps: &'static [&'static str],
+    /// The subfolders of its first `writable` folder in which it leaves what it would later run. It gets empty ones.
+    pub scratch: &'static [&'static str],
+    /// The `_meta` of its sessions, as JSON.
+    pub session_meta: Option<&'static str>,
+    /// The tokens that it reports for a turn are only those of that turn's last request.
+    pub counts_last_request: bool,
 }
 
 /// What is known of one product.
@@ -43,6 +61,7 @@ struct Preset {
     readable: &'static [&'static str],
     /// Its only mode without a sandbox of its own, which could not start inside Depute's.
     unconfined_mode: Option<&'static str>,
+    habits: Habits,
 }
 
 const PRESETS: [Preset; 4] = [
@@ -51,30 +70,56 @@ const PRESETS: [Preset; 4] = [
         package: "@agentclientprotocol/claude-agent-acp",
         command: &["claude-agent-acp"],
         description: "Claude Code, Anthropic's coding agent. It can take any task on this folder.",
-        env: &[],
-        writable: &["~/.claude"],
+        env: &[("CLAUDE_CONFIG_DIR", "${CLAUDE_CONFIG_DIR:-}")],
+        writable: &["${CLAUDE_CONFIG_DIR:-~/.claude}"],
         readable: &[],
         unconfined_mode: None,
+        habits: Habits {
+            keeps: &[".credentials.json*", "*.lock", "{projects,tasks,todos}{,/**}"],
+            scratch: &["backups", "plans", "session-env", "sessions", "shell-snapshots"],
+            // These outrank what the user's own settings allow, which would otherwise pass Depute's rules unseen.
+            session_meta: Some(
+                r#"{"claudeCode":{"options":{"settings":{"permissions":{"ask":["Bash","Edit","Write","WebFetch"]}}}}}"#,
+            ),
+            counts_last_request: false,
+        },
     },
     Preset {
         name: "codex",
         package: "@agentclientprotocol/codex-acp",
         command: &["codex-acp"],
         description: "Codex, OpenAI's coding agent. It can take any task on this folder.",
-        env: &[],
-        writable: &["~/.codex"],
+        env: &[("CODEX_HOME", "${CODEX_HOME:-}")],
+        writable: &["${CODEX_HOME:-~/.codex}"],
         readable: &[],
         unconfined_mode: Some("agent-full-access"),
+        habits: Habits {
+            keeps: &["auth.json*", "installation_id", "*.sqlite{,-*}", "{sessions,thread-writer-locks}{,/**}"],
+            scratch: &[".tmp", "log", "shell_snapshots", "tmp"],
+            session_meta: None,
+            counts_last_request: false,
+        },
     },
     Preset {
         name: "gemini",
         package: "@google/gemini-cli",
         command: &["gemini", "--acp"],
         description: "Gemini CLI, Google's coding agent. It can take any task on this folder.",
-        env: &[],
-        writable: &["~/.gemini"],
+        env: &[("GEMINI_CLI_HOME", "${GEMINI_CLI_HOME:-}")],
+        writable: &["${GEMINI_CLI_HOME:-~}/.gemini"],
         readable: &[],
         unconfined_mode: None,
+        habits: Habits {
+            keeps: &[
+                "{google_accounts,oauth_creds,projects}.json*",
+                "installation_id",
+                "{history,tmp}{,/*,/*/.project_root}",
+                "tmp/*/{chats,logs,tool-outputs}{,/**}",
+            ],
+            scratch: &[],
+            session_meta: None,
+            counts_last_request: false,
+        },
     },
     Preset {
         name: "opencode",
@@ -83,9 +128,10 @@ const PRESETS: [Preset; 4] = [
         description: "opencode, an open-source coding agent. It can take any task on this folder.",
         // It has no mode in which it asks, and Depute's rules on commands bind only the calls that it asks about.
         env: &[("OPENCODE_PERMISSION", r#"{"edit":"ask","bash":"ask","webfetch":"ask"}"#)],
-        writable: &["${XDG_DATA_HOME:-~/.local/share}/opencode", "~/.local/state/opencode"],
-        // Not the whole folder, in which it must be able to make files. Those then end with it.
+        writable: &["${XDG_DATA_HOME:-~/.local/share}/opencode"],
+        // Not the whole folders, in which it must be able to make files. Those then end with it.
         readable: &[
+            "~/.local/state/opencode/model.json",
             "${XDG_CONFIG_HOME:-~/.config}/opencode/AGENTS.md",
             "${XDG_CONFIG_HOME:-~/.config}/opencode/agents",
             "${XDG_CONFIG_HOME:-~/.config}/opencode/commands",
@@ -95,6 +141,12 @@ const PRESETS: [Preset; 4] = [
             "${XDG_CONFIG_HOME:-~/.config}/opencode/skills",
         ],
         unconfined_mode: None,
+        habits: Habits {
+            keeps: &["auth.json*", "opencode.db{,-*}", "{storage,tool-output}{,/**}"],
+            scratch: &["log", "repos", "snapshot"],
+            session_meta: None,
+            counts_last_request: true,
+        },
     },
 ];
 
@@ -111,11 +163,12 @@ impl ExternalSettings {
             self.args.splice(..0, arguments.iter().map(|&argument| argument.into()));
             self.description.get_or_insert_with(|| preset.description.into());
         }
+        self.habits = preset.habits;
         for &(variable, value) in preset.env {
             self.env.entry(variable.into()).or_insert_with(|| value.into());
         }
         for (own, usual) in [(&mut self.writable, preset.writable), (&mut self.readable, preset.readable)] {
-            own.extend(usual.iter().map(PathBuf::from));
+            own.splice(..0, usual.iter().map(PathBuf::from));
         }
         if let Some(mode) = preset.unconfined_mode.filter(|_| is_sandboxed) {
             self.read_mode.get_or_insert_with(|| mode.into());
@@ -124,17 +177,27 @@ impl ExternalSettings {
         self
     }
 
-    /// The same with each `${NAME}` replaced by what `value_of` gives.
+    /// The same with each `${NAME}` replaced by what `value_of` gives. A variable of `env` that comes to nothing is left
+    /// unset, and the paths go by `env` first.
     pub fn expanded(mut self, mut value_of: impl FnMut(&str) -> Option<String>) -> Result<Self, UnsetVariable> {
-        for value in self.env.values_mut() {
-            *value = expand(value, &mut value_of)?;
+        for (name, written) in std::mem::take(&mut self.env) {
+            let value = expand(&written, &mut value_of)?;
+            if !value.is_empty() || written.is_empty() {
+                self.env.insert(name, value);
+            }
         }
+        let mut value_of = |name: &str| self.env.get(name).cloned().or_else(|| value_of(name));
         for path in self.writable.iter_mut().chain(&mut self.readable) {
             if let Some(text) = path.to_str() {
                 *path = expand(text, &mut value_of)?.into();
             }
         }
         Ok(self)
+    }
+
+    /// Whether an empty table of this name would be enough.
+    pub fn is_preset(name: &str) -> bool {
+        PRESETS.iter().any(|preset| preset.name.eq_ignore_ascii_case(name))
     }
 
     /// The npm package to install, if its program is that of a preset.
@@ -175,13 +238,22 @@ mod tests {
     #[test]
     fn a_table_with_its_own_command_keeps_the_state_folder_and_is_no_target() {
         let claude = filled("claude", "command = 'npx'", true);
-        assert_eq!((claude.description, claude.writable), (None, vec!["~/.claude".into()]));
+        assert_eq!((claude.description, claude.writable), (None, vec!["${CLAUDE_CONFIG_DIR:-~/.claude}".into()]));
     }
 
     #[test]
     fn codex_keeps_its_own_sandbox_where_deputes_is_off() {
         assert_eq!(filled("codex", "", true).read_mode.as_deref(), Some("agent-full-access"));
         assert_eq!(filled("codex", "", false).read_mode, None);
+    }
+
+    #[test]
+    fn a_state_folder_follows_the_variable_that_moves_it() {
+        let moved = filled("codex", "env.CODEX_HOME = '/own'", true).expanded(|_| None).unwrap();
+        assert_eq!(moved.writable, [PathBuf::from("/own")]);
+
+        let usual = filled("codex", "", true).expanded(|_| None).unwrap();
+        assert_eq!((usual.writable, usual.env.len()), (vec!["~/.codex".into()], 0));
     }
 
     #[test]

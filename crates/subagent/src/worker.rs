@@ -74,9 +74,9 @@ pub trait Supervisor: Send + Sync {
     /// that would do the same. Dropping the future ends the hooks.
     async fn judge(&self, call: &ToolCall) -> Access;
 
-    /// Returns once the agent has used up a budget, an allowance or its steps. It then has a few seconds to end its turn.
-    /// Dropping the future changes nothing.
-    async fn limit_reached(&self);
+    /// Returns once the agent is cancelled, interrupted or past a limit. It then has five seconds to report what it has
+    /// spent and to save its session. Dropping the future changes nothing.
+    async fn must_stop(&self);
 }
 
 /// What a [`Worker`] tells its [`Supervisor`].
@@ -94,6 +94,8 @@ pub enum WorkerReport<'a> {
     },
     /// The tokens of this whole turn.
     Tokens(Usage),
+    /// A part of this turn's tokens, of which the rest is unknown.
+    SomeTokens(Usage),
     /// What its session has cost so far, earlier turns included.
     SessionCost(Usd),
     /// This turn has surely changed no file.

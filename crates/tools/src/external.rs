@@ -1,7 +1,7 @@
 //! Starts an external agent's program in the sandbox, with the network and its own state folders.
 
 use std::{
-    fmt, fs, io,
+    env, fmt, fs, io,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     sync::Arc,
@@ -24,6 +24,8 @@ use crate::{
     shell::{NAME, check_script, receiver},
 };
 
+/// Unlike a command, it must reach its model.
+const PROXY_VARIABLES: [&str; 4] = ["ALL_PROXY", "HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY"];
 const QUOTED_OF_STDERR: usize = 2000;
 /// How long to wait for the end of its errors, should a process that got away still hold the pipe.
 const LAST_ERRORS: Duration = Duration::from_millis(500);
@@ -143,13 +145,16 @@ fn launch(
     check_script(&script).map_err(io::Error::other)?;
 
     let readable = program.readable.iter().flat_map(|path| both_spellings(&setup.paths.resolve(path)));
-    let guest =
-        Guest { may_write: place.may_write, writable: state_folders(setup, &program)?, readable: readable.collect() };
-    let extras = Extras {
-        variables: program.env.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
-        shown: guest.readable.iter().cloned().chain(both_spellings(&file)).collect(),
-        guest: Some(guest),
-    };
+    let guest = Guest::new(place.may_write, state_folders(setup, &program)?, readable.collect(), program.habits)?;
+    let places = setup.places();
+    let mut shown = guest.referred_to(places.user_home.as_deref(), &places.top);
+    shown.retain(|path| !places.is_deputes(path, &places.top));
+    shown.extend(guest.readable.iter().cloned().chain(both_spellings(&file)));
+    shown.sort();
+    let proxies =
+        env::vars_os().filter(|(name, _)| PROXY_VARIABLES.iter().any(|proxy| name.eq_ignore_ascii_case(proxy)));
+    let own_variables = program.env.into_iter().map(|(name, value)| (name.into(), value.into()));
+    let extras = Extras { variables: proxies.chain(own_variables).collect(), shown, guest: Some(guest) };
 
     let folder = Arc::new(folders::open(setup, &place.folder)?);
     let job = Job { script, folder: folder.path.clone(), rights: Rights::Usual };
@@ -171,26 +176,27 @@ fn find_program(setup: &Setup, command: &str) -> io::Result<PathBuf> {
     file.metadata().map(|_| file)
 }
 
-/// The real paths of its `writable` folders, which are made if they do not exist.
-fn state_folders(setup: &Setup, program: &ExternalSettings) -> io::Result<Vec<PathBuf>> {
+/// The spellings of each of its `writable` folders, which are made if they do not exist.
+fn state_folders(setup: &Setup, program: &ExternalSettings) -> io::Result<Vec<Vec<PathBuf>>> {
     let places = setup.places();
     let mut folders = Vec::new();
     for written in &program.writable {
         let refuse =
             |why: &dyn fmt::Display| io::Error::other(format!("its `writable` folder `{}` {why}", written.display()));
         let path = setup.paths.resolve(written);
-        for real in both_spellings(&path) {
-            if places.user_home.iter().chain([&places.home]).any(|home| home.starts_with(&real)) {
+        let spellings: Vec<_> = both_spellings(&path).collect();
+        for real in &spellings {
+            if places.user_home.iter().chain([&places.home]).any(|home| home.starts_with(real)) {
                 return Err(refuse(&"holds the home folder, or Depute's; name only the program's own state"));
             }
-            if places.workspace.starts_with(&real) && real.starts_with(&places.top) {
+            if places.workspace.starts_with(real) && real.starts_with(&places.top) {
                 return Err(refuse(&"is the workspace, which only `[permissions]` can open"));
             }
-            if places.is_deputes(&real, &places.top) {
+            if places.is_deputes(real, &places.top) {
                 return Err(refuse(&"lies in Depute's own folder"));
             }
-            folders.push(real);
         }
+        folders.push(spellings);
         if !path.exists() {
             let making = fs::DirBuilder::new().recursive(true).mode(0o700).create(&path);
             making.map_err(|error| refuse(&format_args!("cannot be made: {error}")))?;

@@ -51,7 +51,7 @@ pub enum FindError {
     /// Several ids end in that name.
     #[error("it could mean any of {}", candidates.join(", "))]
     Ambiguous {
-        /// Those ids.
+        /// The ids that end in it.
         candidates: Vec<String>,
     },
 }
@@ -81,7 +81,9 @@ where
     match similar.collect::<Vec<_>>()[..] {
         [only] => Ok(only),
         [] => Err(FindError::Unknown { nearest: depute_config::nearest(wanted, items.map(&id)).map(str::to_owned) }),
-        ref several => Err(FindError::Ambiguous { candidates: several.iter().map(|it| id(it).to_owned()).collect() }),
+        ref several => {
+            Err(FindError::Ambiguous { candidates: several.iter().map(|item| id(item).to_owned()).collect() })
+        }
     }
 }
 

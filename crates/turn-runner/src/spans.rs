@@ -109,8 +109,16 @@ impl<'a> Chat<'a> {
     }
 
     pub(crate) fn note_result(&mut self, result: &Result<Reply, LlmError>) {
-        self.error_type = result.as_ref().err().map(|error| error_type(error.kind));
-        self.usage = result.as_ref().map_or_else(|error| error.usage, |reply| reply.usage).unwrap_or_default();
+        match result {
+            Ok(reply) => {
+                self.error_type = None;
+                self.usage = reply.usage.unwrap_or_default();
+            }
+            Err(error) => {
+                self.error_type = Some(error_type(error.kind));
+                self.usage = error.usage.unwrap_or_default();
+            }
+        }
     }
 
     /// A count of 0 is one that the provider left out, so it is not recorded.
@@ -130,7 +138,8 @@ impl<'a> Chat<'a> {
 
     /// The events have no parent, so that they do not also show in a trace.
     fn emit_metrics(&self) {
-        let (provider, model) = (provider_name(&self.route.model.provider), &*self.route.model.model);
+        let provider = provider_name(&self.route.model.provider);
+        let model = &*self.route.model.model;
         let server = self.route.endpoint.provider().server();
         let (address, port) = server.map(|(host, port)| (host, i64::from(port))).unzip();
         event!(

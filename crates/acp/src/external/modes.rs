@@ -69,7 +69,7 @@ impl Modes {
                 format!("may only read, but the sandbox is off and it has no mode for that; set `read_mode` to one of: [{:.400}]", all())
             })?),
             // Some agents' `ask` means that they only answer questions.
-            Wish::Writing => self.first_of(&ASKING[..1]).or_else(|| self.first_that_writes()),
+            Wish::Writing => self.first_of(&["default"]).or_else(|| self.first_that_writes()),
         };
         Ok(mode.filter(|&mode| mode != self.current))
     }

@@ -1,6 +1,6 @@
 //! An external agent's requests for permission, put to its rules, and then to the run's approver.
 
-use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 use agent_client_protocol::v1::schema::{
     self as acp, ContentBlock, PermissionOption, PermissionOptionKind, RequestPermissionOutcome,
@@ -11,13 +11,10 @@ use depute::{
     config::Access,
     subagent::{Supervisor, WorkerTask},
 };
-use similar::TextDiff;
+use depute_tools::unified_diff;
 use tokio::{sync::Mutex, time::Instant};
 
 use super::{equivalents, transcript::as_own};
-
-/// After this the diff is still right, but may not be the shortest.
-const DIFF_TIMEOUT: Duration = Duration::from_millis(200);
 
 pub(super) struct Permissions {
     supervisor: Arc<dyn Supervisor>,
@@ -36,9 +33,17 @@ impl Permissions {
     /// Picks only options that hold once: the agent might store an "always" beyond this task.
     pub(super) async fn decide(&self, call: &acp::ToolCall, options: &[PermissionOption]) -> RequestPermissionOutcome {
         let option = |kind| options.iter().find(|option| option.kind == kind);
-        let chosen = match option(PermissionOptionKind::AllowOnce) {
-            Some(allow) if self.is_permitted(call).await => Some(allow),
-            _ => option(PermissionOptionKind::RejectOnce),
+        let choosing = async {
+            match option(PermissionOptionKind::AllowOnce) {
+                Some(allow) if self.is_permitted(call).await => Some(allow),
+                _ => option(PermissionOptionKind::RejectOnce),
+            }
+        };
+        let chosen = tokio::select! {
+            biased;
+            // ACP has a client that cancels a turn answer its open requests so.
+            () = self.supervisor.must_stop() => None,
+            chosen = choosing => chosen,
         };
         chosen.map_or(RequestPermissionOutcome::Cancelled, |option| {
             RequestPermissionOutcome::Selected(SelectedPermissionOutcome::new(option.option_id.clone()))
@@ -85,8 +90,7 @@ fn preview(call: &acp::ToolCall) -> Option<String> {
         ToolCallContent::Content(acp::Content { content: ContentBlock::Text(block), .. }) => Some(block.text.clone()),
         ToolCallContent::Diff(change) => {
             let (path, old) = (change.path.to_string_lossy(), change.old_text.as_deref().unwrap_or_default());
-            let diff = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(old, &change.new_text);
-            Some(diff.unified_diff().header(&path, &path).to_string())
+            Some(format!("--- {path}\n+++ {path}\n{}", unified_diff(old, &change.new_text)))
         }
         _ => None,
     });

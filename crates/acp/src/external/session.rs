@@ -9,7 +9,7 @@ use agent_client_protocol::{
         ConnectionTo,
         schema::{
             AgentCapabilities, BlobResourceContents, ContentBlock, EmbeddedResource, EmbeddedResourceResource,
-            ImageContent, InitializeRequest, LoadSessionRequest, NewSessionRequest, PromptCapabilities,
+            ImageContent, InitializeRequest, LoadSessionRequest, Meta, NewSessionRequest, PromptCapabilities,
             ResumeSessionRequest, SessionConfigValueId, SessionId, SetSessionConfigOptionRequest,
             SetSessionModeRequest,
         },
@@ -35,6 +35,7 @@ pub(super) async fn open(
     task: &WorkerTask,
     folder: &Path,
     mode: &Wish,
+    meta: Option<Meta>,
 ) -> Result<Session, String> {
     // The default capabilities offer neither files nor terminals.
     let hello = InitializeRequest::new(ProtocolVersion::V1).client_info(identity());
@@ -46,7 +47,7 @@ pub(super) async fn open(
 
     if let Some(earlier) = &task.continuation {
         let id = SessionId::new(earlier.session.clone());
-        match take_up(agent, can, &id, folder).await {
+        match take_up(agent, can, &id, folder, meta.clone()).await {
             Ok(modes) => {
                 set_mode(agent, &id, &modes, mode).await?;
                 let prompt = blocks(earlier.prompt.text(), earlier.prompt.attachments(), &can.prompt_capabilities)?;
@@ -63,7 +64,7 @@ pub(super) async fn open(
         }
     }
     let prompt = blocks(&task.prompt, &task.attachments, &can.prompt_capabilities)?;
-    let opened = agent.send_request(NewSessionRequest::new(folder)).block_task().await.map_err(explain)?;
+    let opened = agent.send_request(NewSessionRequest::new(folder).meta(meta)).block_task().await.map_err(explain)?;
     set_mode(agent, &opened.session_id, &Modes::new(opened.modes, opened.config_options), mode).await?;
     Ok(Session { id: opened.session_id, is_new: true, prompt })
 }
@@ -74,12 +75,13 @@ async fn take_up(
     can: &AgentCapabilities,
     id: &SessionId,
     folder: &Path,
+    meta: Option<Meta>,
 ) -> Result<Modes, String> {
     if can.session_capabilities.resume.is_some() {
-        let resumed = agent.send_request(ResumeSessionRequest::new(id.clone(), folder)).block_task().await;
+        let resumed = agent.send_request(ResumeSessionRequest::new(id.clone(), folder).meta(meta)).block_task().await;
         resumed.map(|session| Modes::new(session.modes, session.config_options)).map_err(explain)
     } else if can.load_session {
-        let loaded = agent.send_request(LoadSessionRequest::new(id.clone(), folder)).block_task().await;
+        let loaded = agent.send_request(LoadSessionRequest::new(id.clone(), folder).meta(meta)).block_task().await;
         loaded.map(|session| Modes::new(session.modes, session.config_options)).map_err(explain)
     } else {
         Err("keeps no sessions".into())

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use agent_client_protocol::v1::schema::{
-    self as acp, ContentBlock, ContentChunk, Cost, MessageId, SessionUpdate, ToolCallId, ToolCallStatus, ToolCallUpdate,
+    self as acp, ContentBlock, ContentChunk, Cost, MessageId, SessionId, SessionNotification, SessionUpdate,
+    ToolCallId, ToolCallStatus, ToolCallUpdate,
 };
 use depute::{
     config::Usd,
@@ -14,12 +15,13 @@ use depute::{
 /// Of a longer answer the end is kept, since that is where an agent concludes.
 const MAX_TEXT_BYTES: usize = 1 << 20;
 /// Further calls are still reported, but a request to permit one must describe it itself.
-const MAX_OPEN_CALLS: usize = 1024;
+const MAX_OPEN_CALLS: usize = 64;
 
 pub(super) struct Transcript<'a> {
     task: &'a WorkerTask,
-    /// Until the prompt is sent, updates only replay what the session had.
-    has_begun: bool,
+    /// `None` until the prompt is sent, while updates only replay what the session had.
+    session: Option<SessionId>,
+    has_calls: bool,
     answer: Answer,
     open_calls: HashMap<ToolCallId, OpenCall>,
 }
@@ -34,25 +36,32 @@ struct OpenCall {
 struct Answer {
     text: String,
     dropped: usize,
-    /// The message that `text` ends in, unless a call has come since.
-    message: Option<Option<MessageId>>,
+    /// Whether `text` ends in a message that may go on. A call ends it.
+    is_in_message: bool,
+    /// The id of the last message, if the agent gives ids.
+    message: Option<MessageId>,
 }
 
 impl<'a> Transcript<'a> {
     pub(super) fn new(task: &'a WorkerTask) -> Self {
-        Self { task, has_begun: false, answer: Answer::default(), open_calls: HashMap::new() }
+        Self { task, session: None, has_calls: false, answer: Answer::default(), open_calls: HashMap::new() }
     }
 
-    pub(super) fn begin(&mut self) {
-        self.has_begun = true;
+    pub(super) fn begin(&mut self, session: SessionId) {
+        self.session = Some(session);
     }
 
-    pub(super) fn note(&mut self, update: SessionUpdate) {
-        match update {
-            _ if !self.has_begun => {}
+    /// Whether the agent has made a call in this turn, and so more than one request.
+    pub(super) fn has_calls(&self) -> bool {
+        self.has_calls
+    }
+
+    pub(super) fn note(&mut self, notification: SessionNotification) {
+        match notification.update {
+            _ if self.session.as_ref() != Some(&notification.session_id) => {}
             SessionUpdate::AgentMessageChunk(chunk) => self.note_text(chunk),
             SessionUpdate::ToolCall(call) => {
-                self.answer.message = None;
+                self.answer.is_in_message = false;
                 let is_reported = self.open_calls.remove(&call.tool_call_id).is_some_and(|open| open.is_reported);
                 self.note_call(OpenCall { call, is_reported });
             }
@@ -63,8 +72,9 @@ impl<'a> Transcript<'a> {
                 }
             }
             SessionUpdate::UsageUpdate(usage) => {
-                let cost = usage.cost.and_then(in_dollars);
-                cost.into_iter().for_each(|cost| self.task.supervisor.report(WorkerReport::SessionCost(cost)));
+                if let Some(cost) = usage.cost.and_then(in_dollars) {
+                    self.task.supervisor.report(WorkerReport::SessionCost(cost));
+                }
             }
             _ => {}
         }
@@ -77,7 +87,7 @@ impl<'a> Transcript<'a> {
         let mut open = self.open_calls.remove(&update.tool_call_id).unwrap_or_else(unheard);
         open.call.update(update.fields);
         let call = open.call.clone();
-        self.answer.message = None;
+        self.answer.is_in_message = false;
         self.note_call(open);
         call
     }
@@ -104,6 +114,7 @@ impl<'a> Transcript<'a> {
 
     /// Agents announce a call while the model still writes its arguments, so it is held back until it has some.
     fn note_call(&mut self, mut open: OpenCall) {
+        self.has_calls = true;
         let has_ended = matches!(open.call.status, ToolCallStatus::Completed | ToolCallStatus::Failed);
         let is_kept = !has_ended && self.open_calls.len() < MAX_OPEN_CALLS;
         let has_arguments = open.call.raw_input.as_ref().is_some_and(|input| *input != serde_json::json!({}));
@@ -122,14 +133,15 @@ impl<'a> Transcript<'a> {
 
 impl Answer {
     fn begins_message(&self, id: &Option<MessageId>) -> bool {
-        self.message.as_ref() != Some(id)
+        !self.is_in_message || self.message != *id
     }
 
     fn append(&mut self, id: Option<MessageId>, text: &str) {
         if self.begins_message(&id) && !self.text.is_empty() && !self.text.ends_with("\n\n") {
             self.text.push_str("\n\n");
         }
-        self.message = Some(id);
+        self.is_in_message = true;
+        self.message = id;
         self.text.push_str(text);
         // Trimming moves what is kept, so it waits until as much again has come.
         if self.text.len() > 2 * MAX_TEXT_BYTES {

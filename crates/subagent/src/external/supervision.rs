@@ -15,6 +15,9 @@ use crate::{
     events::excerpt, prepared::PreparedAgent,
 };
 
+/// How much is kept of what an agent has said in a turn that ends without an answer.
+const LAST_WORDS_BYTES: usize = 16 << 10;
+
 /// One turn, as the run keeps track of it.
 pub(super) struct Supervision {
     agent: Arc<LiveAgent>,
@@ -26,7 +29,7 @@ pub(super) struct Supervision {
     tally: Mutex<Option<Tally>>,
     /// Tells [`watch_limits`](Self::watch_limits) to look again.
     has_news: Notify,
-    limit_reached: CancellationToken,
+    must_stop: CancellationToken,
 }
 
 /// What the agent has reported in this turn.
@@ -35,27 +38,40 @@ struct Tally {
     calls: usize,
     has_tokens: bool,
     has_cost: bool,
+    /// The end of its text.
+    text: String,
+    /// Marks the journal's accounts as incomplete while the turn lasts, so that they say so after a crash.
+    open_posting: Option<Posting>,
 }
 
 impl Supervision {
     pub(super) fn new(agent: Arc<LiveAgent>, prepared: Arc<PreparedAgent>, folder: Arc<Path>, writing: Access) -> Self {
         let tally = Mutex::new(Some(Tally::default()));
-        Self {
-            agent,
-            prepared,
-            folder,
-            writing,
-            tally,
-            has_news: Notify::new(),
-            limit_reached: CancellationToken::new(),
-        }
+        Self { agent, prepared, folder, writing, tally, has_news: Notify::new(), must_stop: CancellationToken::new() }
     }
 
     pub(super) async fn begin_turn(&self, session: Option<Arc<str>>, is_new: bool) -> Result<(), Stop> {
         if self.tally.lock().is_none() {
             return Err(Stop::failed("its turn is over"));
         }
-        self.agent.begin_side_effects(vec![Record::External(ExternalStep::Began { session, is_new }.into())]).await
+        self.agent.begin_side_effects(vec![Record::External(ExternalStep::Began { session, is_new }.into())]).await?;
+        let run = self.agent.run();
+        if let Some(tally) = self.tally.lock().as_mut().filter(|_| run.keeps_accounts()) {
+            let unknown = Posting::reserving(Day::of(run.now()), self.model(), None, Spending::ZERO.and_unreported());
+            let nothing = ExternalStep::Spent { charge: Spending::ZERO, session_cost: None };
+            run.lock().commit_and_post(self.agent.id(), Record::External(nothing.into()), Some(unknown.clone()));
+            tally.open_posting = Some(unknown);
+        }
+        Ok(())
+    }
+
+    pub(super) fn tell_to_stop(&self) {
+        self.must_stop.cancel();
+    }
+
+    /// The end of what the agent has said in this turn.
+    pub(super) fn last_words(&self) -> String {
+        self.tally.lock().as_ref().map(|tally| tally.text.clone()).unwrap_or_default()
     }
 
     pub(super) fn note_call(&self, call: &ToolCall) {
@@ -76,10 +92,16 @@ impl Supervision {
             // One that was cut off may report the cost later. One that answers without any never will, and then no sum
             // that it is part of has a known cost. Budgets still count what others have reported.
             let is_unpriced = has_answered && !external.reports_cost;
-            let reported = Charge { cost_usd: (!is_unpriced).then_some(Usd::ZERO), ..Charge::ZERO };
-            self.spend(Spending::new(reported, Charge::ZERO, Charge::ZERO).and_unreported(), None);
+            let reported = if is_unpriced { Charge { cost_usd: None, ..Charge::ZERO } } else { Charge::ZERO };
+            let (estimate, bound) = (Charge::ZERO, Charge::ZERO);
+            self.spend(Spending::new(reported, estimate, bound).and_unreported(), None);
         }
-        self.agent.record(Record::External(ExternalStep::Returned.into()));
+        let closing = tally.open_posting.map(|open| open.settling(Spending::ZERO));
+        self.agent.run().lock().commit_and_post(
+            self.agent.id(),
+            Record::External(ExternalStep::Returned.into()),
+            closing,
+        );
     }
 
     /// Fails if the agent has no budget, allowance or step left.
@@ -97,30 +119,36 @@ impl Supervision {
         purse.check_any_left(Day::of(run.now())).await
     }
 
-    /// Returns why the agent must stop, once it must, and tells it so.
+    /// Returns why the agent must stop, once it must.
     pub(super) async fn watch_limits(&self) -> Stop {
         loop {
             self.has_news.notified().await;
             if let Err(stop) = self.check_limits().await {
-                self.limit_reached.cancel();
                 return stop;
             }
         }
     }
 
-    fn note_session_cost(&self, session_cost: Usd) {
+    /// `is_first` says that this process has reported no cost before.
+    fn note_session_cost(&self, session_cost: Usd, is_first: bool) {
         let earlier = self.agent.run().lock().agent(self.agent.id()).external.as_ref().map(|it| it.session_cost);
-        // A lower figure means that the agent has begun to count anew.
-        let added = session_cost.nanos().checked_sub(earlier.unwrap_or_default().nanos());
-        let cost_usd = Some(added.map_or(session_cost, Usd::from_nanos));
-        self.spend(Spending::exact(Charge { usage: Usage::default(), cost_usd }), Some(session_cost));
+        let added = match session_cost.nanos().checked_sub(earlier.unwrap_or_default().nanos()) {
+            Some(nanos) => Usd::from_nanos(nanos),
+            // A new process may count anew. Within one, what was spent stays spent.
+            None if is_first => session_cost,
+            None => return,
+        };
+        self.spend(Spending::exact(Charge { usage: Usage::default(), cost_usd: Some(added) }), Some(session_cost));
+    }
+
+    fn model(&self) -> String {
+        self.prepared.resolved().models.first().model.to_string()
     }
 
     /// Charges the agent's record, its budgets and its allowances.
     fn spend(&self, charge: Spending, session_cost: Option<Usd>) {
         let run = self.agent.run();
-        let model = self.prepared.resolved().models.first().model.to_string();
-        let posting = run.keeps_accounts().then(|| Posting::unreserved(Day::of(run.now()), model, charge));
+        let posting = run.keeps_accounts().then(|| Posting::unreserved(Day::of(run.now()), self.model(), charge));
         let record = Record::External(ExternalStep::Spent { charge, session_cost }.into());
         run.lock().commit_and_post(self.agent.id(), record, posting);
         run.ledger().charge(self.agent.payer(), charge.bound());
@@ -139,10 +167,16 @@ impl Supervisor for Supervision {
         let mut tally = self.tally.lock();
         let Some(tally) = tally.as_mut() else { return };
         match report {
-            WorkerReport::Text(text) if self.agent.shows_text() && !run.guards_answers() => {
-                run.emit(id, || EventKind::Text { text: text.to_owned() });
+            WorkerReport::Text(text) => {
+                tally.text.push_str(text);
+                // Trimming moves what is kept, so it waits until as much again has come.
+                if tally.text.len() > 2 * LAST_WORDS_BYTES {
+                    tally.text.drain(..tally.text.ceil_char_boundary(tally.text.len() - LAST_WORDS_BYTES));
+                }
+                if self.agent.shows_text() && !run.guards_answers() {
+                    run.emit(id, || EventKind::Text { text: text.to_owned() });
+                }
             }
-            WorkerReport::Text(_) => {}
             WorkerReport::Answered { call_id, is_error } => {
                 run.emit(id, || EventKind::Answered { call_id: excerpt(call_id), is_error });
             }
@@ -150,9 +184,10 @@ impl Supervisor for Supervision {
                 tally.has_tokens = true;
                 self.spend(Spending::exact(Charge { usage, ..Charge::ZERO }), None);
             }
+            WorkerReport::SomeTokens(usage) => self.spend(Spending::exact(Charge { usage, ..Charge::ZERO }), None),
             WorkerReport::SessionCost(cost) => {
+                self.note_session_cost(cost, !tally.has_cost);
                 tally.has_cost = true;
-                self.note_session_cost(cost);
             }
             WorkerReport::NoFileChanged => _ = self.agent.record(Record::FilesChanged(Vec::new())),
         }
@@ -175,7 +210,7 @@ impl Supervisor for Supervision {
         run.options().tools.verdict(call, &context, &tool.policy)
     }
 
-    async fn limit_reached(&self) {
-        self.limit_reached.cancelled().await;
+    async fn must_stop(&self) {
+        self.must_stop.cancelled().await;
     }
 }

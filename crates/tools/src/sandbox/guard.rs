@@ -135,7 +135,13 @@ impl Guard for CommandGuard {
         if self.mounts.in_throwaway_home(entry.path).is_some_and(|name| !is_state(name)) {
             return false;
         }
-        match self.access.change(entry.path, kind(entry), if is_removal { Change::Remove } else { Change::Write }) {
+        let change = if is_removal { Change::Remove } else { Change::Write };
+        let mut verdict = self.access.change(entry.path, kind(entry), change);
+        if verdict.is_err() && self.guest.is_some() && entry.kind == EntryKind::Folder && !is_removal {
+            // `write(src/**)` does not cover `src` itself, which may have to be made first.
+            verdict = self.access.change(&entry.path.join("any"), Kind::File, change).or(verdict);
+        }
+        match verdict {
             Ok(grant) => {
                 self.has_changed_files |= self.mounts.can_write(entry.path);
                 // A merge takes a protected file only if it is noted.

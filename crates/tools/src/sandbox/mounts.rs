@@ -8,7 +8,7 @@ use std::{
 
 use depute_os::Mount;
 
-use super::toolchains::Toolchains;
+use super::{Guest, toolchains::Toolchains};
 use crate::{
     folder::Folder,
     git::Repository,
@@ -72,9 +72,10 @@ impl Mounts {
         }
     }
 
-    /// Makes these writable.
-    pub(super) fn open(&mut self, folders: &[PathBuf]) {
-        self.add(folders.iter().cloned(), Mount::Writable);
+    /// Gives an external agent its state folders.
+    pub(super) fn open_state_of(&mut self, guest: &Guest) {
+        self.add(guest.writable.iter().cloned(), Mount::Writable);
+        self.add(guest.scratch.iter().cloned(), Mount::Throwaway);
     }
 
     /// Makes every folder that outlasts the command read-only, apart from `temp`.

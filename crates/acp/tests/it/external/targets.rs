@@ -51,7 +51,7 @@ async fn a_definition_that_cannot_work_is_withheld_with_the_cause() {
 
 #[tokio::test]
 async fn two_race_in_worktrees_and_only_the_winners_work_is_applied() {
-    let mut world = playing(MAY_WRITE, "touch lost; sleep 600");
+    let mut world = playing(MAY_WRITE, "touch lost; receive; stop cancelled");
     add_agent(&mut world, "rival", &format!("touch won; {DONE}"));
     make_repository(&world);
     let race = verified("best_of = ['guest', 'rival']\ncheck = 'test -e won'\napply = true");

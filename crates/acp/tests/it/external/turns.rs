@@ -38,7 +38,7 @@ async fn it_gets_its_folder_its_own_variables_and_nothing_else() {
 #[tokio::test]
 async fn only_the_end_of_a_turn_counts_as_completed() {
     for (script, status, cause) in [
-        ("say Half; stop max_tokens", Status::BudgetExhausted, "limit on tokens, having said: Half"),
+        ("say Half; stop max_tokens", Status::BudgetExhausted, "limit on tokens"),
         ("stop max_turn_requests", Status::StepLimit, "limit on requests"),
         ("stop refusal", Status::Failed, "refused to go on"),
         ("stop cancelled", Status::Cancelled, "cancelled its turn"),
@@ -51,8 +51,15 @@ async fn only_the_end_of_a_turn_counts_as_completed() {
     ] {
         let report = run(&playing("", script)).await;
         let error = report.error.unwrap_or_default();
+        assert_eq!(&*report.output, if script.contains("Half") { "Half" } else { "" });
         assert!(report.status == status && error.contains(cause) && error.len() < 2200, "{script}: {error}");
     }
+}
+
+#[tokio::test]
+async fn neither_a_stray_line_nor_another_sessions_update_joins_the_answer() {
+    let world = playing("", &format!(r"printf '\377\n'; say Foreign | sed 's/\x22s\x22/\x22t\x22/'; {DONE}"));
+    assert_eq!(&*run(&world).await.output, "Done.");
 }
 
 #[tokio::test]
