@@ -1,11 +1,15 @@
 //! The project's own checks and benchmarks: `cargo xtask --help`.
 
+mod a2a;
 mod bench;
 mod ci;
+#[cfg(target_os = "linux")]
+mod cluster;
 #[cfg(target_os = "linux")]
 mod conformance;
 mod crash;
 mod install_check;
+mod loopback;
 mod model_server;
 mod prices;
 mod project;
@@ -32,12 +36,17 @@ enum Task {
     Crash(crash::Args),
     /// Delegates through a real llama.cpp server, on each wire format that it speaks
     RealModel(real_model::Args),
+    /// Has the official Python client of A2A use `depute-server`, on both bindings
+    A2a(a2a::Args),
     /// Refreshes the bundled prices and limits of models
     Prices,
     /// Times `depute` beside its peers; see docs/performance.md
     Bench(bench::Args),
     /// Installs `depute` from git and from its packaged crates, and uses it outside the checkout
     InstallCheck,
+    /// Tries the Postgres journal, and a cluster of servers under faults, on real Postgres and Temporal
+    #[cfg(target_os = "linux")]
+    Cluster(cluster::Args),
     /// Runs the official MCP conformance suite against `depute`, as a client and as a server
     #[cfg(target_os = "linux")]
     Conformance(conformance::Args),
@@ -59,9 +68,12 @@ fn main() -> anyhow::Result<()> {
         Task::Tidy => tidy::run(&project),
         Task::Crash(args) => crash::run(&project, args),
         Task::RealModel(args) => real_model::run(&project, args),
+        Task::A2a(args) => a2a::run(&project, args),
         Task::Prices => prices::run(&project),
         Task::Bench(args) => bench::run(&project, &args),
         Task::InstallCheck => install_check::run(&project),
+        #[cfg(target_os = "linux")]
+        Task::Cluster(args) => cluster::run(&project, &args),
         #[cfg(target_os = "linux")]
         Task::Conformance(args) => conformance::run(&project, args),
         #[cfg(target_os = "linux")]

@@ -52,7 +52,7 @@ use crate::{
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    setup::raise_file_limit();
+    depute::providers::raise_file_limit();
     // One thread is the cheapest: agents mostly wait, and what blocks runs on the blocking pool.
     let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => runtime,

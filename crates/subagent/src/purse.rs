@@ -1,13 +1,17 @@
 //! One run's way to its allowances. It draws blocks from the journal's accounts, and reserves against them in memory.
 //!
 //! 1. A block that has nothing in flight is ended within two [`IDLE`]s, and at once when its run has to wait.
+//!    While the accounts are out of reach, that is tried again and again.
 //! 2. A request waits only while enough is free in other runs' blocks, or is reserved by requests in flight.
 //! 3. The block of a run that has no owner is ended by whoever is short. Its requests stay posted at their bounds, so
 //!    only what it provably never reserved goes back.
 //!
 //! By these, a wait ends unless a holder is suspended, and [`PATIENCE`] ends that one.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use depute_config::Day;
 use depute_turn_runner::{Charge, Estimate, Status, Stop};
@@ -37,6 +41,8 @@ pub(crate) struct Purse {
     tenant: Option<Tenant>,
     quotas: Vec<Quota>,
     storage: Option<Storage>,
+    /// The run's fault, after which it records nothing more.
+    fault: Arc<OnceLock<JournalError>>,
     /// How many of the run's requests can be in flight at once.
     sharers: u64,
     /// The most that was left when the accounts were last read. It guides only how large a request is made.
@@ -92,6 +98,7 @@ impl Purse {
         (run, tenant): (RunId, Option<Tenant>),
         quotas: Vec<Quota>,
         storage: Option<Storage>,
+        fault: Arc<OnceLock<JournalError>>,
         sharers: usize,
     ) -> Option<Self> {
         let limits = quotas.iter().map(|quota| Standing::default().left_of(quota));
@@ -101,6 +108,7 @@ impl Purse {
             tenant,
             quotas,
             storage,
+            fault,
             sharers: sharers as u64,
             latest: Mutex::default(),
             drawing: tokio::sync::Mutex::default(),
@@ -161,7 +169,7 @@ impl Purse {
             return Ok(Some(draft));
         }
         flush().await.map_err(Stop::failed)?;
-        let outlook = self.outlook(storage, empty.block.day).await.map_err(Stop::failed)?;
+        let outlook = self.outlook(storage, empty.block.day).await.map_err(|error| self.give_up(error))?;
         let least = useful_cap(estimate).min(outlook.at_best.room(estimate));
         if least < LEAST_OUTPUT.min(estimate.output_tokens) {
             return Err(Stop::new(
@@ -171,9 +179,9 @@ impl Purse {
         }
         if outlook.left.plus(empty.block.state.lock().free).room(estimate) >= least {
             let draw = self.plan_draw(&empty.block, estimate, &outlook);
-            top_up(storage, empty.again(), draw).await.map_err(Stop::failed)?;
+            top_up(storage, empty.again(), draw).await.map_err(|error| self.give_up(error))?;
         } else {
-            end_ownerless(storage, &outlook.others).await.map_err(Stop::failed)?;
+            end_ownerless(storage, &outlook.others).await.map_err(|error| self.give_up(error))?;
         }
         // This fails too if another run has been quicker to draw.
         let draft = empty.take(estimate, least);
@@ -185,9 +193,14 @@ impl Purse {
         Ok(draft)
     }
 
+    /// An outage is no fault of the agent's. Were its failure recorded once the journal is back, no resume would continue it.
+    fn give_up(&self, error: JournalError) -> Stop {
+        Stop::failed(self.fault.get_or_init(|| error))
+    }
+
     /// Fails if an allowance is used up. This is all that can be done for an external agent, which reserves nothing.
     pub(crate) async fn check_any_left(&self, today: Day) -> Result<(), Stop> {
-        let outlook = self.outlook(self.storage()?, today).await.map_err(Stop::failed)?;
+        let outlook = self.outlook(self.storage()?, today).await.map_err(|error| self.give_up(error))?;
         match outlook.at_best.lacks_a_part() {
             true => Err(Stop::new(Status::BudgetExhausted, "the allowance is used up")),
             false => Ok(()),
@@ -309,7 +322,7 @@ impl HeldBlock {
         }
     }
 
-    /// Returns whether it is ended.
+    /// Returns whether there is nothing more to do about it.
     async fn end_if_idle(&self, storage: &Storage) -> bool {
         {
             let mut state = self.state.lock();
@@ -319,11 +332,11 @@ impl HeldBlock {
             state.is_ended = true;
         }
         let ending = async { storage.accounts()?.change_block(BlockChange::End(self.id)).await };
-        // If this fails, the block ends when its run is closed, or is found to have no owner.
-        if let Err(error) = ending.await {
-            tracing::debug!(%error, "a block of an allowance is kept for now");
-        }
-        true
+        let Err(error) = ending.await else { return true };
+        tracing::debug!(%error, "a block of an allowance is kept for now");
+        // After an outage it must be tried again, or the run could wait for what its own old block holds. After any other
+        // error, the block ends when its run is closed, or is found to have no owner.
+        !error.may_pass()
     }
 }
 

@@ -9,7 +9,12 @@ use std::{
 use depute_os::Mount;
 
 use super::{Guest, toolchains::Toolchains};
-use crate::{folder::Folder, git::Repository, paths::both_spellings, setup::Setup};
+use crate::{
+    folder::Folder,
+    git::Repository,
+    paths::{both_spellings, real_path},
+    setup::Setup,
+};
 
 /// The exceptions to a file system that is all read-only, by real path.
 #[derive(Debug, Default)]
@@ -38,6 +43,8 @@ impl Mounts {
         let readable = named.chain(toolchains.paths().iter().cloned());
         mounts.add(readable.filter(|path| !writable.iter().any(|open| path.starts_with(open))), Mount::ReadOnly);
         mounts.add(writable, Mount::Writable);
+        let hidden = setup.settings.sandbox.hidden.iter().filter_map(|path| real_path(&setup.paths.resolve(path)).ok());
+        mounts.add(hidden.filter(|path| path.is_dir() && *path != folder.path), Mount::Hidden);
 
         mounts.all.retain(|path, _| !places.is_deputes(path, &folder.top));
         let skills = setup.skill_folders.lock().clone();
