@@ -94,7 +94,8 @@ def says_what_it_spent_when_it_is_stopped(product):
     with Desk([product], lambda _desk, _talk: [product.run("sleep 1")], "[agents]\ntimeout = '20s'") as desk:
         with desk.start(["depute", "--json", "agent", "spawn", product.name, TASK, *MAY_WRITE]) as process:
             [record] = json.loads(process.communicate(timeout=TIMEOUT_SECONDS)[0])["delegations"]
-        return f"{record['status']} after {record['tool_calls']} calls, with the usage {record['usage']}"
+        expect("it has tokens", record["usage"] is not None, product.name != "opencode")
+        return f"{record['status']} after {record['tool_calls']} calls"
 
 
 def goes_on_once_a_parked_command_is_approved(product):

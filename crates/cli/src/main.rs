@@ -52,6 +52,9 @@ use crate::{
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    // The allocator has turned huge pages off, which every build and test that an agent starts would inherit.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::disable_transparent_huge_pages(false);
     depute::providers::raise_file_limit();
     // One thread is the cheapest: agents mostly wait, and what blocks runs on the blocking pool.
     let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {

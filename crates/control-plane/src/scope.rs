@@ -164,17 +164,6 @@ impl Authority {
         self.tools.iter().any(|tool| tool.name() == NATIVE_SEARCH_GROUNDING)
     }
 
-    /// The best verdict on writing files that it, or a child, could get. Merging a worktree needs this right.
-    pub fn right_to_write(&self) -> Access {
-        let is_writer = |tool: &ToolSpec| tool.is_in(group::WRITE);
-        if self.best_of(|tool| tool.name() == group::SHELL) == Access::Deny {
-            return self.best_of(is_writer);
-        }
-        // A command may have changed any file of the worktree, so the right to write some paths is not enough.
-        let writers = self.tools.iter().chain(&self.grant).filter(|tool| is_writer(tool));
-        writers.map(|tool| self.under_mode(tool).verdict(Vec::new)).max().unwrap_or(Access::Deny)
-    }
-
     /// Whether it, or a child, could change its folder with a file tool or the shell.
     pub fn can_change_files(&self) -> bool {
         self.best_of(|tool| tool.is_in(group::WRITE) || tool.name() == group::SHELL) != Access::Deny

@@ -41,7 +41,7 @@ pub struct RunReport {
     pub spending: Spending,
     /// Every sub-agent, in the order of their admission.
     pub delegations: Vec<DelegateRecord>,
-    /// Every spawn that the gate refused.
+    /// Every spawn that the gate refused, but for the tasks of a plan or a workflow that were tried again.
     pub refusals: Vec<Refusal>,
     /// The calls that still wait for approval.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -112,7 +112,7 @@ impl RunReport {
             cost_usd: total.cost_usd,
             spending,
             delegations: agents.iter().map(|agent| &agent.record).filter(is_delegation).cloned().collect(),
-            refusals: state.refusals[since..].to_vec(),
+            refusals: state.standing_refusals(since),
             questions: agents.iter().flat_map(|agent| state.questions_of(agent)).collect(),
         }
     }

@@ -23,6 +23,8 @@ pub(crate) struct Setup {
     /// Where the skills lie that were found last. Commands may read these, to run their scripts.
     pub(crate) skill_folders: Mutex<BTreeSet<PathBuf>>,
     pub(crate) hook_scripts: Arc<Mutex<HookScripts>>,
+    #[cfg(unix)]
+    pub(crate) secret_names: crate::access::SecretNames,
     places: OnceLock<Places>,
     trusted_path: OnceLock<OsString>,
 }
@@ -49,6 +51,8 @@ impl Setup {
             environment: Environment::new(secret_variables).allowing(settings.sandbox.env.clone()),
             skill_folders: Mutex::default(),
             hook_scripts: HookScripts::of_workspace(&paths.workspace),
+            #[cfg(unix)]
+            secret_names: Default::default(),
             places: OnceLock::new(),
             trusted_path: OnceLock::new(),
         }

@@ -254,10 +254,3 @@ async fn a_path_that_is_not_granted_has_a_reason_and_a_flag() {
     assert_eq!(launch.notices(), [Notice::NotAllowed(vec!["write(src/**)".into()]), denied]);
     assert!(launch.notices()[0].to_string().ends_with("--allow 'write(src/**)'"));
 }
-
-#[test]
-fn the_right_to_write_some_paths_does_not_merge_what_a_command_wrote() {
-    let docs = ("write", Some(3), Access::Allow);
-    assert_eq!(resolver(&vec![docs]).ceiling().right_to_write(), Access::Allow);
-    assert_eq!(resolver(&vec![docs, ("shell", None, Access::Allow)]).ceiling().right_to_write(), Access::Deny);
-}

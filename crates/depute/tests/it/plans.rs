@@ -244,3 +244,15 @@ async fn a_plan_that_outgrows_the_spawn_limit_is_warned_of_and_fails() {
     assert_eq!(launch.notices(), [depute::Notice::TooManyTasks(1)]);
     assert_eq!(launch.complete().await.unwrap().status, Status::Failed);
 }
+
+#[tokio::test]
+async fn a_task_that_was_refused_and_then_completed_leaves_no_refusal_in_the_report() {
+    let mut world = World::new("agents.max_spawns = 1");
+    world.agent("worker", "", say("ok"));
+    let text = "[[task]]\nid = 'a'\nagent = 'worker'\neach = ['x', 'y']\ntask = '{{item}}'";
+    assert_eq!(world.run(Plan::parse(text, "plan").unwrap()).await.refusals.len(), 1);
+
+    world.settings.agents.max_spawns = 2;
+    let retried = world.run(Job::Retry(None)).await;
+    assert!(retried.is_flawless(), "{retried:?}");
+}

@@ -69,6 +69,30 @@ pub(super) fn refuse(state: &mut RunState, caller: AgentId, key: Option<&str>, r
     state.agents[&caller].refusals += 1;
 }
 
+impl RunState {
+    /// The refusals from the `since`th on, less those of workflow tasks that have had another attempt since.
+    pub(crate) fn standing_refusals(&self, since: usize) -> Vec<Refusal> {
+        let refusals = self.refusals.iter().enumerate().skip(since);
+        refusals.filter(|(place, _)| !self.outdated_refusals.contains(place)).map(|(_, it)| it.clone()).collect()
+    }
+
+    pub(super) fn note_served(&mut self, caller: AgentId, key: Option<&str>, served: Served) {
+        let Some(key) = key else { return };
+        if caller == self.id.root()
+            && let Some(Served::Refused(place)) = previous_attempt(key).and_then(|key| self.root().served.get(&key))
+        {
+            self.outdated_refusals.insert(*place);
+        }
+        self.agents[&caller].served.insert(key.to_owned(), served);
+    }
+}
+
+/// A workflow's keys are `ATTEMPT:KEY`, counted from 0.
+fn previous_attempt(key: &str) -> Option<String> {
+    let (attempt, task) = key.split_once(':')?;
+    Some(format!("{}:{task}", attempt.parse::<u32>().ok()?.checked_sub(1)?))
+}
+
 pub(super) fn finish(state: &mut RunState, id: AgentId, outcome: &Outcome, at: u64) -> Result<(), IllegalRecord> {
     let agent = &state.agents[&id];
     if outcome.status.is_live() {

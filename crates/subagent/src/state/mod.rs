@@ -50,6 +50,8 @@ pub(crate) struct RunState {
     /// The profiles of the first lead, and of each that was handed the conversation.
     pub(crate) leads: Vec<usize>,
     pub(crate) refusals: Vec<Refusal>,
+    /// The places in `refusals` of those whose tasks were tried again.
+    outdated_refusals: std::collections::BTreeSet<usize>,
     /// How the host has said that the run ended.
     pub(crate) conclusion: Option<Outcome>,
     /// How many starts, new turns and handoffs have counted against `max_spawns`, over all prompts.
@@ -108,6 +110,7 @@ impl RunState {
             profiles: Vec::new(),
             leads: Vec::new(),
             refusals: Vec::new(),
+            outdated_refusals: Default::default(),
             conclusion: None,
             spawns: 0,
             prompt: PresentPrompt::default(),
@@ -455,12 +458,6 @@ impl RunState {
     }
 
     /// Keeps what a call of `caller` came to, if it has a key by which it can be made again.
-    fn note_served(&mut self, caller: AgentId, key: Option<&str>, served: Served) {
-        if let Some(key) = key {
-            self.agents[&caller].served.insert(key.to_owned(), served);
-        }
-    }
-
     /// Gives an agent its role. A lead that hands off keeps the stricter of the two budgets.
     fn assign(&mut self, id: AgentId, role: Role) -> Result<(), IllegalRecord> {
         let profile = match role {

@@ -3,6 +3,8 @@
 //! Three things close a file: a rule that denies its path, its being a secret (`secrets`), and, for changes, its being
 //! something that other programs run unasked (`protected`). A rule that names the file lifts the last two.
 
+#[cfg(unix)]
+mod linked_secrets;
 mod own_files;
 mod protected;
 mod redact;
@@ -18,6 +20,8 @@ use depute_config::{Access, FileUse, PathPattern};
 use depute_llm::{ToolContext, ToolPolicy};
 use parking_lot::Mutex;
 
+#[cfg(unix)]
+pub(crate) use self::linked_secrets::SecretNames;
 use self::{own_files::OwnFiles, protected::is_log, secrets::Secrecy};
 #[cfg(feature = "shell")]
 pub(crate) use self::{protected::scripts_of_hook, secrets::is_env_file};
@@ -84,6 +88,8 @@ pub(crate) struct FileAccess {
     /// For each symlink that a denial names: the real path that it leads to, and the link's own path.
     denied_links: Vec<(PathBuf, PathBuf)>,
     protection: Mutex<Protection>,
+    #[cfg(unix)]
+    linked_secrets: std::sync::OnceLock<Vec<linked_secrets::LinkedSecret>>,
 }
 
 impl FileAccess {
@@ -102,6 +108,8 @@ impl FileAccess {
             own_files,
             denied_links,
             protection,
+            #[cfg(unix)]
+            linked_secrets: Default::default(),
         }
     }
 
@@ -209,8 +217,35 @@ impl FileAccess {
 
     /// How much of the file is kept from this agent. `None` if it is no secret, or one that the agent has anyway.
     fn secrecy(&self, path: &Path, kind: Kind) -> Option<Secrecy> {
+        if kind == Kind::Folder {
+            return None;
+        }
+        #[cfg(unix)]
+        if self.is_a_secrets_other_name(path) {
+            return Some(Secrecy::Whole);
+        }
+        self.secrecy_under_own_name(path)
+    }
+
+    #[cfg(unix)]
+    fn is_a_secrets_other_name(&self, path: &Path) -> bool {
+        let linked = self.linked_secrets.get_or_init(|| {
+            let places = self.setup.places();
+            let mut linked = self.setup.secret_names.linked_in(&places.workspace);
+            if places.top != places.workspace {
+                linked.extend(self.setup.secret_names.linked_in(&places.top));
+            }
+            // Git has only where a symlink leads, but the content of a hard link.
+            let is_closed = |path: &Path| path.is_symlink() || !self.is_tracked(path);
+            linked.retain(|secret| is_closed(&secret.path) && !self.opens_secret(&secret.path));
+            linked
+        });
+        linked.iter().any(|secret| secret.path != path && secret.is_also_called(path)) && !self.is_tracked(path)
+    }
+
+    fn secrecy_under_own_name(&self, path: &Path) -> Option<Secrecy> {
         let name = self.below_top(path);
-        if kind == Kind::Folder || !secrets::is_candidate(name) {
+        if !secrets::is_candidate(name) {
             return None;
         }
         let original = self.original(path)?;

@@ -177,6 +177,12 @@ pub(super) fn is_candidate(name: &Path) -> bool {
     guess(name).is_some()
 }
 
+/// Whether a file of this name is a secret, whatever it holds.
+#[cfg(unix)]
+pub(super) fn is_secret_by_name(name: &Path) -> bool {
+    matches!(guess(name), Some(Guess::Secret))
+}
+
 /// `None` if `file`, which goes by `name`, is no secret or does not exist. One that cannot be examined is a secret.
 pub(super) fn secrecy(name: &Path, file: &Path) -> Option<Secrecy> {
     let guess = guess(name)?;
@@ -239,8 +245,10 @@ fn guess(path: &Path) -> Option<Guess> {
     } else {
         return None;
     };
-    // What a package manager has fetched is public, and is full of test keys.
-    (!is_example(&name) && !is_dependency(path)).then_some(guess)
+    // What a package manager has fetched is public, and is full of test keys. But `vendor` can also hold the user's own
+    // code, and no package needs its `.env`.
+    let is_public = is_dependency(path) && !is_env_name(&name);
+    (!is_example(&name) && !is_public).then_some(guess)
 }
 
 fn is_secret_name(name: &str, stem: &str, ending: &str) -> bool {

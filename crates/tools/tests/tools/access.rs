@@ -56,6 +56,18 @@ async fn untracked_secrets_are_hidden_and_the_refusal_names_the_rule() {
 }
 
 #[tokio::test]
+async fn a_secret_is_hidden_under_its_other_names_and_among_vendored_code() {
+    for (rules, shows) in [("", false), ("permissions.allow = ['read(.env*)']", true)] {
+        let world = World::new(rules);
+        world.sh("git init -q; mkdir -p config vendor/p; echo SECRET | tee config/dev .env vendor/p/.env");
+        world.sh("ln -s config/dev .env.local; ln .env notes.txt");
+        for path in ["config/dev", "notes.txt", "vendor/p/.env"] {
+            assert_eq!(shown(&world.agent(), path).await.contains("SECRET"), shows, "{path}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_secret_cannot_be_moved_into_view_or_destroyed() {
     let world = World::new("");
     world.sh("mkdir .aws; echo SECRET | tee .env .aws/config");
