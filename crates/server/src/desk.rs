@@ -45,6 +45,17 @@ pub(crate) struct Answer {
     pub(crate) reason: String,
 }
 
+impl Answer {
+    fn is_about(&self, question: &QuestionId) -> bool {
+        self.question.as_ref().is_none_or(|named| question.is_named_by(named))
+    }
+
+    fn is_recorded_in(&self, reply: &Reply) -> bool {
+        let is_same_decision = self.is_approval == reply.is_approval && self.reason == reply.reason;
+        is_same_decision && reply.questions.iter().all(|question| self.is_about(question))
+    }
+}
+
 pub(crate) struct Desk {
     pub(crate) service: Arc<Service>,
     /// Fires when the process stops answering. Every wait then ends, with the task as it stands.
@@ -78,7 +89,7 @@ impl Desk {
         };
         let is_same_context = context.is_none_or(|context| context == task.context);
         if task.tenant != account.name || task.details.digest != digest || !is_same_context {
-            return Err(Error::Invalid("another message has had this `messageId`: give each its own".into()));
+            return Err(reused_message_id());
         }
         self.wake(task).await
     }
@@ -156,10 +167,12 @@ impl Desk {
             problem.is_none()
         });
         let task = changed.await?;
-        if task.details.replies.iter().any(|reply| reply.message_id == answer.message_id) {
-            return self.wake(task).await;
+        match task.details.replies.iter().find(|reply| reply.message_id == answer.message_id) {
+            Some(reply) if answer.is_recorded_in(reply) => self.wake(task).await,
+            // Its caller would otherwise believe that this decision had been taken.
+            Some(_) => Err(reused_message_id()),
+            None => Err(problem.unwrap_or_else(|| not_asking(&task))),
         }
-        Err(problem.unwrap_or_else(|| not_asking(&task)))
     }
 
     /// Cancels a task, and waits a while for its run to stop. The task may have ended in another way by then.
@@ -227,14 +240,18 @@ fn run_id(account: &Account, message_id: &str) -> Result<RunId, Error> {
     RunId::of(&identity).ok_or_else(|| Error::Invalid("this `messageId` cannot be used".into()))
 }
 
+fn reused_message_id() -> Error {
+    Error::Invalid("another message has had this `messageId`: give each its own".into())
+}
+
 fn reply_to(task: &Task, answer: &Answer) -> Result<Reply, Error> {
     let Answer { message_id, question, is_approval, reason } = answer;
     let is_repeated = task.details.replies.iter().any(|reply| reply.message_id == *message_id);
     if task.state != State::InputRequired || task.details.is_cancel_requested || is_repeated {
         return Err(not_asking(task));
     }
-    let is_meant = |id: &QuestionId| question.as_ref().is_none_or(|named| id.is_named_by(named));
-    let questions: Vec<_> = task.details.questions.iter().map(|open| open.id).filter(is_meant).collect();
+    let questions: Vec<_> =
+        task.details.questions.iter().map(|open| open.id).filter(|id| answer.is_about(id)).collect();
     if let Some(named) = question.as_ref().filter(|_| questions.len() != 1) {
         return Err(Error::Invalid(format!("`{named:.64}` is not the id of one of this task's open questions")));
     }

@@ -95,3 +95,15 @@ async fn cancelling_a_parked_task_closes_its_run_and_needs_neither_a_place_nor_a
     let next = acme.send(message_with("recall", "contextId", &parked[0]["contextId"])).await;
     assert!(answer(&next).starts_with("call __delegate_to"), "{next}");
 }
+
+#[tokio::test]
+async fn another_decision_under_the_same_message_id_is_an_error() {
+    let (_site, _server, acme) = serve("").await;
+    let task = acme.say(&write("a.txt")).await;
+    let (approval, mut denial) = (reply(&task, "approve"), reply(&task, "deny"));
+    denial["messageId"] = approval["messageId"].clone();
+
+    assert_eq!(state(&acme.send(approval).await), "COMPLETED");
+
+    assert_eq!(acme.send(denial).await["code"], -32602);
+}
