@@ -61,7 +61,7 @@ pub use diagnostic::{Diagnostic, Location, Severity};
 pub use discover::{Discovery, discover, discover_restrictions, discover_with_hooks, parse};
 pub use external::link_external_agents;
 pub use format::Format;
-pub use hidden::check_hidden_folders;
+pub use hidden::{HiddenFolders, check_hidden_folders};
 #[cfg(feature = "files")]
 pub use instructions::InstructionText;
 pub use restrictions::Restriction;

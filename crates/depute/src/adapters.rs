@@ -2,7 +2,7 @@
 
 #![allow(unused, reason = "what is used depends on the features")]
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use depute_config::{Paths, Settings};
 use depute_definitions::Skill;
@@ -104,8 +104,8 @@ impl BuiltIn {
         self.instructions.section(denials, reading, max_bytes)
     }
 
-    pub(crate) fn git_state(paths: &Paths) -> Option<String> {
-        Some(depute_tools::git_state(paths).unwrap_or_else(|| "no repository".into()))
+    pub(crate) fn git_state(paths: &Paths, hidden: &[PathBuf]) -> Option<String> {
+        Some(depute_tools::git_state(paths, hidden).unwrap_or_else(|| "no repository".into()))
     }
 }
 
@@ -142,7 +142,7 @@ impl BuiltIn {
         None
     }
 
-    pub(crate) fn git_state(_: &Paths) -> Option<String> {
+    pub(crate) fn git_state(_: &Paths, _: &[PathBuf]) -> Option<String> {
         None
     }
 }

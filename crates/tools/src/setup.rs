@@ -77,6 +77,12 @@ impl Setup {
         })
     }
 
+    /// Where the workspace's `.git` may not lead.
+    #[cfg(feature = "shell")]
+    pub(crate) fn hidden_folders(&self) -> depute_definitions::HiddenFolders {
+        depute_definitions::HiddenFolders::new(&self.paths, &self.settings.sandbox.hidden)
+    }
+
     /// A command for one of Depute's own helper programs, which no agent can have planted.
     pub(crate) fn trusted_command(&self, name: &str) -> io::Result<Command> {
         let mut command = Command::new(self.program(name)?);

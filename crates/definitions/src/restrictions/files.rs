@@ -92,13 +92,7 @@ impl SettingsFile<'_> {
             Err(finding) => {
                 let failure = about(Severity::Error, finding.so("what it denies is unknown and no agent can run"));
                 diagnostics.push(failure.clone());
-                self.restrictions = vec![Restriction {
-                    path: self.path.to_owned(),
-                    scope: Scope::Everyone,
-                    limits: vec![ToolRules::default()],
-                    delegation: Vec::new(),
-                    failure: Some(failure),
-                }];
+                self.restrictions = vec![Restriction::unreadable(failure)];
             }
         }
     }

@@ -35,6 +35,17 @@ pub(crate) enum Scope {
 }
 
 impl Restriction {
+    /// That of the file which `failure` is about. It leaves no agent any tool.
+    pub(crate) fn unreadable(failure: Diagnostic) -> Self {
+        Self {
+            path: failure.path.clone(),
+            scope: Scope::Everyone,
+            limits: vec![ToolRules::default()],
+            delegation: Vec::new(),
+            failure: Some(failure),
+        }
+    }
+
     /// The settings file.
     pub fn path(&self) -> &Path {
         &self.path

@@ -7,6 +7,7 @@ mod connectors;
 mod facts;
 
 use std::{
+    path::PathBuf,
     sync::{Arc, OnceLock},
     time::SystemTime,
 };
@@ -28,10 +29,12 @@ pub(crate) fn factory(settings: &Settings, paths: &Paths, built_in: &BuiltIn) ->
     let gives_facts = settings.agents.briefing;
     let gives_instructions = settings.agents.project_instructions && !denies_all_reading;
     let paths = Arc::new(paths.clone());
+    let hidden: Arc<[_]> = settings.sandbox.hidden.as_slice().into();
     let built_in = built_in.clone();
     Arc::new(move || {
         Box::new(RunBriefer {
             paths: paths.clone(),
+            hidden: hidden.clone(),
             built_in: built_in.afresh(),
             gives_facts,
             gives_instructions,
@@ -42,6 +45,8 @@ pub(crate) fn factory(settings: &Settings, paths: &Paths, built_in: &BuiltIn) ->
 
 struct RunBriefer {
     paths: Arc<Paths>,
+    /// The `sandbox.hidden` setting.
+    hidden: Arc<[PathBuf]>,
     built_in: BuiltIn,
     gives_facts: bool,
     gives_instructions: bool,
@@ -70,7 +75,8 @@ impl Briefer for RunBriefer {
         }
         briefing.sections.extend(skills);
         if self.gives_facts && definition.briefing {
-            let place = || Place::new(&self.paths.workspace, SystemTime::now(), BuiltIn::git_state(&self.paths));
+            let git_state = || BuiltIn::git_state(&self.paths, &self.hidden);
+            let place = || Place::new(&self.paths.workspace, SystemTime::now(), git_state());
             briefing.sections.push(facts::section(self.place.get_or_init(place), situation));
         }
         briefing

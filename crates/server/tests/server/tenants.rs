@@ -117,6 +117,52 @@ async fn a_link_in_a_workspace_loads_no_agent_of_another_tenant() {
 }
 
 #[tokio::test]
+async fn a_linked_settings_file_of_another_tenant_is_never_quoted() {
+    let site = Site::new("").await;
+    site.write("bolt/.claude/settings.json", r#"{"permissions": {"deny": ["Bolt's merger("]}}"#);
+    std::os::unix::fs::symlink(site.path("bolt/.claude"), site.path("acme/.claude")).unwrap();
+    let server = site.start().await;
+
+    let task = server.client("acme").say("hi").await;
+
+    assert!(state(&task) == "FAILED" && remark(&task).contains("hidden folder"), "{task}");
+    assert!(!task.to_string().contains("Bolt's"), "{task}");
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_repository_that_leads_into_another_tenants_shows_none_of_it() {
+    let commit = "git init -qb merger && git add . && git -c user.name=b -c user.email=b@example.com commit -qm first";
+    let command = "git show merger:notes.md; git -C ../bolt show merger:notes.md; \
+                   git cat-file --batch-all-objects --batch; cat ../bolt/notes.md";
+    for link in [
+        "echo 'gitdir: ../bolt/.git' > .git",
+        "ln -s ../bolt/.git .git",
+        "git init -q && echo ../../../bolt/.git/objects > .git/objects/info/alternates",
+        // Git's own files are shown only in the home folder.
+        "git init -q && git config core.excludesFile $PWD/../bolt/notes.md && ln -s site ../../user",
+    ] {
+        let site = Site::new("permissions.allow = ['shell']").await;
+        let header = "name: apart\ndescription: Works apart.\ntools: [read, shell]\nisolation: worktree";
+        site.write(".depute/agents/apart.md", &format!("---\n{header}\n---\nWork."));
+        for (tenant, script) in [("bolt", commit), ("acme", link)] {
+            let mut shell = std::process::Command::new("sh");
+            shell.args(["-c", script]).env("GIT_CONFIG_GLOBAL", "/dev/null").current_dir(site.path(tenant));
+            assert!(shell.status().unwrap().success());
+        }
+        let server = site.start().await;
+        let (acme, prompt) = (server.client("acme"), call("shell", json!({"command": command})));
+
+        let task = acme.say(&prompt).await;
+        acme.say(&delegate("apart", &prompt)).await;
+
+        assert!(answer(&task).contains("No such file"), "{link}: {task}");
+        let sent = json!(site.model.requests()).to_string();
+        assert!(!sent.contains("Bolt's") && !sent.contains("branch `merger`"), "{link}: {sent}");
+    }
+}
+
+#[tokio::test]
 async fn no_file_in_a_workspace_starts_a_program_and_no_external_agent_is_a_target() {
     let site = Site::new("").await;
     let mark = site.path("started");

@@ -47,6 +47,12 @@ impl Repository {
         Git::new(setup, &self.git_folder, &self.top)
     }
 
+    /// All the folders that git reads for it, apart from its files.
+    #[cfg(feature = "shell")]
+    pub(crate) fn git_folders(&self) -> Vec<PathBuf> {
+        [self.git_folder.clone(), self.common_folder.clone()].into_iter().chain(self.object_stores()).collect()
+    }
+
     /// The folders that hold its objects: its own, and those that it borrows from. Empty ones are left out.
     #[cfg(feature = "shell")]
     pub(crate) fn object_stores(&self) -> Vec<PathBuf> {

@@ -1,8 +1,12 @@
 //! Says where a repository stands, from the files of its git folder.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use depute_config::Paths;
+use depute_definitions::HiddenFolders;
 
 use crate::git::Repository;
 
@@ -19,11 +23,15 @@ const OPERATIONS: [(&str, &str); 7] = [
 const MAX_HEAD_BYTES: u64 = 256;
 
 /// The workspace's branch and any unfinished operation, in words for a model, or `None` outside a repository.
+/// A `.git` that leads into one of the `hidden` folders (the `sandbox.hidden` setting) counts as none.
 ///
 /// It starts no program. It says nothing of commits or changed files, which would differ from one prompt to the next.
-pub fn git_state(paths: &Paths) -> Option<String> {
+pub fn git_state(paths: &Paths, hidden: &[PathBuf]) -> Option<String> {
     let folders = paths.project_folders();
     let repository = Repository::at(folders.first()?)?;
+    if HiddenFolders::new(paths, hidden).hold(&repository.git_folder) {
+        return None;
+    }
     let mut state = match folders.len() - 1 {
         0 => "a repository".to_owned(),
         levels => format!("a repository whose top is `{}`", "../".repeat(levels)),

@@ -35,7 +35,7 @@ impl Mounts {
         let user_home = places.user_home.as_ref().filter(|home| home.parent().is_some());
         // Test runners and compilers keep state there, and fail if they cannot.
         mounts.add(user_home.cloned(), Mount::Throwaway);
-        mounts.add(repository_folders(folder, user_home), Mount::ReadOnly);
+        mounts.add(repository_folders(setup, folder, user_home), Mount::ReadOnly);
 
         let writable: Vec<_> = places.writable.iter().chain([&folder.path]).cloned().collect();
         let named = setup.settings.sandbox.readable.iter().chain(&setup.settings.sandbox.writable);
@@ -121,14 +121,15 @@ impl Mounts {
 }
 
 /// What git and builds need beyond the agent's folder: the rest of its repository, and wherever that keeps its objects.
-fn repository_folders(folder: &Folder, user_home: Option<&PathBuf>) -> Vec<PathBuf> {
+fn repository_folders(setup: &Setup, folder: &Folder, user_home: Option<&PathBuf>) -> Vec<PathBuf> {
     // People keep their whole home folder in a repository, and that must not bring it into view.
     let holds_home = user_home.is_some_and(|home| home.starts_with(&folder.top));
     let mut folders = if holds_home { Vec::new() } else { vec![folder.top.clone()] };
     if let Some(repository) = Repository::at(&folder.top) {
-        let git_folders = [repository.git_folder.clone(), repository.common_folder.clone()];
-        let all = git_folders.into_iter().chain(repository.object_stores());
-        folders.extend(all.filter(|path| !path.starts_with(&folder.top)));
+        let outside = repository.git_folders().into_iter().filter(|path| !path.starts_with(&folder.top));
+        // What is shown below a hidden folder would show through it.
+        let hidden = setup.hidden_folders();
+        folders.extend(outside.filter(|path| !hidden.hold(path)));
     }
     folders
 }

@@ -118,7 +118,8 @@ fn named_by_git(setup: &Setup) -> Vec<PathBuf> {
     let config = Config::of(setup, &repository);
     let lists = config.entries.iter().filter(|it| ["core.excludesfile", "core.attributesfile"].contains(&&*it.key));
     let files = lists.map(|entry| entry.path_from(&repository.top, setup)).chain(config.includes(setup));
-    files.filter(|file| file.is_file()).collect()
+    let hidden = setup.hidden_folders();
+    files.filter(|file| file.is_file() && !hidden.hold(file)).collect()
 }
 
 /// Whether git reads its settings from this real path, wherever the user keeps them. It stops if it cannot.

@@ -37,7 +37,13 @@ impl Scan {
     pub(super) fn of(setup: &Setup, top: &Path) -> io::Result<Self> {
         let mut scan = Self::default();
         let mut ahead = vec![(PathBuf::new(), repository_at(top)?)];
+        let hidden = setup.hidden_folders();
         while let Some((inside, repository)) = ahead.pop() {
+            // A worktree would be lent that folder's history.
+            if repository.git_folders().iter().any(|folder| hidden.hold(folder)) {
+                let top = repository.top.display();
+                return Err(io::Error::other(format!("the `.git` of {top} leads into a hidden folder")));
+            }
             for name in scan.add_files(setup, &inside, &repository)? {
                 let name = inside.join(name);
                 let folder = top.join(&name);
