@@ -1,6 +1,6 @@
 //! Writes one run's entries in order, in as few appends as the journal's pace allows.
 
-use std::{iter, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{
@@ -38,9 +38,6 @@ impl Writer {
             let _until_the_end = until_the_end;
             let mut received = Vec::new();
             while queued.recv_many(&mut received, usize::MAX).await > 0 {
-                // Agents that are ready to run get their turn first, so that one append serves them all.
-                tokio::task::yield_now().await;
-                received.extend(iter::from_fn(|| queued.try_recv().ok()));
                 let mut batch = Batch { run, seq, entries: Vec::new(), postings: Postings::of(&identity) };
                 for (entry, posting) in received.drain(..) {
                     batch.entries.push(entry);

@@ -246,8 +246,9 @@ fn guess(path: &Path) -> Option<Guess> {
         return None;
     };
     // What a package manager has fetched is public, and is full of test keys. But `vendor` can also hold the user's own
-    // code, and no package needs its `.env`.
-    let is_public = is_dependency(path) && !is_env_name(&name);
+    // code, with its `.env`.
+    let is_vendored_env = is_env_name(&name) && path.iter().any(|part| part == "vendor");
+    let is_public = is_dependency(path) && !is_vendored_env;
     (!is_example(&name) && !is_public).then_some(guess)
 }
 
