@@ -140,7 +140,14 @@ impl<'a> Children<'a> {
 
     /// Waits for the background children whose results the caller has not been told.
     pub(crate) async fn await_owed(self) {
-        let running = self.run.lock().live_children(self.id(), |_, child| child.is_owed);
+        let running = {
+            let guard = self.run.lock();
+            // With nothing owed, an agent that has its answer may end with it, even if a drain has just stopped the run.
+            if !guard.agent(self.id()).children.iter().any(|&child| guard.agent(child).is_owed) {
+                return;
+            }
+            guard.live_children(self.id(), |_, child| child.is_owed)
+        };
         self.answers(running.into_iter().map(|handle| self.when_done(handle)).collect()).await;
     }
 
