@@ -36,6 +36,8 @@ mod hook_scripts;
 mod hooks;
 #[cfg(feature = "shell")]
 mod leftovers;
+#[cfg(unix)]
+mod linked_secrets;
 mod media;
 #[cfg(feature = "worktree")]
 mod mounted;

@@ -24,7 +24,7 @@ pub(crate) struct Setup {
     pub(crate) skill_folders: Mutex<BTreeSet<PathBuf>>,
     pub(crate) hook_scripts: Arc<Mutex<HookScripts>>,
     #[cfg(unix)]
-    pub(crate) secret_names: crate::access::SecretNames,
+    pub(crate) secret_names: crate::linked_secrets::SecretNames,
     places: OnceLock<Places>,
     trusted_path: OnceLock<OsString>,
 }

@@ -3,8 +3,6 @@
 //! Three things close a file: a rule that denies its path, its being a secret (`secrets`), and, for changes, its being
 //! something that other programs run unasked (`protected`). A rule that names the file lifts the last two.
 
-#[cfg(unix)]
-mod linked_secrets;
 mod own_files;
 mod protected;
 mod redact;
@@ -20,8 +18,6 @@ use depute_config::{Access, FileUse, PathPattern};
 use depute_llm::{ToolContext, ToolPolicy};
 use parking_lot::Mutex;
 
-#[cfg(unix)]
-pub(crate) use self::linked_secrets::SecretNames;
 use self::{own_files::OwnFiles, protected::is_log, secrets::Secrecy};
 #[cfg(feature = "shell")]
 pub(crate) use self::{protected::scripts_of_hook, secrets::is_env_file};
@@ -89,7 +85,7 @@ pub(crate) struct FileAccess {
     denied_links: Vec<(PathBuf, PathBuf)>,
     protection: Mutex<Protection>,
     #[cfg(unix)]
-    linked_secrets: std::sync::OnceLock<Vec<linked_secrets::LinkedSecret>>,
+    linked_secrets: std::sync::OnceLock<Vec<crate::linked_secrets::LinkedSecret>>,
 }
 
 impl FileAccess {
@@ -231,9 +227,10 @@ impl FileAccess {
     fn is_a_secrets_other_name(&self, path: &Path) -> bool {
         let linked = self.linked_secrets.get_or_init(|| {
             let places = self.setup.places();
-            let mut linked = self.setup.secret_names.linked_in(&places.workspace);
+            let linked_in = |folder| self.setup.secret_names.linked_in(folder, secrets::is_secret_by_name);
+            let mut linked = linked_in(&places.workspace);
             if places.top != places.workspace {
-                linked.extend(self.setup.secret_names.linked_in(&places.top));
+                linked.extend(linked_in(&places.top));
             }
             // Git has only where a symlink leads, but the content of a hard link.
             let is_closed = |path: &Path| path.is_symlink() || !self.is_tracked(path);

@@ -14,8 +14,6 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::secrets;
-
 /// For each folder, the entries that have a secret's name, as of the time at which it had last changed.
 #[derive(Debug, Default)]
 pub(crate) struct SecretNames(Mutex<HashMap<PathBuf, Listing>>);
@@ -23,20 +21,20 @@ pub(crate) struct SecretNames(Mutex<HashMap<PathBuf, Listing>>);
 type Listing = (SystemTime, Arc<[PathBuf]>);
 
 impl SecretNames {
-    /// The secrets in `folder` that are symlinks or have hard links.
-    pub(super) fn linked_in(&self, folder: &Path) -> Vec<LinkedSecret> {
-        let names = self.listed_in(folder).unwrap_or_default();
+    /// The secrets in `folder` that are symlinks or have hard links. `is_secret` judges a file by its name.
+    pub(crate) fn linked_in(&self, folder: &Path, is_secret: fn(&Path) -> bool) -> Vec<LinkedSecret> {
+        let names = self.listed_in(folder, is_secret).unwrap_or_default();
         let linked = names.iter().filter(|path| has_another_name(path) && path.is_file());
         linked.filter_map(|path| Some(LinkedSecret { path: path.clone(), file: identity_of(path)? })).collect()
     }
 
-    fn listed_in(&self, folder: &Path) -> Option<Arc<[PathBuf]>> {
+    fn listed_in(&self, folder: &Path, is_secret: fn(&Path) -> bool) -> Option<Arc<[PathBuf]>> {
         let changed = folder.metadata().ok()?.modified().ok()?;
         if let Some((_, names)) = self.0.lock().get(folder).filter(|(listed, _)| *listed == changed) {
             return Some(names.clone());
         }
         let entries = fs::read_dir(folder).ok()?.flatten();
-        let secret = entries.filter(|entry| secrets::is_secret_by_name(entry.file_name().as_ref()));
+        let secret = entries.filter(|entry| is_secret(entry.file_name().as_ref()));
         let names: Arc<[_]> = secret.map(|entry| entry.path()).collect();
         self.0.lock().insert(folder.into(), (changed, names.clone()));
         Some(names)
@@ -45,13 +43,13 @@ impl SecretNames {
 
 /// A secret that can be reached under another name.
 #[derive(Debug)]
-pub(super) struct LinkedSecret {
-    pub(super) path: PathBuf,
+pub(crate) struct LinkedSecret {
+    pub(crate) path: PathBuf,
     file: (u64, u64),
 }
 
 impl LinkedSecret {
-    pub(super) fn is_also_called(&self, path: &Path) -> bool {
+    pub(crate) fn is_also_called(&self, path: &Path) -> bool {
         identity_of(path) == Some(self.file)
     }
 }
