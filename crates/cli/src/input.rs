@@ -14,12 +14,12 @@ use crate::{
     exit::{Exit, Failure},
     keyboard::is_readable,
     output::tell,
-    setup, words,
+    producer, setup, words,
 };
 
-/// Programs that start this one often leave it a pipe that they never write to, and it looks like a slow producer's.
+/// Programs that start this one often leave it a pipe that they never write to.
 const WAIT_FOR_FIRST_BYTE: Duration = Duration::from_secs(5);
-/// A producer that has begun, such as a test suite, may pause for long.
+/// A program that has begun to write may pause for long.
 const WAIT_FOR_MORE: Duration = Duration::from_secs(600);
 const MAX_BYTES: u64 = 32 << 20;
 const STDIN: &str = "standard input";
@@ -56,7 +56,7 @@ impl Input {
             }
         }
         if stdin_uses == 0 && !io::stdin().is_terminal() {
-            let mut piped = PipedInput { has_begun: false, pipe: Pipe::Done };
+            let mut piped = PipedInput { has_begun: false, has_told_of_wait: false, pipe: Pipe::Done };
             match read_whole(&mut piped) {
                 Ok(bytes) if bytes.is_empty() => {}
                 read => input.add(STDIN, read)?,
@@ -97,20 +97,41 @@ impl Pipe {
     }
 }
 
-/// Standard input, which ends for its reader once it has been silent for too long.
+/// Standard input, which ends for its reader once it has been silent for too long, unless it is a pipeline's.
 struct PipedInput {
     has_begun: bool,
+    has_told_of_wait: bool,
     pipe: Pipe,
+}
+
+impl PipedInput {
+    /// Waits until there is something to read, and returns whether there is.
+    fn wait(&mut self) -> io::Result<bool> {
+        while !is_readable(WAIT_FOR_FIRST_BYTE)? {
+            if producer::is_alive() {
+                self.tell_of_wait();
+            } else if self.has_begun {
+                self.tell_of_wait();
+                return is_readable(WAIT_FOR_MORE);
+            } else {
+                // A producer may have written and ended during the look for it.
+                return is_readable(Duration::ZERO);
+            }
+        }
+        Ok(true)
+    }
+
+    fn tell_of_wait(&mut self) {
+        if !self.has_told_of_wait {
+            tell("waiting for the rest of standard input");
+            self.has_told_of_wait = true;
+        }
+    }
 }
 
 impl Read for PipedInput {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut has_data = is_readable(WAIT_FOR_FIRST_BYTE)?;
-        if !has_data && self.has_begun {
-            tell("waiting for the rest of standard input");
-            has_data = is_readable(WAIT_FOR_MORE)?;
-        }
-        if has_data {
+        if self.wait()? {
             self.has_begun = true;
             return read_unbuffered(buffer);
         }

@@ -17,6 +17,7 @@ mod mcp;
 mod outlet;
 mod output;
 mod plan;
+mod producer;
 mod progress;
 mod question;
 mod report;

@@ -89,6 +89,17 @@ fn a_producer_that_has_begun_is_waited_for() {
     assert!(out.contains("first second") && exit_code(&mut child) == Some(0), "{out}");
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn a_pipeline_is_waited_for_however_late_it_begins() {
+    let desk = Desk::new(ECHOING_LEAD, "");
+    let terminal = desk.terminal("(until test -e go; do sleep 0.1; done; echo 2 failed) | depute run Why?");
+    terminal.sees("waiting for the rest");
+    fs::write(desk.path("go"), "").unwrap();
+    terminal.sees("2 failed");
+    terminal.sees("exit=0");
+}
+
 #[test]
 fn text_that_comes_too_late_fails_the_command() {
     let wait = shell("until test -e go; do sleep 0.1; done");
