@@ -17,7 +17,8 @@ const TO_THE_USER: &str = "Your last message is shown to the user, who may not h
 const TO_THE_CALLER: &str = "Only your last message reaches whoever gave you the task, so put all that they need in \
     it, and say what is not done. Nobody answers questions meanwhile.";
 const IN_A_WORKTREE: &str = "You work in a worktree, a private copy of the folder. Leave your changes uncommitted: \
-    they are merged later, if they are wanted.";
+    they are merged later, if they are wanted. What a command leaves in a path that git ignores is thrown away, so put \
+    any result of yours elsewhere, or write it with a file tool.";
 
 /// The lines that all the agents of a run share.
 pub(super) struct Place(String);
