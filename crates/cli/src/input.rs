@@ -123,7 +123,7 @@ impl PipedInput {
 
     fn tell_of_wait(&mut self) {
         if !self.has_told_of_wait {
-            tell("waiting for the rest of standard input");
+            tell("waiting for the rest of standard input; where it is not meant for this command, add `</dev/null`");
             self.has_told_of_wait = true;
         }
     }

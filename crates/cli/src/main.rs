@@ -53,7 +53,8 @@ use crate::{
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    // The allocator has turned huge pages off, which every build and test that an agent starts would inherit.
+    // The allocator has turned huge pages off, which every build and test that an agent starts would inherit. Whether
+    // they were off before can no longer be told, so the system's own setting applies.
     #[cfg(target_os = "linux")]
     let _ = rustix::thread::disable_transparent_huge_pages(false);
     depute::providers::raise_file_limit();

@@ -266,7 +266,7 @@ impl StoredRun {
     }
 
     /// The ruling on one of its questions, if that was decided.
-    pub fn ruling_on(&self, question: QuestionId) -> Option<&Ruling> {
+    pub(crate) fn ruling_on(&self, question: QuestionId) -> Option<&Ruling> {
         let mut records =
             self.entries.iter().filter(|entry| entry.agent == question.agent()).map(|entry| &entry.record);
         // An agent's questions are numbered in the order in which it asked them.

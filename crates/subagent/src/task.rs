@@ -53,6 +53,8 @@ struct AgentTask {
 enum TurnEnd {
     Stopped(Outcome),
     HandedOff,
+    /// The turn alone was cancelled, and the agent lives on.
+    Cancelled,
 }
 
 impl AgentTask {
@@ -116,23 +118,23 @@ impl AgentTask {
             let driven = if let Some(driver) = ExternalDriver::of(&agent, &prepared, &folder) {
                 let mail = Children::of(&agent, launch);
                 let turns = driver.drive(assignment(&agent, &prepared), &mail);
-                Some(TurnEnd::Stopped(Box::pin(turns.instrument(agent.span().clone())).await?))
+                TurnEnd::Stopped(Box::pin(turns.instrument(agent.span().clone())).await?)
             } else {
                 let turn = pin!(self.drive(&agent, &prepared, &folder));
                 tokio::select! {
                     biased;
-                    driven = agent.unless_stopped(turn.instrument(agent.span().clone())) => Some(driven?),
-                    () = rest::turn_cancelled(&agent) => None,
+                    driven = agent.unless_stopped(turn.instrument(agent.span().clone())) => driven?,
+                    () = rest::turn_cancelled(&agent) => TurnEnd::Cancelled,
                 }
             };
 
             let mut outcome = match driven {
-                Some(TurnEnd::HandedOff) => {
+                TurnEnd::HandedOff => {
                     (agent, prepared) = agent.unless_stopped(Box::pin(successor(&agent))).await??;
                     continue;
                 }
-                Some(TurnEnd::Stopped(outcome)) => outcome,
-                None => agent.unless_stopped(Box::pin(rest::close_cancelled_turn(&agent))).await?,
+                TurnEnd::Stopped(outcome) => outcome,
+                TurnEnd::Cancelled => agent.unless_stopped(Box::pin(rest::close_cancelled_turn(&agent))).await?,
             };
             if outcome.status == Status::ContextExhausted
                 && let Some(refitted) = prepared.for_smaller_window()

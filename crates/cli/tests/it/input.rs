@@ -93,7 +93,7 @@ fn a_producer_that_has_begun_is_waited_for() {
 #[test]
 fn a_pipeline_is_waited_for_however_late_it_begins() {
     let desk = Desk::new(ECHOING_LEAD, "");
-    let terminal = desk.terminal("(until test -e go; do sleep 0.1; done; echo 2 failed) | depute run Why?");
+    let terminal = desk.terminal("(until test -e go; do sleep 0.1; done >log; echo 2 failed) | depute run Why");
     terminal.sees("waiting for the rest");
     fs::write(desk.path("go"), "").unwrap();
     terminal.sees("2 failed");
