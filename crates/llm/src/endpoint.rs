@@ -125,16 +125,16 @@ impl Endpoint {
 
     /// Waits for a place among the requests in flight, and for any pause to end. Dropping the future gives up
     /// the wait.
-    pub async fn admit(&self) -> Option<Place<'_>> {
+    pub async fn admit(&self) -> Place<'_> {
         let own = self.in_flight.acquire().await.ok();
         let shared = match self.shared.get() {
-            Some(other) => Box::pin(other.admit()).await.map(Box::new),
+            Some(other) => Some(Box::new(Box::pin(other.admit()).await)),
             None => None,
         };
         while let Some(end) = self.pause_end() {
             sleep_until(end).await;
         }
-        Some(Place { _own: own, _shared: shared })
+        Place { _own: own, _shared: shared }
     }
 
     /// Whether [`admit`](Self::admit) would have to wait.

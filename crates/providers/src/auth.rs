@@ -22,7 +22,7 @@ pub(crate) use self::google::Google;
 /// Where a provider's credentials come from.
 pub(crate) enum Auth {
     /// A key, or none, that is known from the start.
-    Fixed(Arc<Pass>),
+    Fixed(Arc<Credentials>),
     /// Google's default credentials.
     #[cfg(feature = "vertex")]
     Google(Google),
@@ -41,14 +41,14 @@ pub(crate) enum KeyHeader {
 }
 
 /// The credentials of one request.
-pub(crate) struct Pass {
+pub(crate) struct Credentials {
     /// The key or token, if there is one.
     secret: Option<String>,
     headers: HeaderMap,
     scope: String,
 }
 
-impl Pass {
+impl Credentials {
     /// `scope` stands between the base URL and the wire format's path. `None` if `secret` cannot stand in a header.
     pub(crate) fn new(header: KeyHeader, secret: String, scope: String) -> Option<Self> {
         if secret.is_empty() {
@@ -58,9 +58,9 @@ impl Pass {
             KeyHeader::Bearer => (AUTHORIZATION, sensitive(&format!("Bearer {secret}"))?),
             KeyHeader::Named(name) => (HeaderName::from_static(name), sensitive(&secret)?),
         };
-        let mut pass = Self::without_key(Some(secret), scope);
-        pass.headers.insert(name, value);
-        Some(pass)
+        let mut credentials = Self::without_key(Some(secret), scope);
+        credentials.headers.insert(name, value);
+        Some(credentials)
     }
 
     fn without_key(secret: Option<String>, scope: String) -> Self {
@@ -92,13 +92,13 @@ pub(crate) fn sensitive(text: &str) -> Option<HeaderValue> {
 }
 
 impl Auth {
-    pub(crate) async fn pass(&self) -> Result<Arc<Pass>, LlmError> {
+    pub(crate) async fn credentials(&self) -> Result<Arc<Credentials>, LlmError> {
         match self {
-            Self::Fixed(pass) => Ok(pass.clone()),
+            Self::Fixed(credentials) => Ok(credentials.clone()),
             #[cfg(feature = "vertex")]
-            Self::Google(google) => Box::pin(google.pass()).await.map(Arc::new),
+            Self::Google(google) => Box::pin(google.credentials()).await.map(Arc::new),
             #[cfg(feature = "aws")]
-            Self::Aws(aws) => Box::pin(aws.pass()).await.map(Arc::new),
+            Self::Aws(aws) => Box::pin(aws.credentials()).await.map(Arc::new),
         }
     }
 

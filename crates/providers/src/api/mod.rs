@@ -20,8 +20,8 @@ use parking_lot::Mutex;
 
 pub(crate) use self::{extras::Extras, ollama::OllamaServer};
 use crate::{
-    auth::{Auth, Pass},
-    failure::{Blame, Complaint, is_botched},
+    auth::{Auth, Credentials},
+    failure::{Complaint, ErrorWording, is_botched},
     lessons::{Feature, Lessons, Remedy},
     media::{Media, TokenCounter},
     pricing::Pricing,
@@ -104,52 +104,60 @@ impl Api {
         }
     }
 
-    fn blame<'a>(&'a self, pass: &'a Pass) -> Blame<'a> {
-        Blame { server: self.base.authority(), secrets: [pass.secrets(), self.extras.secrets()] }
+    fn wording<'a>(&'a self, credentials: &'a Credentials) -> ErrorWording<'a> {
+        ErrorWording { server: self.base.authority(), secrets: [credentials.secrets(), self.extras.secrets()] }
     }
 
     fn base_path(&self) -> &str {
         self.base.path().trim_end_matches('/')
     }
 
-    fn encode(&self, ask: Ask<'_>, pass: &Pass) -> Outgoing {
+    fn encode(&self, ask: Ask<'_>, credentials: &Credentials) -> Outgoing {
         let model = &ask.request.model.model;
         let wire = self.dialect.wire(model, ask.lessons);
         let body = wire::encode(wire, ask, self.extras.body());
-        Outgoing { path: wire.path(self.base_path(), pass.scope(), model), body }
+        Outgoing { path: wire.path(self.base_path(), credentials.scope(), model), body }
     }
 
-    async fn post(&self, outgoing: &Outgoing, pass: &Pass) -> Result<Response, LlmError> {
+    async fn post(&self, outgoing: &Outgoing, credentials: &Credentials) -> Result<Response, LlmError> {
         let mut url = self.base.clone();
         let (path, query) = outgoing.path.split_once('?').unwrap_or((&outgoing.path, ""));
         url.set_path(path);
         if !query.is_empty() {
             url.set_query(Some(&self.base.query().map_or(query.into(), |own| format!("{query}&{own}"))));
         }
-        let mut headers = pass.headers().clone();
+        let mut headers = credentials.headers().clone();
         headers.extend(self.extras.headers().clone());
         let headers = self.auth.sign(&url, headers, &outgoing.body).await?;
-        self.client.post(url, headers, outgoing.body.clone()).await.map_err(|error| self.blame(pass).unsent(error))
+        self.client
+            .post(url, headers, outgoing.body.clone())
+            .await
+            .map_err(|error| self.wording(credentials).unsent(error))
     }
 
     /// Sends the request until the server takes it. One that is refused for a part has cost nothing, so it goes again
     /// without that part. `lessons` then holds what that took.
-    async fn send(&self, request: &Request<'_>, pass: &Pass, lessons: &mut Arc<Lessons>) -> Result<Response, LlmError> {
+    async fn send(
+        &self,
+        request: &Request<'_>,
+        credentials: &Credentials,
+        lessons: &mut Arc<Lessons>,
+    ) -> Result<Response, LlmError> {
         self.bar_uncapped_search(request, lessons);
-        let mut outgoing = self.encode(Ask { request, lessons }, pass);
+        let mut outgoing = self.encode(Ask { request, lessons }, credentials);
         let (mut applied, mut before_other_format) = (Vec::new(), None);
         loop {
-            let response = self.post(&outgoing, pass).await?;
+            let response = self.post(&outgoing, credentials).await?;
             if response.status().is_success() && !response.has_type("text/html") {
                 self.remember(request, &applied);
                 return Ok(response);
             }
-            let (error, complaint) = Box::pin(self.rejection(response, request, pass)).await;
+            let (error, complaint) = Box::pin(self.rejection(response, request, credentials)).await;
             let mut candidates = remedies::for_complaint(&complaint, &error, request, &self.dialect).into_iter();
             let found = candidates.find_map(|remedy| {
                 let mut wiser = Lessons::clone(lessons);
                 wiser.learn(&remedy);
-                let changed = self.encode(Ask { request, lessons: &wiser }, pass);
+                let changed = self.encode(Ask { request, lessons: &wiser }, credentials);
                 (changed != outgoing).then_some((remedy, wiser, changed))
             });
             let Some((remedy, wiser, changed)) = found.filter(|_| applied.len() < MAX_REMEDIES) else {
@@ -164,7 +172,7 @@ impl Api {
             outgoing = changed;
             // The remedy may have been to leave the cap out.
             if self.bar_uncapped_search(request, lessons) {
-                outgoing = self.encode(Ask { request, lessons }, pass);
+                outgoing = self.encode(Ask { request, lessons }, credentials);
             }
         }
     }
@@ -188,7 +196,12 @@ impl Api {
     }
 
     /// The error that a response stands for. If its body breaks off, the status still tells enough.
-    async fn rejection(&self, mut response: Response, request: &Request<'_>, pass: &Pass) -> (LlmError, Complaint) {
+    async fn rejection(
+        &self,
+        mut response: Response,
+        request: &Request<'_>,
+        credentials: &Credentials,
+    ) -> (LlmError, Complaint) {
         let body = response.read_up_to(MAX_ERROR_BYTES).await;
         let complaint = Complaint::new(response.status().as_u16(), &body);
         if is_botched(&complaint) {
@@ -196,7 +209,7 @@ impl Api {
             request.tally.note_output(body.len() as u64);
             request.tally.note_ended_by_vendor();
         }
-        (self.blame(pass).rejected(&complaint, response.headers()), complaint)
+        (self.wording(credentials).rejected(&complaint, response.headers()), complaint)
     }
 
     /// Keeps the remedies that got a request accepted.
@@ -219,18 +232,19 @@ impl LlmProvider for Api {
     async fn complete(&self, mut request: Request<'_>) -> Result<Reply, LlmError> {
         tracing::Span::current().record("gen_ai.request.stream", true);
         check_attachments(&request, |_| true)?;
-        let pass = self.auth.pass().await?;
+        let credentials = self.auth.credentials().await?;
         let mut lessons = self.lessons.lock().get(&key_of(&request)).cloned().unwrap_or_default();
         if let Dialect::Ollama(server) = &self.dialect {
-            Box::pin(server.prepare(self, &pass, &mut request, &mut lessons)).await?;
+            Box::pin(server.prepare(self, &credentials, &mut request, &mut lessons)).await?;
         }
-        let sent = self.send(&request, &pass, &mut lessons).await;
+        let sent = self.send(&request, &credentials, &mut lessons).await;
         let ask = Ask { request: &request, lessons: &lessons };
         let wire = self.dialect.wire(&request.model.model, &lessons);
         let is_ollama = matches!(self.dialect, Dialect::Ollama(_));
         let result = match sent {
             Ok(response) => {
-                Box::pin(receive::reply(response, wire, ask, self.blame(&pass), &self.pricing, is_ollama)).await
+                Box::pin(receive::reply(response, wire, ask, self.wording(&credentials), &self.pricing, is_ollama))
+                    .await
             }
             Err(error) => Err(error),
         };

@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 
 use super::{Api, Outgoing, check_attachments};
 use crate::{
-    auth::Pass,
-    failure::Blame,
+    auth::Credentials,
+    failure::ErrorWording,
     lessons::{Feature, Lessons, Remedy},
     media::Media,
     wire::Ollama,
@@ -51,12 +51,13 @@ impl OllamaServer {
     pub(super) async fn prepare(
         &self,
         api: &Api,
-        pass: &Pass,
+        credentials: &Credentials,
         request: &mut Request<'_>,
         lessons: &mut Arc<Lessons>,
     ) -> Result<(), LlmError> {
         let is_native = lessons.allow(Feature::FirstFormat);
-        let facts = if is_native { self.facts(api, pass, &request.model.model).await? } else { Facts::default() };
+        let facts =
+            if is_native { self.facts(api, credentials, &request.model.model).await? } else { Facts::default() };
         let wanted = request.context_window.or(facts.own_window).or(self.usual_window).unwrap_or(DEFAULT_WINDOW);
         request.context_window = Some(wanted.min(facts.longest_window.unwrap_or(u64::MAX)));
 
@@ -67,14 +68,15 @@ impl OllamaServer {
         check_attachments(request, |media| media == Media::Image && !facts.is_blind)
     }
 
-    async fn facts(&self, api: &Api, pass: &Pass, model: &Arc<str>) -> Result<Facts, LlmError> {
+    async fn facts(&self, api: &Api, credentials: &Credentials, model: &Arc<str>) -> Result<Facts, LlmError> {
         if let Some(&facts) = self.models.lock().get(model) {
             return Ok(facts);
         }
         let body = [json!({ "model": model }).to_string().into(), Bytes::new(), Bytes::new()];
         let question = Outgoing { path: Ollama::path_of(api.base_path(), "show"), body };
         // No model runs for this question, so it costs nothing however it fails.
-        let mut response = api.post(&question, pass).await.map_err(|error| error.accepted(Some(Usage::default())))?;
+        let mut response =
+            api.post(&question, credentials).await.map_err(|error| error.accepted(Some(Usage::default())))?;
         let body = response.read_up_to(MAX_DESCRIPTION_BYTES).await;
         // The request itself will meet the same trouble, and report it.
         if !response.status().is_success() {
@@ -101,7 +103,11 @@ impl From<&Value> for Facts {
 
 /// Fails if the server counted too few tokens to have read all that it was sent. An older Ollama, or one behind chat
 /// completions, cannot be told not to truncate.
-pub(super) fn check_whole(request: &Request<'_>, usage: Option<Usage>, blame: Blame<'_>) -> Result<(), LlmError> {
+pub(super) fn check_whole(
+    request: &Request<'_>,
+    usage: Option<Usage>,
+    wording: ErrorWording<'_>,
+) -> Result<(), LlmError> {
     let counted = usage.map_or(0, |usage| usage.input_tokens);
     let least: u64 = request.history.messages().iter().map(words_in).sum();
     // Tokenizers split at least at every word; a tenth is allowed for those that join a few.
@@ -109,7 +115,7 @@ pub(super) fn check_whole(request: &Request<'_>, usage: Option<Usage>, blame: Bl
         return Ok(());
     }
     let detail = format!("it read {counted} tokens of at least {least}; raise OLLAMA_CONTEXT_LENGTH on the server");
-    let error = blame.error(LlmErrorKind::ContextOverflow, "truncated the conversation to fit its context", &detail);
+    let error = wording.error(LlmErrorKind::ContextOverflow, "truncated the conversation to fit its context", &detail);
     tracing::warn!(model = %request.model, "{error}");
     // A prompt that is cut inside one message fills the window exactly. Otherwise its size cannot be told.
     Err(error.accepted(usage).with_context_window(counted.is_multiple_of(1024).then_some(counted)))

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::ollama;
 use crate::{
-    failure::{Blame, Complaint, Fault, has_lost_the_model},
+    failure::{Complaint, ErrorWording, Fault, has_lost_the_model},
     pricing::Pricing,
     reader::{Framing, Reader},
     reasoning::{Reasoning, may_begin_in_reasoning, may_reason_unseen},
@@ -22,7 +22,7 @@ pub(super) async fn reply(
     mut response: Response,
     wire: &dyn Wire,
     ask: Ask<'_>,
-    blame: Blame<'_>,
+    wording: ErrorWording<'_>,
     pricing: &Pricing,
     may_truncate: bool,
 ) -> Result<Reply, LlmError> {
@@ -44,14 +44,14 @@ pub(super) async fn reply(
         if matches!(&fault, Fault::Reported(body) if !has_lost_the_model(&Complaint::new(200, body))) {
             request.tally.note_ended_by_vendor();
         }
-        return Err(blame.fault(fault).accepted(reader.final_usage()));
+        return Err(wording.fault(fault).accepted(reader.final_usage()));
     }
     response.release().await;
     if !may_reason_unseen(request, reader.reasoning()) {
         request.tally.note_all_output();
     }
     if may_truncate || reader.is_from_ollama() {
-        ollama::check_whole(request, reader.final_usage(), blame)?;
+        ollama::check_whole(request, reader.final_usage(), wording)?;
     }
     let has_reasoning_apart = reader.reasoning() != Reasoning::Absent;
     let is_opened_by_template = || !has_reasoning_apart && may_begin_in_reasoning(request);

@@ -13,7 +13,7 @@ use reqsign_core::{Context, Error, HttpSend, Signer, StaticEnv, hash::hex_sha256
 use reqsign_crypto_rustcrypto::RustCryptoProvider;
 use tokio::time::timeout;
 
-use super::Pass;
+use super::Credentials;
 use crate::Env;
 
 const SERVICE: &str = "bedrock-mantle";
@@ -61,10 +61,10 @@ impl Aws {
 
     /// The result adds no header. It holds the session's token only so that errors hide it, since AWS echoes a request
     /// whose signature it doubts.
-    pub(super) async fn pass(&self) -> Result<Pass, LlmError> {
+    pub(super) async fn credentials(&self) -> Result<Credentials, LlmError> {
         let late = |_| LlmError::new(LlmErrorKind::Transient, "AWS's credentials did not arrive within a minute");
         let credential = timeout(PATIENCE, self.0.credential_for(None)).await.map_err(late)?.map_err(failed)?;
-        Ok(Pass::without_key(credential.session_token, String::new()))
+        Ok(Credentials::without_key(credential.session_token, String::new()))
     }
 
     pub(super) async fn sign(&self, url: &Url, headers: HeaderMap, body: &[Bytes]) -> Result<HeaderMap, LlmError> {

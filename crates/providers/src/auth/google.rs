@@ -6,7 +6,7 @@ use depute_llm::{LlmError, LlmErrorKind};
 use gcp_auth::{CustomServiceAccount, TokenProvider};
 use tokio::{sync::OnceCell, time::timeout};
 
-use super::{KeyHeader, Pass};
+use super::{Credentials, KeyHeader};
 use crate::wire::vertex_scope;
 
 const SCOPES: &[&str] = &["https://www.googleapis.com/auth/cloud-platform"];
@@ -26,12 +26,12 @@ impl Google {
         Self { file, project, location, source: OnceCell::new() }
     }
 
-    pub(super) async fn pass(&self) -> Result<Pass, LlmError> {
+    pub(super) async fn credentials(&self) -> Result<Credentials, LlmError> {
         let late = |_| LlmError::new(LlmErrorKind::Transient, "Google's credentials did not arrive within a minute");
         timeout(PATIENCE, self.fetch()).await.map_err(late)?
     }
 
-    async fn fetch(&self) -> Result<Pass, LlmError> {
+    async fn fetch(&self) -> Result<Credentials, LlmError> {
         let failed = |kind, advice| move |error| LlmError::new(kind, format!("{advice}: {error}"));
         let advice = "no Google credentials; set GOOGLE_APPLICATION_CREDENTIALS to a service account's key file, \
                       or run `gcloud auth application-default login`";
@@ -44,7 +44,7 @@ impl Google {
             }
         };
         let token = source.token(SCOPES).await.map_err(failed(LlmErrorKind::Transient, "Google gave no token"))?;
-        Pass::new(KeyHeader::Bearer, token.as_str().into(), vertex_scope(&project, &self.location))
+        Credentials::new(KeyHeader::Bearer, token.as_str().into(), vertex_scope(&project, &self.location))
             .ok_or_else(|| LlmError::new(LlmErrorKind::Permanent, "Google's token is not plain text"))
     }
 

@@ -39,14 +39,14 @@ impl Fault {
 
 /// Words the failures of one request.
 #[derive(Clone, Copy)]
-pub(crate) struct Blame<'a> {
+pub(crate) struct ErrorWording<'a> {
     /// The server's host and port.
     pub(crate) server: &'a str,
     /// What the request was authorized with, and what its settings added. Servers like to echo both.
     pub(crate) secrets: [&'a [String]; 2],
 }
 
-impl Blame<'_> {
+impl ErrorWording<'_> {
     /// A request that got no response.
     pub(crate) fn unsent(self, error: SendError) -> LlmError {
         match error {

@@ -9,7 +9,7 @@ use super::{Unfit, extras};
 use crate::{
     Env,
     api::{Api, Dialect, OllamaServer},
-    auth::{Auth, KeyHeader, Pass},
+    auth::{Auth, Credentials, KeyHeader},
     pricing::Pricing,
     transport::{Client, proxy_for},
     vendors::{AZURE, OLLAMA, OPENROUTER, Vendor, bedrock_url, vertex_url},
@@ -165,7 +165,7 @@ impl<'a> Plan<'a> {
             (None, _) => ("", KeyHeader::Bearer, String::new()),
         };
         let odd = || Unfit::Environment(format!("{variable} holds a character that no key has"));
-        Ok(Auth::Fixed(Arc::new(Pass::new(header, key, scope).ok_or_else(odd)?)))
+        Ok(Auth::Fixed(Arc::new(Credentials::new(header, key, scope).ok_or_else(odd)?)))
     }
 
     fn location(&self) -> Result<String, Unfit> {

@@ -1,13 +1,9 @@
 //! A request's body, sent from the cached parts without joining them.
 
 use std::{
-    array,
-    convert::Infallible,
+    array, io,
     pin::Pin,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::{Arc, OnceLock},
     task::{Context, Poll},
 };
 
@@ -18,25 +14,41 @@ use tokio_util::sync::DropGuard;
 /// A body that can be sent only once, so that no layer below is able to send it again.
 pub(super) struct Parts {
     left: array::IntoIter<Bytes, 3>,
-    was_taken: WasTaken,
+    fate: Arc<OnceLock<Fate>>,
     until_taken: Option<DropGuard>,
 }
 
-/// Whether a connection has begun to take the body. Until then no server can have worked on the request.
-#[derive(Clone, Default)]
-pub(super) struct WasTaken(Arc<AtomicBool>);
+/// What becomes of a body. Whichever happens first stands.
+#[derive(PartialEq)]
+enum Fate {
+    /// A connection has begun to take it, so a server may work on the request.
+    Taken,
+    Withdrawn,
+}
 
-impl WasTaken {
-    pub(super) fn get(&self) -> bool {
-        self.0.load(Ordering::Acquire)
+/// The sender's hold on a body that it has handed over.
+pub(super) struct Recall(Arc<OnceLock<Fate>>);
+
+impl Recall {
+    /// Withdraws the body, unless a connection has begun to take it. Returns whether no server will ever see it.
+    ///
+    /// To give up waiting is not enough: an HTTP/2 connection keeps a queued request, and sends it when it has room.
+    pub(super) fn withdraw(&self) -> bool {
+        *self.0.get_or_init(|| Fate::Withdrawn) == Fate::Withdrawn
+    }
+}
+
+impl Drop for Recall {
+    fn drop(&mut self) {
+        self.withdraw();
     }
 }
 
 impl Parts {
     /// `until_taken` is dropped once a connection takes the body, or none will.
-    pub(super) fn new(parts: [Bytes; 3], until_taken: Option<DropGuard>) -> (Self, WasTaken) {
-        let was_taken = WasTaken::default();
-        (Self { left: parts.into_iter(), was_taken: was_taken.clone(), until_taken }, was_taken)
+    pub(super) fn new(parts: [Bytes; 3], until_taken: Option<DropGuard>) -> (Self, Recall) {
+        let fate = Arc::new(OnceLock::new());
+        (Self { left: parts.into_iter(), fate: fate.clone(), until_taken }, Recall(fate))
     }
 
     fn length(&self) -> usize {
@@ -46,11 +58,13 @@ impl Parts {
 
 impl Body for Parts {
     type Data = Bytes;
-    type Error = Infallible;
+    type Error = io::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        self.was_taken.0.store(true, Ordering::Release);
+    fn poll_frame(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         self.until_taken = None;
+        if *self.fate.get_or_init(|| Fate::Taken) == Fate::Withdrawn {
+            return Poll::Ready(Some(Err(io::Error::other("the request was withdrawn"))));
+        }
         Poll::Ready(self.left.find(|part| !part.is_empty()).map(|part| Ok(Frame::data(part))))
     }
 
@@ -60,5 +74,29 @@ impl Body for Parts {
 
     fn size_hint(&self) -> SizeHint {
         SizeHint::with_exact(self.length() as u64)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::task::Waker;
+
+    use super::*;
+
+    fn yields_data(body: &mut Parts) -> bool {
+        matches!(Pin::new(body).poll_frame(&mut Context::from_waker(Waker::noop())), Poll::Ready(Some(Ok(_))))
+    }
+
+    #[test]
+    fn a_body_is_either_withdrawn_or_sent_whole() {
+        let new = || Parts::new(["{", "1", "}"].map(Bytes::from), None);
+        let (mut withdrawn, recall) = new();
+        assert!(recall.withdraw());
+        assert!(!yields_data(&mut withdrawn));
+
+        let (mut taken, recall) = new();
+        assert!(yields_data(&mut taken));
+        assert!(!recall.withdraw());
+        assert!(yields_data(&mut taken));
     }
 }

@@ -11,7 +11,7 @@ use depute_http::reqwest;
 use http_body::Body;
 use tokio::{
     sync::mpsc::Sender,
-    time::{Instant, sleep},
+    time::{Instant, Sleep, sleep},
 };
 
 use super::{describe, silence};
@@ -32,26 +32,13 @@ pub(super) type Batch = Result<Vec<u8>, String>;
 /// The connection's task hands over one chunk in each of its turns, and a chunk is often one token. So this runs as a
 /// task of its own, which is far cheaper to wake for each than the agent's.
 pub(super) async fn gather(body: reqwest::Body, idle_timeout: Duration, batches: Sender<Batch>) {
-    let mut source = Source { body, end: None };
     let began = Instant::now();
     // One timer serves all waits, since putting a timer off is much cheaper than making one.
-    let mut timer = pin!(sleep(idle_timeout));
+    let timer = pin!(sleep(idle_timeout));
+    let mut source = Source { body, idle_timeout, timer, end: None };
     while source.end.is_none() {
         let mut batch = Vec::new();
-        poll_fn(|cx| {
-            let before = batch.len();
-            source.take_ready(cx, &mut batch);
-            if source.end.is_none() && batch.is_empty() {
-                ready!(timer.as_mut().poll(cx));
-                source.end = Some(Err(silence(idle_timeout)));
-            } else if source.end.is_none() && batch.len() > before && batch.len() < BATCH_BYTES {
-                // The connection may hold more, so it is given another turn.
-                cx.waker().wake_by_ref();
-                return Poll::Pending;
-            }
-            Poll::Ready(())
-        })
-        .await;
+        poll_fn(|cx| source.poll_batch(cx, &mut batch)).await;
         let has_caught_up = source.end.is_none() && batch.len() < BATCH_BYTES;
         if !batch.is_empty() && batches.send(Ok(batch)).await.is_err() {
             return;
@@ -59,7 +46,7 @@ pub(super) async fn gather(body: reqwest::Body, idle_timeout: Duration, batches:
         if has_caught_up {
             rest(began.elapsed()).await;
         }
-        timer.as_mut().reset(Instant::now() + idle_timeout);
+        source.timer.as_mut().reset(Instant::now() + idle_timeout);
     }
     if let Some(Err(why)) = source.end {
         let _ = batches.send(Err(why)).await;
@@ -75,13 +62,35 @@ async fn rest(age: Duration) {
     }
 }
 
-struct Source {
+struct Source<'a> {
     body: reqwest::Body,
+    idle_timeout: Duration,
+    /// Fires when the body has been silent for `idle_timeout`.
+    timer: Pin<&'a mut Sleep>,
     /// How the body ended, once it has.
     end: Option<Result<(), String>>,
 }
 
-impl Source {
+impl Source<'_> {
+    /// Fills `batch` until it is full, the connection has no more for now, or the body ends.
+    fn poll_batch(&mut self, cx: &mut Context<'_>, batch: &mut Vec<u8>) -> Poll<()> {
+        let before = batch.len();
+        self.take_ready(cx, batch);
+        if self.end.is_some() || batch.len() >= BATCH_BYTES {
+            return Poll::Ready(());
+        }
+        if batch.len() > before {
+            // The connection may hold more, so it is given another turn.
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        if batch.is_empty() {
+            ready!(self.timer.as_mut().poll(cx));
+            self.end = Some(Err(silence(self.idle_timeout)));
+        }
+        Poll::Ready(())
+    }
+
     fn take_ready(&mut self, cx: &mut Context<'_>, batch: &mut Vec<u8>) {
         while self.end.is_none() && batch.len() < BATCH_BYTES {
             match Pin::new(&mut self.body).poll_frame(cx) {

@@ -10,13 +10,20 @@ use std::{
 
 use depute_http::reqwest::{self, Proxy};
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    time::timeout,
+};
 use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::file_limit::request_limit;
 
 /// The least that RFC 9113 recommends a server to allow, and what the vendors' front ends do allow.
 const SEATS_IN_A_LANE: usize = 100;
 /// Beyond this, a server or a router on the way has probably forgotten a connection.
 const MAX_IDLE: Duration = Duration::from_secs(60);
+/// A handshake that takes longer than this may be stuck, so the requests behind it make their own.
+const LONGEST_SHARED_HANDSHAKE: Duration = Duration::from_secs(2);
 
 /// On HTTP/1.1 each request in flight takes a file, and which version a server speaks is not known beforehand.
 static IN_FLIGHT: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(request_limit()));
@@ -25,51 +32,34 @@ static IN_FLIGHT: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(request_
 /// files, apart from each provider's first.
 static SPARE_LANES: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(request_limit() / SEATS_IN_A_LANE / 2));
 
-/// Half of the files that the process may open. The rest are for idle connections, tools and the journal.
-fn request_limit() -> usize {
-    #[cfg(unix)]
-    let files = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
-    #[cfg(not(unix))]
-    let files = None::<u64>;
-    files.map_or(usize::MAX, |files| usize::try_from(files / 2).unwrap_or(usize::MAX)).clamp(1, Semaphore::MAX_PERMITS)
-}
-
-/// Lets the process open up to 65,536 files, since each request in flight takes one. Call it before the first request.
-/// Where the limit cannot be raised, requests queue instead.
-pub fn raise_file_limit() {
-    #[cfg(unix)]
-    {
-        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-        let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-        let wanted = maximum.unwrap_or(u64::MAX).min(1 << 16);
-        if current.is_some_and(|current| current < wanted) {
-            let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
-        }
-    }
-}
-
 /// One provider's clients.
 pub(super) struct Lanes {
     proxy: Option<Proxy>,
-    open: Mutex<Open>,
+    set: Mutex<LaneSet>,
 }
 
 #[derive(Default)]
-struct Open {
-    /// A lane that nothing holds closes its connections.
-    lanes: Vec<Weak<Lane>>,
-    /// Keep their connections for the next requests.
-    kept: Vec<(Arc<Lane>, Option<SemaphorePermit<'static>>)>,
+struct LaneSet {
+    /// The lanes that take new requests. One that nothing holds closes its connections.
+    open: Vec<Weak<Lane>>,
+    kept: Vec<KeptLane>,
+}
+
+/// A lane that keeps its connections for the next requests.
+struct KeptLane {
+    lane: Arc<Lane>,
+    /// One of [`SPARE_LANES`], which a provider's first lane does not need.
+    _permit: Option<SemaphorePermit<'static>>,
 }
 
 struct Lane {
     client: reqwest::Client,
-    load: Mutex<Load>,
+    occupancy: Mutex<Occupancy>,
 }
 
 #[derive(Default)]
-struct Load {
-    seats: usize,
+struct Occupancy {
+    seats_taken: usize,
     /// Fires once the request that found the lane empty has a connection, or has failed.
     connected: CancellationToken,
 }
@@ -84,7 +74,7 @@ pub(super) struct Seat {
 
 impl Lanes {
     pub(super) fn new(proxy: Option<Proxy>) -> Self {
-        Self { proxy, open: Mutex::default() }
+        Self { proxy, set: Mutex::default() }
     }
 
     /// Waits, in order, until the process may have one more request in flight.
@@ -93,20 +83,27 @@ impl Lanes {
         self.take_seat(permit)
     }
 
+    /// Gives the lane of `seat` no more requests, since its connection may be dead or crowded. Those on it go on.
+    pub(super) fn retire(&self, seat: &Seat) {
+        let mut set = self.set.lock();
+        set.open.retain(|lane| lane.as_ptr() != Arc::as_ptr(&seat.lane));
+        set.kept.retain(|kept| !Arc::ptr_eq(&kept.lane, &seat.lane));
+    }
+
     fn take_seat(&self, permit: Option<SemaphorePermit<'static>>) -> reqwest::Result<Seat> {
-        let mut open = self.open.lock();
-        let has_room = |lane: &Arc<Lane>| lane.load.lock().seats < SEATS_IN_A_LANE;
-        let lane = match open.lanes.iter().filter_map(Weak::upgrade).find(has_room) {
+        let mut set = self.set.lock();
+        let has_room = |lane: &Arc<Lane>| lane.occupancy.lock().seats_taken < SEATS_IN_A_LANE;
+        let lane = match set.open.iter().filter_map(Weak::upgrade).find(has_room) {
             Some(lane) => lane,
-            None => open.add(self.new_client()?),
+            None => set.add(self.new_client()?),
         };
-        let mut load = lane.load.lock();
-        load.seats += 1;
-        let is_first = load.seats == 1;
+        let mut occupancy = lane.occupancy.lock();
+        occupancy.seats_taken += 1;
+        let is_first = occupancy.seats_taken == 1;
         if is_first {
-            load.connected = CancellationToken::new();
+            occupancy.connected = CancellationToken::new();
         }
-        drop(load);
+        drop(occupancy);
         Ok(Seat { lane, is_first, _permit: permit })
     }
 
@@ -119,15 +116,15 @@ impl Lanes {
     }
 }
 
-impl Open {
+impl LaneSet {
     fn add(&mut self, client: reqwest::Client) -> Arc<Lane> {
-        let lane = Arc::new(Lane { client, load: Mutex::default() });
-        self.lanes.retain(|lane| lane.strong_count() > 0);
-        self.lanes.push(Arc::downgrade(&lane));
+        let lane = Arc::new(Lane { client, occupancy: Mutex::default() });
+        self.open.retain(|lane| lane.strong_count() > 0);
+        self.open.push(Arc::downgrade(&lane));
         if self.kept.is_empty() {
-            self.kept.push((lane.clone(), None));
+            self.kept.push(KeptLane { lane: lane.clone(), _permit: None });
         } else if let Ok(permit) = SPARE_LANES.try_acquire() {
-            self.kept.push((lane.clone(), Some(permit)));
+            self.kept.push(KeptLane { lane: lane.clone(), _permit: Some(permit) });
         }
         lane
     }
@@ -138,26 +135,33 @@ impl Seat {
         &self.lane.client
     }
 
-    /// Waits until the lane's first request has a connection. That request itself gets a guard instead, to drop then.
+    /// If this is the lane's first request, a guard for it to drop once it has a connection.
+    pub(super) fn until_connected(&self) -> Option<DropGuard> {
+        self.is_first.then(|| self.connected().drop_guard())
+    }
+
+    /// Waits until the lane's first request has a connection, unless this is that request.
     ///
     /// Only a handshake tells whether a server speaks HTTP/2. Without this, each request of a burst would make its own,
     /// and all but one connection would be thrown away.
-    pub(super) async fn wait_for_connection(&self) -> Option<DropGuard> {
-        let connected = self.lane.load.lock().connected.clone();
-        if self.is_first {
-            return Some(connected.drop_guard());
+    pub(super) async fn wait_for_first(&self) {
+        if !self.is_first {
+            let _ = timeout(LONGEST_SHARED_HANDSHAKE, self.connected().cancelled()).await;
         }
-        connected.cancelled().await;
-        None
+    }
+
+    fn connected(&self) -> CancellationToken {
+        self.lane.occupancy.lock().connected.clone()
     }
 }
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        let mut load = self.lane.load.lock();
-        load.seats -= 1;
+        let mut occupancy = self.lane.occupancy.lock();
+        occupancy.seats_taken -= 1;
+        // A first request may be given up before it has taken its guard, or while a connection still holds that.
         if self.is_first {
-            load.connected.cancel();
+            occupancy.connected.cancel();
         }
     }
 }
@@ -165,6 +169,7 @@ impl Drop for Seat {
 #[cfg(test)]
 mod tests {
     use futures_util::FutureExt;
+    use tokio::time::Instant;
 
     use super::*;
 
@@ -172,8 +177,8 @@ mod tests {
     fn a_crowd_gets_more_lanes_and_the_next_crowd_gets_the_same() {
         let lanes = Lanes::new(None);
         let loads = || {
-            let alive: Vec<_> = lanes.open.lock().lanes.iter().filter_map(Weak::upgrade).collect();
-            alive.iter().map(|lane| lane.load.lock().seats).collect::<Vec<_>>()
+            let alive: Vec<_> = lanes.set.lock().open.iter().filter_map(Weak::upgrade).collect();
+            alive.iter().map(|lane| lane.occupancy.lock().seats_taken).collect::<Vec<_>>()
         };
         let crowd: Vec<_> = (0..250).map(|_| lanes.take_seat(None).unwrap()).collect();
         assert_eq!(loads(), [100, 100, 50]);
@@ -182,18 +187,38 @@ mod tests {
     }
 
     #[test]
-    fn a_burst_waits_until_its_first_request_has_a_connection_or_is_given_up() {
+    fn a_retired_lane_gets_no_more_requests_and_closes_after_its_last() {
         let lanes = Lanes::new(None);
-        let can_go = |seat: &Seat| seat.wait_for_connection().now_or_never().is_some();
+        let silent = lanes.take_seat(None).unwrap();
+        lanes.retire(&silent);
+        assert!(!Arc::ptr_eq(&lanes.take_seat(None).unwrap().lane, &silent.lane));
+        let retired = Arc::downgrade(&silent.lane);
+        drop(silent);
+        assert_eq!(retired.strong_count(), 0);
+    }
+
+    #[tokio::test]
+    async fn a_burst_waits_until_its_first_request_has_a_connection_or_is_given_up() {
+        let lanes = Lanes::new(None);
+        let can_go = |seat: &Seat| seat.wait_for_first().now_or_never().is_some();
         for is_given_up in [false, true] {
             let [first, second] = [(); 2].map(|()| lanes.take_seat(None).unwrap());
-            assert!(!can_go(&second));
+            assert!(can_go(&first) && !can_go(&second));
             if is_given_up {
                 drop(first);
             } else {
-                drop(first.wait_for_connection().now_or_never().unwrap());
+                drop(first.until_connected());
             }
             assert!(can_go(&second));
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stuck_handshake_does_not_hold_up_the_burst() {
+        let lanes = Lanes::new(None);
+        let [_stuck, second] = [(); 2].map(|()| lanes.take_seat(None).unwrap());
+        let began = Instant::now();
+        second.wait_for_first().await;
+        assert_eq!(began.elapsed(), LONGEST_SHARED_HANDSHAKE);
     }
 }

@@ -2,10 +2,10 @@
 
 mod body;
 mod chunks;
+mod file_limit;
 mod lanes;
 mod response;
 
-pub use lanes::raise_file_limit;
 use std::{error::Error, time::Duration};
 
 use bytes::Bytes;
@@ -16,8 +16,12 @@ use depute_http::{
 };
 use tokio::time::timeout;
 
+pub use self::file_limit::raise_file_limit;
 pub(crate) use self::response::Response;
-use self::{body::Parts, lanes::Lanes};
+use self::{
+    body::{Parts, Recall},
+    lanes::Lanes,
+};
 use crate::Env;
 
 /// Why a request got no response.
@@ -47,24 +51,35 @@ impl Client {
     /// the response abandons the request.
     pub(crate) async fn post(&self, url: Url, headers: HeaderMap, body: [Bytes; 3]) -> Result<Response, SendError> {
         let seat = self.lanes.seat().await.map_err(|error| SendError::Unusable(describe(&error)))?;
-        // Plain HTTP is always version 1.1, on which each request needs a connection of its own.
-        let connecting = if url.scheme() == "https" { seat.wait_for_connection().await } else { None };
-        let (body, was_taken) = Parts::new(body, connecting);
+        let (body, recall) = Parts::new(body, seat.until_connected());
         let mut request = reqwest::Request::new(reqwest::Method::POST, url);
         *request.headers_mut() = headers;
         *request.body_mut() = Some(reqwest::Body::wrap(body));
-        match timeout(self.idle_timeout, Box::pin(seat.client().execute(request))).await {
+        let exchange = async {
+            // Plain HTTP is always version 1.1, on which each request needs a connection of its own.
+            if request.url().scheme() == "https" {
+                seat.wait_for_first().await;
+            }
+            seat.client().execute(request).await
+        };
+        match timeout(self.idle_timeout, Box::pin(exchange)).await {
             Ok(Ok(response)) => Ok(Response::new(response, seat, self.idle_timeout)),
             Ok(Err(error)) if is_lasting(&error) => Err(SendError::Unusable(describe(&error))),
             Ok(Err(error)) if was_turned_away(&error) => {
                 Err(SendError::Unreached("the connection takes no more requests".into()))
             }
-            Ok(Err(error)) if !was_taken.get() => Err(SendError::Unreached(describe(&error))),
-            Ok(Err(error)) => Err(SendError::NoAnswer(describe(&error))),
-            Err(_) if was_taken.get() => Err(SendError::NoAnswer(silence(self.idle_timeout))),
-            Err(_) => Err(SendError::Unreached(silence(self.idle_timeout))),
+            Ok(Err(error)) => Err(unanswered(&recall, describe(&error))),
+            Err(_) => {
+                self.lanes.retire(&seat);
+                Err(unanswered(&recall, silence(self.idle_timeout)))
+            }
         }
     }
+}
+
+/// The error of a request that got no response, by whether its body can still be withdrawn.
+fn unanswered(recall: &Recall, why: String) -> SendError {
+    if recall.withdraw() { SendError::Unreached(why) } else { SendError::NoAnswer(why) }
 }
 
 /// What `HTTPS_PROXY` and `NO_PROXY` say of `url`. Plain HTTP always goes direct, where no proxy can read its key.
@@ -93,7 +108,13 @@ fn was_turned_away(error: &reqwest::Error) -> bool {
 /// The root cause. The outer errors say little, and show the URL, whose query may hold a key.
 fn describe(error: &reqwest::Error) -> String {
     let root = error.source().and_then(|source| causes(source).last());
-    let text = root.map_or_else(|| "the request failed".into(), ToString::to_string);
+    // rustls words a connection that is closed without notice for programmers, with a link to its manual.
+    let is_closed = causes(error).any(|cause| cause.to_string().contains("close_notify"));
+    let text = match root {
+        _ if is_closed => "the server closed it without notice".into(),
+        Some(root) => root.to_string(),
+        None => "the request failed".into(),
+    };
     let is_proxys = causes(error).any(|cause| cause.to_string().starts_with("tunnel error"));
     if is_proxys { format!("through HTTPS_PROXY: {text}") } else { text }
 }
