@@ -70,7 +70,7 @@ impl PartialEq for ModelChoice {
 }
 
 /// A host that is built in code reads no key variable unasked, so advice to set one would mislead its author.
-const KEYS_IN_CODE: &str = " (with `Host::builder`, call `api_key` or `process_environment`)";
+const KEYS_IN_CODE: &str = " (only in Rust, on `Host::builder`: call `api_key` or `process_environment`)";
 
 /// An agent that has no model to run on.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -9,16 +9,32 @@ use serde::{Serialize, de::DeserializeOwned};
 const MOST: i64 = 1 << 60;
 const BLOCK_COLUMNS: &str = "id, run, free_tokens, free_nanos, in_flight_tokens, in_flight_nanos";
 
+/// An amount as SQLite holds it.
+struct Columns {
+    tokens: i64,
+    nanos: i64,
+}
+
+/// What names a row of `lines`. The tenant and the labels are JSON.
+struct LineKey<'a> {
+    tenant: String,
+    day: Day,
+    labels: String,
+    model: &'a str,
+}
+
 /// Adds an append's postings, within the caller's transaction.
 pub(crate) fn post(db: &Connection, postings: &Postings) -> rusqlite::Result<()> {
     for posting in &postings.each {
-        let key = (to_json(&postings.tenant)?, posting.day.number(), to_json(&postings.labels)?, &*posting.model);
-        change_line(db, key, |balance| balance.post(posting))?;
+        let (tenant, labels) = (to_json(&postings.tenant)?, to_json(&postings.labels)?);
+        let key = LineKey { tenant, day: posting.day, labels, model: &posting.model };
+        change_line(db, &key, |balance| balance.post(posting))?;
         let [debit, credit] = [posting.debit(), posting.credit()].map(columns);
+        let added = Columns { tokens: debit.tokens - credit.tokens, nanos: debit.nanos - credit.nanos };
         for whose in postings.tenant.as_ref().map(Some).into_iter().chain([None]) {
             let sql = "INSERT INTO sums VALUES (?1, ?2, max(0, ?3), max(0, ?4)) ON CONFLICT
                        DO UPDATE SET tokens = max(0, min(?5, tokens + ?3)), nanos = max(0, min(?5, nanos + ?4))";
-            let change = (to_json(&whose)?, posting.day.number(), debit.0 - credit.0, debit.1 - credit.1, MOST);
+            let change = (to_json(&whose)?, posting.day.number(), added.tokens, added.nanos, MOST);
             db.prepare_cached(sql)?.execute(change)?;
         }
         let Some(id) = posting.block else { continue };
@@ -28,25 +44,23 @@ pub(crate) fn post(db: &Connection, postings: &Postings) -> rusqlite::Result<()>
             let (free, in_flight) = (columns(block.free), columns(block.in_flight));
             let sql = "UPDATE blocks SET free_tokens = ?2, free_nanos = ?3, in_flight_tokens = ?4, in_flight_nanos = ?5
                        WHERE id = ?1";
-            db.prepare_cached(sql)?.execute((id.to_string(), free.0, free.1, in_flight.0, in_flight.1))?;
+            let row = (id.to_string(), free.tokens, free.nanos, in_flight.tokens, in_flight.nanos);
+            db.prepare_cached(sql)?.execute(row)?;
         }
     }
     Ok(())
 }
 
-/// `key` is the line's tenant, day, labels and model.
-fn change_line(
-    db: &Connection,
-    key: (String, u32, String, &str),
-    change: impl FnOnce(&mut Balance),
-) -> rusqlite::Result<()> {
-    let key = (&key.0, key.1, &key.2, key.3);
+fn change_line(db: &Connection, key: &LineKey<'_>, change: impl FnOnce(&mut Balance)) -> rusqlite::Result<()> {
+    let LineKey { tenant, day, labels, model } = key;
+    let day = day.number();
     let sql = "SELECT balance FROM lines WHERE tenant = ?1 AND day = ?2 AND labels = ?3 AND model = ?4";
-    let stored = db.prepare_cached(sql)?.query_row(key, |row| json_in::<Balance>(row, 0)).optional()?;
+    let mut select = db.prepare_cached(sql)?;
+    let stored = select.query_row((tenant, day, labels, model), |row| json_in::<Balance>(row, 0)).optional()?;
     let mut balance = stored.unwrap_or_default();
     change(&mut balance);
     let sql = "INSERT INTO lines VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET balance = ?5";
-    db.prepare_cached(sql)?.execute((key.0, key.1, key.2, key.3, to_json(&balance)?)).map(drop)
+    db.prepare_cached(sql)?.execute((tenant, day, labels, model, to_json(&balance)?)).map(drop)
 }
 
 pub(crate) fn end_blocks_of(db: &Connection, run: RunId) -> rusqlite::Result<()> {
@@ -66,7 +80,7 @@ pub(crate) fn change_block(db: &Connection, change: &BlockChange) -> rusqlite::R
             return Ok(false);
         }
     }
-    let (tokens, nanos) = columns(*amount);
+    let Columns { tokens, nanos } = columns(*amount);
     let sql = "INSERT INTO blocks VALUES (?1, ?2, ?3, ?4, ?5, ?6, 0, 0) ON CONFLICT
                DO UPDATE SET free_tokens = min(?7, free_tokens + ?5), free_nanos = min(?7, free_nanos + ?6)";
     let row = (block.to_string(), run.to_string(), to_json(tenant)?, day.number(), tokens, nanos, MOST);
@@ -101,7 +115,8 @@ pub(crate) fn lines(db: &Connection, span: &Span) -> rusqlite::Result<Vec<Line>>
 
 pub(crate) fn delete_spending(db: &Connection, tenant: &Tenant) -> rusqlite::Result<()> {
     for line in lines(db, &Span { tenant: Some(tenant.clone()), since: Day::from_number(0) })? {
-        change_line(db, ("null".into(), line.day.number(), "{}".into(), &line.model), |sum| sum.add(&line.balance))?;
+        let nobodys = LineKey { tenant: "null".into(), day: line.day, labels: "{}".into(), model: &line.model };
+        change_line(db, &nobodys, |sum| sum.add(&line.balance))?;
     }
     db.execute("DELETE FROM lines WHERE tenant = ?1", [to_json(tenant)?])?;
     db.execute("DELETE FROM sums WHERE tenant = ?1", [to_json(tenant)?]).map(drop)
@@ -122,9 +137,9 @@ fn block_in(row: &Row<'_>) -> rusqlite::Result<Block> {
     })
 }
 
-fn columns(amount: Amount) -> (i64, i64) {
+fn columns(amount: Amount) -> Columns {
     let column = |count: u64| i64::try_from(count).unwrap_or(MOST).min(MOST);
-    (column(amount.tokens), column(amount.nanos))
+    Columns { tokens: column(amount.tokens), nanos: column(amount.nanos) }
 }
 
 /// From the column at `index` and the next.

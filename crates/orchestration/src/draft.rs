@@ -41,6 +41,39 @@ pub struct Drafter {
     pub schema: ResultSchema,
 }
 
+/// The JSON Schema of a plan whose tasks go to `agents`.
+fn plan_schema(agents: &[&str]) -> serde_json::Value {
+    let text = json!({"type": "string", "minLength": 1});
+    let count = json!({"type": "integer", "minimum": 1, "maximum": 64});
+    let items_from = |key: &str| json!({"type": "object", "required": [key], "additionalProperties": false, "properties": {key: text}});
+    let task = json!({
+        "type": "object",
+        "required": ["id"],
+        "additionalProperties": false,
+        "oneOf": [{"required": ["agent", "task"]}, {"required": ["run"]}],
+        "properties": {
+            "id": text,
+            "agent": {"enum": agents},
+            "task": text,
+            "run": text,
+            "needs": {"type": "array", "items": text},
+            "each": {"anyOf": [{"type": "array"}, items_from("result"), items_from("glob")]},
+            "check": text,
+            "attempts": count,
+            "escalate_to": text,
+            "best_of": count,
+            "apply": {"type": "boolean"},
+            "result_schema": text,
+        },
+    });
+    json!({
+        "type": "object",
+        "required": ["task"],
+        "additionalProperties": false,
+        "properties": {"task": {"type": "array", "minItems": 1, "items": task}},
+    })
+}
+
 impl Drafter {
     /// A drafter that chooses among the first 500 of `agents` that the built-in lead could delegate to.
     pub fn new(agents: &Definitions) -> Result<Self, ConfigError> {
@@ -50,31 +83,14 @@ impl Drafter {
         for agent in agents.iter().filter(|agent| agent.listed).take(MAX_AGENTS) {
             let about = &agent.description[..agent.description.floor_char_boundary(MAX_DESCRIPTION_BYTES)];
             let _ = write!(instructions, "\n- {}: {}", agent.name, about.replace('\n', " "));
-            names.push(&agent.name);
+            names.push(&*agent.name);
         }
         if names.is_empty() {
             return Err(invalid("there is no agent to give a task to".into()));
         }
-        let text = json!({"type": "string", "minLength": 1});
-        let count = json!({"type": "integer", "minimum": 1, "maximum": 64});
-        let source = |key: &str| json!({"type": "object", "required": [key], "additionalProperties": false, "properties": {key: text}});
-        let task = json!({
-            "type": "object", "required": ["id"], "additionalProperties": false,
-            "oneOf": [{"required": ["agent", "task"]}, {"required": ["run"]}],
-            "properties": {
-                "id": text, "agent": {"enum": names}, "task": text, "run": text, "needs": {"type": "array", "items": text},
-                "each": {"anyOf": [{"type": "array"}, source("result"), source("glob")]},
-                "check": text, "attempts": count, "escalate_to": text, "best_of": count, "apply": {"type": "boolean"},
-                "result_schema": text,
-            },
-        });
-        let schema = json!({
-            "type": "object", "required": ["task"], "additionalProperties": false,
-            "properties": {"task": {"type": "array", "minItems": 1, "items": task}},
-        });
         Ok(Self {
             definition: AgentDefinition::new("planner", "Writes a plan.").with_instructions(instructions),
-            schema: ResultSchema::try_from(schema).map_err(|error| invalid(error.to_string()))?,
+            schema: ResultSchema::try_from(plan_schema(&names)).map_err(|error| invalid(error.to_string()))?,
         })
     }
 

@@ -38,7 +38,7 @@ pub(super) struct Attempt<'a> {
     cap: u64,
     tally: Tally,
     stage: Stage,
-    _place: Option<Place<'a>>,
+    _place: Place<'a>,
 }
 
 #[derive(Clone, Copy)]
@@ -167,7 +167,7 @@ pub(super) fn highest_price(route: &Route) -> Option<Price> {
 }
 
 /// Waits for a provider that is at its limit, or has asked for a pause.
-async fn queue<'a>(hooks: &dyn TurnHooks, route: &'a Route) -> Result<Option<Place<'a>>, Stop> {
+async fn queue<'a>(hooks: &dyn TurnHooks, route: &'a Route) -> Result<Place<'a>, Stop> {
     let name = route.endpoint.name();
     let pause_left = || route.endpoint.pause_end().map(|end| end - Instant::now());
     let why = || match pause_left() {
