@@ -97,7 +97,7 @@ def price_lists():
 
 PRICE_LISTS = "\n".join(price_lists())
 
-print(f"""//! The figures of the bundled models. `cargo xtask prices` writes this file.
+print(f"""//! The figures of the bundled models, as of {TODAY.date()}. `cargo xtask prices` writes this file.
 //!
 //! Prices are the vendors' list prices, as `genai-prices` {version("genai-prices")} records them from these pages:
 //!
@@ -110,9 +110,6 @@ print(f"""//! The figures of the bundled models. `cargo xtask prices` writes thi
 //!
 //! A window is the smaller of the two packages' figures. Where a vendor charges more for long prompts, the window ends
 //! where that begins, so that the price holds for every request that fits.
-
-/// The day on which the bundled figures were current.
-pub const KNOWN_MODELS_DATE: &str = "{TODAY.date()}";
 
 /// Id, context window, output cap, and dollars for a million tokens of input, output, cache reads and cache writes,
 /// and for a thousand searches. Zero stands for no figure.

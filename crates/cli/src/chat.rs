@@ -9,7 +9,7 @@ use std::{
     sync::Arc,
 };
 
-use depute::{Error, Host, Launch, Notice, Reply, RunReport, Session, SlashCommand, Status};
+use depute::{Error, Host, Launch, Notice, Reply, RunReport, Session, Status, front_end::SlashCommand};
 use tokio::{
     sync::{Mutex, OwnedMutexGuard},
     task::JoinSet,

@@ -38,7 +38,7 @@ mod words;
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
-use depute::{Decision, Job, Prompt, Ruling, SpawnOrigin, SpawnRequest, llm::Attachment, turn::Delegation};
+use depute::{Decision, Job, Prompt, Ruling, SpawnOrigin, SpawnRequest, llm::Attachment, turn::delegation::Delegation};
 use tokio::runtime::Runtime;
 use tracing_subscriber::layer::SubscriberExt;
 

@@ -9,8 +9,12 @@ use std::{
 };
 
 use depute::{
-    Error, Host, HostBuilder, Overrides, Paths, Settings, SettingsFile,
-    config::{ConfigError, Loader, ModelSelector, digest, read_text},
+    Error, Host, HostBuilder, Overrides, Paths, Settings,
+    config::{
+        ConfigError, Loader, ModelSelector,
+        text::{digest, read_text},
+    },
+    front_end::SettingsFile,
 };
 
 use self::trust::{ask_about_hooks, confirm_trust, is_attended};

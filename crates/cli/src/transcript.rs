@@ -5,8 +5,11 @@ use std::{borrow::Cow, collections::HashMap};
 use depute::{
     AgentId, Decision, DelegateRecord, Ruling,
     llm::Message,
-    subagent::{Activity, ApplyOutcome, Entry, ExternalStep, Record, StoredRun},
-    turn::Purpose,
+    subagent::{
+        Activity, Entry, Record, StoredRun,
+        record::{ApplyOutcome, ExternalStep},
+    },
+    turn::thread::Purpose,
 };
 
 use crate::words;

@@ -4,7 +4,11 @@ use std::{num::NonZeroU32, path::PathBuf};
 
 use depute::{
     ResultSchema,
-    config::{BestOf, Check, ModelSelector, Verification, read_text},
+    config::{
+        ModelSelector, Verification,
+        text::read_text,
+        verification::{BestOf, Check},
+    },
 };
 
 #[derive(Debug, clap::Args)]

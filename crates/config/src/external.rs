@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::Deserialize;
 
-use crate::{UnsetVariable, connector::expand};
+use crate::connector::{UnsetVariable, expand};
 
 /// An `[external.NAME]` table: a program that speaks ACP, to which tasks can be delegated.
 ///

@@ -9,7 +9,7 @@ use std::{
 use serde::de::DeserializeOwned;
 use toml::de::{DeTable, Deserializer};
 
-use crate::{ConfigError, nearest};
+use crate::{ConfigError, text::nearest};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
@@ -68,5 +68,18 @@ pub(crate) fn explain(error: &toml::de::Error) -> String {
     match quoted.next().and_then(|unknown| nearest(unknown, quoted)) {
         Some(key) => format!("{message}; did you mean `{key}`?"),
         None => message.to_owned(),
+    }
+}
+
+/// The SHA-256 of `bytes` in hexadecimal, by which a change to a file is noticed.
+pub fn digest(bytes: impl AsRef<[u8]>) -> String {
+    hmac_sha256::Hash::hash(bytes.as_ref()).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_digest_is_the_sha_256_that_stored_records_hold() {
+        assert_eq!(super::digest("abc"), "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
     }
 }

@@ -11,21 +11,24 @@
 //! assert!(!settings.agents.effective_mode().permits_autonomous());
 //! # Ok::<(), depute_config::ConfigError>(())
 //! ```
+//!
+//! The root has the settings and their usual values. The modules have the parts of single tables, and what the
+//! crates that enforce the settings work with.
 
 mod agents;
 mod allowance;
 mod budget;
-mod connector;
+pub mod connector;
 pub mod duration;
 mod error;
-mod external;
+pub mod external;
 mod file;
-mod hooks;
+pub mod hooks;
 mod host;
 mod keyword;
 mod known_models;
 mod load;
-mod mcp_file;
+pub mod mcp_file;
 mod mode;
 mod model;
 mod path_pattern;
@@ -35,27 +38,37 @@ mod project;
 mod rebase;
 mod rules;
 mod settings;
-mod trust;
-mod verification;
+pub mod trust;
+pub mod verification;
 
 pub use agents::SubAgentConfig;
 pub use allowance::{Allowance, Day, Period};
 pub use budget::{Budget, TokenLimit, Usd};
-pub use connector::{ConnectorSettings, OAuthSettings, UnsetVariable};
-pub use error::{ConfigError, InvalidValue, nearest};
-pub use external::{ExternalSettings, Habits};
-pub use file::{parse_toml, read_text};
-pub use hooks::{HookEvent, HookSettings, Hooks};
-pub use host::HostPattern;
-pub use known_models::KNOWN_MODELS_DATE;
+pub use connector::ConnectorSettings;
+pub use error::{ConfigError, InvalidValue};
+pub use external::ExternalSettings;
+pub use file::parse_toml;
 pub use load::Loader;
-pub use mcp_file::McpFile;
 pub use mode::{DelegationMode, IsolationMode, PermissionMode, SpawnOrigin};
 pub use model::{Effort, ExtraFields, ModelInfo, ModelSelector, Price, ProviderKind, ProviderSettings};
-pub use path_pattern::{FilePath, FileUse, PathPattern};
 pub use paths::{Paths, WORKSPACE_SETTINGS};
-pub use pattern::{CommandPattern, Match, Word};
 pub use rules::{Access, Permissions, ToolRule, ToolRules};
 pub use settings::{JournalSettings, SandboxSettings, Settings, WorktreeSettings};
-pub use trust::{Trust, digest};
-pub use verification::{BestOf, Candidate, Check, Verification};
+pub use verification::Verification;
+
+/// The patterns inside a [`ToolRule`]: for commands, for paths and for hosts. A tool needs them to judge its own calls.
+pub mod patterns {
+    pub use crate::{
+        host::HostPattern,
+        path_pattern::{FilePath, FileUse, PathPattern},
+        pattern::{CommandPattern, Match, Word},
+    };
+}
+
+/// What all the crates do with the text that users write: read a file, notice a change, and suggest a spelling.
+pub mod text {
+    pub use crate::{
+        error::nearest,
+        file::{digest, read_text},
+    };
+}

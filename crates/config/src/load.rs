@@ -8,10 +8,13 @@ use std::{
 use toml::{Table, Value};
 
 use crate::{
-    ConfigError, Hooks, McpFile, Paths, Settings, Trust,
+    ConfigError, Paths, Settings,
     file::{explain, parse_toml_except},
-    read_text,
+    hooks::Hooks,
+    mcp_file::McpFile,
     rebase::rebase,
+    text::read_text,
+    trust::Trust,
 };
 
 /// Merges the layers of settings. Later wins, but `deny` lists and hooks add up: defaults, `$DEPUTE_HOME/config.toml`,
@@ -300,7 +303,7 @@ mod tests {
     #[test]
     fn trust_that_version_0_1_stored_at_the_top_counts_below_it() {
         let (_root, top, paths) = repository("agents.max_spawns = 1");
-        let digest = |text: &str| crate::digest(text);
+        let digest = |text: &str| crate::text::digest(text);
         fs::create_dir(paths.home.join("trusted")).unwrap();
         fs::write(paths.home.join("trusted").join(digest(top.to_str().unwrap())), digest("agents.max_spawns = 1"))
             .unwrap();

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{Paths, read_text};
+use crate::{Paths, text::read_text};
 
 impl Paths {
     /// The folders from the top of the workspace's repository down to the workspace, or just the workspace if it is in

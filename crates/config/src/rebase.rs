@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, fs, path::Path};
 
 use toml::{Table, Value};
 
-use crate::{FilePath, PathPattern, Paths, ToolRule};
+use crate::{
+    Paths, ToolRule,
+    patterns::{FilePath, PathPattern},
+};
 
 /// Rewrites the relative paths of `layer`, which was read from `folder` and has been checked as settings.
 pub(crate) fn rebase(layer: &mut Table, folder: &Path, paths: &Paths) -> Result<(), String> {

@@ -4,7 +4,11 @@ use std::{fmt, path::Path, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CommandPattern, FileUse, HostPattern, InvalidValue, PathPattern, PermissionMode, keyword::keywords};
+use crate::{
+    InvalidValue, PermissionMode,
+    keyword::keywords,
+    patterns::{CommandPattern, FileUse, HostPattern, PathPattern},
+};
 
 keywords! {
     /// What a rule says about a call. Ordered strictest first.

@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use crate::{
     Allowance, Budget, ConfigError, ConnectorSettings, ExternalSettings, ModelInfo, ModelSelector, Permissions,
-    ProviderSettings, SubAgentConfig, parse_toml,
+    ProviderSettings, SubAgentConfig, hooks::Hooks, parse_toml,
 };
 
 /// Everything that a user can set. [`FromStr`] parses one TOML text; [`Loader`](crate::Loader) merges several.
@@ -44,7 +44,7 @@ pub struct Settings {
     /// Other programs that work as sub-agents, over ACP.
     pub external: BTreeMap<String, ExternalSettings>,
     /// Commands that can record, refuse and rewrite what agents do.
-    pub hooks: crate::Hooks,
+    pub hooks: Hooks,
     /// Whether and for how long runs are recorded.
     pub journal: JournalSettings,
     /// The file that [`Loader::file`](crate::Loader::file) named, which agents must not change.

@@ -5,7 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{ConfigError, Paths, WORKSPACE_SETTINGS, read_text};
+use crate::{
+    ConfigError, Paths, WORKSPACE_SETTINGS,
+    text::{digest, read_text},
+};
 
 /// What the user has said about the hooks or the MCP servers that a file has for another product.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,17 +93,4 @@ fn verdict_on(listing: &str, trust: Trust) -> String {
         Trust::Unknown => "unknown",
     };
     format!("{word} {}", digest(listing))
-}
-
-/// The SHA-256 of `bytes` in hexadecimal, by which a change to a file of settings is noticed.
-pub fn digest(bytes: impl AsRef<[u8]>) -> String {
-    hmac_sha256::Hash::hash(bytes.as_ref()).iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn the_digest_is_the_sha_256_that_stored_records_hold() {
-        assert_eq!(super::digest("abc"), "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
-    }
 }

@@ -9,7 +9,7 @@ use crate::{InvalidValue, ModelSelector};
 /// What a definition, a task or a command says about verifying work. What is unset is left to the next of those.
 ///
 /// ```
-/// use depute_config::{Check, Verification};
+/// use depute_config::{Verification, verification::Check};
 ///
 /// let verification = Verification { check: Some(Check::from("cargo test")), apply: Some(true), ..Default::default() };
 /// assert_eq!(verification.attempts(), 3);
@@ -100,7 +100,7 @@ impl fmt::Display for Check {
 /// From 1 to 64 candidates for one task. It is written as their number, or as a list of [`Candidate`]s.
 ///
 /// ```
-/// use depute_config::BestOf;
+/// use depute_config::verification::BestOf;
 ///
 /// assert_eq!("3".parse::<BestOf>()?.candidates().len(), 3);
 /// assert_eq!("fixer, careful@opus, @haiku".parse::<BestOf>()?.candidates()[1].agent(), Some("careful"));

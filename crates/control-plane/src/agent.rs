@@ -1,14 +1,12 @@
-//! An agent with everything decided, and the form in which a journal keeps one.
+//! An agent with everything decided.
 
 use std::sync::Arc;
 
 use depute_config::{IsolationMode, ModelSelector};
 use depute_definitions::AgentDefinition;
-use depute_llm::ToolPolicy;
 use depute_turn_runner::{DelegateDescriptor, InvalidSchema, ResultSchema, ToolKey};
-use serde::{Deserialize, Serialize};
 
-use crate::{Authority, ModelChoice, NATIVE_SEARCH_GROUNDING};
+use crate::{Authority, ModelChoice, NATIVE_SEARCH_GROUNDING, saved::SavedAgent};
 
 /// A definition, resolved under one parent.
 #[derive(Clone, Debug)]
@@ -94,23 +92,4 @@ impl ResolvedAgent {
             path_denials: self.authority.path_denials().clone(),
         }
     }
-}
-
-/// A [`ResolvedAgent`] as plain data. It does not depend on the agent's file, which may change or go.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct SavedAgent {
-    /// Its definition, with the model and mode that it got.
-    pub definition: AgentDefinition,
-    /// What it could use.
-    pub tools: Vec<ToolKey>,
-    /// What it could grant.
-    pub grant: Vec<ToolKey>,
-    /// The paths that were denied to it.
-    #[serde(default, skip_serializing_if = "denies_nothing")]
-    pub path_denials: ToolPolicy,
-}
-
-fn denies_nothing(policy: &ToolPolicy) -> bool {
-    !policy.has_path_rules()
 }

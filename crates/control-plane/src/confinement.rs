@@ -1,6 +1,6 @@
 //! An agent's authority over files, in the terms in which a sandbox can hold another program to it.
 
-use depute_config::{Access, FileUse, ToolRule, ToolRules};
+use depute_config::{Access, ToolRule, ToolRules, patterns::FileUse};
 use depute_llm::{ToolPolicy, ToolSpec, group};
 
 use crate::{Authority, scope::allows_something};

@@ -2,7 +2,7 @@
 
 use std::slice;
 
-use depute_config::{Access, Match, PermissionMode, ToolRule, ToolRules};
+use depute_config::{Access, PermissionMode, ToolRule, ToolRules, patterns::Match};
 use depute_definitions::{AgentDefinition, Restriction};
 use depute_llm::{ToolPolicy, ToolSpec};
 

@@ -26,13 +26,17 @@ mod merging;
 mod model;
 mod note;
 mod resolver;
+pub mod saved;
 mod scope;
 
-pub use agent::{ResolvedAgent, SavedAgent};
-pub use confinement::Confinement;
+pub use agent::ResolvedAgent;
 pub use depute_definitions as definitions;
-pub use merging::WriteRights;
 pub use model::{ModelChoice, ModelError};
 pub use note::{DropReason, Note};
 pub use resolver::{ResolvedTargets, Resolver, find_definition};
-pub use scope::{Authority, NATIVE_SEARCH_GROUNDING, SavedCeiling};
+pub use scope::{Authority, NATIVE_SEARCH_GROUNDING};
+
+/// An [`Authority`] over files, for what no tool's policy can judge: an external agent's work, and a worktree's merge.
+pub mod file_rights {
+    pub use crate::{confinement::Confinement, merging::WriteRights};
+}

@@ -1,6 +1,9 @@
 //! The right to write particular files, which merging a child's worktree needs.
 
-use depute_config::{Access, FilePath, FileUse};
+use depute_config::{
+    Access,
+    patterns::{FilePath, FileUse},
+};
 use depute_llm::{ToolPolicy, group};
 
 use crate::{Authority, confinement::only_their_paths};

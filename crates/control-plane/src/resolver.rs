@@ -5,11 +5,14 @@ use std::{collections::HashSet, sync::Arc};
 use depute_config::{Access, Effort, ModelSelector, PermissionMode, SubAgentConfig, ToolRules};
 use depute_definitions::{AgentDefinition, Definitions, Targets};
 use depute_llm::{ProviderRegistry, ToolPolicy, ToolSpec, group};
-use depute_turn_runner::{FindError, ToolKey, find_by_name};
+use depute_turn_runner::{FindError, ToolKey, delegation::find_by_name};
 
 use crate::{
-    Authority, Confinement, ModelChoice, ModelError, NATIVE_SEARCH_GROUNDING, Note, ResolvedAgent, SavedAgent,
-    SavedCeiling, descent::Descent, model::Expansion,
+    Authority, ModelChoice, ModelError, NATIVE_SEARCH_GROUNDING, Note, ResolvedAgent,
+    descent::Descent,
+    file_rights::Confinement,
+    model::Expansion,
+    saved::{SavedAgent, SavedCeiling},
 };
 
 /// The definitions, providers and ceiling of a run.

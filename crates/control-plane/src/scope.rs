@@ -2,11 +2,12 @@
 
 use std::{collections::HashSet, fmt::Display};
 
-use depute_config::{Access, FileUse, PermissionMode, ToolRule, ToolRules};
+use depute_config::{Access, PermissionMode, ToolRule, ToolRules, patterns::FileUse};
 use depute_definitions::{AgentDefinition, Restriction};
 use depute_llm::{ToolPolicy, ToolSpec, group};
-use depute_turn_runner::{ToolKey, is_reserved_name, narrow_tools};
-use serde::{Deserialize, Serialize};
+use depute_turn_runner::{ToolKey, delegation::narrow_tools, is_reserved_name};
+
+use crate::saved::SavedCeiling;
 
 /// The built-in that stands for the provider's own web search. No model ever sees it as a tool.
 pub const NATIVE_SEARCH_GROUNDING: &str = "web_search";
@@ -21,16 +22,6 @@ pub struct Authority {
     path_denials: ToolPolicy,
     mode: PermissionMode,
     can_ask: bool,
-}
-
-/// A ceiling as plain data.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct SavedCeiling {
-    /// What could be granted.
-    pub grant: Vec<ToolKey>,
-    /// The loosest mode.
-    pub mode: PermissionMode,
 }
 
 impl From<&Authority> for SavedCeiling {

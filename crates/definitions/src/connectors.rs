@@ -1,6 +1,6 @@
 //! Finds the servers that are not loaded, and the agents that are left with no tools for want of a connector.
 
-use depute_config::{Access, McpFile, Paths, Trust};
+use depute_config::{Access, Paths, mcp_file::McpFile, trust::Trust};
 
 use crate::{Definitions, Diagnostic, Severity};
 

@@ -1,6 +1,6 @@
 //! Ties definitions to the external agents that a host has.
 
-use depute_config::{Settings, nearest};
+use depute_config::{Settings, text::nearest};
 
 use crate::{AgentDefinition, Definitions, Diagnostic, Severity};
 

@@ -1,6 +1,6 @@
 //! Which of our tools read files, and which write them.
 
-use depute_config::FileUse;
+use depute_config::patterns::FileUse;
 
 /// The use that one of our file tools makes of a path.
 pub(crate) fn use_of(tool: &str) -> Option<FileUse> {

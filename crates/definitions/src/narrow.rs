@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use depute_config::{Access, FileUse, ToolRule, ToolRules};
+use depute_config::{Access, ToolRule, ToolRules, patterns::FileUse};
 
 use crate::file_tools;
 

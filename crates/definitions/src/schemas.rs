@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use depute_config::read_text;
+use depute_config::text::read_text;
 
 use crate::{
     Definitions, Diagnostic, Severity,

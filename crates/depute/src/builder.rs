@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use depute_config::{Loader, Paths, Settings, ToolRule};
 use depute_definitions::AgentDefinition;
 use depute_llm::{Data, Endpoint, ToolSpec, group};
-use depute_subagent::{CheckFunction, Hook, Identity, Storage, Tenant, Worker};
+use depute_subagent::{Storage, Tenant, Worker, check_function::CheckFunction, hook::Hook, record::Identity};
 use depute_turn_runner::{Approver, is_reserved_name};
 
 use crate::{
@@ -142,7 +142,7 @@ impl HostBuilder {
     }
 
     /// Adds a check that is a Rust function. A definition or a request names it with
-    /// [`Check::function`](depute_config::Check::function).
+    /// [`Check::function`](depute_config::verification::Check::function).
     pub fn check(mut self, name: impl Into<String>, function: impl CheckFunction + 'static) -> Self {
         self.checks.insert(name.into(), Arc::new(function));
         self

@@ -2,7 +2,7 @@
 
 use depute_control_plane::Note;
 use depute_definitions::Severity;
-use depute_subagent::{Prospect, SpawnRequest};
+use depute_subagent::{SpawnRequest, front_end::Prospect};
 
 use crate::{AgentDescription, Error, Host};
 

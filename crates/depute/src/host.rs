@@ -6,8 +6,8 @@ use depute_config::{Paths, Settings};
 use depute_control_plane::find_definition;
 use depute_definitions::{AgentDefinition, Definitions, Diagnostic, Severity};
 use depute_subagent::{
-    AgentError, Applied, Changes, JournalError, Question, Run, RunFilter, RunId, RunOptions, RunQuery, RunSummary,
-    StoredRun, SubAgentManager,
+    AgentError, Applied, Changes, JournalError, Question, Run, RunId, RunOptions, RunQuery, RunSummary, StoredRun,
+    SubAgentManager, journal::RunFilter,
 };
 use depute_turn_runner::Ruling;
 use futures_util::future::join_all;

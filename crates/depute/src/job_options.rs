@@ -4,7 +4,7 @@ use std::{any::Any, collections::BTreeMap, fmt, sync::Arc};
 
 use depute_config::{Allowance, Budget};
 use depute_llm::Data;
-use depute_subagent::{Quota, Tenant};
+use depute_subagent::{Tenant, accounts::Quota};
 use depute_turn_runner::Approver;
 
 use crate::{Error, Host, parts::Parts, tenancy};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use depute_config::SpawnOrigin;
-use depute_subagent::{AgentError, Lead, Outcome, RestingLead, Run, RunReport, SpawnRequest, Workflow};
+use depute_subagent::{AgentError, Lead, Outcome, Run, RunReport, SpawnRequest, Workflow, front_end::RestingLead};
 use tokio::sync::OwnedMutexGuard;
 
 use crate::{Error, Notice, Status, inbox::Inbox};

@@ -64,7 +64,7 @@ mod plan_survey;
 mod plans;
 mod preflight;
 #[cfg(feature = "orchestration")]
-mod preview;
+pub mod preview;
 mod records;
 mod repeat;
 mod rules;
@@ -91,9 +91,11 @@ pub use depute_orchestration as orchestration;
 #[cfg(feature = "providers")]
 pub use depute_providers as providers;
 pub use depute_subagent::{
-    self as subagent, Caller, Calling, Event, EventKind, Finishing, Hook, Position, Question, QuestionId, Run, RunId,
-    RunReport, RunSummary, SpawnRequest, Spawning, Split, Submission, Tenant, UsageQuery, UsageRow, Veto, Workflow,
-    WorkflowError,
+    self as subagent, Event, EventKind, Position, Question, QuestionId, Run, RunId, RunReport, RunSummary,
+    SpawnRequest, Tenant, Workflow, WorkflowError,
+    check_function::Submission,
+    hook::{Caller, Calling, Finishing, Hook, Spawning, Veto},
+    usage::{Split, UsageQuery, UsageRow},
 };
 #[cfg(feature = "tools")]
 pub use depute_tools as tools;
@@ -107,17 +109,23 @@ pub use job::{Job, Prompt};
 pub use job_options::JobOptions;
 pub use launch::Launch;
 pub use notice::Notice;
-pub use overrides::{Overrides, SettingsFile};
+pub use overrides::Overrides;
 #[cfg(feature = "orchestration")]
 pub use plans::{JobEvent, Timing};
-#[cfg(feature = "orchestration")]
-pub use preview::{AgentPreview, CommandPreview, PlanPreview, TaskPreview};
 pub use schemars;
 pub use session::{Reply, Session};
-pub use slash::{SlashCommand, SlashError, SlashHelp};
-pub use standby::Standby;
 pub use tool::{Tool, ToolError};
 pub use typed::Typed;
+
+/// For a program that puts a [`Host`] before people or clients, as the `depute` command and its protocol servers do:
+/// a chat's slash commands, a run that opens only once it is needed, and the settings file that a run remembers.
+pub mod front_end {
+    pub use crate::{
+        overrides::SettingsFile,
+        slash::{SlashCommand, SlashError, SlashHelp},
+        standby::Standby,
+    };
+}
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/embedding.md")]

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fmt, path::PathBuf};
 
-use depute_control_plane::{ModelError, Resolver, SavedCeiling};
+use depute_control_plane::{ModelError, Resolver, saved::SavedCeiling};
 
 use crate::parts::connector_group;
 

@@ -2,11 +2,13 @@
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-use depute_config::{Access, McpFile, Paths, Settings, ToolRule, ToolRules, Trust};
+use depute_config::{Access, Paths, Settings, ToolRule, ToolRules, mcp_file::McpFile, trust::Trust};
 use depute_control_plane::Resolver;
 use depute_definitions::{AgentDefinition, Definitions, Diagnostic, Discovery};
 use depute_llm::{Data, ProviderRegistry, group};
-use depute_subagent::{CheckFunction, Hook, Identity, Isolation, Quota, RunOptions, Worker};
+use depute_subagent::{
+    Isolation, RunOptions, Worker, accounts::Quota, check_function::CheckFunction, hook::Hook, record::Identity,
+};
 use depute_turn_runner::{Approver, ResultSchema};
 
 use crate::{

@@ -4,10 +4,15 @@ use std::sync::Arc;
 
 use depute_config::{Access, ConfigError, IsolationMode};
 use depute_orchestration::{ListFiles, Outline, Plan};
-use depute_subagent::{Prospect, RunOptions};
+use depute_subagent::{RunOptions, front_end::Prospect};
 use depute_turn_runner::{Refusal, RefusalReason};
 
-use crate::{Error, Host, Notice, PlanPreview, TaskPreview, adapters, job::Prepared, preflight::check_worktrees};
+use crate::{
+    Error, Host, Notice, adapters,
+    job::Prepared,
+    preflight::check_worktrees,
+    preview::{PlanPreview, TaskPreview},
+};
 
 impl Host {
     /// What a plan's tasks are and what they may use. It fails where running the plan would, but for a refusal, which

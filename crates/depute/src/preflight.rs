@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use depute_config::{BestOf, Candidate, ExternalSettings, Verification};
+use depute_config::{
+    ExternalSettings, Verification,
+    verification::{BestOf, Candidate},
+};
 use depute_definitions::AgentDefinition;
-use depute_subagent::{AgentError, Prospect, RunOptions, SpawnRequest};
+use depute_subagent::{AgentError, RunOptions, SpawnRequest, front_end::Prospect};
 
 use crate::{Error, Host, job::Prepared};
 

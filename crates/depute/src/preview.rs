@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 use depute_config::Access;
 use depute_control_plane::ResolvedAgent;
 use depute_orchestration::{Each, Outline};
-use depute_subagent::Prospect;
+use depute_subagent::front_end::Prospect;
 use depute_turn_runner::Refusal;
 use serde::Serialize;
 use serde_json::Value;
@@ -91,7 +91,7 @@ impl TaskPreview {
             model: model(agent),
             tools: agent.authority.tool_names(),
         };
-        let command = |(check, access): &(depute_config::Check, Access)| CommandPreview {
+        let command = |(check, access): &(depute_config::verification::Check, Access)| CommandPreview {
             command: check.to_string(),
             access: (is_certain || *access != Access::Deny).then_some(*access),
         };

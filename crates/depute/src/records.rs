@@ -1,6 +1,10 @@
 //! What a service asks of the journal as a whole: its unfinished runs, its events, its spending, and their deletion.
 
-use depute_subagent::{Feed, Position, RunFilter, RunId, RunSummary, Tenant, UsageQuery, UsageRow};
+use depute_subagent::{
+    Feed, Position, RunId, RunSummary, Tenant,
+    journal::RunFilter,
+    usage::{UsageQuery, UsageRow},
+};
 
 use crate::{Error, Host};
 

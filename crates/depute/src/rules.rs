@@ -1,7 +1,7 @@
 //! Finds misspelled names in `[permissions]`, and in the agents that were defined in code. A misspelled denial would
 //! otherwise deny nothing, in silence.
 
-use depute_config::{ConfigError, Settings, ToolRule, nearest};
+use depute_config::{ConfigError, Settings, ToolRule, text::nearest};
 use depute_control_plane::{NATIVE_SEARCH_GROUNDING, find_definition};
 use depute_definitions::{AgentDefinition, Targets};
 use depute_llm::{ToolSpec, group};

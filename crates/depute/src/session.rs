@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use depute_config::{ModelSelector, PermissionMode};
-use depute_control_plane::{ResolvedAgent, Resolver, SavedAgent};
+use depute_control_plane::{ResolvedAgent, Resolver, saved::SavedAgent};
 use depute_llm::{Content, History, ModelRef};
-use depute_subagent::{Lead, RestingLead, RunQuery, Spending, StoredRun};
+use depute_subagent::{Lead, RunQuery, Spending, StoredRun, front_end::RestingLead};
 use depute_turn_runner::ResultSchema;
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 
 use crate::{
-    AgentDefinition, Error, Host, Job, Launch, Overrides, Run, RunId, SlashCommand, SpawnOrigin, SpawnRequest,
-    inbox::Inbox, job::Prepared, launch::Kickoff, text,
+    AgentDefinition, Error, Host, Job, Launch, Overrides, Run, RunId, SpawnOrigin, SpawnRequest,
+    front_end::SlashCommand, inbox::Inbox, job::Prepared, launch::Kickoff, text,
 };
 
 /// Among how many of a folder's latest runs the conversation that was used last is looked for first.

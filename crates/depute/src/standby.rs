@@ -1,7 +1,7 @@
 //! A [`Job::Open`](crate::Job::Open) that is prepared, and whose run may never be needed.
 
-use depute_subagent::{RunOptions, host_targets};
-use depute_turn_runner::Targets;
+use depute_subagent::{RunOptions, front_end::host_targets};
+use depute_turn_runner::delegation::OfferedTargets;
 
 use crate::{Error, Host, Launch, Notice, job::Prepared};
 
@@ -30,7 +30,7 @@ impl Standby {
     }
 
     /// Whom the host's own model is offered.
-    pub fn targets(&self) -> Targets {
+    pub fn targets(&self) -> OfferedTargets {
         host_targets(&self.options)
     }
 

@@ -5,7 +5,11 @@ use std::{
     sync::Arc,
 };
 
-use depute_config::{Access, BestOf, Candidate, Match, PermissionMode, ToolRule, ToolRules, Verification};
+use depute_config::{
+    Access, PermissionMode, ToolRule, ToolRules, Verification,
+    patterns::Match,
+    verification::{BestOf, Candidate},
+};
 use depute_control_plane::{DropReason, Note, ResolvedAgent, Resolver};
 use depute_definitions::{AgentDefinition, Severity};
 use depute_llm::{ToolPolicy, ToolSpec};

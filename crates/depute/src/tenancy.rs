@@ -1,6 +1,6 @@
 //! Where a host keeps its runs, and what it has in common with a host whose slots it shares.
 
-use depute_subagent::{Quota, Storage, SubAgentManager, Tenant};
+use depute_subagent::{Storage, SubAgentManager, Tenant, accounts::Quota};
 
 use crate::{Error, Host, adapters, parts::Parts};
 

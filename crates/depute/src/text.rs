@@ -4,10 +4,13 @@
 
 use std::fmt::Write;
 
-use depute_config::{BestOf, Candidate, Verification};
+use depute_config::{
+    Verification,
+    verification::{BestOf, Candidate},
+};
 use depute_definitions::Definitions;
-use depute_subagent::{Applied, Charge, Spending};
-use depute_turn_runner::CheckRecord;
+use depute_subagent::Applied;
+use depute_turn_runner::{Charge, CheckRecord, Spending};
 
 use crate::{AgentDescription, DelegateRecord};
 

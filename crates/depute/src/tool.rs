@@ -3,7 +3,7 @@
 use std::{error::Error, fmt, marker::PhantomData, sync::Arc};
 
 use depute_llm::{ToolCall, ToolContext, ToolExecutor, ToolOutput, ToolSpec, async_trait};
-use depute_subagent::Caller;
+use depute_subagent::hook::Caller;
 use futures_util::FutureExt;
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::{Serialize, de::DeserializeOwned};

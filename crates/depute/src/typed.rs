@@ -3,7 +3,7 @@
 use std::{marker::PhantomData, sync::Arc};
 
 use depute_llm::async_trait;
-use depute_subagent::{Caller, Finishing, Hook, Veto};
+use depute_subagent::hook::{Caller, Finishing, Hook, Veto};
 use depute_turn_runner::{ResultSchema, Status};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;

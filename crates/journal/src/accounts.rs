@@ -1,7 +1,10 @@
 //! The tables of spending, and of the blocks that runs have drawn from allowances.
 
 use depute_config::Day;
-use depute_subagent::{Amount, Balance, Block, BlockChange, Draw, Line, Postings, RunId, Span, Standing, Tenant};
+use depute_subagent::{
+    RunId, Tenant,
+    accounts::{Amount, Balance, Block, BlockChange, Draw, Line, Postings, Span, Standing},
+};
 use rusqlite::{Connection, OptionalExtension, Row, types::Type};
 use serde::{Serialize, de::DeserializeOwned};
 

@@ -1,6 +1,9 @@
 //! Turns one append into rows, and stores them.
 
-use depute_subagent::{AgentId, Block, Entry, JournalError, Postings, Record, RunId};
+use depute_subagent::{
+    AgentId, Entry, JournalError, Record, RunId,
+    accounts::{Block, Postings},
+};
 use rusqlite::{Connection, OptionalExtension, types::ValueRef};
 
 use crate::{accounts, database::workspace_key};

@@ -9,8 +9,9 @@ use std::{
 use async_trait::async_trait;
 use depute_config::{JournalSettings, Paths};
 use depute_subagent::{
-    Accounts, AgentId, BlockChange, Deletion, Entry, Journal, JournalError, Lease, Line, OwnerRequest, Owners,
-    Postings, RunFilter, RunId, RunQuery, Span, Standing,
+    Accounts, AgentId, Entry, Journal, JournalError, Lease, Owners, RunId, RunQuery,
+    accounts::{BlockChange, Line, Postings, Span, Standing},
+    journal::{Deletion, OwnerRequest, RunFilter},
 };
 use parking_lot::Mutex;
 use rusqlite::Connection;

@@ -13,7 +13,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use depute_subagent::{AgentId, Lease, OwnerRequest, RunId};
+use depute_subagent::{AgentId, Lease, RunId, journal::OwnerRequest};
 
 use crate::{
     PATIENCE,

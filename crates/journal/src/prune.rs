@@ -2,7 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use depute_subagent::Deletion;
+use depute_subagent::journal::Deletion;
 use rusqlite::{Connection, OptionalExtension};
 
 use crate::{accounts, database};

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use depute_subagent::{Entry, RunFilter, RunId};
+use depute_subagent::{Entry, RunId, journal::RunFilter};
 use rusqlite::{Connection, OptionalExtension, params_from_iter};
 
 use crate::{database::workspace_key, fault::Fault};

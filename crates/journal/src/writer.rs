@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use depute_subagent::{BlockChange, JournalError};
+use depute_subagent::{JournalError, accounts::BlockChange};
 use rusqlite::Connection;
 use tokio::sync::oneshot;
 

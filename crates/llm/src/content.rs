@@ -132,7 +132,7 @@ impl Attachment {
     /// An attachment of this media type, such as `image/png` or `application/pdf`. It hashes the bytes.
     pub fn new(media_type: &str, data: impl Into<Bytes>) -> Self {
         let data = data.into();
-        let digits = depute_config::digest(&data);
+        let digits = depute_config::text::digest(&data);
         Self { media_type: media_type.into(), hash: AttachmentHash(digits.into()), data }
     }
 

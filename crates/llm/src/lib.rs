@@ -23,7 +23,7 @@ pub use async_trait::async_trait;
 pub use content::{Attachment, AttachmentHash, Content};
 pub use context::ToolContext;
 pub use data::Data;
-pub use depute_config::{FilePath, FileUse, PathPattern};
+pub use depute_config::patterns::{FilePath, FileUse, PathPattern};
 pub use endpoint::{DynProvider, Endpoint, Place, Route};
 pub use error::{LlmError, LlmErrorKind};
 pub use executor::{ToolExecutor, ToolOutput};

@@ -5,8 +5,11 @@ use std::time::Duration;
 use depute::{
     AgentId,
     llm::{ToolCall, ToolResult},
-    subagent::Steps,
-    turn::{Answer, ChildAction, ChildCall, DELEGATE_TOOL_NAME, DelegatorCall, SUBAGENT_TOOL_NAME, results_of},
+    subagent::front_end::Steps,
+    turn::{
+        DELEGATE_TOOL_NAME,
+        delegation::{Answer, ChildAction, ChildCall, DelegatorCall, SUBAGENT_TOOL_NAME, results_of},
+    },
 };
 use rmcp::{
     RoleServer,

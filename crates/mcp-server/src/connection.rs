@@ -8,7 +8,7 @@ use std::{
     },
 };
 
-use depute::{AgentId, Launch, Run, Standby, llm::ToolSpec, turn::Targets};
+use depute::{AgentId, Launch, Run, front_end::Standby, llm::ToolSpec, turn::delegation::OfferedTargets};
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, mpsc};
 
@@ -71,7 +71,7 @@ impl Connection {
     }
 
     /// Whom the client is offered while there is no run to ask.
-    pub(crate) fn targets(&self) -> Targets {
+    pub(crate) fn targets(&self) -> OfferedTargets {
         self.opener.as_ref().map(|opener| opener.standby.targets()).unwrap_or_default()
     }
 

@@ -17,7 +17,7 @@ mod server;
 
 use std::sync::Arc;
 
-use depute::{Launch, Run, RunReport, Standby};
+use depute::{Launch, Run, RunReport, front_end::Standby};
 use rmcp::{
     RoleServer, ServiceExt,
     service::{RxJsonRpcMessage, ServerInitializeError, TxJsonRpcMessage},

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use depute::{
     llm::ToolSpec,
-    turn::{DELEGATE_TOOL_NAME, FIND_TOOL_NAME, SUBAGENT_TOOL_NAME},
+    turn::{
+        DELEGATE_TOOL_NAME,
+        delegation::{FIND_TOOL_NAME, SUBAGENT_TOOL_NAME},
+    },
 };
 use rmcp::{
     ErrorData, RoleServer, ServerHandler,

@@ -5,7 +5,7 @@
 use depute::{
     AgentDefinition, Host, Job, Run, RunReport, SpawnOrigin, Status, async_trait,
     llm::{LlmErrorKind, ToolCall, ToolResult},
-    subagent::{Caller, Calling, Hook, Veto},
+    subagent::hook::{Caller, Calling, Hook, Veto},
 };
 use depute_mcp_server::{serve, serve_on_demand};
 use depute_testkit::{World, fail, never, say, slowly, turns};

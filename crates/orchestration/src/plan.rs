@@ -6,7 +6,10 @@ use std::{
     path::Path,
 };
 
-use depute_config::{ConfigError, nearest, read_text};
+use depute_config::{
+    ConfigError,
+    text::{nearest, read_text},
+};
 use depute_subagent::{SpawnRequest, StoredRun};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

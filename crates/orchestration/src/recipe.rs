@@ -1,8 +1,8 @@
 //! A task with its templates read, from which the request for each item is made.
 
-use depute_config::{Check, Verification};
+use depute_config::{Verification, verification::Check};
 use depute_subagent::SpawnRequest;
-use depute_turn_runner::{Delegation, ResultSchema};
+use depute_turn_runner::{ResultSchema, delegation::Delegation};
 use serde_json::{Value, json};
 
 use crate::{

@@ -3,7 +3,10 @@
 use std::fmt::Write;
 
 use depute_llm::sizing::fair_share;
-use depute_turn_runner::{Answer, DelegateRecord, render_answers};
+use depute_turn_runner::{
+    DelegateRecord,
+    delegation::{Answer, render_answers},
+};
 use serde_json::{Value, json};
 
 use crate::template::text_of;

@@ -6,7 +6,7 @@ use croner::{
     Cron,
     parser::{CronParser, FixedTimeRule, Year},
 };
-use depute_config::{ConfigError, read_text};
+use depute_config::{ConfigError, text::read_text};
 use depute_subagent::SpawnRequest;
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use jiff::{Timestamp, ZonedDateTime, tz::TimeZone};

@@ -2,7 +2,10 @@
 
 use std::num::NonZeroU32;
 
-use depute_config::{BestOf, Candidate, Check, ModelSelector, Verification};
+use depute_config::{
+    ModelSelector, Verification,
+    verification::{BestOf, Candidate, Check},
+};
 use depute_turn_runner::ResultSchema;
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use serde_json::Value;

@@ -1,6 +1,9 @@
 //! The sums that count against allowances, and the blocks that runs have drawn from them.
 
-use depute_subagent::{Amount, Block, BlockChange, Draw, JournalError, Span, Standing};
+use depute_subagent::{
+    JournalError,
+    accounts::{Amount, Block, BlockChange, Draw, Span, Standing},
+};
 use tokio_postgres::Row;
 
 use crate::{

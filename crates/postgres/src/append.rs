@@ -2,7 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use depute_subagent::{Amount, Block, Entry, JournalError, Posting, Postings, Record, RunId};
+use depute_subagent::{
+    Entry, JournalError, Record, RunId,
+    accounts::{Amount, Block, Posting, Postings},
+};
 
 use crate::{Database, accounts::column, fault::to_json};
 

@@ -4,8 +4,9 @@ use std::{num::NonZeroUsize, path::Path, sync::Arc};
 
 use async_trait::async_trait;
 use depute_subagent::{
-    Accounts, AgentId, BlockChange, Deletion, Entry, Journal, JournalError, Lease, Line, OwnerRequest, Owners,
-    Postings, RunFilter, RunId, RunQuery, Span, Standing, Storage,
+    Accounts, AgentId, Entry, Journal, JournalError, Lease, Owners, RunId, RunQuery, Storage,
+    accounts::{BlockChange, Line, Postings, Span, Standing},
+    journal::{Deletion, OwnerRequest, RunFilter},
 };
 use tokio_util::task::AbortOnDropHandle;
 

@@ -11,7 +11,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use depute_subagent::{AgentId, JournalError, Lease, OwnerRequest, RunId};
+use depute_subagent::{AgentId, JournalError, Lease, RunId, journal::OwnerRequest};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, mpsc},

@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 
 use deadpool_postgres::Transaction;
 use depute_config::Day;
-use depute_subagent::{Balance, JournalError, Line, Postings, Span, Tenant};
+use depute_subagent::{
+    JournalError, Tenant,
+    accounts::{Balance, Line, Postings, Span},
+};
 use tokio_postgres::Row;
 
 use crate::{

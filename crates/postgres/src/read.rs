@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use depute_subagent::{Entry, JournalError, RunFilter, RunId};
+use depute_subagent::{Entry, JournalError, RunId, journal::RunFilter};
 use tokio_postgres::{Row, types::ToSql};
 
 use crate::{

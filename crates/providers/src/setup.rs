@@ -5,7 +5,9 @@ mod plan;
 
 use std::{num::NonZeroU64, path::Path};
 
-use depute_config::{ConfigError, ModelInfo, ModelSelector, Price, ProviderKind, ProviderSettings, Settings, nearest};
+use depute_config::{
+    ConfigError, ModelInfo, ModelSelector, Price, ProviderKind, ProviderSettings, Settings, text::nearest,
+};
 use depute_llm::{Endpoint, ProviderRegistry};
 
 use self::plan::Plan;

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use depute_config::{ConfigError, parse_toml, read_text};
+use depute_config::{ConfigError, parse_toml, text::read_text};
 use depute_llm::{
     Finish, LlmError, LlmErrorKind, LlmProvider, Message, Reply, Request, ToolCall, ToolResult, Usage, async_trait,
 };

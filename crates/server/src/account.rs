@@ -4,7 +4,7 @@ use std::{fs, num::NonZeroU32, path::PathBuf};
 
 use depute::{
     Host, Paths, Session, Settings, Tenant,
-    config::{Hooks, ToolRule},
+    config::{ToolRule, hooks::Hooks},
     llm::group,
     orchestration::Schedule,
 };

@@ -11,7 +11,7 @@ use a2a_server::jsonrpc::MAX_REQUEST_BODY_BYTES;
 use axum::http::Uri;
 use depute::{
     Paths, Settings,
-    config::{Allowance, Loader, parse_toml, read_text},
+    config::{Allowance, Loader, parse_toml, text::read_text},
 };
 use serde::Deserialize;
 

@@ -2,7 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use depute::{QuestionId, RunId, config::digest, llm::Content, orchestration::ScheduledJob, subagent::Identity};
+use depute::{
+    QuestionId, RunId, config::text::digest, llm::Content, orchestration::ScheduledJob, subagent::record::Identity,
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::{

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, env, sync::Arc};
 
-use depute::config::digest;
+use depute::config::text::digest;
 
 use crate::{account::Account, error::Error, service::Service};
 

@@ -14,7 +14,11 @@ use depute_config::Day;
 use depute_turn_runner::{AgentId, Spending};
 use serde::{Deserialize, Serialize};
 
-use crate::{Amount, Entry, Identity, JournalError, Quota, RunId, Span, Tenant, format};
+use crate::{Entry, Identity, JournalError, RunId, Tenant, format};
+pub use crate::{
+    amount::Amount,
+    quota::{Quota, Span},
+};
 
 /// Keeps what runs have spent, and what they have drawn from allowances. [`Journal::accounts`](crate::Journal::accounts)
 /// gives it, and [`conformance::check`](crate::conformance::check) tests it.

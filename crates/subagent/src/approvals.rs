@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use depute_config::{PermissionMode, digest};
+use depute_config::{PermissionMode, text::digest};
 use depute_turn_runner::{AgentId, ApprovalRequest, Approver, Decision, Ruling, Stop};
 
 use crate::{

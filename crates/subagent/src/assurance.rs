@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use depute_config::{Check, ModelSelector};
+use depute_config::{ModelSelector, verification::Check};
 use depute_turn_runner::AgentId;
 use serde::{Deserialize, Serialize};
 

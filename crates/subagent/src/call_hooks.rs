@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use depute_config::Access;
 use depute_llm::{ToolCall, ToolContext, ToolExecutor, ToolOutput, ToolResult};
-use depute_turn_runner::CallScreen;
+use depute_turn_runner::hooks::CallScreen;
 use serde_json::Value;
 
 use crate::{Caller, Calling, Hook};

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use depute_control_plane::WriteRights;
+use depute_control_plane::file_rights::WriteRights;
 use depute_llm::{ToolOutput, group};
 use depute_turn_runner::{Status, Stop};
 

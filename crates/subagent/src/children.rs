@@ -5,7 +5,8 @@ use std::{borrow::Cow, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use depute_config::SpawnOrigin;
 use depute_turn_runner::{
-    AgentId, Answer, ChildAction, ChildCall, Delegation, Delegator, DelegatorCall, HandoffRequest, News, Pending, Stop,
+    AgentId, HandoffRequest, Stop,
+    delegation::{Answer, ChildAction, ChildCall, Delegation, Delegator, DelegatorCall, News, Pending},
 };
 use futures_util::{FutureExt, future::select_all};
 use tokio::time::{Instant, timeout_at};

@@ -1,7 +1,12 @@
 //! What an agent is told of work that ended without it: the step in which it was stopped, and its background children.
 
 use depute_llm::{Message, ToolCall};
-use depute_turn_runner::{AgentId, Answer, CallState, DelegateRecord, IN_DOUBT, render_answers, results_of};
+use depute_turn_runner::{
+    AgentId, DelegateRecord,
+    delegation::{Answer, render_answers, results_of},
+    engine::IN_DOUBT,
+    thread::CallState,
+};
 
 use crate::{
     Lead,

@@ -8,7 +8,10 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use depute_config::{BestOf, Candidate, IsolationMode, SpawnOrigin};
+use depute_config::{
+    IsolationMode, SpawnOrigin,
+    verification::{BestOf, Candidate},
+};
 use depute_control_plane::{ModelError, ResolvedAgent};
 use depute_llm::ToolSpec;
 use depute_turn_runner::{AgentId, Estimate, Refusal, RefusalReason, Status};

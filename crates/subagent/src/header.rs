@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use depute_config::{Budget, IsolationMode};
-use depute_control_plane::SavedCeiling;
+use depute_control_plane::saved::SavedCeiling;
 use serde::{Deserialize, Serialize};
 
 use crate::{Identity, Quota, Tenant};

@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use depute_turn_runner::{AgentId, Outcome, Purpose, Refusal, RefusalReason, Reminder, Status, Stop};
+use depute_turn_runner::{
+    AgentId, Outcome, Refusal, RefusalReason, Status, Stop,
+    thread::{Purpose, Reminder},
+};
 
 use crate::{
     EventKind, Finishing, Record, Spawning, Veto,

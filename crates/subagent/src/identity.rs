@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, path::Path, sync::Arc};
 
-use depute_config::digest;
+use depute_config::text::digest;
 use serde::{Deserialize, Serialize};
 
 /// A customer, a team or a user of a host, whose runs and spending are kept apart from all others'. Any text can name

@@ -6,7 +6,11 @@ use async_trait::async_trait;
 use depute_turn_runner::{AgentId, Ruling};
 use serde::{Deserialize, Serialize};
 
-use crate::{Accounts, Entry, JournalError, QuestionId, Record, RunFilter, RunId, RunQuery, Tenant, format};
+use crate::{Accounts, Entry, QuestionId, Record, RunId, Tenant, format};
+pub use crate::{
+    filter::{RunFilter, RunQuery},
+    journal_error::JournalError,
+};
 
 /// Stores each run as a list of entries that only grows. [`conformance::check`](crate::conformance::check) tests an
 /// implementation.

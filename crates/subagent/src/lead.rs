@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use depute_control_plane::{ResolvedAgent, SavedAgent};
+use depute_control_plane::{ResolvedAgent, saved::SavedAgent};
 use depute_llm::{Content, History, Message, OutOfOrder};
-use depute_turn_runner::{Purpose, ResultSchema};
+use depute_turn_runner::{ResultSchema, thread::Purpose};
 
 const SUMMARY_PROMPT: &str = "Write a summary of this conversation, which will take its place. Keep what the user \
     wants and has decided, what was done and found, the files and the ids of agents that still matter, and what \

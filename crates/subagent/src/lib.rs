@@ -46,31 +46,43 @@
 //! assert_eq!(manager.status(record.id).await?, record);
 //! # Ok(()) }
 //! ```
+//!
+//! Each thing that a host can plug in has a module, with its trait and the types that an implementation needs.
+//!
+//! | to | see |
+//! | --- | --- |
+//! | Store runs | [`journal`], [`record`] and [`conformance`] |
+//! | Count spending over many runs | [`accounts`] to keep the sums, and [`usage`] to ask for them |
+//! | Give agents folders of their own | [`isolation`] |
+//! | Run an agent that has its own loop | [`worker`] |
+//! | Audit, refuse or rewrite what agents do | [`hook`] |
+//! | Check answers in Rust | [`check_function`] |
+//! | Tell agents where they are | [`briefer`] |
 
 // The modules depend one way, in this order.
 
 // What is stored, and the traits that hosts implement.
-mod accounts;
+pub mod accounts;
 mod amount;
 mod assurance;
-mod check_function;
+pub mod check_function;
 pub mod conformance;
 mod error;
 mod external_step;
 mod filter;
 mod format;
 mod header;
-mod hook;
+pub mod hook;
 mod identity;
-mod isolation;
-mod journal;
+pub mod isolation;
+pub mod journal;
 mod journal_error;
 mod memory;
 mod question;
 mod quota;
-mod record;
-mod usage;
-mod worker;
+pub mod record;
+pub mod usage;
+pub mod worker;
 mod writer;
 
 // What the records add up to.
@@ -105,7 +117,7 @@ mod vetting;
 
 // An agent's task, and what its driver works with.
 mod approvals;
-mod briefer;
+pub mod briefer;
 mod check_run;
 mod checking;
 mod children;
@@ -134,40 +146,42 @@ mod workflow;
 #[cfg(test)]
 mod tests;
 
-pub use accounts::{Accounts, Balance, Block, BlockChange, BlockId, Draw, Line, Posting, Postings, Standing};
-pub use amount::Amount;
-pub use assurance::{Assurance, Checked, Inherited, Label};
-pub use briefer::{Briefer, BrieferFactory, Briefing, Situation};
-pub use check_function::{CheckFunction, Submission};
+pub use accounts::Accounts;
 pub use control::AgentHandle;
-pub use depute_turn_runner::{AgentId, Charge, Outcome, Spending};
+pub use depute_turn_runner::{AgentId, Outcome, Spending};
 pub use error::AgentError;
 pub use events::{Event, EventKind, InvalidPosition, Position};
-pub use external_step::ExternalStep;
 pub use feed::Feed;
-pub use filter::{RunFilter, RunQuery};
-pub use header::{RunHeader, Terms};
-pub use hook::{Caller, Calling, Finishing, Hook, Spawning, Veto};
-pub use identity::{Identity, Tenant};
-pub use isolation::{Applied, Changes, CheckCopy, Ending, Isolation, IsolationError, Rewritten, Worktree};
-pub use journal::{Deletion, Journal, Lease, OwnerRequest, Owners, Storage};
-pub use journal_error::JournalError;
+pub use identity::Tenant;
+pub use isolation::{Applied, Changes, Ending, Isolation, IsolationError, Worktree};
+pub use journal::{Journal, JournalError, Lease, Owners, RunQuery, Storage};
 pub use lead::Lead;
 pub use manager::SubAgentManager;
 pub use memory::MemoryJournal;
 pub use options::RunOptions;
-pub use own_loop::{Steps, host_targets};
-pub use prospect::Prospect;
 pub use question::{Question, QuestionId};
-pub use quota::{Quota, Span};
-pub use record::{Activity, ApplyOutcome, Asked, Entry, Prompted, Record, Role, RunId, Spawn, Start};
+pub use record::{Activity, Entry, Record, RunId};
 pub use report::{RunReport, RunSummary, StoredRun};
 pub use request::SpawnRequest;
 pub use reservation::Reservation;
-pub use rest::RestingLead;
 pub use run::Run;
 pub use subscribers::Events;
 pub use tokio_util::sync::CancellationToken;
-pub use usage::{Split, UsageGroup, UsageQuery, UsageRow};
-pub use worker::{Continuation, Supervisor, Worker, WorkerReport, WorkerTask};
+pub use worker::{Worker, WorkerTask};
 pub use workflow::{Workflow, WorkflowError};
+
+/// For a front end that does more than start runs and wait: it asks what a request would come to before a run is open,
+/// lets a chat's lead rest, or serves one call from another program in several steps.
+pub mod front_end {
+    pub use crate::{
+        own_loop::{Steps, host_targets},
+        prospect::Prospect,
+        rest::RestingLead,
+    };
+}
+
+// Inside the crate, every public name is `crate::Name`.
+use self::{
+    accounts::*, briefer::*, check_function::*, front_end::*, hook::*, isolation::*, journal::*, record::*, usage::*,
+    worker::*,
+};

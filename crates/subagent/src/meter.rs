@@ -2,7 +2,10 @@
 
 use async_trait::async_trait;
 use depute_config::Day;
-use depute_turn_runner::{CallScreen, Estimate, Spending, Stop, TurnEvent, TurnHooks};
+use depute_turn_runner::{
+    Estimate, Spending, Stop,
+    hooks::{CallScreen, TurnEvent, TurnHooks},
+};
 use parking_lot::Mutex;
 
 use crate::{

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, path::Path, sync::Arc};
 
-use depute_config::{Budget, DelegationMode, digest};
+use depute_config::{Budget, DelegationMode, text::digest};
 use depute_control_plane::Resolver;
 use depute_llm::{Data, ToolExecutor, ToolSpec};
 use depute_turn_runner::Approver;
@@ -45,7 +45,7 @@ pub struct RunOptions {
     pub isolation: Option<Arc<dyn Isolation>>,
     /// The agents with their own loops that definitions and [`SpawnRequest::external`](crate::SpawnRequest::external) name.
     pub workers: BTreeMap<String, Arc<dyn Worker>>,
-    /// The checks that are Rust functions, by the name that a [`Check`](depute_config::Check) gives.
+    /// The checks that are Rust functions, by the name that a [`Check`](depute_config::verification::Check) gives.
     pub checks: BTreeMap<String, Arc<dyn CheckFunction>>,
     /// Adds to its agents' system prompts. Without this, each has only its definition's instructions.
     pub briefer: Option<BrieferFactory>,

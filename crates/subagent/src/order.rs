@@ -2,10 +2,13 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use depute_config::{Candidate, Check, IsolationMode, Verification};
+use depute_config::{
+    IsolationMode, Verification,
+    verification::{Candidate, Check},
+};
 use depute_control_plane::{ModelError, ResolvedAgent, Resolver};
 use depute_llm::Content;
-use depute_turn_runner::{Delegation, InvalidSchema, ResultSchema};
+use depute_turn_runner::{InvalidSchema, ResultSchema, delegation::Delegation};
 
 use crate::{Assurance, SpawnRequest, request::Kind};
 

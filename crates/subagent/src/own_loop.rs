@@ -5,8 +5,10 @@ use std::{fmt, sync::Arc};
 use async_trait::async_trait;
 use depute_llm::{ToolCall, ToolResult};
 use depute_turn_runner::{
-    AgentId, Answer, CallScreen, Delegator, DelegatorCall, Estimate, Pending, Status, Stop, Targets, TurnServices,
-    answer_calls,
+    AgentId, Estimate, Status, Stop, TurnServices,
+    delegation::{Answer, Delegator, DelegatorCall, OfferedTargets, Pending},
+    engine::answer_calls,
+    hooks::CallScreen,
 };
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -24,7 +26,7 @@ use crate::{
 };
 
 /// Whom a host's own model would be offered in a run with these options, found without opening one.
-pub fn host_targets(options: &RunOptions) -> Targets {
+pub fn host_targets(options: &RunOptions) -> OfferedTargets {
     let mut config = options.resolver.config().clone();
     config.delegation_mode = config.effective_mode().stricter(options.mode);
     Offer::new(&options.resolver, &config, None, 0).targets(&config)
@@ -38,7 +40,7 @@ pub(crate) fn note_host_leads(run: &LiveRun) {
     }
 }
 
-pub(crate) async fn handle_calls(run: &Arc<LiveRun>, targets: &Targets, calls: &[ToolCall]) -> Vec<ToolResult> {
+pub(crate) async fn handle_calls(run: &Arc<LiveRun>, targets: &OfferedTargets, calls: &[ToolCall]) -> Vec<ToolResult> {
     note_host_leads(run);
     let caller = run.caller(run.id().root());
     let Some(hooks) = CallHooks::new(&run.options().hooks, &caller) else { return serve(run, targets, calls).await };
@@ -66,7 +68,7 @@ pub(crate) async fn handle_calls(run: &Arc<LiveRun>, targets: &Targets, calls: &
 /// Serves the calls into which a host divides one of its model's: see [`Run::handle_in_steps`](crate::Run::handle_in_steps).
 pub struct Steps<'a> {
     run: &'a Arc<LiveRun>,
-    targets: &'a Targets,
+    targets: &'a OfferedTargets,
 }
 
 impl Steps<'_> {
@@ -86,7 +88,7 @@ impl fmt::Debug for Steps<'_> {
 
 pub(crate) async fn handle_in_steps<'a, F: Future<Output = ToolResult>>(
     run: &'a Arc<LiveRun>,
-    targets: &'a Targets,
+    targets: &'a OfferedTargets,
     mut call: ToolCall,
     answer: impl FnOnce(ToolCall, Steps<'a>) -> F,
 ) -> ToolResult {
@@ -103,7 +105,7 @@ pub(crate) async fn handle_in_steps<'a, F: Future<Output = ToolResult>>(
     result
 }
 
-async fn serve(run: &Arc<LiveRun>, targets: &Targets, calls: &[ToolCall]) -> Vec<ToolResult> {
+async fn serve(run: &Arc<LiveRun>, targets: &OfferedTargets, calls: &[ToolCall]) -> Vec<ToolResult> {
     let step = HostStep { children: Children::of_host(run, launch), calls, delivered: Mutex::default() };
     let services = TurnServices::new("lead", run.options().tools.clone(), run.options().workspace.clone());
     let results = run.wait_or_park(answer_calls(calls, targets, &step, &services)).await;

@@ -1,9 +1,9 @@
 //! Whether an agent's worktree may be applied, by the rules or by a person's answer.
 
 use depute_config::Access;
-use depute_control_plane::{Authority, WriteRights};
+use depute_control_plane::{Authority, file_rights::WriteRights};
 use depute_llm::ToolCall;
-use depute_turn_runner::{AgentId, ApprovalRequest, SUBAGENT_TOOL_NAME};
+use depute_turn_runner::{AgentId, ApprovalRequest, delegation::SUBAGENT_TOOL_NAME};
 
 use crate::{
     AgentError,

@@ -9,11 +9,14 @@ use std::{
 };
 
 use depute_config::{SpawnOrigin, SubAgentConfig};
-use depute_control_plane::{ModelError, ResolvedAgent, Resolver, SavedAgent};
-use depute_definitions::Targets as TargetNames;
+use depute_control_plane::{ModelError, ResolvedAgent, Resolver, saved::SavedAgent};
+use depute_definitions::Targets;
 use depute_llm::{ToolSpec, Tuning};
 use depute_turn_runner::{
-    Assignment, DelegateDescriptor, Refusal, RefusalReason, Targets, ToolKey, find_descriptor, narrow_tools,
+    DelegateDescriptor, Refusal, RefusalReason, ToolKey,
+    delegation::{OfferedTargets, narrow_tools},
+    engine::Assignment,
+    find_descriptor,
 };
 use parking_lot::Mutex;
 
@@ -144,11 +147,11 @@ impl Offer {
         if refusal_before_target(config, SpawnOrigin::Autonomous, depth + 1).is_some() {
             return Self::default();
         }
-        let delegate_names = caller.map_or(&TargetNames::All, |caller| &caller.definition.can_delegate_to);
+        let delegate_names = caller.map_or(&Targets::All, |caller| &caller.definition.can_delegate_to);
         let delegates = resolver.targets(delegate_names, caller);
         // Only a lead has a conversation to hand off.
         let handoffs = caller.filter(|_| depth == 0).map(|lead| lead.definition.can_handoff_to.clone());
-        let mut handoffs = resolver.targets(&TargetNames::Named(handoffs.unwrap_or_default()), caller).offered;
+        let mut handoffs = resolver.targets(&Targets::Named(handoffs.unwrap_or_default()), caller).offered;
         handoffs.retain(ResolvedAgent::can_lead);
         Self {
             delegates: OfferedAgents::new(delegates.offered),
@@ -158,9 +161,9 @@ impl Offer {
         }
     }
 
-    pub(crate) fn targets(&self, config: &SubAgentConfig) -> Targets {
+    pub(crate) fn targets(&self, config: &SubAgentConfig) -> OfferedTargets {
         let definitions = self.delegates.agents.iter().chain(&self.handoffs.agents).map(|agent| &agent.definition);
-        let mut targets = Targets::default();
+        let mut targets = OfferedTargets::default();
         targets.descriptors = self.delegates.descriptors.clone();
         targets.handoffs = self.handoffs.descriptors.iter().map(|descriptor| descriptor.agent_id.clone()).collect();
         targets.descriptions = definitions.map(|agent| (agent.name.clone(), agent.description.clone())).collect();

@@ -2,8 +2,11 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use depute_config::{Access, BestOf, Candidate, Check};
-use depute_control_plane::{ResolvedAgent, WriteRights};
+use depute_config::{
+    Access,
+    verification::{BestOf, Candidate, Check},
+};
+use depute_control_plane::{ResolvedAgent, file_rights::WriteRights};
 use depute_turn_runner::Refusal;
 
 use crate::{

@@ -3,15 +3,20 @@
 use std::{fmt, str::FromStr, sync::Arc};
 
 use depute_config::SpawnOrigin;
-use depute_control_plane::SavedAgent;
+use depute_control_plane::saved::SavedAgent;
 use depute_llm::{Attachment, Content, Message, ToolCall};
 use depute_turn_runner::{
-    AgentId, Cut, InvalidId, Outcome, Purpose, Refusal, Reminder, ResultSchema, Ruling, Spending, Status,
+    AgentId, InvalidId, Outcome, Refusal, ResultSchema, Ruling, Spending, Status,
+    thread::{Cut, Purpose, Reminder},
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Applied, Assurance, Checked, ExternalStep, Identity, Inherited, Label, RunHeader, Terms, Worktree, format,
+use crate::{Applied, Worktree, format};
+pub use crate::{
+    assurance::{Assurance, Checked, Inherited, Label},
+    external_step::ExternalStep,
+    header::{RunHeader, Terms},
+    identity::Identity,
 };
 
 /// The format of the records that this version writes.

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 use depute_config::Usd;
-use depute_control_plane::SavedAgent;
+use depute_control_plane::saved::SavedAgent;
 use depute_llm::Usage;
 use depute_turn_runner::{AgentId, DelegateRecord, Outcome, Refusal, Ruling, Spending, Status};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};

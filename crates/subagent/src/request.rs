@@ -2,10 +2,13 @@
 
 use std::{fmt, sync::Arc};
 
-use depute_config::{BestOf, Check, SpawnOrigin, Verification};
+use depute_config::{
+    SpawnOrigin, Verification,
+    verification::{BestOf, Check},
+};
 use depute_control_plane::ResolvedAgent;
 use depute_llm::Attachment;
-use depute_turn_runner::{AgentId, Delegation, ResultSchema};
+use depute_turn_runner::{AgentId, ResultSchema, delegation::Delegation};
 use serde_json::Value;
 
 #[cfg(doc)]

@@ -8,9 +8,11 @@ use std::{
 };
 
 use depute_config::SpawnOrigin;
-use depute_control_plane::SavedAgent;
+use depute_control_plane::saved::SavedAgent;
 use depute_llm::{ToolCall, ToolResult, ToolSpec};
-use depute_turn_runner::{AgentId, DelegateRecord, Estimate, Outcome, Refusal, Ruling, Status, Stop, Targets};
+use depute_turn_runner::{
+    AgentId, DelegateRecord, Estimate, Outcome, Refusal, Ruling, Status, Stop, delegation::OfferedTargets,
+};
 
 use crate::{
     AgentError, AgentHandle, Applied, Changes, Events, Lead, Question, Record, Reservation, RestingLead, RunId,
@@ -36,7 +38,7 @@ use crate::{
 pub struct Run {
     live: Arc<LiveRun>,
     /// What a host's own model is offered.
-    targets: Arc<OnceLock<Targets>>,
+    targets: Arc<OnceLock<OfferedTargets>>,
 }
 
 impl Run {
@@ -406,7 +408,7 @@ impl Run {
         Children::of_host(&self.live, launch)
     }
 
-    fn targets(&self) -> &Targets {
+    fn targets(&self) -> &OfferedTargets {
         self.targets.get_or_init(|| self.live.host_offer().targets(self.live.config()))
     }
 }

@@ -5,7 +5,9 @@ use std::{panic::AssertUnwindSafe, path::Path, pin::pin, sync::Arc, time::System
 use depute_config::Access;
 use depute_llm::ToolContext;
 use depute_turn_runner::{
-    Action, Assignment, Outcome, Status, Stop, Surroundings, ThreadStore, drive, next_action, spans,
+    Outcome, Status, Stop,
+    engine::{Action, Assignment, Surroundings, ThreadStore, drive, next_action},
+    spans,
 };
 use futures_util::FutureExt;
 use parking_lot::Mutex;

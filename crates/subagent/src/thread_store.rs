@@ -3,7 +3,11 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use depute_turn_runner::{ApprovalRequest, Stop, Thread, ThreadRecord, ThreadStore};
+use depute_turn_runner::{
+    ApprovalRequest, Stop,
+    engine::ThreadStore,
+    thread::{Thread, ThreadRecord},
+};
 
 use crate::{Record, agent::LiveAgent, approvals};
 

@@ -12,7 +12,7 @@ use crate::{Line, Span, Tenant};
 ///
 /// ```
 /// use depute_config::{Day, Period};
-/// use depute_subagent::{Split, UsageQuery};
+/// use depute_subagent::usage::{Split, UsageQuery};
 ///
 /// let this_month = Period::Month.start(Day::today());
 /// let query = UsageQuery::default().since(this_month).label("plan", "pro").by(Split::Tenant).by(Split::Model);

@@ -2,8 +2,8 @@
 
 use std::{path::Path, sync::Arc};
 
-use depute_config::{Access, Check};
-use depute_control_plane::{Authority, ResolvedAgent, WriteRights};
+use depute_config::{Access, verification::Check};
+use depute_control_plane::{Authority, ResolvedAgent, file_rights::WriteRights};
 use depute_llm::{ToolCall, ToolContext, ToolOutput, ToolPolicy, ToolSpec};
 use depute_turn_runner::{Refusal, RefusalReason};
 

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use depute_config::Candidate;
+use depute_config::verification::Candidate;
 use depute_control_plane::{ResolvedAgent, Resolver, definitions::AgentDefinition};
 use depute_turn_runner::{Refusal, RefusalReason};
 

@@ -4,7 +4,7 @@ use std::{fmt, path::Path, sync::Arc};
 
 use async_trait::async_trait;
 use depute_config::{Access, Usd};
-use depute_control_plane::Confinement;
+use depute_control_plane::file_rights::Confinement;
 use depute_llm::{Attachment, Content, ToolCall, Usage};
 use depute_turn_runner::{Approver, Stop};
 

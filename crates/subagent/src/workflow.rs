@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use depute_config::Check;
+use depute_config::verification::Check;
 use depute_turn_runner::{AgentId, CheckRecord, DelegateRecord, Outcome, Refusal, Status};
 use serde::{Serialize, de::DeserializeOwned};
 

@@ -10,7 +10,7 @@ use std::{
 
 use depute::{
     llm::{LlmError, LlmErrorKind, Reply, ToolCall},
-    turn::{DELEGATE_TOOL_NAME, SUBAGENT_TOOL_NAME},
+    turn::{DELEGATE_TOOL_NAME, delegation::SUBAGENT_TOOL_NAME},
 };
 use futures_util::{FutureExt, future::BoxFuture};
 use serde_json::{Value, json};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use depute_config::{Access, FileUse, Paths, Settings};
+use depute_config::{Access, Paths, Settings, patterns::FileUse};
 use depute_llm::{ToolCall, ToolContext, ToolExecutor, ToolOutput, ToolPolicy, ToolSpec, async_trait};
 use serde::Deserialize;
 

@@ -10,7 +10,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use depute_config::{FilePath, Paths, Settings};
+use depute_config::{Paths, Settings, patterns::FilePath};
 use parking_lot::Mutex;
 
 use crate::{environment::Environment, hook_scripts::HookScripts, paths::real_or_given};

@@ -7,8 +7,8 @@ use depute_config::Access;
 use depute_llm::{Finish, Reply, ToolCall, ToolResult, ToolSpec, group};
 
 use crate::{
-    Answer, Assignment, CallState, DelegatorCall, FIND_TOOL_NAME, Outcome, Purpose, Reminder, Status, Stop, Targets,
-    Thread,
+    Answer, Assignment, CallState, DelegatorCall, FIND_TOOL_NAME, OfferedTargets, Outcome, Purpose, Reminder, Status,
+    Stop, Thread,
     conclusion::{Conclusion, conclude},
     render_answers,
     targets::READ_ON_TOOL_NAME,
@@ -146,7 +146,12 @@ enum Move {
 
 /// The next move in the open step, if a step is open. Consecutive reads and delegations go together, and any other
 /// call alone.
-pub(crate) fn next_calls(thread: &Thread, tools: &[ToolSpec], targets: &Targets, judge: Judge<'_>) -> Option<Action> {
+pub(crate) fn next_calls(
+    thread: &Thread,
+    tools: &[ToolSpec],
+    targets: &OfferedTargets,
+    judge: Judge<'_>,
+) -> Option<Action> {
     let history = thread.history();
     let reply = history.last_reply().filter(|_| history.has_open_calls())?;
     let mut batch = Batch::default();
@@ -172,7 +177,13 @@ pub(crate) fn next_calls(thread: &Thread, tools: &[ToolSpec], targets: &Targets,
 }
 
 /// Decides on one call. It also conforms the call's arguments, so that the verdict and the tool see the same ones.
-fn choose(thread: &Thread, call: &mut OpenCall, tools: &[ToolSpec], targets: &Targets, judge: Judge<'_>) -> Move {
+fn choose(
+    thread: &Thread,
+    call: &mut OpenCall,
+    tools: &[ToolSpec],
+    targets: &OfferedTargets,
+    judge: Judge<'_>,
+) -> Move {
     let spec = tools.iter().find(|spec| spec.name() == call.name);
     // Wrong arguments are reported only if nothing below refuses the call first.
     let conforming = spec.map_or(Ok(()), |spec| call.conform_to(spec));

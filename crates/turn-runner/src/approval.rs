@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use depute_config::{CommandPattern, Match, Word};
+use depute_config::patterns::{CommandPattern, Match, Word};
 use depute_llm::{SimpleCommand, ToolCall};
 
 use crate::AgentId;

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use depute_llm::{Preamble, Route, ToolSpec, Tuning};
 
-use crate::{DelegateDescriptor, Targets, Thread, is_reserved_name, measure::Measure, targets::read_on_spec};
+use crate::{DelegateDescriptor, OfferedTargets, Thread, is_reserved_name, measure::Measure, targets::read_on_spec};
 
 /// An agent with its tool specs built. Turns that share one also share the encoded start of their requests.
 #[derive(Debug)]
@@ -15,7 +15,7 @@ pub struct Assignment {
     /// The usual preamble with the tool that reads on, for a thread in which a result was cut.
     after_cut: OnceLock<Box<MeasuredPreamble>>,
     tools: Arc<[ToolSpec]>,
-    targets: Targets,
+    targets: OfferedTargets,
     max_steps: usize,
 }
 
@@ -35,7 +35,7 @@ impl MeasuredPreamble {
 
 impl Assignment {
     /// The assignment of the agent that `descriptor` describes. A tool with a reserved name is dropped.
-    pub fn new(descriptor: DelegateDescriptor, tuning: Tuning, targets: Targets) -> Self {
+    pub fn new(descriptor: DelegateDescriptor, tuning: Tuning, targets: OfferedTargets) -> Self {
         let tools: Arc<[_]> = descriptor.tool_specs.into_iter().filter(|spec| !is_reserved_name(spec.name())).collect();
         let offered = tools.iter().cloned().chain(targets.specs()).collect();
         let instructions = descriptor.instructions.map(Arc::from);
@@ -55,7 +55,7 @@ impl Assignment {
     }
 
     /// Whom the agent may start or hand off to.
-    pub fn targets(&self) -> &Targets {
+    pub fn targets(&self) -> &OfferedTargets {
         &self.targets
     }
 

@@ -80,7 +80,9 @@ where
     let similar = items.clone().filter(|item| trailing(id(item)).eq_ignore_ascii_case(trailing(wanted)));
     match similar.collect::<Vec<_>>()[..] {
         [only] => Ok(only),
-        [] => Err(FindError::Unknown { nearest: depute_config::nearest(wanted, items.map(&id)).map(str::to_owned) }),
+        [] => {
+            Err(FindError::Unknown { nearest: depute_config::text::nearest(wanted, items.map(&id)).map(str::to_owned) })
+        }
         ref several => {
             Err(FindError::Ambiguous { candidates: several.iter().map(|item| id(item).to_owned()).collect() })
         }

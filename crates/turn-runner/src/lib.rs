@@ -1,11 +1,8 @@
 //! Runs one agent's turn: model requests, tool calls and delegations, until the agent answers or must stop.
 //!
-//! An agent is a [`Thread`], which changes only by applying a [`ThreadRecord`], and an [`Assignment`]. From those two,
-//! [`next_action`] says what happens next, and [`drive`] does it.
-//!
 //! [`run_turn_with`] is usable alone. Then a worker runs as a nested turn that cannot delegate further, and tool
-//! scopes hold, but there is no gate, budget or journal. Those come from `depute-subagent`, which plugs in here as
-//! the [`ThreadStore`], the [`Delegator`] and the [`TurnHooks`].
+//! scopes hold, but there is no gate, budget or journal. Those come from `depute-subagent`, which plugs in here
+//! through the modules [`engine`], [`thread`], [`delegation`] and [`hooks`].
 //!
 //! ```
 //! use std::{path::Path, sync::Arc};
@@ -47,7 +44,7 @@ mod delegator;
 mod descriptor;
 mod driver;
 mod estimate;
-mod hooks;
+pub mod hooks;
 mod id;
 mod input;
 mod measure;
@@ -61,34 +58,52 @@ pub mod spans;
 mod spending;
 mod store;
 mod targets;
-mod thread;
+pub mod thread;
 mod turn;
 mod verdicts;
 mod window;
 
-pub use action::{Action, Batch, IN_DOUBT, OpenCall, next_action};
-pub use answer::{Answer, render_answers, results_of};
 pub use approval::{ApprovalRequest, Approver, Decision, Ruling};
-pub use assignment::Assignment;
-pub use delegator::{ChildAction, ChildCall, Delegation, Delegator, DelegatorCall, HandoffRequest, News, Pending};
+pub use delegator::HandoffRequest;
 pub use depute_llm as llm;
-pub use descriptor::{DelegateDescriptor, FindError, find_by_name, find_descriptor};
-pub use driver::{Driven, Surroundings, drive};
+pub use descriptor::{DelegateDescriptor, FindError, find_descriptor};
 pub use estimate::Estimate;
-pub use hooks::{CallScreen, TurnEvent, TurnHooks};
 pub use id::{AgentId, InvalidId};
-pub use input::{
-    Bindings, DescriptorInput, ToolKey, TurnInput, UnknownProvider, narrow_tools, resolve_delegate_descriptors,
-};
+pub use input::{Bindings, DescriptorInput, ToolKey, TurnInput, UnknownProvider, resolve_delegate_descriptors};
 pub use options::{RunTurnOptions, TextSink, TurnOutcome, TurnServices};
 pub use outcome::{Outcome, Stop};
 pub use record::{DelegateRecord, Refusal, RefusalReason, Status};
 pub use schema::{InvalidSchema, ResultSchema};
 pub use spending::{Charge, Spending};
-pub use store::ThreadStore;
-pub use targets::{
-    DELEGATE_TOOL_NAME, FIND_TOOL_NAME, HANDOFF_TOOL_NAME, SUBAGENT_TOOL_NAME, Targets, is_reserved_name,
-};
-pub use thread::{CallState, Cut, IllegalRecord, Purpose, Reminder, Thread, ThreadRecord};
-pub use turn::{answer_calls, run_turn_with};
+pub use targets::{DELEGATE_TOOL_NAME, is_reserved_name};
+pub use turn::run_turn_with;
 pub use verdicts::{Candidacy, CheckRecord};
+
+/// For whoever serves a model's delegations: the targets that it is offered, the calls that it makes, the
+/// [`Delegator`] that takes them, and the answers that go back.
+pub mod delegation {
+    pub use crate::{
+        answer::{Answer, render_answers, results_of},
+        delegator::{ChildAction, ChildCall, Delegation, Delegator, DelegatorCall, News, Pending},
+        descriptor::find_by_name,
+        input::narrow_tools,
+        targets::{FIND_TOOL_NAME, HANDOFF_TOOL_NAME, OfferedTargets, SUBAGENT_TOOL_NAME},
+    };
+}
+
+/// What [`run_turn_with`] is made of, for a runtime that keeps threads itself, as in a journal.
+///
+/// An agent is a [`Thread`], which changes only by applying a [`ThreadRecord`], and an [`Assignment`]. From those two,
+/// [`next_action`] says what happens next. [`drive`] does it, and gives each record to a [`ThreadStore`].
+pub mod engine {
+    pub use crate::{
+        action::{Action, Batch, IN_DOUBT, OpenCall, next_action},
+        assignment::Assignment,
+        driver::{Driven, Surroundings, drive},
+        store::ThreadStore,
+        turn::answer_calls,
+    };
+}
+
+// Inside the crate, every public name is `crate::Name`.
+use self::{delegation::*, engine::*, hooks::*, thread::*};

@@ -3,7 +3,7 @@
 use std::{mem, sync::Arc};
 
 use async_trait::async_trait;
-use depute_config::CommandPattern;
+use depute_config::patterns::CommandPattern;
 use depute_llm::{History, Message};
 use parking_lot::Mutex;
 use tokio::time::Instant;

@@ -18,19 +18,19 @@ use tracing::{Instrument, Span};
 
 use crate::{
     AgentId, Answer, ApprovalRequest, Approver, Assignment, Charge, Decision, DelegateDescriptor, DelegateRecord,
-    Delegation, Delegator, DelegatorCall, Pending, Refusal, RefusalReason, Ruling, Spending, Status, Stop, Targets,
-    TurnServices, find_by_name, find_descriptor, memory::MemoryThread, spans,
+    Delegation, Delegator, DelegatorCall, OfferedTargets, Pending, Refusal, RefusalReason, Ruling, Spending, Status,
+    Stop, TurnServices, find_by_name, find_descriptor, memory::MemoryThread, spans,
 };
 
 /// The [`Delegator`] of a turn that was given none.
 pub(crate) struct NestedTurns<'a> {
-    targets: &'a Targets,
+    targets: &'a OfferedTargets,
     services: &'a TurnServices,
     records: Mutex<Vec<DelegateRecord>>,
 }
 
 impl<'a> NestedTurns<'a> {
-    pub(crate) fn new(targets: &'a Targets, services: &'a TurnServices) -> Self {
+    pub(crate) fn new(targets: &'a OfferedTargets, services: &'a TurnServices) -> Self {
         Self { targets, services, records: Mutex::default() }
     }
 
@@ -73,7 +73,7 @@ async fn work(target: DelegateDescriptor, prompt: String, services: TurnServices
     record.resolved_provider = target.provider_name.as_str().into();
     record.resolved_model = target.model.as_str().into();
 
-    let assignment = Assignment::new(target, Tuning::default(), Targets::default());
+    let assignment = Assignment::new(target, Tuning::default(), OfferedTargets::default());
     let mut history = History::from_prompt(prompt);
     let thread = MemoryThread::new(&mut history, &services);
     let too_deep = TooDeep::default();

@@ -6,8 +6,8 @@ use depute_config::SubAgentConfig;
 use depute_llm::{DynProvider, ModelRef, ToolContext, ToolExecutor, ToolSpec, Tuning, Usage};
 
 use crate::{
-    Approver, Assignment, DelegateDescriptor, DelegateRecord, Delegator, HandoffRequest, ResultSchema, Spending,
-    Status, Targets, TurnHooks, hooks::Unmetered,
+    Approver, Assignment, DelegateDescriptor, DelegateRecord, Delegator, HandoffRequest, OfferedTargets, ResultSchema,
+    Spending, Status, TurnHooks, hooks::Unmetered,
 };
 
 /// What an agent is: the same for every turn that it takes, and for its siblings.
@@ -69,7 +69,7 @@ impl RunTurnOptions {
             max_steps: self.max_steps,
             native_search_allowed: self.native_search_allowed,
         };
-        let targets = Targets {
+        let targets = OfferedTargets {
             descriptors: self.delegate_descriptors,
             handoffs: self.handoff_targets,
             descriptions: self.descriptions,

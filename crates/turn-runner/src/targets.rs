@@ -34,7 +34,12 @@ pub fn is_reserved_name(name: &str) -> bool {
 pub(crate) fn arguments_of<T: DeserializeOwned>(call: &ToolCall) -> Result<T, String> {
     /// The specs with every argument that they can have, so that the delegator can say why one is not served.
     static SPECS: LazyLock<[ToolSpec; 4]> = LazyLock::new(|| {
-        let all = Targets { is_managed: true, can_fork: true, models: vec![String::new()], ..Targets::default() };
+        let all = OfferedTargets {
+            is_managed: true,
+            can_fork: true,
+            models: vec![String::new()],
+            ..OfferedTargets::default()
+        };
         [delegate_spec("", &all), subagent_spec(), find_spec(), read_on_spec()]
     });
     let spec = SPECS.iter().find(|spec| spec.name() == call.name);
@@ -45,7 +50,7 @@ pub(crate) fn arguments_of<T: DeserializeOwned>(call: &ToolCall) -> Result<T, St
 /// The agents that one agent may start or hand off to, and how it is told of them.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
-pub struct Targets {
+pub struct OfferedTargets {
     /// Whom it may delegate to. `__delegate_to` is offered only if there is someone.
     pub descriptors: Vec<DelegateDescriptor>,
     /// Whom it may hand the conversation to.
@@ -62,7 +67,7 @@ pub struct Targets {
     pub models: Vec<String>,
 }
 
-impl Targets {
+impl OfferedTargets {
     /// The specs of the delegation tools that these targets call for.
     pub fn specs(&self) -> Vec<ToolSpec> {
         let mut specs = Vec::new();
@@ -143,7 +148,7 @@ impl Targets {
     }
 }
 
-fn delegate_spec(list: &str, targets: &Targets) -> ToolSpec {
+fn delegate_spec(list: &str, targets: &OfferedTargets) -> ToolSpec {
     let mut parameters = json!({"type": "object", "required": ["target_agent_id", "task"], "properties": {
         "target_agent_id": {"type": "string"},
         "task": {"type": "string"},

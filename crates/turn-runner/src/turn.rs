@@ -5,8 +5,8 @@ use std::sync::Arc;
 use depute_llm::{DynProvider, History, Message, Reply, ToolCall, ToolResult};
 
 use crate::{
-    Delegator, RunTurnOptions, Stop, Targets, ThreadRecord, ThreadStore, TurnOutcome, TurnServices, driver::CallRunner,
-    memory::MemoryThread, nested::NestedTurns,
+    Delegator, OfferedTargets, RunTurnOptions, Stop, ThreadRecord, ThreadStore, TurnOutcome, TurnServices,
+    driver::CallRunner, memory::MemoryThread, nested::NestedTurns,
 };
 
 /// Runs an agent until it answers or must stop, adding to `history` as it goes.
@@ -39,7 +39,7 @@ pub async fn run_turn_with(
 /// the future gives up the wait for the delegations that have begun.
 pub async fn answer_calls(
     calls: &[ToolCall],
-    targets: &Targets,
+    targets: &OfferedTargets,
     delegator: &dyn Delegator,
     services: &TurnServices,
 ) -> Vec<ToolResult> {

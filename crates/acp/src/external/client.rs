@@ -14,9 +14,9 @@ use agent_client_protocol::{
 };
 use depute::{
     Status,
-    config::Habits,
+    config::external::Habits,
     llm::Usage,
-    subagent::{WorkerReport, WorkerTask},
+    subagent::{WorkerTask, worker::WorkerReport},
     turn::Stop,
 };
 use parking_lot::Mutex;

@@ -12,7 +12,7 @@ use std::{io, pin::pin, sync::Arc, time::Duration};
 use depute::{
     HostBuilder, async_trait,
     config::ExternalSettings,
-    subagent::{Worker, WorkerReport, WorkerTask},
+    subagent::{Worker, WorkerTask, worker::WorkerReport},
     turn::Stop,
 };
 use depute_tools::{ExternalEnd, ExternalPlace, ExternalRunner, ExternalStart};

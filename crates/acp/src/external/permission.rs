@@ -9,7 +9,7 @@ use agent_client_protocol::v1::schema::{
 use depute::{
     ApprovalRequest, Approver, Decision,
     config::Access,
-    subagent::{Supervisor, WorkerTask},
+    subagent::{WorkerTask, worker::Supervisor},
 };
 use depute_tools::unified_diff;
 use tokio::{sync::Mutex, time::Instant};

@@ -9,7 +9,7 @@ use agent_client_protocol::v1::schema::{
 use depute::{
     config::Usd,
     llm::ToolCall,
-    subagent::{WorkerReport, WorkerTask},
+    subagent::{WorkerTask, worker::WorkerReport},
 };
 
 /// Of a longer answer the end is kept, since that is where an agent concludes.

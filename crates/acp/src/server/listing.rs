@@ -8,7 +8,7 @@ use agent_client_protocol::{
 };
 use depute::{
     Host, RunSummary,
-    subagent::{AgentError, JournalError, RunFilter},
+    subagent::{AgentError, JournalError, journal::RunFilter},
     text::one_line,
 };
 use jiff::Timestamp;

@@ -10,7 +10,7 @@ use agent_client_protocol::{
     v1::schema::{ContentBlock, EmbeddedResource, EmbeddedResourceResource},
 };
 use depute::{
-    SlashCommand,
+    front_end::SlashCommand,
     llm::{Attachment, Content},
 };
 use depute_tools::Attached;

@@ -5,7 +5,7 @@ use depute::{
     Status,
     llm::{Message, ToolCall, ToolResult},
     subagent::{Record, StoredRun},
-    turn::{Outcome, Purpose},
+    turn::{Outcome, thread::Purpose},
 };
 
 use super::{editor::Editor, render};

@@ -10,7 +10,8 @@ use agent_client_protocol::{
     },
 };
 use depute::{
-    Host, HostBuilder, Launch, Reply, RunReport, SlashCommand, SlashHelp, Status,
+    Host, HostBuilder, Launch, Reply, RunReport, Status,
+    front_end::{SlashCommand, SlashHelp},
     subagent::{Events, RunQuery},
 };
 use futures_util::{StreamExt, stream::FuturesUnordered};

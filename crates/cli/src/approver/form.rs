@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use depute::{ApprovalRequest, Decision, Ruling, config::CommandPattern};
+use depute::{ApprovalRequest, Decision, Ruling, config::patterns::CommandPattern};
 
 use crate::{
     question::{self, CallRows, visible},

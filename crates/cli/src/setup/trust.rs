@@ -7,7 +7,7 @@ use std::{
 
 use depute::{
     Paths, Settings,
-    config::{Loader, McpFile, Trust, WORKSPACE_SETTINGS, read_text},
+    config::{Loader, WORKSPACE_SETTINGS, mcp_file::McpFile, text::read_text, trust::Trust},
     definitions::{ClaudeHooks, Format, Restriction, discover_with_hooks},
 };
 

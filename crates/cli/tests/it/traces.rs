@@ -62,7 +62,7 @@ async fn spans_nest_as_the_agents_do_and_each_attempt_is_measured_with_no_conten
     tracing_subscriber::registry().with(ended.clone()).init();
     let world = World::new("agents.max_spawn_depth = 2");
     let read = |path| call("read_file", json!({"path": path}));
-    let handoff = call(depute::turn::HANDOFF_TOOL_NAME, json!({"child_agent_id": "head"}));
+    let handoff = call(depute::turn::delegation::HANDOFF_TOOL_NAME, json!({"child_agent_id": "head"}));
     world
         .put("private.txt", "private content")
         .agent("desk", "can_handoff_to: [head]\ncan_delegate_to: [boss]", calls([handoff]))

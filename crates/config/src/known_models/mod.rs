@@ -4,7 +4,6 @@ mod table;
 
 use std::{cmp::Reverse, num::NonZeroU64};
 
-pub use self::table::KNOWN_MODELS_DATE;
 use self::table::{MODELS, Row};
 use crate::{ModelInfo, Price, Usd};
 

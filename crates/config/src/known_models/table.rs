@@ -1,4 +1,4 @@
-//! The figures of the bundled models. `cargo xtask prices` writes this file.
+//! The figures of the bundled models, as of 2027-01-04. `cargo xtask prices` writes this file.
 //!
 //! Prices are the vendors' list prices, as `genai-prices` 0.4.2 records them from these pages:
 //!
@@ -17,9 +17,6 @@
 //!
 //! A window is the smaller of the two packages' figures. Where a vendor charges more for long prompts, the window ends
 //! where that begins, so that the price holds for every request that fits.
-
-/// The day on which the bundled figures were current.
-pub const KNOWN_MODELS_DATE: &str = "2027-01-04";
 
 /// Id, context window, output cap, and dollars for a million tokens of input, output, cache reads and cache writes,
 /// and for a thousand searches. Zero stands for no figure.

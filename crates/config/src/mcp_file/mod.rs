@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use self::summary::summary;
-use crate::{ConfigError, ConnectorSettings, OAuthSettings, Paths, Trust, read_text};
+use crate::{ConfigError, ConnectorSettings, Paths, connector::OAuthSettings, text::read_text, trust::Trust};
 
 /// What Claude Code gives a server to start. There, an entry's `timeout` is only for calls.
 const START_TIMEOUT: Duration = Duration::from_secs(30);

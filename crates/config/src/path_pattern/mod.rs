@@ -15,7 +15,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use self::name::NamePattern;
-use crate::{InvalidValue, Match};
+use crate::{InvalidValue, pattern::Match};
 
 /// What a call does with a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -59,7 +59,7 @@ pub struct FilePath<'a> {
 /// `/x` starts from the workspace, and also from the root if it begins with the workspace's or the home folder's path.
 ///
 /// ```
-/// use depute_config::{FilePath, PathPattern};
+/// use depute_config::patterns::{FilePath, PathPattern};
 ///
 /// let workspace = "/work".as_ref();
 /// let key = FilePath { path: "/work/deploy/live.pem".as_ref(), is_folder: false, workspace, user_home: None };

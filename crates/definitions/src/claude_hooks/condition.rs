@@ -1,6 +1,6 @@
 //! A hook's `if`: one of Claude Code's permission rules, such as `Bash(git *)` or `Edit(*.ts)`.
 
-use depute_config::{FilePath, PathPattern, Word};
+use depute_config::patterns::{FilePath, PathPattern, Word};
 use wildmatch::WildMatch;
 
 /// The calls that a hook is limited to. Where it cannot be told whether a call is one, the hook runs.

@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use depute_config::{ConfigError, Paths, Trust};
+use depute_config::{ConfigError, Paths, trust::Trust};
 
 pub use self::condition::HookCondition;
 

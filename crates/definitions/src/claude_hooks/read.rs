@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use depute_config::{Paths, Trust, duration};
+use depute_config::{Paths, duration, trust::Trust};
 
 use super::{ClaudeEvent, ClaudeHook, ClaudeHooks, HookCondition, USUAL_TIMEOUT};
 use crate::syntax::{Node, same_word};

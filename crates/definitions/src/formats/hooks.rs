@@ -1,6 +1,6 @@
 //! A tool that a hook guards is withheld, unless that hook will be run.
 
-use depute_config::{ToolRule, Trust};
+use depute_config::{ToolRule, trust::Trust};
 
 use crate::{
     Format,

@@ -1,6 +1,9 @@
 //! Lists of tools to allow or deny, as Claude Code, Gemini CLI and Copilot write them.
 
-use depute_config::{Access, FileUse, PathPattern, ToolRule, ToolRules};
+use depute_config::{
+    Access, ToolRule, ToolRules,
+    patterns::{FileUse, PathPattern},
+};
 
 use crate::{
     Format,

@@ -1,6 +1,6 @@
 //! Depute's own format. Every key must be known and every value good.
 
-use depute_config::{Budget, ModelSelector, TokenLimit, ToolRule, ToolRules, duration, nearest};
+use depute_config::{Budget, ModelSelector, TokenLimit, ToolRule, ToolRules, duration, text::nearest};
 
 use super::Keys;
 use crate::{

@@ -1,6 +1,6 @@
 //! opencode's `.opencode/agents` and `opencode.json`: ordered rules, of which the last that matches wins.
 
-use depute_config::{Access, FileUse, ToolRule, ToolRules};
+use depute_config::{Access, ToolRule, ToolRules, patterns::FileUse};
 use wildmatch::WildMatch;
 
 use super::{Keys, lists};

@@ -1,6 +1,9 @@
 //! The keys that say how an agent's work is judged: its check, its rivals and the schema of its answer.
 
-use depute_config::{BestOf, Check, ModelSelector, Verification};
+use depute_config::{
+    ModelSelector, Verification,
+    verification::{BestOf, Check},
+};
 use serde_json::Value as Json;
 
 use crate::{

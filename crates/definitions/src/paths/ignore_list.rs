@@ -5,7 +5,10 @@
 
 use std::path::Path;
 
-use depute_config::{Access, FilePath, FileUse, PathPattern, ToolRule, ToolRules};
+use depute_config::{
+    Access, ToolRule, ToolRules,
+    patterns::{FilePath, FileUse, PathPattern},
+};
 
 use super::literal;
 use crate::{diagnostic::Place, draft::Draft, narrow};

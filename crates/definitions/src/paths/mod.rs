@@ -3,7 +3,7 @@
 pub(crate) mod ignore_list;
 pub(crate) mod wildcard;
 
-use depute_config::PathPattern;
+use depute_config::patterns::PathPattern;
 
 /// A pattern from one of Claude Code's denials or asks, as a line of an ignore list. There `./` anchors nothing, and
 /// one folder before `/**` may lie at any depth.

@@ -1,6 +1,6 @@
 //! opencode's path patterns, which match a whole path, and in which `*` also matches `/`.
 
-use depute_config::{Access, PathPattern};
+use depute_config::{Access, patterns::PathPattern};
 
 /// One of their patterns may take this many of ours, since each `*` inside a name doubles the count.
 const MAX_PATTERNS: usize = 32;

@@ -2,7 +2,7 @@
 
 use std::{fs, io, path::Path};
 
-use depute_config::{Access, ConfigError, FileUse, Paths, ToolRule, ToolRules, read_text};
+use depute_config::{Access, ConfigError, Paths, ToolRule, ToolRules, patterns::FileUse, text::read_text};
 
 use super::{Restriction, Scope};
 use crate::{

@@ -125,7 +125,7 @@ impl Search {
 
     fn check_named_by(&mut self, agent: &AgentDefinition) {
         for name in agent.skills.iter().filter(|name| !self.skills.values().any(|skill| skill.answers_to(name))) {
-            let fix = match depute_config::nearest(name, self.skills.keys().map(String::as_str)) {
+            let fix = match depute_config::text::nearest(name, self.skills.keys().map(String::as_str)) {
                 Some(nearest) => format!("did you mean `{nearest}`?"),
                 None => format!("add `.agents/skills/{name}/SKILL.md`, or remove the name"),
             };

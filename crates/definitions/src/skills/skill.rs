@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use depute_config::read_text;
+use depute_config::text::read_text;
 
 use crate::{
     diagnostic::Finding,

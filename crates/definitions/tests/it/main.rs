@@ -10,7 +10,10 @@ mod paths;
 
 use std::{path::Path, sync::Arc};
 
-use depute_config::{Access, Match, ToolRules, Word};
+use depute_config::{
+    Access, ToolRules,
+    patterns::{Match, Word},
+};
 use depute_definitions::{AgentDefinition, Discovery, Format, Severity, parse};
 
 /// Calls to try on an agent: its own label, the tool with its groups, and for `shell` the command.

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path, process::Command};
 
-use depute_config::{Access, FilePath, Paths, ToolRule, ToolRules};
+use depute_config::{Access, Paths, ToolRule, ToolRules, patterns::FilePath};
 use depute_definitions::{
     AgentDefinition,
     Format::{self, ClaudeCode, OpenCode},

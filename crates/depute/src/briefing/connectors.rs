@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use depute_subagent::{Briefer, BrieferFactory, Briefing, Situation};
+use depute_subagent::briefer::{Briefer, BrieferFactory, Briefing, Situation};
 
 const MAX_BYTES_EACH: usize = 4 << 10;
 const MAX_BYTES_TOGETHER: usize = 16 << 10;

@@ -7,7 +7,7 @@ use std::{env::consts, path::Path, time::SystemTime};
 
 use depute_config::{Access, Budget, TokenLimit, duration};
 use depute_llm::{ToolPolicy, ToolSpec, group};
-use depute_subagent::Situation;
+use depute_subagent::briefer::Situation;
 
 /// How much is said of the rules on commands, and of those on writing. A refusal gives them all.
 const MAX_COMMAND_BYTES: usize = 480;

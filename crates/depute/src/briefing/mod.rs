@@ -14,7 +14,7 @@ use std::{
 
 use depute_config::{Paths, Settings};
 use depute_llm::group;
-use depute_subagent::{Briefer, BrieferFactory, Briefing, Situation};
+use depute_subagent::briefer::{Briefer, BrieferFactory, Briefing, Situation};
 
 pub(crate) use self::connectors::{ServerInstructions, with_instructions};
 use self::facts::Place;

@@ -10,7 +10,7 @@ use std::{path::PathBuf, sync::Arc};
 use depute_config::{ConfigError, Paths, Settings, ToolRule};
 use depute_definitions::{Definitions, Discovery};
 use depute_llm::ToolSpec;
-use depute_subagent::Hook;
+use depute_subagent::hook::Hook;
 
 /// A host's command hooks. Clones share the limit on how many run at once.
 #[derive(Clone)]

@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use depute_config::{ConfigError, HookEvent, HookSettings, ToolRule};
+use depute_config::{
+    ConfigError, ToolRule,
+    hooks::{HookEvent, HookSettings},
+};
 use depute_control_plane::NATIVE_SEARCH_GROUNDING;
 use depute_definitions::Definitions;
 use depute_llm::{ToolCall, ToolResult, ToolSpec, async_trait};
-use depute_subagent::{Caller, Calling, Finishing, Hook, Spawning, Veto};
+use depute_subagent::hook::{Caller, Calling, Finishing, Hook, Spawning, Veto};
 use depute_tools::{HookCommand, HookInput, HookRunner};
 use depute_turn_runner::is_reserved_name;
 use serde_json::{Value, json};

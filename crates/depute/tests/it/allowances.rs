@@ -14,8 +14,8 @@ use depute::{
     config::{Allowance, Day, ModelInfo, Period, Usd},
     llm::{Endpoint, Finish, Reply, Usage},
     subagent::{
-        Accounts, BlockChange, Entry, Journal, JournalError, Lease, Line, MemoryJournal, Owners, Postings, RunQuery,
-        Span, Standing, Storage,
+        Accounts, Entry, Journal, JournalError, Lease, MemoryJournal, Owners, RunQuery, Storage,
+        accounts::{BlockChange, Line, Postings, Span, Standing},
     },
 };
 use depute_testkit::{Models, Script, World, call, calls, delegate, say, slowly, turns, when};

@@ -5,7 +5,7 @@ use depute::{
     llm::{LlmErrorKind, Reply},
 };
 use depute_testkit::{World, calls, delegate, fail, say, slowly, turns};
-use depute_turn_runner::{Delegation, ResultSchema};
+use depute_turn_runner::{ResultSchema, delegation::Delegation};
 use serde_json::json;
 
 const CALL_AS_TEXT: &str = r#"<tool_call>{"name": "glob", "arguments": {"pattern": "*"}}</tool_call>"#;

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use depute::{
-    Error, Job, Reply, RunReport, Session, SlashCommand, SpawnRequest, Status, Tool,
+    Error, Job, Reply, RunReport, Session, SpawnRequest, Status, Tool,
+    front_end::SlashCommand,
     llm::{Attachment, LlmErrorKind, Message},
     turn::DELEGATE_TOOL_NAME,
 };

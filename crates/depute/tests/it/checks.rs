@@ -9,7 +9,7 @@ use std::sync::{
 
 use depute::{
     AgentDefinition, Decision, DelegateRecord, Job, RunReport, SpawnRequest, Status, Submission,
-    config::{Check, Verification},
+    config::{Verification, verification::Check},
     llm::{Message, ToolCall},
     subagent::{Journal, MemoryJournal},
     turn::RefusalReason,

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use depute::{Job, SpawnRequest, config::Trust, llm::ToolCall};
+use depute::{Job, SpawnRequest, config::trust::Trust, llm::ToolCall};
 use depute_testkit::{World, attempts, call, calls, delegate, never, say, turns};
 use serde_json::{Value, json};
 

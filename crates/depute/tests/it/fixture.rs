@@ -8,7 +8,7 @@ use depute::{
     Decision, Job, JobOptions, RunId, Session, SpawnRequest, Tool, Workflow, async_trait,
     config::{Allowance, ModelInfo, Period, Usd},
     llm::{Attachment, Content, Finish, History, Reply, ToolCall, ToolContext, ToolExecutor, ToolOutput, ToolSpec},
-    subagent::{Entry, Journal, Record, RunHeader, Worker, WorkerReport, WorkerTask},
+    subagent::{Entry, Journal, Record, Worker, WorkerTask, record::RunHeader, worker::WorkerReport},
     turn::Stop,
 };
 use depute_testkit::{Asked, World, attempts, call, calls, delegate, say, slowly, turns, when};

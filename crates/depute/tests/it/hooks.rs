@@ -7,7 +7,7 @@ use depute::{
     async_trait,
     llm::{Reply, ToolCall, ToolResult},
     subagent::Journal,
-    turn::{HANDOFF_TOOL_NAME, RefusalReason},
+    turn::{RefusalReason, delegation::HANDOFF_TOOL_NAME},
 };
 use depute_testkit::{World, attempts, call, calls, delegate, say, turns, when};
 use serde_json::json;

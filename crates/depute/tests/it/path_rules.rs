@@ -5,7 +5,10 @@ use std::sync::Arc;
 use depute::{
     AgentDefinition, Notice, Prompt, Tool, async_trait,
     config::{Access, PermissionMode, SubAgentConfig, ToolRules},
-    control_plane::{ResolvedAgent, Resolver, SavedAgent, SavedCeiling},
+    control_plane::{
+        ResolvedAgent, Resolver,
+        saved::{SavedAgent, SavedCeiling},
+    },
     definitions::Definitions,
     llm::{
         DynProvider, Endpoint, FilePath, FileUse, History, ProviderRegistry, ToolCall, ToolContext, ToolExecutor,

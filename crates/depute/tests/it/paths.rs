@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use depute::{
-    Host, Job, Prompt, Reply, Session, SlashCommand,
+    Host, Job, Prompt, Reply, Session,
     SpawnOrigin::{self, Autonomous, Explicit},
     SpawnRequest, Timing, async_trait,
     config::DelegationMode,
+    front_end::SlashCommand,
     orchestration::{Plan, Schedule},
     subagent::{Worker, WorkerTask},
     turn::Stop,

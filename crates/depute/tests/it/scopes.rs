@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use depute::{
     AgentDefinition, Decision, Notice, Prompt, Status,
-    config::{Access, PermissionMode, SubAgentConfig, ToolRules, Word},
+    config::{Access, PermissionMode, SubAgentConfig, ToolRules, patterns::Word},
     control_plane::{ResolvedAgent, Resolver},
     definitions::Definitions,
     llm::{Endpoint, ProviderRegistry, SimpleCommand, ToolCall, ToolSpec},

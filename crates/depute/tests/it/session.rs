@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use depute::{
-    Error, Reply, RunReport, Session, SlashCommand, SpawnOrigin, Status,
-    turn::{HANDOFF_TOOL_NAME, RefusalReason},
+    Error, Reply, RunReport, Session, SpawnOrigin, Status,
+    front_end::SlashCommand,
+    turn::{RefusalReason, delegation::HANDOFF_TOOL_NAME},
 };
 use depute_testkit::{World, attempts, call, calls, never, say, slowly};
 use proptest::prelude::*;

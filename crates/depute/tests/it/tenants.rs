@@ -4,7 +4,7 @@ use std::{num::NonZeroUsize, sync::Arc};
 
 use depute::{
     Error, Host, HostBuilder, Job, JobOptions, Session, SpawnRequest, Split, Status, UsageQuery,
-    subagent::{AgentError, Journal, JournalError, MemoryJournal, RunFilter, RunQuery},
+    subagent::{AgentError, Journal, JournalError, MemoryJournal, RunQuery, journal::RunFilter},
 };
 use depute_testkit::{World, calls, delegate, never, say, slowly, turns};
 use futures_util::future::join_all;

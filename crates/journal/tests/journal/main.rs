@@ -13,7 +13,7 @@ use std::{fs, path::PathBuf, time::Duration};
 use depute_config::{JournalSettings, Paths};
 use depute_journal::SqliteJournal;
 use depute_llm::Message;
-use depute_subagent::{Entry, Journal, Record, RunHeader, RunId};
+use depute_subagent::{Entry, Journal, Record, RunId, record::RunHeader};
 use rusqlite::Connection;
 use tempfile::TempDir;
 

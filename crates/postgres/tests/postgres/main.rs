@@ -12,7 +12,7 @@ use std::env;
 
 use depute::{
     llm::Message,
-    subagent::{Entry, Record, RunHeader, RunId},
+    subagent::{Entry, Record, RunId, record::RunHeader},
 };
 use depute_postgres::{PostgresJournal, PostgresSettings};
 use tokio_postgres::{Client, NoTls};

@@ -3,8 +3,10 @@
 use depute::{
     config::Day,
     subagent::{
-        Accounts, Amount, BlockChange, BlockId, Draw, Entry, Journal, JournalError, Owners, Record, RunFilter, RunId,
+        Accounts, Entry, Journal, JournalError, Owners, Record, RunId,
+        accounts::{Amount, BlockChange, BlockId, Draw},
         conformance,
+        journal::RunFilter,
     },
 };
 

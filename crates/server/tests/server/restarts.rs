@@ -149,7 +149,7 @@ async fn under_kills_at_random_moments_every_task_ends_and_no_command_runs_twice
     for (number, task) in tasks.iter().enumerate() {
         let times = log.lines().filter(|line| *line == number.to_string()).count();
         // A command that a kill cut short is not run again, and its agent is told so.
-        let is_in_doubt = answer(task).contains(&depute::turn::IN_DOUBT[..20]);
+        let is_in_doubt = answer(task).contains(&depute::turn::engine::IN_DOUBT[..20]);
         assert!(times == 1 || (times == 0 && is_in_doubt), "{times} times: {task}");
     }
     assert_eq!(site.unfinished_runs().await, 0);

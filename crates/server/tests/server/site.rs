@@ -6,7 +6,7 @@ use depute::{
     Paths,
     config::JournalSettings,
     journal::SqliteJournal,
-    subagent::{Journal, RunFilter},
+    subagent::{Journal, journal::RunFilter},
 };
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;

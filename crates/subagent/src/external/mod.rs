@@ -8,7 +8,10 @@ use std::{path::Path, pin::pin, sync::Arc, time::Duration};
 use depute_config::Access;
 use depute_llm::{Message, Reply, ToolCall, ToolPolicy, group};
 use depute_turn_runner::{
-    Action, ApprovalRequest, Assignment, Delegator, News, Outcome, Reminder, Status, Stop, next_action,
+    ApprovalRequest, Outcome, Status, Stop,
+    delegation::{Delegator, News},
+    engine::{Action, Assignment, next_action},
+    thread::Reminder,
 };
 use tokio::time::timeout;
 

@@ -5,7 +5,7 @@ use std::{path::Path, sync::Arc};
 use async_trait::async_trait;
 use depute_config::{Access, Day, Usd};
 use depute_llm::{ToolCall, ToolContext, Usage, group};
-use depute_turn_runner::{CallScreen, Charge, Spending, Status, Stop};
+use depute_turn_runner::{Charge, Spending, Status, Stop, hooks::CallScreen};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;

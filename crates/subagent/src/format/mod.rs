@@ -7,9 +7,12 @@ mod money;
 
 use std::{borrow::Cow, sync::Arc, time::Duration};
 
-use depute_config::CommandPattern;
+use depute_config::patterns::CommandPattern;
 use depute_llm::{Attachment, AttachmentHash, Content, Finish, Message, ModelRef, Reply, ToolCall, ToolResult, Usage};
-use depute_turn_runner::{Cut, Decision, Outcome, Purpose, Refusal, RefusalReason, Reminder, Ruling, Status};
+use depute_turn_runner::{
+    Decision, Outcome, Refusal, RefusalReason, Ruling, Status,
+    thread::{Cut, Purpose, Reminder},
+};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
 use serde_json::value::RawValue;
 

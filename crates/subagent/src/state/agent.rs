@@ -3,11 +3,11 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use depute_config::Budget;
-use depute_control_plane::SavedAgent;
+use depute_control_plane::saved::SavedAgent;
 use depute_llm::{Content, Message, Reply};
 use depute_turn_runner::{
-    AgentId, CheckRecord, DelegateRecord, IllegalRecord, Outcome, Purpose, ResultSchema, Spending, Status, Thread,
-    ThreadRecord,
+    AgentId, CheckRecord, DelegateRecord, Outcome, ResultSchema, Spending, Status,
+    thread::{IllegalRecord, Purpose, Thread, ThreadRecord},
 };
 
 use super::{Clock, External, Files, LastPrompt, Progress, Questions};

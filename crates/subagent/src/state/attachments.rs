@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use depute_llm::{Attachment, AttachmentHash, Content, Message, ToolResult};
-use depute_turn_runner::IllegalRecord;
+use depute_turn_runner::thread::IllegalRecord;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Attachments(BTreeMap<AttachmentHash, Attachment>);

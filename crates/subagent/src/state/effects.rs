@@ -1,6 +1,6 @@
 //! The records about files that concern two agents: the one that acts, and the one whose folder it changes.
 
-use depute_turn_runner::{AgentId, IllegalRecord};
+use depute_turn_runner::{AgentId, thread::IllegalRecord};
 
 use super::{Files, RunState};
 use crate::{ApplyOutcome, Role, Worktree};

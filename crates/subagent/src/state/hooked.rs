@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use depute_turn_runner::{AgentId, IllegalRecord, Refusal, ThreadRecord};
+use depute_turn_runner::{
+    AgentId, Refusal,
+    thread::{IllegalRecord, ThreadRecord},
+};
 
 use super::{RunState, lifecycle};
 

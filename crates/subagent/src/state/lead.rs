@@ -4,7 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use depute_config::Budget;
 use depute_llm::{Content, Message};
-use depute_turn_runner::{AgentId, IllegalRecord, Purpose, ResultSchema, Status, ThreadRecord};
+use depute_turn_runner::{
+    AgentId, ResultSchema, Status,
+    thread::{IllegalRecord, Purpose, ThreadRecord},
+};
 
 use super::{PresentPrompt, RunState, Served};
 use crate::{Activity, Prompted, Role};

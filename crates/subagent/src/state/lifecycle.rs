@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use depute_turn_runner::{AgentId, DelegateRecord, IllegalRecord, Outcome, Refusal, Status, ThreadRecord};
+use depute_turn_runner::{
+    AgentId, DelegateRecord, Outcome, Refusal, Status,
+    thread::{IllegalRecord, ThreadRecord},
+};
 
 use super::{AgentState, RunState, Served, races};
 use crate::{Activity, Spawn, Start};

@@ -16,11 +16,12 @@ pub(crate) mod races;
 
 use std::{collections::BTreeMap, mem, path::PathBuf, sync::Arc, time::Duration};
 
-use depute_config::CommandPattern;
-use depute_control_plane::SavedAgent;
+use depute_config::patterns::CommandPattern;
+use depute_control_plane::saved::SavedAgent;
 use depute_llm::Message;
 use depute_turn_runner::{
-    AgentId, Charge, DelegateRecord, IllegalRecord, Outcome, Refusal, Ruling, Spending, Status, ThreadRecord,
+    AgentId, Charge, DelegateRecord, Outcome, Refusal, Ruling, Spending, Status,
+    thread::{IllegalRecord, ThreadRecord},
 };
 use indexmap::IndexMap;
 

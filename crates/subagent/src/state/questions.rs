@@ -1,7 +1,7 @@
 //! The questions that one agent has asked, until their calls go on.
 
 use depute_llm::ToolCall;
-use depute_turn_runner::{AgentId, IllegalRecord, Ruling};
+use depute_turn_runner::{AgentId, Ruling, thread::IllegalRecord};
 
 use crate::{Asked, QuestionId};
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use depute_turn_runner::{AgentId, Candidacy, IllegalRecord, Status};
+use depute_turn_runner::{AgentId, Candidacy, Status, thread::IllegalRecord};
 
 use super::{AgentState, RunState};
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use depute_config::Access;
-use depute_control_plane::WriteRights;
+use depute_control_plane::file_rights::WriteRights;
 use depute_turn_runner::AgentId;
 use tokio_util::sync::CancellationToken;
 

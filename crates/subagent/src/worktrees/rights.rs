@@ -2,8 +2,8 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use depute_config::{Access, FilePath};
-use depute_control_plane::WriteRights;
+use depute_config::{Access, patterns::FilePath};
+use depute_control_plane::file_rights::WriteRights;
 
 use crate::RunOptions;
 

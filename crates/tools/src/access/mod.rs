@@ -14,7 +14,10 @@ use std::{
     sync::Arc,
 };
 
-use depute_config::{Access, FileUse, PathPattern};
+use depute_config::{
+    Access,
+    patterns::{FileUse, PathPattern},
+};
 use depute_llm::{ToolContext, ToolPolicy};
 use parking_lot::Mutex;
 

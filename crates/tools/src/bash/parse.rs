@@ -5,7 +5,7 @@
 
 use std::{cell::Cell, ops::ControlFlow};
 
-use depute_config::Word;
+use depute_config::patterns::Word;
 use depute_llm::SimpleCommand;
 use tree_sitter::{Node, ParseOptions, ParseState, Parser, Tree};
 

@@ -1,6 +1,6 @@
 //! What a command would start in turn, as far as its words tell. It errs towards finding too much.
 
-use depute_config::Word;
+use depute_config::patterns::Word;
 
 /// Programs whose arguments end in a command.
 const WRAPPERS: &str = "builtin busybox command coproc doas env exec ionice nice nohup setsid stdbuf strace sudo time \

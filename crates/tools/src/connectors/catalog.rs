@@ -62,7 +62,7 @@ fn offered_name(connector: &str, tool: &str) -> String {
         return full;
     }
     let stem: String = full.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).collect();
-    let digest = depute_config::digest(format!("{}:{full}", connector.len()));
+    let digest = depute_config::text::digest(format!("{}:{full}", connector.len()));
     format!("{stem:.51}_{digest:.12}")
 }
 

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::HashMap, env};
 
-use depute_config::{ConnectorSettings, UnsetVariable};
+use depute_config::{ConnectorSettings, connector::UnsetVariable};
 use depute_http::{
     client_builder, is_loopback,
     reqwest::{

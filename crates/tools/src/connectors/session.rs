@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, fmt, io, process::Stdio, sync::Arc, time::Duration};
 
-use depute_config::{ConnectorSettings, Paths, digest, duration};
+use depute_config::{ConnectorSettings, Paths, duration, text::digest};
 use rmcp::{
     model::{CallToolRequestParams, CallToolResult, ContentBlock, PaginatedRequestParams, SubscriptionFilter, Tool},
     transport::auth::AuthClient,

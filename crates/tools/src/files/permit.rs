@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use depute_config::{Access, FileUse};
+use depute_config::{Access, patterns::FileUse};
 
 use super::{MAX_FILE_BYTES, regular};
 use crate::{

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use depute_config::{Access, FileUse};
+use depute_config::{Access, patterns::FileUse};
 use depute_definitions::InstructionText;
 use depute_llm::ToolPolicy;
 use ignore::WalkBuilder;

@@ -2,7 +2,7 @@
 
 use std::{fmt::Write, io, path::Path, sync::Arc};
 
-use depute_config::nearest;
+use depute_config::text::nearest;
 use depute_definitions::Skill;
 use depute_llm::{ToolCall, ToolContext, ToolExecutor, ToolOutput, ToolPolicy, ToolSpec, async_trait, group};
 use ignore::WalkBuilder;

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use depute_config::{Access, FileUse, Paths, Settings, ToolRule, ToolRules};
+use depute_config::{Access, Paths, Settings, ToolRule, ToolRules, patterns::FileUse};
 use depute_llm::{SimpleCommand, ToolContext, ToolPolicy, ToolSpec};
 use tokio::{io::AsyncWriteExt, net::unix::pipe, sync::Semaphore};
 

@@ -13,7 +13,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use depute_config::PathPattern;
+use depute_config::patterns::PathPattern;
 use depute_os::{Layers, View};
 use parking_lot::Mutex;
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
-use depute_config::FileUse;
+use depute_config::patterns::FileUse;
 use depute_os::{Entry, EntryKind, Guard, Reading};
 
 use super::{Finished, Guest, Rights, mounts::Mounts, toolchains::is_git_setting};

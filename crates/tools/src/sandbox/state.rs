@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use depute_config::Habits;
+use depute_config::external::Habits;
 use globset::{GlobBuilder, GlobSet};
 use walkdir::WalkDir;
 

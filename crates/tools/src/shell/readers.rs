@@ -10,7 +10,7 @@
 
 use std::path::Path;
 
-use depute_config::Word;
+use depute_config::patterns::Word;
 use depute_llm::{Reach, SimpleCommand};
 
 use crate::bash::wrappers::literal;

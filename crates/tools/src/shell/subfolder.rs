@@ -1,6 +1,6 @@
 //! What the words of a command mean when it starts in a subfolder.
 
-use depute_config::Word;
+use depute_config::patterns::Word;
 use depute_llm::SimpleCommand;
 
 /// Spells each word that may be a relative path from the agent's own folder, which is where patterns were written for.

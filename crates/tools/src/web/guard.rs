@@ -5,7 +5,7 @@ use std::{
     sync::LazyLock,
 };
 
-use depute_config::{Access, HostPattern};
+use depute_config::{Access, patterns::HostPattern};
 use depute_llm::ToolPolicy;
 use ipnet::IpNet;
 use url::{Host, Url};

@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use depute_config::digest;
+use depute_config::text::digest;
 
 use crate::{
     paths::unless_missing,

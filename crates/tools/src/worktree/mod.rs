@@ -43,7 +43,8 @@ use depute_config::{Paths, Settings};
 use depute_llm::{ToolContext, async_trait};
 use depute_os::{Layers, View};
 use depute_subagent::{
-    AgentId, Applied, CancellationToken, Changes, CheckCopy, Ending, Isolation, IsolationError, Rewritten, Worktree,
+    AgentId, Applied, CancellationToken, Changes, Ending, Isolation, IsolationError, Worktree,
+    isolation::{CheckCopy, Rewritten},
 };
 use parking_lot::Mutex;
 use serde_json::json;

@@ -2,7 +2,10 @@
 
 use std::{fs, path::PathBuf};
 
-use depute_config::{Access, FilePath, FileUse, PathPattern, ToolRule, ToolRules};
+use depute_config::{
+    Access, ToolRule, ToolRules,
+    patterns::{FilePath, FileUse, PathPattern},
+};
 use depute_llm::{ToolContext, ToolPolicy};
 use fastrand::Rng;
 

@@ -9,8 +9,8 @@ use tracing::Instrument;
 
 use super::Surroundings;
 use crate::{
-    Action, Answer, ApprovalRequest, Batch, DelegatorCall, HandoffRequest, OpenCall, Stop, Targets, ThreadRecord,
-    TurnEvent,
+    Action, Answer, ApprovalRequest, Batch, DelegatorCall, HandoffRequest, OfferedTargets, OpenCall, Stop,
+    ThreadRecord, TurnEvent,
     action::{is_repeatable, next_calls},
     is_reserved_name, results_of, spans,
 };
@@ -20,7 +20,7 @@ const PARALLEL_READS: usize = 16;
 
 pub(crate) struct CallRunner<'a> {
     tools: Arc<[ToolSpec]>,
-    targets: &'a Targets,
+    targets: &'a OfferedTargets,
     around: &'a Surroundings<'a>,
     /// The context of `around`, with this agent's tools.
     context: ToolContext,
@@ -29,7 +29,7 @@ pub(crate) struct CallRunner<'a> {
 }
 
 impl<'a> CallRunner<'a> {
-    pub(crate) fn new(tools: Arc<[ToolSpec]>, targets: &'a Targets, around: &'a Surroundings<'a>) -> Self {
+    pub(crate) fn new(tools: Arc<[ToolSpec]>, targets: &'a OfferedTargets, around: &'a Surroundings<'a>) -> Self {
         Self {
             context: around.context.clone().with_tools(tools.clone()),
             tools,

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use depute_config::{FilePath, Paths, Trust};
+use depute_config::{Paths, patterns::FilePath, trust::Trust};
 use depute_definitions::{ClaudeEvent, ClaudeHook, ClaudeHooks, Definitions, Format};
 use depute_tools::{HookCommand, HookRunner};
 

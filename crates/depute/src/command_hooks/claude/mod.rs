@@ -16,7 +16,7 @@ use std::{
 
 use depute_definitions::ClaudeEvent;
 use depute_llm::{ToolCall, ToolResult, async_trait};
-use depute_subagent::{Caller, Calling, Finishing, Hook, Spawning, Veto};
+use depute_subagent::hook::{Caller, Calling, Finishing, Hook, Spawning, Veto};
 use depute_tools::{HookCommand, HookInput};
 use depute_turn_runner::AgentId;
 use futures_util::future::join_all;

@@ -1,6 +1,6 @@
 //! The parts of a command line, as a tool reports them to its policy.
 
-use depute_config::Word;
+use depute_config::patterns::Word;
 
 /// One simple command out of a parsed command line.
 #[derive(Clone, Debug, PartialEq, Eq)]

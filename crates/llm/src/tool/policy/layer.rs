@@ -1,6 +1,9 @@
 //! What one list of rules says about one tool.
 
-use depute_config::{Access, CommandPattern, FilePath, FileUse, HostPattern, Match, PathPattern, ToolRule, ToolRules};
+use depute_config::{
+    Access, ToolRule, ToolRules,
+    patterns::{CommandPattern, FilePath, FileUse, HostPattern, Match, PathPattern},
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{Reach, SimpleCommand, ToolSpec};

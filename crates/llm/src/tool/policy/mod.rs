@@ -8,7 +8,10 @@ mod wording;
 
 use std::{collections::HashSet, hash::Hash, sync::Arc};
 
-use depute_config::{Access, CommandPattern, FilePath, FileUse, HostPattern, Match, PathPattern, ToolRule, ToolRules};
+use depute_config::{
+    Access, ToolRule, ToolRules,
+    patterns::{CommandPattern, FilePath, FileUse, HostPattern, Match, PathPattern},
+};
 use serde::{Deserialize, Serialize};
 
 pub use self::command::{Reach, SimpleCommand};

@@ -2,7 +2,7 @@
 
 use depute_config::{
     Access::{Allow, Ask, Deny},
-    Word,
+    patterns::Word,
 };
 
 use super::{SimpleCommand::*, *};

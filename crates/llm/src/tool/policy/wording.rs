@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use depute_config::{Access, CommandPattern};
+use depute_config::{Access, patterns::CommandPattern};
 
 use super::{Reach, ToolPolicy};
 

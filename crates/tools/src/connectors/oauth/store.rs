@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use depute_config::{Paths, digest};
+use depute_config::{Paths, text::digest};
 use depute_llm::async_trait;
 use rmcp::transport::auth::{AuthError, CredentialRefreshGuard, CredentialStore, StoredCredentials};
 use serde::{Deserialize, Serialize};

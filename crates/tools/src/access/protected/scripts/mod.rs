@@ -10,7 +10,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use depute_config::Word;
+use depute_config::patterns::Word;
 
 use crate::{dependencies::is_dependency, hook_scripts::HookScripts, paths::real_or_given, setup::Places};
 
