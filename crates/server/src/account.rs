@@ -17,13 +17,13 @@ use crate::{
 /// A run goes on only in the workspace where it began, so this must be the same on every machine. It need not exist.
 const NO_WORKSPACE: &str = "/no-workspace";
 
-/// What the server has for one tenant.
+/// What the server has for one tenant: its host, and its own settings.
 pub(crate) struct Account {
-    pub(crate) name: Tenant,
-    pub(crate) token_env: String,
-    pub(crate) host: Host,
-    pub(crate) max_runs: Option<NonZeroU32>,
-    pub(crate) schedule: Option<Schedule>,
+    name: Tenant,
+    token_env: String,
+    host: Host,
+    max_runs: Option<NonZeroU32>,
+    schedule: Option<Schedule>,
 }
 
 impl Account {
@@ -41,8 +41,31 @@ impl Account {
         }
         Ok(Self { name: name.into(), token_env: own.token_env.clone(), host, max_runs: own.max_runs, schedule })
     }
+
+    pub(crate) fn name(&self) -> &Tenant {
+        &self.name
+    }
+
+    /// The variable that holds its bearer token.
+    pub(crate) fn token_env(&self) -> &str {
+        &self.token_env
+    }
+
+    pub(crate) fn host(&self) -> &Host {
+        &self.host
+    }
+
+    /// How many of its runs may be live at once, if it has a limit of its own.
+    pub(crate) fn max_runs(&self) -> Option<NonZeroU32> {
+        self.max_runs
+    }
+
+    pub(crate) fn schedule(&self) -> Option<&Schedule> {
+        self.schedule.as_ref()
+    }
 }
 
+/// The server's settings, narrowed to what one tenant may reach.
 fn settings_for(name: &str, own: &TenantSettings, config: &Config) -> Result<Settings, Error> {
     let mut settings = config.settings.clone();
     settings.allowance = own.allowance;

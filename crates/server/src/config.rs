@@ -91,13 +91,15 @@ impl Config {
     pub(crate) fn load(file: &Path) -> Result<Self, Error> {
         let OwnTables { server, tenants } = parse_toml(&read_text(file)?, &file.display().to_string())?;
         let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
-        let paths = Paths { workspace: real_folder(folder).map_err(Error::Setup)?, ..Paths::from_env()? };
+        let paths = Paths { workspace: canonical_folder(folder).map_err(Error::Setup)?, ..Paths::from_env()? };
         let mut settings = Loader::new(&paths).file(Some(file)).except(&["server", "tenants"]).load()?;
         make_paths_absolute(&mut settings, &paths);
 
         let mut config = Self { settings, paths, server, tenants };
-        let checked = config.find_workspaces().and_then(|()| config.check());
-        checked.map(|()| config).map_err(|why| Error::Setup(format!("{}: {why}", file.display())))
+        let in_file = |why| Error::Setup(format!("{}: {why}", file.display()));
+        config.resolve_workspaces().map_err(in_file)?;
+        config.check().map_err(in_file)?;
+        Ok(config)
     }
 
     /// Each tenant that has a workspace, and that folder.
@@ -105,9 +107,9 @@ impl Config {
         self.tenants.iter().filter_map(|(name, tenant)| Some((name.as_str(), tenant.workspace.as_deref()?)))
     }
 
-    fn find_workspaces(&mut self) -> Result<(), String> {
+    fn resolve_workspaces(&mut self) -> Result<(), String> {
         for (name, tenant) in &mut self.tenants {
-            let found = tenant.workspace.as_ref().map(|written| real_folder(&self.paths.resolve(written)));
+            let found = tenant.workspace.as_ref().map(|written| canonical_folder(&self.paths.resolve(written)));
             tenant.workspace = found.transpose().map_err(|why| format!("tenants.{name}.workspace: {why}"))?;
         }
         Ok(())
@@ -137,7 +139,7 @@ impl Config {
             }
         }
         self.check_commands()?;
-        self.workspaces().try_for_each(|(name, workspace)| self.check_apart(name, workspace))
+        self.workspaces().try_for_each(|(name, workspace)| self.check_isolated(name, workspace))
     }
 
     /// A tenant approves its own commands, so what they can reach, it can.
@@ -157,7 +159,8 @@ impl Config {
         }
     }
 
-    fn check_apart(&self, name: &str, workspace: &Path) -> Result<(), String> {
+    /// Checks that the tenant's workspace reaches neither the server's file nor another tenant's workspace.
+    fn check_isolated(&self, name: &str, workspace: &Path) -> Result<(), String> {
         if self.paths.workspace.starts_with(workspace) {
             return Err(format!("tenants.{name}.workspace holds this file: give the tenant a folder of its own"));
         }
@@ -178,12 +181,12 @@ impl Config {
     }
 }
 
-fn real_folder(path: &Path) -> Result<PathBuf, String> {
+fn canonical_folder(path: &Path) -> Result<PathBuf, String> {
     let real = fs::canonicalize(path).map_err(|error| format!("{}: {error}", path.display()))?;
     if real.is_dir() { Ok(real) } else { Err(format!("{} is not a folder", path.display())) }
 }
 
-/// Each tenant's host would otherwise look for them in its own workspace.
+/// Each tenant's host would otherwise look for a relative path in its own workspace.
 fn make_paths_absolute(settings: &mut Settings, paths: &Paths) {
     let usual_agents = paths.workspace.join(".depute/agents");
     settings.agents.dirs.extend(usual_agents.is_dir().then_some(usual_agents));

@@ -54,14 +54,15 @@ enum Round {
 /// An error means that it should be driven again later. Dropping the future interrupts the run, but leaves it open
 /// for longer than `interrupt` does.
 pub(crate) async fn drive(service: &Arc<Service>, run: RunId, interrupt: &CancellationToken) -> Result<Driven, Error> {
-    let mut latest = service.tasks.get(run).await?;
+    let mut latest = service.tasks().get(run).await?;
     while let Some(task) = latest.filter(|task| !task.state.has_ended()) {
         if task.is_at_rest() {
             return Ok(Driven::Parked);
         }
-        if service.draining.is_cancelled() || interrupt.is_cancelled() {
+        if service.draining().is_cancelled() || interrupt.is_cancelled() {
             return Ok(Driven::Interrupted);
         }
+        // Boxed, since the future of a whole run is large.
         let round = match Box::pin(take_round(service, &task, interrupt)).await {
             Ok(Round::Interrupted) => return Ok(Driven::Interrupted),
             Ok(round) => round,
@@ -69,7 +70,7 @@ pub(crate) async fn drive(service: &Arc<Service>, run: RunId, interrupt: &Cancel
             Err(error) => Round::Impossible(error),
         };
         let mut is_recorded = false;
-        latest = update(&*service.tasks, run, |now| {
+        latest = update(service.tasks(), run, |now| {
             is_recorded = record(&round, now, task.details.replies.len());
             is_recorded
         })
@@ -77,30 +78,32 @@ pub(crate) async fn drive(service: &Arc<Service>, run: RunId, interrupt: &Cancel
         if let Some(ended) = latest.as_ref().filter(|task| is_recorded && task.state.has_ended()) {
             let error = ended.details.error.as_deref();
             tracing::info!(tenant = %ended.tenant, task = %run, state = ended.state.name(), error, "a task has ended");
-            service.metrics.count_ending(ended);
+            service.metrics().count_ending(ended);
         }
     }
     Ok(Driven::Done)
 }
 
+/// Does what the journal and the task together call for: it begins the run, resumes it or closes it.
 async fn take_round(service: &Service, task: &Task, interrupt: &CancellationToken) -> Result<Round, Error> {
-    let account = service.tenant(&task.tenant).ok_or_else(|| Error::NoTenant(task.tenant.clone()))?;
-    let host = &account.host.with(JobOptions::new().id(&task.details.message_id))?;
+    let account = service.account(&task.tenant).ok_or_else(|| Error::NoTenant(task.tenant.clone()))?;
+    let host = &account.host().with(JobOptions::new().id(&task.details.message_id))?;
     let mut stored = read_run(host, task.run).await?;
-    if stored.take_if(|stored| is_blank(stored)).is_some() {
+    if stored.as_ref().is_some_and(is_blank) {
         // Its first owner died before anything began, so it starts as if that had never had it.
         host.delete_run(task.run).await?;
+        stored = None;
     }
     let launch = match stored {
         None if task.details.is_cancel_requested => return Ok(Round::NeverBegun),
         None => {
-            let order = service.tasks.order(task.run).await?;
+            let order = service.tasks().order(task.run).await?;
             let order = order.ok_or_else(|| Error::NoTask(task.run.to_string()))?;
             begin(host, task.details.agent.as_deref(), order).await?
         }
         Some(stored) if stored.is_owned => return Err(JournalError::Owned(task.run).into()),
         Some(stored) if task.details.is_cancel_requested || !stored.report.status.is_resumable() => {
-            return judge(host, close(host, task.run).await?).await;
+            return confirm_ending(host, close(host, task.run).await?).await;
         }
         Some(stored) => match resume(host, task, stored).await {
             Err(error) if !error.may_pass() => {
@@ -111,8 +114,8 @@ async fn take_round(service: &Service, task: &Task, interrupt: &CancellationToke
             launch => launch?,
         },
     };
-    let _live = service.metrics.count_live_run(&task.tenant);
-    judge(host, complete(service, launch, interrupt).await?).await
+    let _live = service.metrics().count_live_run(&task.tenant);
+    confirm_ending(host, complete(service, launch, interrupt).await?).await
 }
 
 async fn read_run(host: &Host, run: RunId) -> Result<Option<StoredRun>, Error> {
@@ -122,12 +125,15 @@ async fn read_run(host: &Host, run: RunId) -> Result<Option<StoredRun>, Error> {
     }
 }
 
+/// Whether the run was opened, and then nothing was started or refused in it.
 fn is_blank(run: &StoredRun) -> bool {
     run.agents().next().is_none() && run.report.refusals.is_empty()
 }
 
+/// Prepares a task's first round: for the agent that it names, or for the lead, with any history that it follows.
 async fn begin(host: &Host, agent: Option<&str>, Order { content, follows }: Order) -> Result<Launch, Error> {
-    let (text, attachments) = (content.to_string(), content.attachments().to_vec());
+    let text = content.to_string();
+    let attachments = content.attachments().to_vec();
     if let Some(agent) = agent {
         // It is not marked as explicit: nobody knows whether a person or a model has sent the message.
         let request = attachments.into_iter().fold(SpawnRequest::new(agent, text), SpawnRequest::with);
@@ -143,6 +149,7 @@ async fn begin(host: &Host, agent: Option<&str>, Order { content, follows }: Ord
     Ok(Session::import(host.clone(), None, lead.history().clone()).prompt(content).await?)
 }
 
+/// Records the caller's replies to the questions that are still open, and prepares the run to go on.
 async fn resume(host: &Host, task: &Task, stored: StoredRun) -> Result<Launch, Error> {
     for question in &stored.questions {
         if let Some(reply) = task.details.replies.iter().find(|reply| reply.questions.contains(&question.id)) {
@@ -150,6 +157,7 @@ async fn resume(host: &Host, task: &Task, stored: StoredRun) -> Result<Launch, E
             host.decide(&question.id.to_string(), ruling).await?;
         }
     }
+    // A long run is large, and the resume reads it again.
     drop(stored);
     Ok(host.prepare(Job::Resume(Some(task.run.to_string()))).await?)
 }
@@ -164,11 +172,11 @@ async fn close(host: &Host, id: RunId) -> Result<RunReport, Error> {
 /// Marks the task as working, and takes its run to its end or to a question.
 async fn complete(service: &Service, launch: Launch, interrupt: &CancellationToken) -> Result<RunReport, Error> {
     let run = launch.run().clone();
-    // The others follow from the settings, and would be the same for every task.
+    // Other notices follow from the settings, and would be the same for every task.
     for notice in launch.notices().iter().filter(|notice| matches!(notice, Notice::ConnectorDown { .. })) {
         tracing::warn!(task = %run.id(), "{notice}");
     }
-    let begun = update(&*service.tasks, run.id(), |task| {
+    let begun = update(service.tasks(), run.id(), |task| {
         let is_first = task.state == State::Submitted;
         if is_first {
             task.state = State::Working;
@@ -176,7 +184,7 @@ async fn complete(service: &Service, launch: Launch, interrupt: &CancellationTok
         is_first
     });
     let task = match begun.await {
-        Ok(task) => task.filter(|task| !is_called_off(task)),
+        Ok(task) => task.filter(|task| !is_cancelled_or_ended(task)),
         Err(error) => {
             drop(launch);
             run.finish().await;
@@ -188,33 +196,38 @@ async fn complete(service: &Service, launch: Launch, interrupt: &CancellationTok
     }
     tokio::select! {
         report = launch.complete() => Ok(report?),
-        never = steer(service, &run, task, interrupt) => match never {},
+        never = forward_stop_requests(service, &run, task, interrupt) => match never {},
     }
 }
 
-fn is_called_off(task: &Task) -> bool {
+fn is_cancelled_or_ended(task: &Task) -> bool {
     task.details.is_cancel_requested || task.state.has_ended()
 }
 
 /// Stops a live run when its caller or this process wants that.
-async fn steer(service: &Service, run: &Run, mut task: Option<Task>, interrupt: &CancellationToken) -> Infallible {
-    let until_called_off = async {
-        while let Some(seen) = task.as_ref().filter(|task| !is_called_off(task)) {
-            match next_version(&*service.tasks, seen).await {
+async fn forward_stop_requests(
+    service: &Service,
+    run: &Run,
+    mut task: Option<Task>,
+    interrupt: &CancellationToken,
+) -> Infallible {
+    let until_cancelled = async {
+        while let Some(seen) = task.as_ref().filter(|task| !is_cancelled_or_ended(task)) {
+            match next_version(service.tasks(), seen).await {
                 Ok(next) => task = next,
                 Err(_) => tokio::time::sleep(READ_AGAIN).await,
             }
         }
     };
     tokio::select! {
-        () = until_called_off => run.abandon(),
+        () = until_cancelled => run.abandon(),
         () = interrupt.cancelled() => run.interrupt(),
     }
     pending().await
 }
 
-/// Checks a report against the journal, where it may differ.
-async fn judge(host: &Host, report: RunReport) -> Result<Round, Error> {
+/// Turns a run's report into the round's ending. A failure counts only if the journal has it too (invariant 2).
+async fn confirm_ending(host: &Host, report: RunReport) -> Result<Round, Error> {
     let is_continuable = match report.status {
         Status::Interrupted => return Ok(Round::Interrupted),
         Status::Completed => true,

@@ -48,7 +48,7 @@ impl Error {
 
     /// What a caller is told of a failure that is not its own. The cause may name the server's files or hosts, so it
     /// goes to the log.
-    pub(crate) fn concealed(&self) -> &'static str {
+    pub(crate) fn log_and_conceal(&self) -> &'static str {
         tracing::error!("a request failed: {self}");
         "the server could not answer, and has logged why; the same request can be sent again"
     }

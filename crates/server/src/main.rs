@@ -1,25 +1,23 @@
 //! The `depute-server` command: Depute for many tenants, over the A2A protocol.
 //!
-//! A request passes `http`, is read by `protocol`, and is stored as a task by `desk`. A `Runner` then has `drive` take
+//! A request passes `http`, is read by `protocol`, and is stored as a task by `task_api`. A `Runner` then has `drive` take
 //! that task through its run. The two sides meet only in the `TaskStore` and the journal, so they can be on different
-//! machines.
+//! machines. `single` has the runner and the store of a server that is one process, and `cluster` those of a node.
 
 mod account;
 mod cluster;
 mod config;
-mod desk;
 mod drive;
 mod error;
 mod http;
-mod local;
 mod metrics;
 mod protocol;
 mod runner;
 mod service;
 mod single;
-mod sqlite;
 mod store;
 mod task;
+mod task_api;
 mod tokens;
 mod watch;
 
@@ -39,7 +37,7 @@ use crate::{config::Config, error::Error};
 /// The exit status for bad settings, as for bad flags.
 const BAD_SETUP: u8 = 2;
 /// The exit status after a second signal.
-const CUT_SHORT: i32 = 130;
+const INTERRUPTED: i32 = 130;
 
 /// Serves Depute's agents to many tenants, over the A2A protocol.
 #[derive(Parser)]
@@ -91,14 +89,15 @@ async fn run(args: Args) -> Result<(), Error> {
 
 /// A token that fires at the first SIGTERM or Ctrl-C. The second ends the process, which loses no more than a crash.
 fn stop_on_signal() -> io::Result<CancellationToken> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     let stop = CancellationToken::new();
     let asked = stop.clone();
     tokio::spawn(async move {
         loop {
             tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
             if asked.is_cancelled() {
-                std::process::exit(CUT_SHORT);
+                std::process::exit(INTERRUPTED);
             }
             tracing::info!("draining; a second signal stops at once");
             asked.cancel();

@@ -16,14 +16,15 @@ use crate::{
 };
 
 const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
+/// How many tasks one query reads.
 const PAGE: usize = 500;
 
 pub(crate) struct Service {
-    pub(crate) config: Config,
-    pub(crate) tasks: Arc<dyn TaskStore>,
-    pub(crate) metrics: Metrics,
-    /// Fires when the process begins to stop. No run starts after that.
-    pub(crate) draining: CancellationToken,
+    config: Config,
+    tasks: Arc<dyn TaskStore>,
+    metrics: Metrics,
+    draining: CancellationToken,
+    /// The host whose manager, journal and hooks every tenant's host shares. It runs nothing itself.
     operator: Host,
     accounts: BTreeMap<Tenant, Arc<Account>>,
 }
@@ -45,19 +46,42 @@ impl Service {
         for (name, own) in &config.tenants {
             let account = Account::new(name, own, &config, &operator)
                 .map_err(|error| Error::Setup(format!("tenant `{name}`: {error}")))?;
-            for broken in account.host.diagnostics().iter().filter(|it| it.severity == Severity::Error) {
+            for broken in account.host().diagnostics().iter().filter(|it| it.severity == Severity::Error) {
                 tracing::warn!(tenant = name, "{broken}");
             }
-            accounts.insert(account.name.clone(), Arc::new(account));
+            accounts.insert(account.name().clone(), Arc::new(account));
         }
         if !config.settings.external.is_empty() {
             tracing::warn!("the server starts no external agent, so `[external]` has no effect");
         }
-        let (metrics, draining) = (Metrics::new(), CancellationToken::new());
-        Ok(Arc::new(Self { config, tasks, metrics, draining, operator, accounts }))
+        Ok(Arc::new(Self {
+            config,
+            tasks,
+            metrics: Metrics::new(),
+            draining: CancellationToken::new(),
+            operator,
+            accounts,
+        }))
     }
 
-    pub(crate) fn tenant(&self, name: &Tenant) -> Option<&Arc<Account>> {
+    pub(crate) fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub(crate) fn tasks(&self) -> &dyn TaskStore {
+        &*self.tasks
+    }
+
+    pub(crate) fn metrics(&self) -> &Metrics {
+        &self.metrics
+    }
+
+    /// Fires when the process begins to stop. No run starts after that.
+    pub(crate) fn draining(&self) -> &CancellationToken {
+        &self.draining
+    }
+
+    pub(crate) fn account(&self, name: &Tenant) -> Option<&Arc<Account>> {
         self.accounts.get(name)
     }
 
@@ -66,7 +90,7 @@ impl Service {
     }
 
     /// The tasks that wait for a worker: first those that have begun, and then the oldest.
-    pub(crate) async fn undriven(&self) -> Result<Vec<Task>, Error> {
+    pub(crate) async fn tasks_to_drive(&self) -> Result<Vec<Task>, Error> {
         let mut found = Vec::new();
         for name in self.accounts.keys() {
             let filter = Filter::new(name, &State::UNFINISHED);
@@ -96,6 +120,6 @@ impl Service {
     pub(crate) async fn drain(&self, grace: Duration) {
         self.draining.cancel();
         self.operator.drain(grace).await;
-        join_all(self.accounts().map(|account| account.host.shutdown())).await;
+        join_all(self.accounts().map(|account| account.host().shutdown())).await;
     }
 }

@@ -18,15 +18,15 @@ impl Tokens {
         let metrics = metrics_hash(service)?;
         let mut accounts = HashMap::new();
         for account in service.accounts() {
-            let name = &account.name;
-            let hash = hash_in(&account.token_env, &format!("tenants.{name}.token_env"))?;
+            let name = account.name();
+            let hash = hash_of_variable(account.token_env(), &format!("tenants.{name}.token_env"))?;
             if metrics.as_ref() == Some(&hash) {
                 return Err(Error::Setup(format!(
                     "the token of `{name}` is also the one for metrics: give each its own"
                 )));
             }
             if let Some(other) = accounts.insert(hash, account.clone()) {
-                let other = &other.name;
+                let other = other.name();
                 return Err(Error::Setup(format!("`{other}` and `{name}` have the same token: give each its own")));
             }
         }
@@ -41,17 +41,18 @@ impl Tokens {
 
 /// The hash of the token for `/metrics`, if the settings name one.
 pub(crate) fn metrics_hash(service: &Service) -> Result<Option<String>, Error> {
-    let variable = service.config.server.metrics_token_env.as_ref();
-    variable.map(|variable| hash_in(variable, "server.metrics_token_env")).transpose()
+    let variable = service.config().server.metrics_token_env.as_ref();
+    variable.map(|variable| hash_of_variable(variable, "server.metrics_token_env")).transpose()
 }
 
+/// The hash of the token in an `Authorization` header, if that has the scheme `Bearer`.
 pub(crate) fn hash_of_bearer(authorization: &str) -> Option<String> {
     let (scheme, token) = authorization.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| digest(token.trim()))
 }
 
 /// An error names the setting and not its value, which may be a token that was pasted in place of its variable's name.
-fn hash_in(variable: &str, setting: &str) -> Result<String, Error> {
+fn hash_of_variable(variable: &str, setting: &str) -> Result<String, Error> {
     let value = env::var(variable).unwrap_or_default();
     let token = value.trim();
     if token.is_empty() {

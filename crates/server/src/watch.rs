@@ -13,14 +13,14 @@ use futures_util::{
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
-    desk::Desk,
     error::Error,
     store::next_version,
     task::{State, Task},
+    task_api::TaskApi,
 };
 
 /// How soon the journal is read again while a working task's run has no owner.
-const LOOK_AGAIN: Duration = Duration::from_millis(250);
+const REOPEN_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(crate) enum Update {
     Event(Box<Event>),
@@ -30,6 +30,10 @@ pub(crate) enum Update {
     AtRest(Box<Task>),
 }
 
+/// Merges two sources: the versions of the task's row, and the feed of its run.
+///
+/// A feed ends whenever the run has no owner, as between a crash and its resume. So it is opened again, from the last
+/// position, for as long as the row says that the task goes on.
 struct Watch {
     host: Host,
     task: Task,
@@ -37,44 +41,44 @@ struct Watch {
     feed: Option<Feed>,
     /// That of the last event given.
     position: Option<Position>,
-    next_look: Instant,
+    reopen_at: Instant,
 }
 
 /// The updates from `task` on, with the events after `position`. They end early if the server closes, or with an error.
 pub(crate) fn watch(
-    desk: &Arc<Desk>,
+    api: &Arc<TaskApi>,
     host: Host,
     task: Task,
     position: Option<Position>,
 ) -> impl Stream<Item = Result<Update, Error>> + Send + use<> {
-    let versions = stream::try_unfold((desk.clone(), task.clone()), async |(desk, seen)| {
-        let next = next_version(&*desk.service.tasks, &seen).await?;
-        Ok(next.map(|task| (task.clone(), (desk, task))))
+    let versions = stream::try_unfold((api.clone(), task.clone()), async |(api, seen)| {
+        let next = next_version(api.service().tasks(), &seen).await?;
+        Ok(next.map(|task| (task.clone(), (api, task))))
     });
-    let watch = Watch { host, task, versions: versions.boxed(), feed: None, position, next_look: Instant::now() };
+    let watch = Watch { host, task, versions: versions.boxed(), feed: None, position, reopen_at: Instant::now() };
     let updates = stream::try_unfold(Some(watch), async |watch| {
         let Some(mut watch) = watch else { return Ok(None) };
         let update = watch.next().await?;
         let goes_on = !matches!(update, Update::AtRest(_));
         Ok(Some((update, goes_on.then_some(watch))))
     });
-    updates.take_until(desk.closing.clone().cancelled_owned())
+    updates.take_until(api.closing().clone().cancelled_owned())
 }
 
 impl Watch {
     async fn next(&mut self) -> Result<Update, Error> {
         while !self.task.is_at_rest() {
-            let should_look = self.feed.is_none() && self.task.state != State::Submitted;
+            let needs_feed = self.feed.is_none() && self.task.state != State::Submitted;
             tokio::select! {
                 event = next_event(&mut self.feed) => match event? {
-                    Some(event) => return Ok(self.give(event)),
+                    Some(event) => return Ok(self.deliver(event)),
                     None => self.feed = None,
                 },
-                () = sleep_until(self.next_look), if should_look => self.open_feed().await?,
+                () = sleep_until(self.reopen_at), if needs_feed => self.open_feed().await?,
                 task = self.versions.next() => {
                     self.task = task.ok_or_else(|| Error::NoTask(self.task.run.to_string()))??;
                     if self.task.is_at_rest() {
-                        // It may have found the run without an owner before the last one came.
+                        // This feed may have ended between two owners, so a new one reads what the last has recorded.
                         self.feed = None;
                     } else {
                         return Ok(Update::Changed(self.task.clone().into()));
@@ -93,13 +97,13 @@ impl Watch {
         let event = if self.feed.is_some() { next_event(&mut self.feed).await? } else { None };
         // Someone else may have answered its question by now, and what follows from that is no part of this stream.
         match event.filter(|event| self.task.state.has_ended() || event.at <= self.task.updated_at) {
-            Some(event) => Ok(self.give(event)),
+            Some(event) => Ok(self.deliver(event)),
             None => Ok(Update::AtRest(self.task.clone().into())),
         }
     }
 
     async fn open_feed(&mut self) -> Result<(), Error> {
-        self.next_look = Instant::now() + LOOK_AGAIN;
+        self.reopen_at = Instant::now() + REOPEN_INTERVAL;
         self.feed = match self.host.manager().follow(self.task.run, self.position).await {
             // The run has recorded nothing yet, or never began.
             Err(AgentError::NotFound(_)) => None,
@@ -108,7 +112,7 @@ impl Watch {
         Ok(())
     }
 
-    fn give(&mut self, event: Event) -> Update {
+    fn deliver(&mut self, event: Event) -> Update {
         self.position = event.position.or(self.position);
         Update::Event(event.into())
     }

@@ -16,6 +16,7 @@ struct Waiter {
     waiting: oneshot::Sender<()>,
 }
 
+/// A handle on the task that polls the table.
 pub(super) struct Changes(mpsc::UnboundedSender<Waiter>);
 
 impl Changes {
@@ -36,9 +37,16 @@ impl Changes {
 
 async fn look_for_changes(database: Database, mut newcomers: mpsc::UnboundedReceiver<Waiter>) {
     let mut waiters = Vec::new();
-    while !waiters.is_empty() || newcomers.recv_many(&mut waiters, usize::MAX).await > 0 {
+    loop {
+        // While nobody waits, no query is sent.
+        if waiters.is_empty() {
+            let Some(first) = newcomers.recv().await else { return };
+            waiters.push(first);
+        }
         tokio::time::sleep(POLL).await;
-        waiters.extend(std::iter::from_fn(|| newcomers.try_recv().ok()));
+        while let Ok(newcomer) = newcomers.try_recv() {
+            waiters.push(newcomer);
+        }
         waiters.retain(|waiter| !waiter.waiting.is_closed());
 
         let runs: Vec<_> = waiters.iter().map(|waiter| waiter.run.as_str()).collect();

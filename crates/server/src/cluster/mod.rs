@@ -1,7 +1,7 @@
 //! The server as one node of a cluster: Postgres holds the tasks and the journal, and Temporal decides who runs what.
 
 mod changes;
-mod handover;
+mod runner;
 mod tasks;
 mod worker;
 
@@ -12,17 +12,17 @@ use depute_postgres::{PostgresJournal, PostgresSettings};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use self::{handover::Handover, tasks::PostgresTasks, worker::Worker};
+use self::{runner::TemporalRunner, tasks::PostgresTasks, worker::Worker};
 use crate::{
     config::{Config, POSTGRES_PASSWORD, TEMPORAL_KEY},
-    desk::Desk,
     error::Error,
     http,
     service::Service,
+    task_api::TaskApi,
 };
 
 /// How long after the grace period a worker goes on trying to record its runs and to give them back to Temporal.
-const HANDING_BACK: Duration = Duration::from_secs(4);
+const HAND_BACK_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// The flags that make the server a node of a cluster.
 #[derive(clap::Args)]
@@ -57,14 +57,15 @@ pub(crate) async fn run(
     stop: CancellationToken,
 ) -> Result<(), Error> {
     let Some(connected) = stop.run_until_cancelled(connect(&args, &config)).await else { return Ok(()) };
-    let (journal, handover) = connected?;
-    let service = Service::new(config, Some(journal.clone().into()), handover.tasks.clone())?;
-    let desk = Desk::new(service.clone(), handover.clone());
+    let Connections { journal, tasks, cluster } = connected?;
+    let service = Service::new(config, Some(journal.clone().into()), tasks.clone())?;
+    let runner = Arc::new(TemporalRunner::new(cluster.clone(), tasks.clone()));
+    let api = TaskApi::new(service.clone(), runner.clone());
     let routes =
-        if args.role == Some(Role::Worker) { http::probes(service.clone())? } else { http::api(desk.clone())? };
+        if args.role == Some(Role::Worker) { http::probes(service.clone())? } else { http::routes(api.clone())? };
     let is_worker = args.role != Some(Role::Api);
     if is_worker {
-        handover.cluster.keep_schedules(&worker::recurring_jobs(&service)?).await?;
+        cluster.keep_schedules(&worker::recurring_jobs(&service)?).await?;
     }
 
     let working = async {
@@ -73,31 +74,38 @@ pub(crate) async fn run(
             stop.cancelled().await;
             return Ok(());
         }
-        let slots = NonZeroUsize::try_from(service.config.server.max_runs).unwrap_or(NonZeroUsize::MAX);
-        let worker = Worker { desk: desk.clone(), journal, handover: handover.clone() };
-        handover.cluster.work(Arc::new(worker), slots, &stop).await
+        let slots = NonZeroUsize::try_from(service.config().server.max_runs).unwrap_or(NonZeroUsize::MAX);
+        let worker = Worker::new(api.clone(), journal, tasks, runner.clone());
+        cluster.work(Arc::new(worker), slots, &stop).await
     };
     let chores_and_drain = async {
-        stop.run_until_cancelled(async { tokio::join!(handover.catch_up_forever(), service.prune_forever()) }).await;
+        stop.run_until_cancelled(async { tokio::join!(runner.catch_up_forever(), service.prune_forever()) }).await;
         service.drain(grace).await;
     };
     let out_of_time = async {
         stop.cancelled().await;
-        tokio::time::sleep(grace.saturating_add(HANDING_BACK)).await;
+        tokio::time::sleep(grace.saturating_add(HAND_BACK_TIMEOUT)).await;
         Err(ClusterError::Temporal("not all runs could be given back; they move as if this worker had died".into()))
     };
     // Callers are served while the runs drain, so that those who wait get what does finish.
     let until_drained = async {
-        let _close_afterwards = desk.closing.drop_guard_ref();
+        let _close_afterwards = api.closing().drop_guard_ref();
         tokio::select! {
             ended = async { tokio::join!(working, chores_and_drain).0 } => ended,
             failure = out_of_time => failure,
         }
     };
-    Ok(tokio::join!(until_drained, http::serve(listener, routes, &desk.closing)).0?)
+    let (drained, ()) = tokio::join!(until_drained, http::serve(listener, routes, api.closing()));
+    Ok(drained?)
 }
 
-async fn connect(args: &Args, config: &Config) -> Result<(PostgresJournal, Arc<Handover>), Error> {
+struct Connections {
+    journal: PostgresJournal,
+    tasks: Arc<PostgresTasks>,
+    cluster: Cluster,
+}
+
+async fn connect(args: &Args, config: &Config) -> Result<Connections, Error> {
     // Not parsed by clap, whose errors would show the password.
     let database = args.postgres.parse::<PostgresSettings>().map_err(|error| Error::Setup(error.to_string()))?;
     let mut database = database.keep(config.settings.journal.keep);
@@ -109,5 +117,5 @@ async fn connect(args: &Args, config: &Config) -> Result<(PostgresJournal, Arc<H
     let tasks = Arc::new(PostgresTasks::open(journal.database()).await?);
     let api_key = env::var(TEMPORAL_KEY).ok().filter(|key| !key.is_empty());
     let cluster = Cluster::connect(address, api_key).await?;
-    Ok((journal, Arc::new(Handover { cluster, tasks })))
+    Ok(Connections { journal, tasks, cluster })
 }

@@ -58,7 +58,8 @@ impl PostgresTasks {
     }
 
     async fn select(&self, source: &str, parameters: Parameters<'_>) -> Result<Vec<Task>, JournalError> {
-        self.database.query(&format!("SELECT {COLUMNS} FROM {source}"), parameters).await?.iter().map(task_in).collect()
+        let rows = self.database.query(&format!("SELECT {COLUMNS} FROM {source}"), parameters).await?;
+        rows.iter().map(read_task).collect()
     }
 }
 
@@ -95,7 +96,8 @@ impl TaskStore for PostgresTasks {
     }
 
     async fn replace(&self, task: &Task) -> Result<bool, JournalError> {
-        // A parked task has no workflow, so one that leaves that state must be handed over again.
+        // `$6` says whether the task needs a worker. One that does not has nothing to hand over, and leaves its tenant's
+        // line. A parked task has no workflow, so one that leaves that state must be handed over again.
         let sql = "UPDATE depute.tasks SET state = $2, updated_at = $3, version = $4, details = $5,
                        handed_over = NOT $6 OR (handed_over AND state <> 'input_required'),
                        place = CASE WHEN $6 THEN place END, has_turn = has_turn AND $6
@@ -118,13 +120,15 @@ impl TaskStore for PostgresTasks {
             "{} AND (updated_at, run) < ($4, $5) ORDER BY updated_at DESC, run DESC LIMIT $6",
             matching(filter)
         );
-        let (since, context) = (bigint(filter.since), filter.context.as_ref().map(String::as_bytes));
+        let since = bigint(filter.since);
+        let context = filter.context.as_ref().map(String::as_bytes);
         let limit = bigint(limit as u64);
         self.select(&source, &[&filter.tenant.as_str(), &since, &context, &updated_at, &run, &limit]).await
     }
 
     async fn count(&self, filter: &Filter) -> Result<u64, JournalError> {
-        let (since, context) = (bigint(filter.since), filter.context.as_ref().map(String::as_bytes));
+        let since = bigint(filter.since);
+        let context = filter.context.as_ref().map(String::as_bytes);
         let sql = format!("SELECT count(*) FROM {}", matching(filter));
         let rows = self.database.query(&sql, &[&filter.tenant.as_str(), &since, &context]).await?;
         Ok(rows.first().map_or(0, |row| row.get::<_, i64>(0).unsigned_abs()))
@@ -136,6 +140,7 @@ impl TaskStore for PostgresTasks {
                        WHERE updated_at < $1 AND state NOT IN ('submitted', 'working', 'input_required')
                        LIMIT 500 FOR UPDATE SKIP LOCKED
                    ) RETURNING true";
+        // In batches, until one finds nothing.
         while self.database.holds(sql, &[&bigint(before)]).await? {}
         Ok(())
     }
@@ -154,7 +159,7 @@ fn matching(filter: &Filter) -> String {
     format!("depute.tasks WHERE tenant = $1 AND updated_at >= $2 AND {context} AND state = ANY ('{{{states}}}')")
 }
 
-fn task_in(row: &Row) -> Result<Task, JournalError> {
+fn read_task(row: &Row) -> Result<Task, JournalError> {
     let damaged = || JournalError::Damaged("a task has an unknown id or state".into());
     let number = |column| row.get::<_, i64>(column).unsigned_abs();
     Ok(Task {

@@ -26,34 +26,34 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    desk::Desk,
     error::Error,
     protocol::{Handler, card},
+    task_api::TaskApi,
     tokens::Tokens,
 };
 
 /// How long a connection may take to send a request's head, or lie idle. Load balancers give up first, at a minute.
-const HEAD_PATIENCE: Duration = Duration::from_secs(75);
+const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
 const MAX_HEAD_BYTES: usize = 64 << 10;
 /// How long the last responses may take once the server closes.
-const LAST_WORDS: Duration = Duration::from_secs(3);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// All the routes of a process that serves callers. It reads the tokens.
-pub(crate) fn api(desk: Arc<Desk>) -> Result<Router, Error> {
-    let service = desk.service.clone();
+pub(crate) fn routes(api: Arc<TaskApi>) -> Result<Router, Error> {
+    let service = api.service().clone();
     let tokens = Arc::new(Tokens::read(&service)?);
-    let handler = Arc::new(Handler::new(desk.clone(), tokens.clone()));
+    let handler = Arc::new(Handler::new(api.clone(), tokens.clone()));
     let guard = Arc::new(guard::Guard::new(service.clone(), tokens));
     let for_tenants = jsonrpc_router(handler.clone())
         .merge(rest_router(handler))
-        .merge(records::routes(desk))
+        .merge(records::routes(api))
         .fallback(async || problem::Problem::new(StatusCode::NOT_FOUND, "there is no such route"))
         .layer(middleware::from_fn_with_state(guard, guard::admit));
 
     let probes = probes(service.clone())?;
     let public_card = async move |headers: HeaderMap| {
         let host = headers.get(header::HOST).and_then(|host| host.to_str().ok());
-        Json(card::public(&service.config.server, host))
+        Json(card::public(&service.config().server, host))
     };
     Ok(for_tenants.merge(probes).route(WELL_KNOWN_AGENT_CARD_PATH, get(public_card)))
 }
@@ -64,7 +64,7 @@ pub(crate) async fn serve(mut listener: TcpListener, routes: Router, closing: &C
         tracing::info!("listening on http://{address}");
     }
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_PATIENCE).max_buf_size(MAX_HEAD_BYTES);
+    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
     let connections = GracefulShutdown::new();
     // This `accept` waits out an error, such as a lack of descriptors.
     while let Some((stream, _)) = closing.run_until_cancelled(Listener::accept(&mut listener)).await {
@@ -74,5 +74,5 @@ pub(crate) async fn serve(mut listener: TcpListener, routes: Router, closing: &C
         tokio::spawn(connections.watch(connection));
     }
     drop(listener);
-    let _ = tokio::time::timeout(LAST_WORDS, connections.shutdown()).await;
+    let _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, connections.shutdown()).await;
 }

@@ -20,27 +20,30 @@ use crate::{
     tokens::{hash_of_bearer, metrics_hash},
 };
 
-const STORE_PATIENCE: Duration = Duration::from_secs(2);
+const STORE_TIMEOUT: Duration = Duration::from_secs(2);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// `/health` and `/metrics`, which are all that a process needs that only runs tasks.
 pub(crate) fn probes(service: Arc<Service>) -> Result<Router, Error> {
-    let (hash, measured) = (metrics_hash(&service)?, service.clone());
+    let hash = metrics_hash(&service)?;
+    let measured = service.clone();
     let health = get(async move || health(&service).await);
     let metrics = get(async move |headers: HeaderMap| metrics(&measured, hash.as_deref(), &headers).await);
     Ok(Router::new().route("/health", health).route("/metrics", metrics))
 }
 
 async fn health(service: &Service) -> (StatusCode, Json<serde_json::Value>) {
-    let (code, status) = match tokio::time::timeout(STORE_PATIENCE, service.tasks.get(RunId::random())).await {
-        _ if service.draining.is_cancelled() => (StatusCode::SERVICE_UNAVAILABLE, "draining"),
+    // Looking for a task that does not exist is the cheapest query that shows whether the store answers.
+    let lookup = tokio::time::timeout(STORE_TIMEOUT, service.tasks().get(RunId::random())).await;
+    let (code, status) = match lookup {
+        _ if service.draining().is_cancelled() => (StatusCode::SERVICE_UNAVAILABLE, "draining"),
         Ok(Ok(_)) => (StatusCode::OK, "ok"),
         Ok(Err(_)) | Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "no_storage"),
     };
     (code, Json(json!({"status": status})))
 }
 
-/// They name every tenant, so no tenant's token opens them.
+/// The metrics name every tenant, so no tenant's token opens them.
 async fn metrics(
     service: &Service,
     hash: Option<&str>,
@@ -52,9 +55,9 @@ async fn metrics(
     }
     for account in service.accounts() {
         for state in State::UNFINISHED {
-            let count = service.tasks.count(&Filter::new(&account.name, &[state])).await.map_err(Error::from)?;
-            service.metrics.set_unfinished(&account.name, state, count);
+            let count = service.tasks().count(&Filter::new(account.name(), &[state])).await.map_err(Error::from)?;
+            service.metrics().set_unfinished(account.name(), state, count);
         }
     }
-    Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], service.metrics.to_text()))
+    Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], service.metrics().to_text()))
 }

@@ -30,7 +30,7 @@ impl From<Error> for Problem {
             Error::Invalid(why) => Self::new(StatusCode::BAD_REQUEST, why),
             Error::NotNow(why) => Self::new(StatusCode::CONFLICT, why),
             Error::NoTask(_) => Self::new(StatusCode::NOT_FOUND, error.to_string()),
-            _ => Self::new(StatusCode::SERVICE_UNAVAILABLE, error.concealed()),
+            _ => Self::new(StatusCode::SERVICE_UNAVAILABLE, error.log_and_conceal()),
         }
     }
 }

@@ -20,8 +20,8 @@ use serde_json::json;
 use super::problem::Problem;
 use crate::{
     account::Account,
-    desk::Desk,
     error::Error,
+    task_api::TaskApi,
     watch::{Update, watch},
 };
 
@@ -39,13 +39,13 @@ struct SpendingQuery {
     by: Option<String>,
 }
 
-pub(super) fn routes(desk: Arc<Desk>) -> Router {
+pub(super) fn routes(api: Arc<TaskApi>) -> Router {
     let runs = Router::new().route("/runs/{id}/events", get(events)).route("/runs/{id}/report", get(report));
-    runs.route("/usage", get(usage)).with_state(desk)
+    runs.route("/usage", get(usage)).with_state(api)
 }
 
 async fn events(
-    State(desk): State<Arc<Desk>>,
+    State(api): State<Arc<TaskApi>>,
     Extension(account): Extension<Arc<Account>>,
     Path(id): Path<String>,
     headers: HeaderMap,
@@ -53,9 +53,9 @@ async fn events(
 ) -> Result<impl IntoResponse, Problem> {
     // A client that reconnects by itself keeps its first address, and adds this header.
     let last_seen = headers.get("last-event-id").map(|id| String::from_utf8_lossy(id.as_bytes()).into_owned());
-    let after = parsed("the position to go on from", last_seen.or(read(query)?.after))?;
-    let task = desk.find(&account, &id).await?;
-    let events = watch(&desk, account.host.clone(), task, after).filter_map(async |update| {
+    let after = parsed("the position to go on from", last_seen.or(read_query(query)?.after))?;
+    let task = api.find(&account, &id).await?;
+    let events = watch(&api, account.host().clone(), task, after).filter_map(async |update| {
         let sent = sse::Event::default();
         Some(match update {
             Ok(Update::Event(event)) => match event.position {
@@ -71,12 +71,12 @@ async fn events(
 }
 
 async fn report(
-    State(desk): State<Arc<Desk>>,
+    State(api): State<Arc<TaskApi>>,
     Extension(account): Extension<Arc<Account>>,
     Path(id): Path<String>,
 ) -> Result<Json<RunReport>, Problem> {
-    let task = desk.find(&account, &id).await?;
-    let stored = account.host.manager().inspect(task.run).await.map_err(|error| match error {
+    let task = api.find(&account, &id).await?;
+    let stored = account.host().manager().inspect(task.run).await.map_err(|error| match error {
         AgentError::NotFound(_) => {
             Error::NotNow(format!("task {id} is {}, and has no recorded run", task.state.name()))
         }
@@ -89,10 +89,14 @@ async fn usage(
     Extension(account): Extension<Arc<Account>>,
     query: Result<Query<SpendingQuery>, QueryRejection>,
 ) -> Result<Json<Vec<UsageRow>>, Problem> {
-    let SpendingQuery { since, until, by } = read(query)?;
+    let SpendingQuery { since, until, by } = read_query(query)?;
     let mut query = UsageQuery::default();
-    query = parsed("`since`", since)?.into_iter().fold(query, UsageQuery::since);
-    query = parsed("`until`", until)?.into_iter().fold(query, UsageQuery::until);
+    if let Some(day) = parsed("`since`", since)? {
+        query = query.since(day);
+    }
+    if let Some(day) = parsed("`until`", until)? {
+        query = query.until(day);
+    }
     for name in by.iter().flat_map(|names| names.split(',')) {
         query = query.by(match name {
             "model" => Split::Model,
@@ -101,10 +105,11 @@ async fn usage(
             _ => return Err(Error::Invalid("`by` takes `model`, `day` and `month`, with commas between".into()).into()),
         });
     }
-    Ok(Json(account.host.usage(&query).await.map_err(Error::from)?))
+    Ok(Json(account.host().usage(&query).await.map_err(Error::from)?))
 }
 
-fn read<T>(query: Result<Query<T>, QueryRejection>) -> Result<T, Error> {
+/// Gives axum's rejection the shape of our other errors.
+fn read_query<T>(query: Result<Query<T>, QueryRejection>) -> Result<T, Error> {
     query.map(|Query(query)| query).map_err(|rejection| Error::Invalid(rejection.body_text()))
 }
 

@@ -48,7 +48,7 @@ pub(crate) fn public(server: &ServerSettings, host: Option<&str>) -> AgentCard {
 /// The same, with the agents that this tenant can name.
 pub(super) fn extended(server: &ServerSettings, host: Option<&str>, account: &Account) -> AgentCard {
     let mut card = public(server, host);
-    let agents = account.host.definitions().iter().filter(|agent| agent.listed);
+    let agents = account.host().definitions().iter().filter(|agent| agent.listed);
     card.skills.extend(agents.map(|agent| skill(&agent.name, &agent.description, "agent")));
     card
 }

@@ -7,7 +7,7 @@ use depute::{llm::Content, tools::Attached};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::desk::{Answer, Submission};
+use crate::task_api::{Answer, Submission};
 
 const MAX_ID_BYTES: usize = 256;
 const MAX_PARTS: usize = 64;
@@ -44,14 +44,18 @@ pub(super) fn check_id(name: &str, id: &str) -> Result<(), A2AError> {
     Err(A2AError::invalid_params(format!("`{name}` must be 1 to {MAX_ID_BYTES} bytes, with no control character")))
 }
 
-/// `metadata` is the request's, which counts if the message's own names no agent. Checking a large file takes a while.
+/// Reads a message as new work. It blocks while it checks the attached files, which may be large.
+///
+/// `metadata` is the request's, which counts if the message's own names no agent.
 pub(super) fn submission(message: Message, metadata: Option<HashMap<String, Value>>) -> Result<Submission, A2AError> {
-    let agent = match [message.metadata, metadata].into_iter().flatten().find_map(|mut it| it.remove("agent")) {
+    let agent_in = |metadata: Option<HashMap<String, Value>>| metadata?.remove("agent");
+    let agent = match agent_in(message.metadata).or_else(|| agent_in(metadata)) {
         None => None,
         Some(Value::String(name)) if name.len() <= MAX_ID_BYTES => Some(name),
         Some(_) => return Err(A2AError::invalid_params("`metadata.agent` must be an agent's name")),
     };
-    let (mut text, mut attachments) = (String::new(), Vec::new());
+    let mut text = String::new();
+    let mut attachments = Vec::new();
     for (Part { content, filename, .. }, number) in message.parts.into_iter().zip(1..) {
         let name = filename.unwrap_or_else(|| format!("part {number}"));
         let unsupported = |why: &dyn std::fmt::Display| {
@@ -81,6 +85,7 @@ pub(super) fn submission(message: Message, metadata: Option<HashMap<String, Valu
     Ok(Submission { message_id: message.message_id, context: message.context_id, agent, content })
 }
 
+/// Reads a message as the decision on a task's questions.
 pub(super) fn answer(message: Message) -> Result<Answer, A2AError> {
     let decision = match message.parts.as_slice() {
         [Part { content: PartContent::Text(text), .. }] => decision_in(text),

@@ -23,12 +23,13 @@ pub(super) async fn list(
     let wanted = request.status.filter(|wanted| *wanted != TaskState::Unspecified);
     let is_wanted = |state: &State| wanted.as_ref().is_none_or(|wanted| *wanted == outgoing::state(*state));
     let filter = Filter {
-        tenant: account.name.clone(),
+        tenant: account.name().clone(),
         context,
         states: State::ALL.into_iter().filter(is_wanted).collect(),
         since: request.status_timestamp_after.map_or(0, |time| time.timestamp_millis().max(0) as u64),
     };
-    let after = request.page_token.filter(|token| !token.is_empty()).map(|token| cursor_in(&token)).transpose()?;
+    let token = request.page_token.filter(|token| !token.is_empty());
+    let after = token.as_deref().map(parse_page_token).transpose()?;
     let size = resolve_page_size(request.page_size);
 
     let mut page = tasks.list(&filter, after, size + 1).await.map_err(Error::from)?;
@@ -37,19 +38,29 @@ pub(super) async fn list(
     let last = page.last().filter(|_| has_more);
     let shown = page.iter().map(|task| {
         let mut task = outgoing::task(task, history_length);
-        task.artifacts.take_if(|_| request.include_artifacts != Some(true));
+        if request.include_artifacts != Some(true) {
+            task.artifacts = None;
+        }
         task
     });
     Ok(ListTasksResponse {
-        next_page_token: last.map(|task| format!("{}-{}", task.updated_at, task.run)).unwrap_or_default(),
+        next_page_token: last.map(|task| page_token(Cursor::of(task))).unwrap_or_default(),
         tasks: shown.collect(),
         page_size: size as i32,
         total_size: tasks.count(&filter).await.map_err(Error::from)?.try_into().unwrap_or(i32::MAX),
     })
 }
 
-fn cursor_in(token: &str) -> Result<Cursor, A2AError> {
-    let read = |(time, run): (&str, &str)| Some(Cursor { updated_at: time.parse().ok()?, run: run.parse().ok()? });
-    let cursor = token.split_once('-').and_then(read).filter(|cursor| i64::try_from(cursor.updated_at).is_ok());
-    cursor.ok_or_else(|| A2AError::invalid_params("`pageToken` is not one that this server gave"))
+fn page_token(cursor: Cursor) -> String {
+    format!("{}-{}", cursor.updated_at, cursor.run)
+}
+
+fn parse_page_token(token: &str) -> Result<Cursor, A2AError> {
+    let parse = || {
+        let (time, run) = token.split_once('-')?;
+        // The stores keep times as signed numbers.
+        let time: i64 = time.parse().ok()?;
+        Some(Cursor { updated_at: time.try_into().ok()?, run: run.parse().ok()? })
+    };
+    parse().ok_or_else(|| A2AError::invalid_params("`pageToken` is not one that this server gave"))
 }

@@ -21,27 +21,27 @@ use async_trait::async_trait;
 
 use crate::{
     account::Account,
-    desk::{Desk, not_asking},
     error::Error,
     task::{State, Task},
+    task_api::{TaskApi, not_asking},
     tokens::Tokens,
 };
 
 pub(crate) struct Handler {
-    desk: Arc<Desk>,
+    api: Arc<TaskApi>,
     tokens: Arc<Tokens>,
 }
 
 impl Handler {
-    pub(crate) fn new(desk: Arc<Desk>, tokens: Arc<Tokens>) -> Self {
-        Self { desk, tokens }
+    pub(crate) fn new(api: Arc<TaskApi>, tokens: Arc<Tokens>) -> Self {
+        Self { api, tokens }
     }
 
     /// The token alone says who calls. A request may also name its tenant, but no other.
     fn caller(&self, headers: &ServiceParams, named: Option<&str>) -> Result<&Arc<Account>, A2AError> {
         let account = header(headers, "authorization").and_then(|value| self.tokens.owner(value));
         account
-            .filter(|account| named.is_none_or(|name| name.is_empty() || name == account.name.as_str()))
+            .filter(|account| named.is_none_or(|name| name.is_empty() || name == account.name().as_str()))
             .ok_or_else(|| A2AError::invalid_params("`tenant` is not the one that the token belongs to"))
     }
 
@@ -52,18 +52,19 @@ impl Handler {
             return Err(A2AError::push_notification_not_supported());
         }
         incoming::check(&message)?;
-        let (desk, account) = (self.desk.clone(), account.clone());
+        let api = self.api.clone();
+        let account = account.clone();
         let Some(id) = &message.task_id else {
             let reading = tokio::task::spawn_blocking(|| incoming::submission(message, metadata));
             let submission = reading.await.map_err(|error| A2AError::internal(error.to_string()))??;
-            return to_its_end(async move { desk.submit(&account, submission).await }).await;
+            return run_detached(async move { api.submit(&account, submission).await }).await;
         };
-        let task = desk.find(&account, id).await?;
+        let task = api.find(&account, id).await?;
         if message.context_id.as_ref().is_some_and(|context| *context != task.context) {
             return Err(A2AError::invalid_params("`contextId` is not that of the task"));
         }
         match incoming::answer(message) {
-            Ok(answer) => to_its_end(async move { desk.answer(task, answer).await }).await,
+            Ok(answer) => run_detached(async move { api.answer(task, answer).await }).await,
             Err(unreadable) if task.state == State::InputRequired => Err(unreadable),
             Err(_) => Err(not_asking(&task).into()),
         }
@@ -83,7 +84,7 @@ impl RequestHandler for Handler {
         let waits = configuration.and_then(|it| it.return_immediately) != Some(true);
         let mut task = self.receive(account, request).await?;
         if waits {
-            task = self.desk.until_at_rest(task).await?;
+            task = self.api.until_at_rest(task).await?;
         }
         Ok(SendMessageResponse::Task(outgoing::task(&task, history_length)))
     }
@@ -96,11 +97,11 @@ impl RequestHandler for Handler {
         let account = self.caller(headers, request.tenant.as_deref())?;
         let history_length = history_length(request.configuration.as_ref().and_then(|it| it.history_length))?;
         let task = self.receive(account, request).await?;
-        Ok(stream::follow(&self.desk, account, task, history_length))
+        Ok(stream::follow(&self.api, account, task, history_length))
     }
 
     async fn get_task(&self, headers: &ServiceParams, request: GetTaskRequest) -> Result<a2a::Task, A2AError> {
-        let task = self.desk.find(self.caller(headers, request.tenant.as_deref())?, &request.id).await?;
+        let task = self.api.find(self.caller(headers, request.tenant.as_deref())?, &request.id).await?;
         Ok(outgoing::task(&task, history_length(request.history_length)?))
     }
 
@@ -111,13 +112,13 @@ impl RequestHandler for Handler {
     ) -> Result<ListTasksResponse, A2AError> {
         let account = self.caller(headers, request.tenant.as_deref())?;
         let history_length = history_length(request.history_length)?;
-        listing::list(&*self.desk.service.tasks, account, request, history_length).await
+        listing::list(self.api.service().tasks(), account, request, history_length).await
     }
 
     async fn cancel_task(&self, headers: &ServiceParams, request: CancelTaskRequest) -> Result<a2a::Task, A2AError> {
-        let task = self.desk.find(self.caller(headers, request.tenant.as_deref())?, &request.id).await?;
-        let desk = self.desk.clone();
-        let task = to_its_end(async move { desk.cancel(task).await }).await?;
+        let task = self.api.find(self.caller(headers, request.tenant.as_deref())?, &request.id).await?;
+        let api = self.api.clone();
+        let task = run_detached(async move { api.cancel(task).await }).await?;
         if task.state.has_ended() && task.state != State::Canceled {
             let why = format!("task {} has already ended as {}", task.run, task.state.name());
             return Err(A2AError::new(error_code::TASK_NOT_CANCELABLE, why));
@@ -131,11 +132,11 @@ impl RequestHandler for Handler {
         request: SubscribeToTaskRequest,
     ) -> Result<stream::Responses, A2AError> {
         let account = self.caller(headers, request.tenant.as_deref())?;
-        let task = self.desk.find(account, &request.id).await?;
+        let task = self.api.find(account, &request.id).await?;
         if task.state.has_ended() {
             return Err(A2AError::unsupported_operation(format!("task {} has ended: get it instead", task.run)));
         }
-        Ok(stream::follow(&self.desk, account, task, usize::MAX))
+        Ok(stream::follow(&self.api, account, task, usize::MAX))
     }
 
     async fn get_extended_agent_card(
@@ -144,7 +145,7 @@ impl RequestHandler for Handler {
         request: GetExtendedAgentCardRequest,
     ) -> Result<AgentCard, A2AError> {
         let account = self.caller(headers, request.tenant.as_deref())?;
-        Ok(card::extended(&self.desk.service.config.server, header(headers, "host"), account))
+        Ok(card::extended(&self.api.service().config().server, header(headers, "host"), account))
     }
 
     async fn create_push_config(
@@ -186,13 +187,13 @@ impl From<Error> for A2AError {
             Error::Invalid(why) => Self::invalid_params(why),
             Error::NotNow(why) => Self::unsupported_operation(why),
             Error::NoTask(_) => Self::new(error_code::TASK_NOT_FOUND, error.to_string()),
-            _ => Self::internal(error.concealed()),
+            _ => Self::internal(error.log_and_conceal()),
         }
     }
 }
 
 /// A caller that hangs up drops its request, which must not stop between storing a change and waking the runner.
-async fn to_its_end(work: impl Future<Output = Result<Task, Error>> + Send + 'static) -> Result<Task, A2AError> {
+async fn run_detached(work: impl Future<Output = Result<Task, Error>> + Send + 'static) -> Result<Task, A2AError> {
     Ok(tokio::spawn(work).await.map_err(|error| A2AError::internal(error.to_string()))??)
 }
 

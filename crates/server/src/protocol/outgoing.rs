@@ -95,7 +95,8 @@ pub(super) fn message(task: &Task, role: Role, message_id: String, parts: Vec<Pa
 fn questions(task: &Task) -> Vec<Part> {
     let mut text = String::new();
     for question in &task.details.questions {
-        let (agent, call) = (question.lineage.join(" > "), &question.call);
+        let agent = question.lineage.join(" > ");
+        let call = &question.call;
         let _ = writeln!(text, "{agent} asks to call `{}` with {}", call.name, call.arguments);
     }
     vec![Part::text(text + HOW_TO_ANSWER), Part::data(json!({"questions": task.details.questions}))]

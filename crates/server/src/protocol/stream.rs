@@ -16,31 +16,32 @@ use futures_util::{
 use super::outgoing;
 use crate::{
     account::Account,
-    desk::Desk,
     task::Task,
+    task_api::TaskApi,
     watch::{Update, watch},
 };
 
 pub(super) type Responses = BoxStream<'static, Result<StreamResponse, A2AError>>;
 
 /// The task as it stands, and then what happens to it until it comes to rest.
-pub(super) fn follow(desk: &Arc<Desk>, account: &Account, task: Task, history_length: usize) -> Responses {
+pub(super) fn follow(api: &Arc<TaskApi>, account: &Account, task: Task, history_length: usize) -> Responses {
     let first = stream::iter([Ok(StreamResponse::Task(outgoing::task(&task, history_length)))]);
     if task.is_at_rest() {
         return first.boxed();
     }
-    let updates = watch(desk, account.host.clone(), task.clone(), None);
-    let mut teller = Teller { since: task.updated_at, task, draft: Draft::None };
+    let updates = watch(api, account.host().clone(), task.clone(), None);
+    let mut translator = Translator { since: task.updated_at, task, draft: Draft::None };
     let rest = updates.flat_map(move |update| {
         stream::iter(match update {
-            Ok(update) => teller.tell(update).into_iter().map(Ok).collect(),
+            Ok(update) => translator.translate(update).into_iter().map(Ok).collect(),
             Err(error) => vec![Err(error.into())],
         })
     });
     first.chain(rest).boxed()
 }
 
-struct Teller {
+/// Turns the updates of one task into A2A's responses.
+struct Translator {
     task: Task,
     /// Earlier events led to the task that the stream began with.
     since: u64,
@@ -57,27 +58,38 @@ enum Draft {
     Stale,
 }
 
-impl Teller {
-    fn tell(&mut self, update: Update) -> Vec<StreamResponse> {
+/// What an update of the artifact does to the text that the caller has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Chunk {
+    /// It replaces that text, and more may follow.
+    First,
+    Appended,
+    /// It replaces that text with the whole answer.
+    Last,
+}
+
+impl Translator {
+    fn translate(&mut self, update: Update) -> Vec<StreamResponse> {
         match update {
             Update::Event(event) if event.at < self.since => Vec::new(),
-            Update::Event(event) => self.tell_event(*event).into_iter().collect(),
+            Update::Event(event) => self.translate_event(*event).into_iter().collect(),
             Update::Changed(task) => vec![status_update(&task, outgoing::status(&task))],
             Update::AtRest(task) => {
                 // The whole answer takes the place of whatever was streamed, also if it is empty.
                 let has_answer = !task.details.output.is_empty() || self.draft != Draft::None;
-                let answer = has_answer.then(|| artifact_update(&task, outgoing::answer(&task), false, true));
+                let answer = has_answer.then(|| artifact_update(&task, outgoing::answer(&task), Chunk::Last));
                 answer.into_iter().chain([status_update(&task, outgoing::status(&task))]).collect()
             }
         }
     }
 
-    fn tell_event(&mut self, event: Event) -> Option<StreamResponse> {
+    fn translate_event(&mut self, event: Event) -> Option<StreamResponse> {
         let is_lead = event.agent == event.run.root();
         let progress = match event.kind {
             EventKind::Text { text } if is_lead => {
-                let appends = std::mem::replace(&mut self.draft, Draft::Growing) == Draft::Growing;
-                return Some(artifact_update(&self.task, outgoing::artifact(Part::text(text)), appends, false));
+                let chunk = if self.draft == Draft::Growing { Chunk::Appended } else { Chunk::First };
+                self.draft = Draft::Growing;
+                return Some(artifact_update(&self.task, outgoing::artifact(Part::text(text)), chunk));
             }
             EventKind::Replied { .. } | EventKind::AttemptFailed { .. } if is_lead && self.draft == Draft::Growing => {
                 self.draft = Draft::Stale;
@@ -99,22 +111,21 @@ impl Teller {
 }
 
 fn status_update(task: &Task, status: TaskStatus) -> StreamResponse {
-    let (task_id, context_id) = (task.run.to_string(), task.context.clone());
     StreamResponse::StatusUpdate(TaskStatusUpdateEvent {
-        task_id,
-        context_id,
+        task_id: task.run.to_string(),
+        context_id: task.context.clone(),
         status,
         metadata: outgoing::metadata(task),
     })
 }
 
-fn artifact_update(task: &Task, artifact: Artifact, appends: bool, is_last: bool) -> StreamResponse {
+fn artifact_update(task: &Task, artifact: Artifact, chunk: Chunk) -> StreamResponse {
     StreamResponse::ArtifactUpdate(TaskArtifactUpdateEvent {
         task_id: task.run.to_string(),
         context_id: task.context.clone(),
         artifact,
-        append: Some(appends),
-        last_chunk: Some(is_last),
+        append: Some(chunk == Chunk::Appended),
+        last_chunk: Some(chunk == Chunk::Last),
         metadata: None,
     })
 }

@@ -19,13 +19,13 @@ use crate::{
     task::{Order, State, Task},
 };
 
-const SCHEMA: &str = include_str!("sqlite.sql");
+const SCHEMA: &str = include_str!("tasks.sql");
 const FORMAT: i32 = 1;
 const COLUMNS: &str = "run, tenant, context, state, submitted_at, updated_at, version, details";
 /// Tasks share this many signals, so that none has to be made or removed. A change wakes few that it does not concern.
 const SIGNALS: usize = 4096;
 
-pub(crate) struct SqliteTasks {
+pub(super) struct SqliteTasks {
     db: Arc<Mutex<Connection>>,
     signals: Arc<[Notify]>,
     /// No signal would reach a second process, so there must be none.
@@ -34,7 +34,7 @@ pub(crate) struct SqliteTasks {
 
 /// What can go wrong in one piece of work on the database.
 #[derive(Debug, thiserror::Error)]
-enum Fault {
+enum QueryError {
     #[error(transparent)]
     Sqlite(#[from] rusqlite::Error),
     #[error("a task cannot be read: {0}")]
@@ -45,7 +45,7 @@ enum Fault {
 
 impl SqliteTasks {
     /// Opens the table in this folder, or makes it. It fails while another server has it.
-    pub(crate) fn open(home: &Path) -> Result<Self, Error> {
+    pub(super) fn open(home: &Path) -> Result<Self, Error> {
         let path = home.join("server.db");
         let failure = |why: &dyn std::fmt::Display| Error::Setup(format!("{}: {why}", path.display()));
         let lock = open_private(&home.join("server.lock")).map_err(|error| failure(&error))?;
@@ -57,24 +57,23 @@ impl SqliteTasks {
         })?;
         // SQLite gives its log the mode of the database.
         open_private(&path).map_err(|error| failure(&error))?;
-        match connect(&path).map_err(|error| failure(&error))? {
-            (db, FORMAT) => {
-                let signals = (0..SIGNALS).map(|_| Notify::new()).collect();
-                Ok(Self { db: Arc::new(Mutex::new(db)), signals, _lock: lock })
-            }
-            _ => Err(failure(&"a later version of depute-server has written it")),
+        let (db, format) = connect(&path).map_err(|error| failure(&error))?;
+        if format != FORMAT {
+            return Err(failure(&"a later version of depute-server has written it"));
         }
+        let signals = (0..SIGNALS).map(|_| Notify::new()).collect();
+        Ok(Self { db: Arc::new(Mutex::new(db)), signals, _lock: lock })
     }
 
     /// Does `work` on a thread that may block. It goes on if the future is dropped.
-    async fn with<T: Send + 'static>(
+    async fn run_blocking<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Connection) -> Result<T, Fault> + Send + 'static,
+        work: impl FnOnce(&mut Connection) -> Result<T, QueryError> + Send + 'static,
     ) -> Result<T, JournalError> {
         let db = self.db.clone();
         match tokio::task::spawn_blocking(move || work(&mut db.lock())).await {
             Ok(Ok(value)) => Ok(value),
-            Ok(Err(Fault::Sqlite(error))) => Err(JournalError::Io(format!("server.db: {error}"))),
+            Ok(Err(QueryError::Sqlite(error))) => Err(JournalError::Io(format!("server.db: {error}"))),
             Ok(Err(damage)) => Err(JournalError::Damaged(format!("in server.db, {damage}"))),
             Err(stopped) => Err(JournalError::Unavailable(stopped.to_string())),
         }
@@ -84,12 +83,13 @@ impl SqliteTasks {
 #[async_trait]
 impl TaskStore for SqliteTasks {
     async fn insert(&self, task: &Task, order: &Order) -> Result<bool, JournalError> {
-        let (task, order) = (task.clone(), order.clone());
-        self.with(move |db| durably(db, |db| insert(db, &task, &order))).await
+        let task = task.clone();
+        let order = order.clone();
+        self.run_blocking(move |db| durably(db, |db| insert(db, &task, &order))).await
     }
 
     async fn get(&self, run: RunId) -> Result<Option<Task>, JournalError> {
-        self.with(move |db| {
+        self.run_blocking(move |db| {
             let mut select = db.prepare_cached(&format!("SELECT {COLUMNS} FROM tasks WHERE run = ?1"))?;
             select.query_and_then([run.to_string()], read_task)?.next().transpose()
         })
@@ -97,7 +97,7 @@ impl TaskStore for SqliteTasks {
     }
 
     async fn order(&self, run: RunId) -> Result<Option<Order>, JournalError> {
-        self.with(move |db| {
+        self.run_blocking(move |db| {
             let mut select = db.prepare_cached("SELECT json FROM orders WHERE run = ?1")?;
             let json: Option<Vec<u8>> = select.query_row([run.to_string()], |row| row.get(0)).optional()?;
             Ok(json.map(|json| serde_json::from_slice(&json)).transpose()?)
@@ -106,11 +106,12 @@ impl TaskStore for SqliteTasks {
     }
 
     async fn replace(&self, task: &Task) -> Result<bool, JournalError> {
-        let (task, signals) = (task.clone(), self.signals.clone());
-        self.with(move |db| {
-            let has_callers_word = task.details.is_cancel_requested || !task.details.replies.is_empty();
+        let task = task.clone();
+        let signals = self.signals.clone();
+        self.run_blocking(move |db| {
+            let has_callers_input = task.details.is_cancel_requested || !task.details.replies.is_empty();
             let is_replaced =
-                if has_callers_word { durably(db, |db| replace(db, &task))? } else { replace(db, &task)? };
+                if has_callers_input { durably(db, |db| replace(db, &task))? } else { replace(db, &task)? };
             signals[signal_of(task.run)].notify_waiters();
             Ok(is_replaced)
         })
@@ -125,13 +126,15 @@ impl TaskStore for SqliteTasks {
         }
         values.push(integer(limit as u64));
         let sql = format!("SELECT {COLUMNS} FROM {source} ORDER BY updated_at DESC, run DESC LIMIT ?");
-        self.with(move |db| db.prepare_cached(&sql)?.query_and_then(params_from_iter(values), read_task)?.collect())
-            .await
+        self.run_blocking(move |db| {
+            db.prepare_cached(&sql)?.query_and_then(params_from_iter(values), read_task)?.collect()
+        })
+        .await
     }
 
     async fn count(&self, filter: &Filter) -> Result<u64, JournalError> {
         let (source, values) = matching(filter);
-        self.with(move |db| {
+        self.run_blocking(move |db| {
             let mut select = db.prepare_cached(&format!("SELECT count(*) FROM {source}"))?;
             Ok(select.query_row(params_from_iter(values), |row| row.get::<_, i64>(0))? as u64)
         })
@@ -139,7 +142,7 @@ impl TaskStore for SqliteTasks {
     }
 
     async fn prune(&self, before: u64) -> Result<(), JournalError> {
-        let unfinished = names(&State::UNFINISHED);
+        let unfinished = sql_list(&State::UNFINISHED);
         let sql = format!(
             "DELETE FROM tasks WHERE run IN
              (SELECT run FROM tasks WHERE updated_at < ?1 AND state NOT IN ({unfinished}) LIMIT 500)"
@@ -147,7 +150,7 @@ impl TaskStore for SqliteTasks {
         // In batches, so that requests are served in between.
         loop {
             let sql = sql.clone();
-            if self.with(move |db| Ok(db.execute(&sql, [integer(before)])?)).await? == 0 {
+            if self.run_blocking(move |db| Ok(db.execute(&sql, [integer(before)])?)).await? == 0 {
                 return Ok(());
             }
         }
@@ -156,7 +159,7 @@ impl TaskStore for SqliteTasks {
     async fn changed(&self, run: RunId, version: u64) {
         // It hears every change from here on, and the query sees those before.
         let signal = self.signals[signal_of(run)].notified();
-        let is_same = self.with(move |db| {
+        let is_same = self.run_blocking(move |db| {
             let mut select = db.prepare_cached("SELECT 1 FROM tasks WHERE run = ?1 AND version = ?2")?;
             Ok(select.exists(params![run.to_string(), integer(version)])?)
         });
@@ -173,7 +176,7 @@ fn open_private(path: &Path) -> std::io::Result<File> {
     options.create(true).append(true).open(path)
 }
 
-/// The database, and its format.
+/// Opens the database, makes its tables if it is new, and gives it with the number of its format.
 fn connect(path: &Path) -> rusqlite::Result<(Connection, i32)> {
     let db = Connection::open(path)?;
     db.set_prepared_statement_cache_capacity(64);
@@ -189,14 +192,17 @@ fn connect(path: &Path) -> rusqlite::Result<(Connection, i32)> {
 
 /// Does `write` so that it survives a power cut, as all that a caller has said must. Any other change that a cut takes
 /// back is made again when the task is driven.
-fn durably<T>(db: &mut Connection, write: impl FnOnce(&mut Connection) -> Result<T, Fault>) -> Result<T, Fault> {
+fn durably<T>(
+    db: &mut Connection,
+    write: impl FnOnce(&mut Connection) -> Result<T, QueryError>,
+) -> Result<T, QueryError> {
     db.pragma_update(None, "synchronous", "FULL")?;
     let written = write(db);
     db.pragma_update(None, "synchronous", "NORMAL")?;
     written
 }
 
-fn replace(db: &Connection, task: &Task) -> Result<bool, Fault> {
+fn replace(db: &Connection, task: &Task) -> Result<bool, QueryError> {
     let Task { run, state, updated_at, version, details, .. } = task;
     let sql = "UPDATE tasks SET state = ?2, updated_at = ?3, version = ?4, details = ?5
                WHERE run = ?1 AND version = ?4 - 1";
@@ -205,9 +211,10 @@ fn replace(db: &Connection, task: &Task) -> Result<bool, Fault> {
     Ok(db.prepare_cached(sql)?.execute(values)? == 1)
 }
 
-fn insert(db: &mut Connection, task: &Task, order: &Order) -> Result<bool, Fault> {
+fn insert(db: &mut Connection, task: &Task, order: &Order) -> Result<bool, QueryError> {
     let Task { run, tenant, context, state, submitted_at, updated_at, version, details } = task;
-    let (run, details) = (run.to_string(), serde_json::to_vec(details)?);
+    let run = run.to_string();
+    let details = serde_json::to_vec(details)?;
     let [submitted_at, updated_at, version] = [*submitted_at, *updated_at, *version].map(integer);
     let values = params![run, tenant.as_str(), context, state.name(), submitted_at, updated_at, version, details];
 
@@ -223,14 +230,14 @@ fn insert(db: &mut Connection, task: &Task, order: &Order) -> Result<bool, Fault
     Ok(true)
 }
 
-fn read_task(row: &Row<'_>) -> Result<Task, Fault> {
+fn read_task(row: &Row<'_>) -> Result<Task, QueryError> {
     let text = |column| row.get::<_, String>(column);
     let number = |column| row.get::<_, i64>(column).map(|number| number as u64);
     Ok(Task {
-        run: text(0)?.parse().map_err(|_| Fault::Column)?,
+        run: text(0)?.parse().map_err(|_| QueryError::Column)?,
         tenant: text(1)?.into(),
         context: text(2)?,
-        state: State::named(&text(3)?).ok_or(Fault::Column)?,
+        state: State::named(&text(3)?).ok_or(QueryError::Column)?,
         submitted_at: number(4)?,
         updated_at: number(5)?,
         version: number(6)?,
@@ -254,12 +261,13 @@ fn matching(filter: &Filter) -> (String, Vec<Value>) {
         values.push(context.clone().into());
     }
     if !is_any_state {
-        sql.push_str(&format!(" AND state IN ({})", names(&filter.states)));
+        sql.push_str(&format!(" AND state IN ({})", sql_list(&filter.states)));
     }
     (sql, values)
 }
 
-fn names(states: &[State]) -> String {
+/// The states as a list of SQL literals.
+fn sql_list(states: &[State]) -> String {
     states.iter().map(|state| format!("'{}'", state.name())).collect::<Vec<_>>().join(", ")
 }
 

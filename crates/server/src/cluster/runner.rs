@@ -15,12 +15,17 @@ use crate::{
 /// How long whoever stored a task has to hand it over, before any node does.
 const OVERDUE: Duration = Duration::from_secs(10);
 
-pub(super) struct Handover {
-    pub(super) cluster: Cluster,
-    pub(super) tasks: Arc<PostgresTasks>,
+/// Starts or wakes a task's workflow, and notes in the task's row that Temporal has heard of it.
+pub(super) struct TemporalRunner {
+    cluster: Cluster,
+    tasks: Arc<PostgresTasks>,
 }
 
-impl Handover {
+impl TemporalRunner {
+    pub(super) fn new(cluster: Cluster, tasks: Arc<PostgresTasks>) -> Self {
+        Self { cluster, tasks }
+    }
+
     /// Hands over the tasks that were stored while Temporal was away, or by a node that then died. It never returns.
     pub(super) async fn catch_up_forever(&self) {
         loop {
@@ -45,7 +50,7 @@ impl Handover {
 }
 
 #[async_trait]
-impl Runner for Handover {
+impl Runner for TemporalRunner {
     async fn wake(&self, task: &Task) -> Result<(), Error> {
         let ticket = Ticket { tenant: task.tenant.to_string(), run: task.run.to_string() };
         self.cluster.wake(ticket).await?;

@@ -19,7 +19,8 @@ use crate::{
 /// How much of a message's text its task shows.
 const EXCERPT_BYTES: usize = 4096;
 /// How long a cancellation waits for the run to stop.
-const CANCEL_PATIENCE: Duration = Duration::from_secs(30);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(30);
+/// How many of a conversation's tasks one query reads. The first is nearly always the one that is wanted.
 const PAGE: usize = 16;
 
 /// A message that asks for new work.
@@ -32,6 +33,7 @@ pub(crate) struct Submission {
 }
 
 impl Submission {
+    /// Tells a message that was sent again from another one under the same id.
     fn digest(&self) -> String {
         let attachments: Vec<_> = self.content.attachments().iter().map(|it| it.hash()).collect();
         digest(serde_json::json!([self.agent, digest(self.content.as_bytes()), attachments]).to_string())
@@ -58,25 +60,34 @@ impl Answer {
     }
 }
 
-pub(crate) struct Desk {
-    pub(crate) service: Arc<Service>,
-    /// Fires when the process stops answering. Every wait then ends, with the task as it stands.
-    pub(crate) closing: CancellationToken,
+/// Submits, answers, cancels and waits for tasks. It never touches a run: that is left to whoever drives the task.
+pub(crate) struct TaskApi {
+    service: Arc<Service>,
+    closing: CancellationToken,
     runner: Arc<dyn Runner>,
 }
 
-impl Desk {
+impl TaskApi {
     pub(crate) fn new(service: Arc<Service>, runner: Arc<dyn Runner>) -> Arc<Self> {
         Arc::new(Self { service, closing: CancellationToken::new(), runner })
+    }
+
+    pub(crate) fn service(&self) -> &Arc<Service> {
+        &self.service
+    }
+
+    /// Fires when the process stops answering. Every wait then ends, with the task as it stands.
+    pub(crate) fn closing(&self) -> &CancellationToken {
+        &self.closing
     }
 
     /// A tenant's task. Another's is not found, exactly like one that does not exist.
     pub(crate) async fn find(&self, account: &Account, id: &str) -> Result<Task, Error> {
         let task = match id.parse() {
-            Ok(run) => self.service.tasks.get(run).await?,
+            Ok(run) => self.service.tasks().get(run).await?,
             Err(_) => None,
         };
-        task.filter(|task| task.tenant == account.name).ok_or_else(|| Error::NoTask(id.to_owned()))
+        task.filter(|task| task.tenant == *account.name()).ok_or_else(|| Error::NoTask(id.to_owned()))
     }
 
     /// Makes a task, or gives the one that this message has made before.
@@ -84,13 +95,14 @@ impl Desk {
     /// This, [`answer`](Self::answer) and [`cancel`](Self::cancel) must not be dropped, or the runner may not be woken.
     pub(crate) async fn submit(&self, account: &Account, submission: Submission) -> Result<Task, Error> {
         let run = run_id(account, &submission.message_id)?;
-        let (digest, context) = (submission.digest(), submission.context.clone());
-        let task = match self.service.tasks.get(run).await? {
+        let digest = submission.digest();
+        let context = submission.context.clone();
+        let task = match self.service.tasks().get(run).await? {
             Some(task) => task,
             None => self.insert(account, run, submission, digest.clone()).await?,
         };
         let is_same_context = context.is_none_or(|context| context == task.context);
-        if task.tenant != account.name || task.details.digest != digest || !is_same_context {
+        if task.tenant != *account.name() || task.details.digest != digest || !is_same_context {
             return Err(reused_message_id());
         }
         self.wake(task).await
@@ -107,23 +119,19 @@ impl Desk {
         if let Some(name) = &agent {
             // The host's own error would name the server's files.
             let unknown = |_| Error::Invalid(format!("no agent is called `{name:.64}`: the extended card lists them"));
-            account.host.find(name).map_err(unknown)?;
+            account.host().find(name).map_err(unknown)?;
         }
-        let (tasks, most) = (&self.service.tasks, self.service.config.server.max_unfinished_tasks);
-        if tasks.count(&Filter::new(&account.name, &State::UNFINISHED)).await? >= most.get().into() {
-            return Err(Error::NotNow(format!(
-                "this tenant has {most} unfinished tasks (`server.max_unfinished_tasks`): wait for some, or cancel them"
-            )));
-        }
-        let follows = match context.as_ref().filter(|_| agent.is_none()) {
-            Some(context) => self.latest_turn(account, context).await?,
-            None => None,
+        self.check_unfinished_limit(account).await?;
+        // A sub-agent sees nothing of the conversation.
+        let follows = match &context {
+            Some(context) if agent.is_none() => self.latest_turn(account, context).await?,
+            _ => None,
         };
         let excerpt = content[..content.floor_char_boundary(EXCERPT_BYTES)].to_owned();
         let now = now_ms();
         let task = Task {
             run,
-            tenant: account.name.clone(),
+            tenant: account.name().clone(),
             context: context.unwrap_or_else(|| run.to_string()),
             state: State::Submitted,
             submitted_at: now,
@@ -131,6 +139,7 @@ impl Desk {
             version: 0,
             details: Details { message_id, agent, excerpt, digest, ..Details::default() },
         };
+        let tasks = self.service.tasks();
         if tasks.insert(&task, &Order { content, follows }).await? {
             return Ok(task);
         }
@@ -138,13 +147,24 @@ impl Desk {
         tasks.get(run).await?.ok_or_else(|| Error::NoTask(run.to_string()))
     }
 
+    async fn check_unfinished_limit(&self, account: &Account) -> Result<(), Error> {
+        let limit = self.service.config().server.max_unfinished_tasks;
+        let unfinished = self.service.tasks().count(&Filter::new(account.name(), &State::UNFINISHED)).await?;
+        if unfinished < limit.get().into() {
+            return Ok(());
+        }
+        Err(Error::NotNow(format!(
+            "this tenant has {limit} unfinished tasks (`server.max_unfinished_tasks`): wait for some, or cancel them"
+        )))
+    }
+
     /// Of the tasks of a conversation that the lead can go on from, the one that ended last.
     async fn latest_turn(&self, account: &Account, context: &str) -> Result<Option<RunId>, Error> {
         let filter =
-            Filter::new(&account.name, &[State::Completed, State::Failed, State::Canceled]).in_context(context);
+            Filter::new(account.name(), &[State::Completed, State::Failed, State::Canceled]).in_context(context);
         let mut after = None;
         loop {
-            let page = self.service.tasks.list(&filter, after, PAGE).await?;
+            let page = self.service.tasks().list(&filter, after, PAGE).await?;
             let found = page.iter().find(|task| task.details.is_continuable);
             if found.is_some() || page.len() < PAGE {
                 return Ok(found.map(|task| task.run));
@@ -157,6 +177,7 @@ impl Desk {
     pub(crate) async fn answer(&self, task: Task, answer: Answer) -> Result<Task, Error> {
         let mut problem = None;
         let changed = self.change(&task, |task| {
+            // The closure runs again if someone else changed the task first, and only its last run counts.
             problem = None;
             match reply_to(task, &answer) {
                 Ok(reply) => {
@@ -185,45 +206,56 @@ impl Desk {
             if was_queued {
                 task.state = State::Canceled;
             }
-            !std::mem::replace(&mut task.details.is_cancel_requested, true)
+            let is_first_request = !task.details.is_cancel_requested;
+            task.details.is_cancel_requested = true;
+            is_first_request
         });
         let task = changed.await?;
         if was_queued && task.state == State::Canceled {
-            self.service.metrics.count_ending(&task);
+            self.service.metrics().count_ending(&task);
             // The runner can then take it out of its queue.
             self.runner.wake(&task).await?;
         }
         let task = self.wake(task).await?;
-        tokio::time::timeout(CANCEL_PATIENCE, self.until_at_rest(task.clone())).await.unwrap_or(Ok(task))
+        tokio::time::timeout(CANCEL_TIMEOUT, self.until_at_rest(task.clone())).await.unwrap_or(Ok(task))
     }
 
     /// Waits until a task has ended or needs its caller. Dropping the future changes nothing.
     pub(crate) async fn until_at_rest(&self, mut task: Task) -> Result<Task, Error> {
         while !task.is_at_rest() {
-            let Some(next) = self.closing.run_until_cancelled(next_version(&*self.service.tasks, &task)).await else {
-                return Ok(self.service.tasks.get(task.run).await?.unwrap_or(task));
+            let Some(next) = self.closing.run_until_cancelled(next_version(self.service.tasks(), &task)).await else {
+                return Ok(self.service.tasks().get(task.run).await?.unwrap_or(task));
             };
             task = next?.ok_or_else(|| Error::NoTask(task.run.to_string()))?;
         }
         Ok(task)
     }
 
-    /// Submits a job of a tenant's schedule, once for each second at which it is due. It gives `None`, and submits
-    /// nothing, while the job's last task is unfinished.
-    pub(crate) async fn fire(&self, account: &Account, job: &ScheduledJob, due: i64) -> Result<Option<Task>, Error> {
-        let (context, request) = (format!("schedule:{}", job.id()), job.request());
+    /// Submits a job of a tenant's schedule, once for each second at which it is due. While the job's last task is
+    /// unfinished, it only logs a warning.
+    pub(crate) async fn fire(&self, account: &Account, job: &ScheduledJob, due: i64) -> Result<(), Error> {
+        let context = format!("schedule:{}", job.id());
         let message_id = format!("{context}:{due}");
-        let unfinished = Filter::new(&account.name, &State::UNFINISHED).in_context(&context);
-        let last = self.service.tasks.list(&unfinished, None, 1).await?;
+        let unfinished = Filter::new(account.name(), &State::UNFINISHED).in_context(&context);
+        let last = self.service.tasks().list(&unfinished, None, 1).await?;
+        // A firing that is repeated finds its own task, whose runner may not have been woken yet.
         if last.iter().any(|task| task.details.message_id != message_id) {
-            return Ok(None);
+            let tenant = account.name();
+            tracing::warn!(%tenant, job = job.id(), "a firing is skipped, since the last is unfinished");
+            return Ok(());
         }
-        let (agent, content) = (Some(request.target().to_owned()), request.task().into());
-        self.submit(account, Submission { message_id, context: Some(context), agent, content }).await.map(Some)
+        let request = job.request();
+        let submission = Submission {
+            message_id,
+            context: Some(context),
+            agent: Some(request.target().to_owned()),
+            content: request.task().into(),
+        };
+        self.submit(account, submission).await.map(drop)
     }
 
     async fn change(&self, task: &Task, change: impl FnMut(&mut Task) -> bool + Send) -> Result<Task, Error> {
-        update(&*self.service.tasks, task.run, change).await?.ok_or_else(|| Error::NoTask(task.run.to_string()))
+        update(self.service.tasks(), task.run, change).await?.ok_or_else(|| Error::NoTask(task.run.to_string()))
     }
 
     async fn wake(&self, task: Task) -> Result<Task, Error> {
@@ -237,7 +269,7 @@ impl Desk {
 /// The id that the tenant's host will give the run of this message.
 fn run_id(account: &Account, message_id: &str) -> Result<RunId, Error> {
     let mut identity = Identity::default();
-    identity.tenant = Some(account.name.clone());
+    identity.tenant = Some(account.name().clone());
     identity.caller_id = Some(message_id.to_owned());
     RunId::of(&identity).ok_or_else(|| Error::Invalid("this `messageId` cannot be used".into()))
 }
@@ -246,6 +278,7 @@ fn reused_message_id() -> Error {
     Error::Invalid("another message has had this `messageId`: give each its own".into())
 }
 
+/// What `answer` decides, or why the task cannot take it.
 fn reply_to(task: &Task, answer: &Answer) -> Result<Reply, Error> {
     let Answer { message_id, question, is_approval, reason } = answer;
     let is_repeated = task.details.replies.iter().any(|reply| reply.message_id == *message_id);
@@ -254,12 +287,15 @@ fn reply_to(task: &Task, answer: &Answer) -> Result<Reply, Error> {
     }
     let questions: Vec<_> =
         task.details.questions.iter().map(|open| open.id).filter(|id| answer.is_about(id)).collect();
-    if let Some(named) = question.as_ref().filter(|_| questions.len() != 1) {
+    if let Some(named) = question
+        && questions.len() != 1
+    {
         return Err(Error::Invalid(format!("`{named:.64}` is not the id of one of this task's open questions")));
     }
     Ok(Reply { message_id: message_id.clone(), questions, is_approval: *is_approval, reason: reason.clone() })
 }
 
+/// The error for an answer to a task that has no open question.
 pub(crate) fn not_asking(task: &Task) -> Error {
     Error::NotNow(format!(
         "task {} is {}, and has no open question; to go on with its conversation, send its `contextId` and no `taskId`",
