@@ -8,18 +8,13 @@ use tokio_postgres::Row;
 
 use crate::{
     Database,
-    fault::{parse_id, to_json},
+    columns::{clamped, parse_id, to_json},
     leases::Leases,
 };
 
-/// The most that a column holds, as in `depute.clamped`.
-const MOST: u64 = 1 << 60;
-
-pub(crate) fn column(count: u64) -> i64 {
-    count.min(MOST).cast_signed()
-}
-
-/// One statement, so that the sum and the blocks are of one moment. The row with no id is the sum.
+/// What has been posted in `span`, and the blocks that are open.
+///
+/// It is one statement, so that the sum and the blocks are of one moment. The row with no id is the sum.
 pub(crate) async fn standing(database: &Database, span: &Span) -> Result<Standing, JournalError> {
     let sql = "
         SELECT id, run, free_tokens, free_nanos, in_flight_tokens, in_flight_nanos
@@ -42,21 +37,28 @@ pub(crate) async fn standing(database: &Database, span: &Span) -> Result<Standin
     Ok(standing)
 }
 
+/// Returns false if a draw does not fit one of its quotas.
 pub(crate) async fn change_block(
     database: &Database,
     leases: &Leases,
     change: BlockChange,
 ) -> Result<bool, JournalError> {
-    let Draw { block, run, tenant, day, amount, mut quotas } = match change {
-        BlockChange::Draw(draw) => draw,
+    match change {
+        BlockChange::Draw(wanted) => draw(database, leases, wanted).await,
         BlockChange::End(id) => {
-            return database.query("DELETE FROM depute.blocks WHERE id = $1", &[&id.to_string()]).await.map(|_| true);
+            database.query("DELETE FROM depute.blocks WHERE id = $1", &[&id.to_string()]).await?;
+            Ok(true)
         }
-    };
+    }
+}
+
+async fn draw(database: &Database, leases: &Leases, wanted: Draw) -> Result<bool, JournalError> {
+    let Draw { block, run, tenant, day, amount, mut quotas } = wanted;
     // Each quota is locked in turn, so all draws must take them in one order.
     quotas.sort_by(|one, other| one.tenant.cmp(&other.tenant));
     let whose = quotas.iter().map(|quota| to_json(&quota.tenant)).collect::<Result<Vec<_>, _>>()?;
     let since: Vec<_> = quotas.iter().map(|quota| quota.span(day).since.number().cast_signed()).collect();
+    // With nothing spent, what is left of a quota is its limit. One too large for a column is passed as no limit.
     let limits = quotas.iter().map(|quota| Standing::default().left_of(quota));
     let (token_limits, nano_limits): (Vec<_>, Vec<_>) =
         limits.map(|limit| (i64::try_from(limit.tokens).ok(), i64::try_from(limit.nanos).ok())).unzip();
@@ -65,8 +67,8 @@ pub(crate) async fn change_block(
         &run.to_string(),
         &to_json(&tenant)?,
         &day.number().cast_signed(),
-        &column(amount.tokens),
-        &column(amount.nanos),
+        &clamped(amount.tokens),
+        &clamped(amount.nanos),
         &whose,
         &since,
         &token_limits,
@@ -80,7 +82,7 @@ pub(crate) async fn change_block(
     rows.first().map(|row| row.get(0)).ok_or(JournalError::Conflict(run))
 }
 
-/// From the column at `index` and the next.
+/// Reads the tokens from the column at `index`, and the nanos from the next.
 fn amount_in(row: &Row, index: usize) -> Amount {
     let count = |index| row.get::<_, i64>(index).unsigned_abs();
     Amount { tokens: count(index), nanos: count(index + 1) }

@@ -1,20 +1,23 @@
 //! Turns one append into one call of `depute.append`.
 
-use std::path::{Path, PathBuf};
-
 use depute_subagent::{
     Entry, JournalError, Record, RunId,
     accounts::{Amount, Block, Posting, Postings},
 };
 
-use crate::{Database, accounts::column, fault::to_json};
+use crate::{
+    Database,
+    columns::{clamped, to_json, workspace_key},
+};
 
+/// `schema.sql` names the parameters, in the order in which [`Append::store`] lists them.
 const SQL: &str = "SELECT depute.append(
     $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21)";
 
+/// The entries of one append, with the spending that is posted in the same transaction.
 pub(crate) struct Append {
     pub(crate) run: RunId,
-    /// That of this process's lease on the run, if it has one.
+    /// The epoch of this process's lease on the run, if it has one.
     pub(crate) epoch: Option<i64>,
     pub(crate) expected_seq: u64,
     pub(crate) entries: Vec<Entry>,
@@ -28,7 +31,9 @@ impl Append {
         matches!(self.entries.last(), Some(Entry { record: Record::Closed { .. }, .. }))
     }
 
+    /// Fails with [`JournalError::Conflict`] if the run has another length or another owner.
     pub(crate) async fn store(mut self, database: &Database) -> Result<(), JournalError> {
+        // The sums are locked in the order of the postings, which must be the same in every append.
         self.postings.each.sort_by_key(|posting| posting.day);
         let Self { run, epoch, entries, postings, .. } = &self;
         let from = self.expected_seq.cast_signed();
@@ -83,12 +88,7 @@ impl Append {
 fn less_credits(postings: &[Posting], amount: fn(&Posting) -> Amount) -> (Vec<i64>, Vec<i64>) {
     let change = |posting: &Posting| {
         let (added, credit) = (amount(posting), posting.credit());
-        (column(added.tokens) - column(credit.tokens), column(added.nanos) - column(credit.nanos))
+        (clamped(added.tokens) - clamped(credit.tokens), clamped(added.nanos) - clamped(credit.nanos))
     };
     postings.iter().map(change).unzip()
-}
-
-/// Paths that are equal get the same bytes.
-pub(crate) fn workspace_key(folder: &Path) -> Vec<u8> {
-    folder.components().collect::<PathBuf>().into_os_string().into_encoded_bytes()
 }

@@ -7,15 +7,15 @@ use depute_subagent::JournalError;
 use tokio::time::timeout;
 use tokio_postgres::{NoTls, Row, config::SslMode, types::ToSql};
 
-use crate::{PostgresSettings, fault, tls};
+use crate::{PostgresSettings, errors, tls};
 
 /// How long a connection is waited for, and then how long an answer.
-const PATIENCE: Duration = Duration::from_secs(10);
-const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What the statements rely on, whatever the database's defaults are. A side effect starts once its record is
 /// committed, so a commit must mean the disk.
-const SESSION: &str = "
+const SESSION_SETTINGS: &str = "
     SET default_transaction_isolation = 'read committed';
     SET statement_timeout = '10s';
     SET idle_in_transaction_session_timeout = '10s';
@@ -40,10 +40,10 @@ impl Database {
             _ => Manager::new(config, tls::connector(settings.root_certificates.as_deref())?),
         };
         let set_up = Hook::async_fn(|client: &mut deadpool_postgres::ClientWrapper, _| {
-            Box::pin(async { client.batch_execute(SESSION).await.map_err(HookError::Backend) })
+            Box::pin(async { client.batch_execute(SESSION_SETTINGS).await.map_err(HookError::Backend) })
         });
         let builder = Pool::builder(manager).max_size(connections.get()).post_create(set_up);
-        let pool = builder.runtime(Runtime::Tokio1).create_timeout(Some(CONNECT_PATIENCE)).build();
+        let pool = builder.runtime(Runtime::Tokio1).create_timeout(Some(CONNECT_TIMEOUT)).build();
         Ok(Self { pool: pool.map_err(|error| JournalError::Io(error.to_string()))? })
     }
 
@@ -53,18 +53,19 @@ impl Database {
     /// [may pass](JournalError::may_pass), or if the future is dropped, the statement may or may not have had its effect.
     pub async fn query(&self, sql: &str, parameters: Parameters<'_>) -> Result<Vec<Row>, JournalError> {
         let client = self.connection().await?;
-        let asking = async {
-            let statement = client.prepare_cached(sql).await?;
-            client.query(&statement, parameters).await
+        let querying = async {
+            let statement = client.prepare_cached(sql).await.map_err(errors::of_query)?;
+            client.query(&statement, parameters).await.map_err(errors::of_query)
         };
-        let answer = timeout(PATIENCE, asking).await.map(|rows| rows.map_err(fault::of_query));
-        self.settle(client, answer.ok())
+        let rows = with_timeout(querying).await;
+        self.release(client, &rows);
+        rows
     }
 
     /// The same for a statement that gives one truth value. No row means false.
     pub async fn holds(&self, sql: &str, parameters: Parameters<'_>) -> Result<bool, JournalError> {
         let rows = self.query(sql, parameters).await?;
-        rows.first().map_or(Ok(false), |row| row.try_get(0)).map_err(fault::of_query)
+        rows.first().map_or(Ok(false), |row| row.try_get(0)).map_err(errors::of_query)
     }
 
     /// Brings the tables of one `component` up to date. Each of `steps` is SQL that runs once, in their order, so a later
@@ -73,7 +74,7 @@ impl Database {
     /// It fails with [`JournalError::NewerFormat`] if more steps have run than these. Dropping the future changes nothing.
     pub async fn migrate(&self, component: &str, steps: &[&str]) -> Result<(), JournalError> {
         let mut client = self.connection().await?;
-        let applied = apply_steps(&mut client, component, steps).await.map_err(fault::of_query)?;
+        let applied = apply_steps(&mut client, component, steps).await.map_err(errors::of_query)?;
         if applied > steps.len() {
             let known = steps.len();
             let why = format!("its {component} has format {applied}, and this version of Depute knows only {known}");
@@ -83,28 +84,26 @@ impl Database {
     }
 
     pub(crate) async fn connection(&self) -> Result<Client, JournalError> {
-        timeout(PATIENCE, self.pool.get()).await.map_err(|_| no_answer())?.map_err(fault::of_pool)
+        with_timeout(async { self.pool.get().await.map_err(errors::of_pool) }).await
     }
 
-    /// Gives a connection back after its `answer`, which is `None` if that did not come in time. What has broken one
-    /// connection has probably broken those that are idle too, and each would cost another failure to find out.
-    pub(crate) fn settle<T>(&self, client: Client, answer: Option<Result<T, JournalError>>) -> Result<T, JournalError> {
-        let answer = answer.unwrap_or_else(|| Err(no_answer()));
-        if matches!(answer, Err(JournalError::Unavailable(_))) {
+    /// Gives a connection back to the pool, unless `result` says that Postgres was unavailable.
+    ///
+    /// Then the idle connections are closed with it. What has broken one has probably broken them all, and each would
+    /// cost another failure to find out.
+    pub(crate) fn release<T>(&self, client: Client, result: &Result<T, JournalError>) {
+        if matches!(result, Err(JournalError::Unavailable(_))) {
             drop(Client::take(client));
             drop(self.pool.retain(|_, _| false));
         }
-        answer
-    }
-
-    /// `None` if `work` takes longer than an answer may.
-    pub(crate) async fn in_time<T>(work: impl Future<Output = T>) -> Option<T> {
-        timeout(PATIENCE, work).await.ok()
     }
 }
 
-fn no_answer() -> JournalError {
-    JournalError::Unavailable(format!("Postgres has not answered for {PATIENCE:?}"))
+/// Fails with [`JournalError::Unavailable`] if `work` takes longer than an answer may. The server's own timeouts do not
+/// help when the network is silent.
+pub(crate) async fn with_timeout<T>(work: impl Future<Output = Result<T, JournalError>>) -> Result<T, JournalError> {
+    let no_answer = |_| JournalError::Unavailable(format!("Postgres has not answered for {QUERY_TIMEOUT:?}"));
+    timeout(QUERY_TIMEOUT, work).await.map_err(no_answer)?
 }
 
 /// Gives how many steps had run before. If none is left, it needs no right to create anything.
@@ -117,10 +116,12 @@ async fn apply_steps(client: &mut Client, component: &str, steps: &[&str]) -> Re
     let sql = "SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'depute'),
                       EXISTS (SELECT FROM pg_tables WHERE schemaname = 'depute' AND tablename = 'migrations')";
     let exists = transaction.query_one(sql, &[]).await?;
-    if !exists.get::<_, bool>(0) {
+    let has_schema: bool = exists.get(0);
+    let has_table: bool = exists.get(1);
+    if !has_schema {
         transaction.batch_execute("CREATE SCHEMA depute").await?;
     }
-    if !exists.get::<_, bool>(1) {
+    if !has_table {
         let sql = "CREATE TABLE depute.migrations (component text, step bigint, PRIMARY KEY (component, step))";
         transaction.batch_execute(sql).await?;
     }

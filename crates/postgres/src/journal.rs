@@ -1,4 +1,4 @@
-//! The journal's face: the traits that it implements.
+//! `PostgresJournal`, whose traits pass each call to the module that has its SQL.
 
 use std::{num::NonZeroUsize, path::Path, sync::Arc};
 
@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     Database, PostgresSettings, accounts,
     append::Append,
-    leases::{Keeper, Leases},
+    leases::{Leases, RenewalTask},
     lines, read, upkeep,
 };
 
@@ -29,7 +29,7 @@ const MIGRATIONS: &[&str] = &[include_str!("schema.sql")];
 pub struct PostgresJournal {
     database: Database,
     leases: Arc<Leases>,
-    keeper: Keeper,
+    renewal: RenewalTask,
     _upkeep: Arc<AbortOnDropHandle<()>>,
 }
 
@@ -41,10 +41,10 @@ impl PostgresJournal {
         let database = Database::new(&settings, settings.connections)?;
         database.migrate("journal", MIGRATIONS).await?;
         let leases = Arc::new(Leases::new(database.clone()));
-        let keeper = tokio::spawn(leases.clone().tend(Database::new(&settings, NonZeroUsize::MIN)?));
-        let upkeep = tokio::spawn(upkeep::keep_up(database.clone(), settings.keep));
-        let [keeper, upkeep] = [keeper, upkeep].map(|task| Arc::new(AbortOnDropHandle::new(task)));
-        Ok(Self { database, leases, keeper, _upkeep: upkeep })
+        let for_renewals = Database::new(&settings, NonZeroUsize::MIN)?;
+        let renewal = AbortOnDropHandle::new(tokio::spawn(leases.clone().maintain_forever(for_renewals)));
+        let upkeep = AbortOnDropHandle::new(tokio::spawn(upkeep::run_forever(database.clone(), settings.keep)));
+        Ok(Self { database, leases, renewal: renewal.into(), _upkeep: upkeep.into() })
     }
 
     /// Its connections, for tables of the host's own.
@@ -133,7 +133,7 @@ impl Accounts for PostgresJournal {
 #[async_trait]
 impl Owners for PostgresJournal {
     async fn claim(&self, run: RunId) -> Result<Box<dyn Lease>, JournalError> {
-        self.leases.claim(run, self.keeper.clone()).await
+        self.leases.claim(run, self.renewal.clone()).await
     }
 
     async fn is_owned(&self, run: RunId) -> Result<bool, JournalError> {

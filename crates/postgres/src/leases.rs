@@ -20,11 +20,11 @@ use tokio::{
 
 use crate::{
     Database,
-    fault::{from_json, to_json},
+    columns::{from_json, to_json},
 };
 
 /// How long a lease lasts unless it is renewed, and so how long a dead process's runs stay owned.
-const TERM: Duration = Duration::from_secs(10);
+const LEASE_TERM: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 /// How often the inboxes are read.
 const POLL: Duration = Duration::from_millis(100);
@@ -51,7 +51,7 @@ struct Held {
     has_ended: bool,
     inbox: mpsc::UnboundedSender<OwnerRequest>,
     /// The requests that were passed on. Their rows stay as long as the lease, so that a lost answer loses none.
-    served: HashSet<i64>,
+    delivered: HashSet<i64>,
 }
 
 impl Leases {
@@ -59,13 +59,18 @@ impl Leases {
         Self { database, table: Mutex::default(), changed: Notify::new() }
     }
 
-    /// `keeper` is held for as long as the lease is.
-    pub(crate) async fn claim(self: &Arc<Self>, run: RunId, keeper: Keeper) -> Result<Box<dyn Lease>, JournalError> {
+    /// Takes a lease on the run. The lease holds `renewal`, so that it is renewed even after the journal is dropped.
+    pub(crate) async fn claim(
+        self: &Arc<Self>,
+        run: RunId,
+        renewal: RenewalTask,
+    ) -> Result<Box<dyn Lease>, JournalError> {
         if self.epoch_of(run).is_some() {
             return Err(JournalError::Owned(run));
         }
         self.finish_dropping(run).await?;
-        let rows = self.database.query("SELECT depute.claim($1, $2)", &[&run.to_string(), &TERM.as_secs_f64()]).await?;
+        let rows =
+            self.database.query("SELECT depute.claim($1, $2)", &[&run.to_string(), &LEASE_TERM.as_secs_f64()]).await?;
         let epoch = rows.first().and_then(|row| row.get(0)).ok_or(JournalError::Owned(run))?;
 
         let mut table = self.table.lock();
@@ -78,16 +83,19 @@ impl Leases {
             self.changed.notify_one();
         }
         let (inbox, requests) = mpsc::unbounded_channel();
-        table.held.insert(run, Held { epoch, has_ended: false, inbox, served: HashSet::new() });
-        Ok(Box::new(PostgresLease { leases: self.clone(), run, requests, _keeper: keeper }))
+        table.held.insert(run, Held { epoch, has_ended: false, inbox, delivered: HashSet::new() });
+        Ok(Box::new(PostgresLease { leases: self.clone(), run, requests, _renewal: renewal }))
     }
 
     pub(crate) fn epoch_of(&self, run: RunId) -> Option<i64> {
         self.table.lock().held.get(&run).map(|held| held.epoch)
     }
 
+    /// Notes that the run's closing has removed the lease's row, so that dropping the lease sends nothing.
     pub(crate) fn note_end(&self, run: RunId) {
-        self.table.lock().held.entry(run).and_modify(|held| held.has_ended = true);
+        if let Some(held) = self.table.lock().held.get_mut(&run) {
+            held.has_ended = true;
+        }
     }
 
     pub(crate) async fn is_owned(&self, run: RunId) -> Result<bool, JournalError> {
@@ -106,7 +114,9 @@ impl Leases {
         self.database.query(sql, &[&run.to_string(), &to_json(request)?.as_bytes()]).await.map(drop)
     }
 
-    /// A drop cannot wait for the database. This lets the same process find the lease gone all the same.
+    /// Removes the row of a lease on `run` that this process has dropped, if it is still there.
+    ///
+    /// A drop cannot wait for the database, so without this the process could find its own dropped lease in the way.
     pub(crate) async fn finish_dropping(&self, run: RunId) -> Result<(), JournalError> {
         let epoch = self.table.lock().dropped.get(&run).copied();
         self.remove_rows(&self.database, Vec::from_iter(epoch)).await
@@ -120,8 +130,9 @@ impl Leases {
         Ok(())
     }
 
-    /// Looks after the leases for as long as it is polled. While there is none, it sends nothing.
-    pub(crate) async fn tend(self: Arc<Self>, own: Database) {
+    /// Removes the dropped leases, renews the others and reads their inboxes, on the `dedicated` connection of invariant 3.
+    /// While there is no lease, it sends nothing.
+    pub(crate) async fn maintain_forever(self: Arc<Self>, dedicated: Database) {
         let mut renewed_at = Instant::now();
         loop {
             let is_idle = {
@@ -134,31 +145,36 @@ impl Leases {
             } else {
                 let _ = timeout(POLL, self.changed.notified()).await;
             }
-            if let Err(error) = self.round(&own, &mut renewed_at).await {
-                tracing::debug!(%error, "the leases are tended again");
+            if let Err(error) = self.maintain(&dedicated, &mut renewed_at).await {
+                tracing::debug!(%error, "the leases could not be maintained, which is tried again");
             }
         }
     }
 
-    async fn round(&self, own: &Database, renewed_at: &mut Instant) -> Result<(), JournalError> {
+    async fn maintain(&self, dedicated: &Database, renewed_at: &mut Instant) -> Result<(), JournalError> {
         let dropped = self.table.lock().dropped.values().copied().collect();
-        self.remove_rows(own, dropped).await?;
+        self.remove_rows(dedicated, dropped).await?;
         let epochs: Vec<_> = self.table.lock().held.values().map(|held| held.epoch).collect();
         if epochs.is_empty() {
             return Ok(());
         }
         if renewed_at.elapsed() >= RENEW_EVERY {
             let sql = "UPDATE depute.leases SET expires_at = now() + make_interval(secs => $2) WHERE epoch = ANY($1)";
-            own.query(sql, &[&epochs, &TERM.as_secs_f64()]).await?;
+            dedicated.query(sql, &[&epochs, &LEASE_TERM.as_secs_f64()]).await?;
             *renewed_at = Instant::now();
         }
+        self.deliver_requests(dedicated, &epochs).await
+    }
+
+    /// Passes each new request to the lease that it is for.
+    async fn deliver_requests(&self, dedicated: &Database, epochs: &[i64]) -> Result<(), JournalError> {
         let sql = "SELECT id, epoch, request FROM depute.requests WHERE epoch = ANY($1) ORDER BY id";
-        for row in own.query(sql, &[&epochs]).await? {
+        for row in dedicated.query(sql, &[&epochs]).await? {
             let mut table = self.table.lock();
             let held = table.held.values_mut().find(|held| held.epoch == row.get::<_, i64>(1));
             // A request that only a later version knows is passed over.
             if let Some(held) = held
-                && held.served.insert(row.get(0))
+                && held.delivered.insert(row.get(0))
                 && let Ok(request) = from_json(row.get(2))
             {
                 let _ = held.inbox.send(request);
@@ -168,14 +184,14 @@ impl Leases {
     }
 }
 
-/// The task that [tends](Leases::tend) the leases. It ends when the journal and all its leases are gone.
-pub(crate) type Keeper = Arc<tokio_util::task::AbortOnDropHandle<()>>;
+/// The task that [maintains](Leases::maintain_forever) the leases. It ends when the journal and all its leases are gone.
+pub(crate) type RenewalTask = Arc<tokio_util::task::AbortOnDropHandle<()>>;
 
 struct PostgresLease {
     leases: Arc<Leases>,
     run: RunId,
     requests: mpsc::UnboundedReceiver<OwnerRequest>,
-    _keeper: Keeper,
+    _renewal: RenewalTask,
 }
 
 #[async_trait]

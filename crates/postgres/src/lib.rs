@@ -12,8 +12,9 @@
 
 mod accounts;
 mod append;
+mod columns;
 mod database;
-mod fault;
+mod errors;
 mod journal;
 mod leases;
 mod lines;

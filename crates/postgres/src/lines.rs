@@ -1,4 +1,6 @@
-//! The lines of spending. An append only stores its postings, and they are folded into the lines later.
+//! The lines of spending: a balance for each tenant, day, set of labels and model.
+//!
+//! An append only stores its postings, and they are folded into the lines later, so that no append waits for a line.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -12,39 +14,62 @@ use tokio_postgres::Row;
 
 use crate::{
     Database, Parameters,
-    fault::{self, from_json, to_json},
+    columns::{from_json, to_json},
+    database::with_timeout,
+    errors,
 };
 
 /// How many appends' postings one transaction folds.
 const BATCH: i64 = 2_000;
 
+/// What tells one line from another.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Key {
     tenant: Option<Tenant>,
     day: Day,
-    /// The labels and the model.
-    subject: (BTreeMap<String, String>, String),
+    labels: BTreeMap<String, String>,
+    model: String,
 }
 
 impl Key {
+    /// The key of each posting, in their order.
     fn of_each(postings: &Postings) -> impl Iterator<Item = Self> {
-        let (tenant, labels) = (&postings.tenant, &postings.labels);
-        let each = postings.each.iter();
-        each.map(|it| Self { tenant: tenant.clone(), day: it.day, subject: (labels.clone(), it.model.clone()) })
+        postings.each.iter().map(|posting| Self {
+            tenant: postings.tenant.clone(),
+            day: posting.day,
+            labels: postings.labels.clone(),
+            model: posting.model.clone(),
+        })
+    }
+
+    /// The key without what could tell whose the spending was.
+    fn anonymous(&self) -> Self {
+        Self { tenant: None, day: self.day, labels: BTreeMap::new(), model: self.model.clone() }
     }
 }
 
+/// Some lines, held in memory while they are changed or added up.
 #[derive(Default)]
-struct Sheet(HashMap<Key, Balance>);
+struct Balances(HashMap<Key, Balance>);
 
-impl Sheet {
+/// The same lines as one array for each column, which is how `unnest` takes many rows in one statement.
+#[derive(Default)]
+struct Columns {
+    tenants: Vec<String>,
+    days: Vec<i32>,
+    /// A line's subject is the JSON array of its labels and its model.
+    subjects: Vec<Vec<u8>>,
+    balances: Vec<Vec<u8>>,
+}
+
+impl Balances {
     /// Takes in rows that begin with a line's tenant, day, subject and balance.
     fn read(&mut self, rows: &[Row]) -> Result<(), JournalError> {
         for row in rows {
+            let tenant = from_json(row.get::<_, &str>(0).as_bytes())?;
             let day = Day::from_number(row.get::<_, i32>(1).cast_unsigned());
-            let key =
-                Key { tenant: from_json(row.get::<_, &str>(0).as_bytes())?, day, subject: from_json(row.get(2))? };
-            self.0.insert(key, from_json(row.get(3))?);
+            let (labels, model) = from_json(row.get(2))?;
+            self.0.insert(Key { tenant, day, labels, model }, from_json(row.get(3))?);
         }
         Ok(())
     }
@@ -55,18 +80,19 @@ impl Sheet {
         }
     }
 
-    /// Fills it with what is stored for these lines.
-    async fn load(&mut self, db: &Transaction<'_>, keys: impl Iterator<Item = Key>) -> Result<(), JournalError> {
-        self.0.extend(keys.map(|key| (key, Balance::default())));
-        let (tenants, days, subjects, _) = self.columns()?;
+    /// The stored lines with these keys. One that is not stored yet is empty.
+    async fn load(db: &Transaction<'_>, keys: Vec<Key>) -> Result<Self, JournalError> {
+        let mut balances = Self(keys.into_iter().map(|key| (key, Balance::default())).collect());
+        let Columns { tenants, days, subjects, .. } = balances.columns()?;
         let sql = "SELECT tenant, day, lines.subject, balance
                    FROM unnest($1::text[], $2::integer[], $3::bytea[]) AS wanted (tenant, day, subject)
                    JOIN depute.lines USING (tenant, day) WHERE digest = sha256(wanted.subject)";
-        self.read(&query(db, sql, &[&tenants, &days, &subjects]).await?)
+        balances.read(&query(db, sql, &[&tenants, &days, &subjects]).await?)?;
+        Ok(balances)
     }
 
     async fn save(&self, db: &Transaction<'_>) -> Result<(), JournalError> {
-        let (tenants, days, subjects, balances) = self.columns()?;
+        let Columns { tenants, days, subjects, balances } = self.columns()?;
         let sql = "INSERT INTO depute.lines SELECT tenant, day, sha256(subject), subject, balance
                    FROM unnest($1::text[], $2::integer[], $3::bytea[], $4::bytea[]) AS new (tenant, day, subject, balance)
                    ON CONFLICT (tenant, day, digest) DO UPDATE SET balance = excluded.balance";
@@ -74,18 +100,21 @@ impl Sheet {
     }
 
     fn columns(&self) -> Result<Columns, JournalError> {
-        let row = |(key, balance): (&Key, &Balance)| {
-            let day = key.day.number().cast_signed();
-            Ok((to_json(&key.tenant)?, day, to_json(&key.subject)?.into_bytes(), to_json(balance)?.into_bytes()))
-        };
-        self.0.iter().map(row).collect()
+        let mut columns = Columns::default();
+        for (key, balance) in &self.0 {
+            columns.tenants.push(to_json(&key.tenant)?);
+            columns.days.push(key.day.number().cast_signed());
+            columns.subjects.push(to_json(&(&key.labels, &key.model))?.into_bytes());
+            columns.balances.push(to_json(balance)?.into_bytes());
+        }
+        Ok(columns)
     }
 }
 
-/// The tenants, days, subjects and balances of some lines.
-type Columns = (Vec<String>, Vec<i32>, Vec<Vec<u8>>, Vec<Vec<u8>>);
-
-/// One statement, so that no posting is counted twice or missed while it is folded.
+/// The lines of `span`, with the postings that are not folded yet added in.
+///
+/// It is one statement, so that no posting is counted twice or missed while it is folded. The lines come first, as
+/// their `id` is 0.
 pub(crate) async fn covered_by(database: &Database, span: &Span) -> Result<Vec<Line>, JournalError> {
     let whose = if span.tenant.is_some() { "tenant = $1" } else { "$1 = 'null'" };
     let sql = format!(
@@ -94,41 +123,45 @@ pub(crate) async fn covered_by(database: &Database, span: &Span) -> Result<Vec<L
     );
     let rows = database.query(&sql, &[&to_json(&span.tenant)?, &span.since.number().cast_signed()]).await?;
     let (folded, waiting) = rows.split_at(rows.partition_point(|row| row.get::<_, i64>(4) == 0));
-    let mut sheet = Sheet::default();
-    sheet.read(folded)?;
+    let mut balances = Balances::default();
+    balances.read(folded)?;
     for row in waiting {
-        sheet.post(&from_json(row.get(3))?);
+        balances.post(&from_json(row.get(3))?);
     }
-    let covered = sheet.0.into_iter().filter(|(key, _)| key.day >= span.since);
-    let line = |(Key { tenant, day, subject: (labels, model) }, balance)| Line { day, tenant, labels, model, balance };
+    let covered = balances.0.into_iter().filter(|(key, _)| key.day >= span.since);
+    let line = |(Key { tenant, day, labels, model }, balance)| Line { day, tenant, labels, model, balance };
     Ok(covered.map(line).collect())
 }
 
 /// Folds a batch of the oldest postings, and says whether there may be more.
 pub(crate) async fn fold(database: &Database) -> Result<bool, JournalError> {
-    in_turn(database, None).await
+    fold_under_lock(database, None).await
 }
 
 /// Takes a tenant's name off its lines, and removes its sums.
 pub(crate) async fn delete_spending(database: &Database, tenant: &Tenant) -> Result<(), JournalError> {
-    while in_turn(database, Some(tenant)).await? {}
+    while fold_under_lock(database, Some(tenant)).await? {}
     Ok(())
 }
 
-/// Only one transaction at a time changes lines. No append waits for it.
-async fn in_turn(database: &Database, to_delete: Option<&Tenant>) -> Result<bool, JournalError> {
+/// Folds one batch, and says whether there may be more. After the last batch it anonymizes `to_delete`, whose postings
+/// would otherwise bring its name back.
+///
+/// The lock lets only one transaction at a time change lines. No append waits for it.
+async fn fold_under_lock(database: &Database, to_delete: Option<&Tenant>) -> Result<bool, JournalError> {
     let mut client = database.connection().await?;
     let work = async {
-        let db = client.transaction().await.map_err(fault::of_query)?;
+        let db = client.transaction().await.map_err(errors::of_query)?;
         query(&db, "SELECT pg_advisory_xact_lock(hashtextextended('depute lines', 0))", &[]).await?;
         let has_more = fold_batch(&db).await?;
-        if let Some(tenant) = to_delete.filter(|_| !has_more) {
-            make_nameless(&db, tenant).await?;
+        if !has_more && let Some(tenant) = to_delete {
+            anonymize(&db, tenant).await?;
         }
-        db.commit().await.map_err(fault::of_query).map(|()| has_more)
+        db.commit().await.map_err(errors::of_query).map(|()| has_more)
     };
-    let answer = Database::in_time(work).await;
-    database.settle(client, answer)
+    let has_more = with_timeout(work).await;
+    database.release(client, &has_more);
+    has_more
 }
 
 async fn fold_batch(db: &Transaction<'_>) -> Result<bool, JournalError> {
@@ -143,31 +176,30 @@ async fn fold_batch(db: &Transaction<'_>) -> Result<bool, JournalError> {
     }
     let batch = rows.iter().map(|row| from_json(row.get(0))).collect::<Result<Vec<Postings>, _>>()?;
     let keys: Vec<_> = batch.iter().flat_map(Key::of_each).collect();
-    let mut sheet = Sheet::default();
-    sheet.load(db, keys.into_iter()).await?;
-    batch.iter().for_each(|postings| sheet.post(postings));
-    sheet.save(db).await?;
+    let mut balances = Balances::load(db, keys).await?;
+    for postings in &batch {
+        balances.post(postings);
+    }
+    balances.save(db).await?;
     Ok(batch.len() == BATCH as usize)
 }
 
-async fn make_nameless(db: &Transaction<'_>, tenant: &Tenant) -> Result<(), JournalError> {
+/// Moves a tenant's spending to lines with no tenant and no labels, so that it still counts in the total.
+async fn anonymize(db: &Transaction<'_>, tenant: &Tenant) -> Result<(), JournalError> {
     let tenant = to_json(tenant)?;
-    let mut own = Sheet::default();
+    let mut own = Balances::default();
     let sql = "DELETE FROM depute.lines WHERE tenant = $1 RETURNING tenant, day, subject, balance";
     own.read(&query(db, sql, &[&tenant]).await?)?;
 
-    let without_name =
-        |key: &Key| Key { tenant: None, day: key.day, subject: (BTreeMap::new(), key.subject.1.clone()) };
-    let keys: Vec<_> = own.0.keys().map(without_name).collect();
-    let mut nameless = Sheet::default();
-    nameless.load(db, keys.into_iter()).await?;
+    let keys = own.0.keys().map(Key::anonymous).collect();
+    let mut anonymous = Balances::load(db, keys).await?;
     for (key, balance) in &own.0 {
-        nameless.0.entry(without_name(key)).or_default().add(balance);
+        anonymous.0.entry(key.anonymous()).or_default().add(balance);
     }
-    nameless.save(db).await?;
+    anonymous.save(db).await?;
     query(db, "DELETE FROM depute.sums WHERE tenant = $1", &[&tenant]).await.map(drop)
 }
 
 async fn query(db: &Transaction<'_>, sql: &str, parameters: Parameters<'_>) -> Result<Vec<Row>, JournalError> {
-    db.query(sql, parameters).await.map_err(fault::of_query)
+    db.query(sql, parameters).await.map_err(errors::of_query)
 }

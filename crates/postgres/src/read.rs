@@ -7,13 +7,13 @@ use tokio_postgres::{Row, types::ToSql};
 
 use crate::{
     Database,
-    append::workspace_key,
-    fault::{parse_id, to_json},
+    columns::{parse_id, to_json, workspace_key},
 };
 
 /// A run's entries from the one at `from` on, if every one of them is there.
 pub(crate) async fn load(database: &Database, run: RunId, from: u64) -> Result<Vec<Entry>, JournalError> {
     let from = i64::try_from(from).unwrap_or(i64::MAX);
+    // A chunk's `length` is where it ends. The outer join gives the run's own length even if no chunk is found.
     let sql = "SELECT runs.length, chunks.length, entries FROM depute.runs
                LEFT JOIN depute.chunks ON run = key AND chunks.length > $2 WHERE id = $1 ORDER BY 2";
     let rows = database.query(sql, &[&run.to_string(), &from]).await?;
@@ -26,17 +26,20 @@ pub(crate) async fn load(database: &Database, run: RunId, from: u64) -> Result<V
         let chunk = serde_json::from_slice::<Vec<Entry>>(row.get(2));
         let chunk = chunk.map_err(|error| damaged(next, &format!("is in a row that cannot be read: {error}")))?;
         // The first row that is needed may begin with earlier entries.
-        let earlier = usize::try_from(next - (end - chunk.len() as i64)).map_err(|_| damaged(next, "is missing"))?;
+        let start = end - chunk.len() as i64;
+        let earlier = usize::try_from(next - start).map_err(|_| damaged(next, "is missing"))?;
         entries.extend(chunk.into_iter().skip(earlier));
     }
     let next = from.saturating_add(entries.len() as i64);
     if next < length { Err(damaged(next, "is missing")) } else { Ok(entries) }
 }
 
+/// At most `limit` of the runs that match, the one that began last first.
 pub(crate) async fn search(database: &Database, filter: &RunFilter, limit: usize) -> Result<Vec<RunId>, JournalError> {
     let RunFilter { run_prefix, agent_prefix, workspace, tenant, only_unfinished, .. } = filter;
     let mut conditions = vec![if *only_unfinished { "unfinished" } else { "true" }.to_owned()];
     let mut values: Vec<Box<dyn ToSql + Send + Sync>> = vec![Box::new(i64::try_from(limit).unwrap_or(i64::MAX))];
+    // Each `?` in the condition stands for the value.
     let mut add = |condition: &str, value| {
         values.push(value);
         conditions.push(condition.replace('?', &format!("${}", values.len())));

@@ -9,7 +9,7 @@ use tokio_postgres::{
     config::{Host, SslMode},
 };
 
-use crate::fault::with_causes;
+use crate::errors::with_causes;
 
 const CONNECTIONS: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 
@@ -61,7 +61,9 @@ impl FromStr for PostgresSettings {
         }
         // `tokio-postgres` knows no `sslrootcert` and only some modes, so those are taken out for it.
         let (place, query) = url.split_once('?').unwrap_or((url, ""));
-        let (mut mode, mut roots, mut others) = (None, None, Vec::new());
+        let mut mode = None;
+        let mut roots = None;
+        let mut others = Vec::new();
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             match pair.split_once('=') {
                 Some(("sslmode", value)) => mode = Some(value),
@@ -101,7 +103,8 @@ fn is_local(config: &Config) -> bool {
 
 impl fmt::Debug for PostgresSettings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (hosts, database) = (self.config.get_hosts(), self.config.get_dbname());
+        let hosts = self.config.get_hosts();
+        let database = self.config.get_dbname();
         f.debug_struct("PostgresSettings").field("hosts", &hosts).field("database", &database).finish_non_exhaustive()
     }
 }

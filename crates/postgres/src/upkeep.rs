@@ -6,7 +6,7 @@ use depute_subagent::{JournalError, RunId};
 
 use crate::{Database, lines};
 
-const EVERY: Duration = Duration::from_secs(10);
+const INTERVAL: Duration = Duration::from_secs(10);
 /// How many runs one statement removes.
 const BATCH: i64 = 200;
 
@@ -18,16 +18,16 @@ const REMOVE_THEIR_ROWS: &str = "
     SELECT FROM gone";
 
 /// It begins at once, so that processes which live only for a moment do their share too.
-pub(crate) async fn keep_up(database: Database, keep: Duration) {
+pub(crate) async fn run_forever(database: Database, keep: Duration) {
     loop {
-        if let Err(error) = round(&database, keep).await {
+        if let Err(error) = run_once(&database, keep).await {
             tracing::warn!(%error, "the journal's upkeep is put off");
         }
-        tokio::time::sleep(EVERY).await;
+        tokio::time::sleep(INTERVAL).await;
     }
 }
 
-async fn round(database: &Database, keep: Duration) -> Result<(), JournalError> {
+async fn run_once(database: &Database, keep: Duration) -> Result<(), JournalError> {
     while lines::fold(database).await? {}
 
     // An owner that was only cut off for a while can still renew its lease, unless someone has needed the run.

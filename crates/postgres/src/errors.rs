@@ -4,8 +4,16 @@ use std::{error::Error, io, iter};
 
 use deadpool_postgres::PoolError;
 use depute_subagent::JournalError;
-use serde::{Serialize, de::DeserializeOwned};
 use tokio_postgres::error::SqlState;
+
+/// The classes of SQLSTATE that a later attempt may not meet, from appendix A of Postgres's manual.
+const TRANSIENT_CLASSES: [&str; 5] = [
+    "08", // Connection exception.
+    "25", // Invalid transaction state, as on a server that has become a read-only standby.
+    "40", // Transaction rollback, as after a deadlock.
+    "53", // Insufficient resources.
+    "57", // Operator intervention, such as a shutdown or a statement's timeout.
+];
 
 pub(crate) fn of_query(error: tokio_postgres::Error) -> JournalError {
     let Some(reported) = error.as_db_error() else {
@@ -15,8 +23,7 @@ pub(crate) fn of_query(error: tokio_postgres::Error) -> JournalError {
     // The detail is left out, since it may quote a row.
     let message = format!("Postgres: {}", reported.message());
     let state = reported.code();
-    // The classes are those of appendix A of Postgres's manual. A server that has become a standby is read-only.
-    let may_pass = ["08", "25", "40", "53", "57"].iter().any(|class| state.code().starts_with(class));
+    let may_pass = TRANSIENT_CLASSES.iter().any(|class| state.code().starts_with(class));
     match *state {
         SqlState::DISK_FULL => JournalError::Full(message),
         SqlState::LOCK_NOT_AVAILABLE => JournalError::Locked(message),
@@ -44,16 +51,4 @@ fn is_network_failure(error: &tokio_postgres::Error) -> bool {
 pub(crate) fn with_causes(error: &dyn Error) -> String {
     let causes = iter::successors(Some(error), |&error| error.source());
     causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
-}
-
-pub(crate) fn to_json(value: &impl Serialize) -> Result<String, JournalError> {
-    serde_json::to_string(value).map_err(|error| JournalError::Io(format!("a value cannot be recorded: {error}")))
-}
-
-pub(crate) fn from_json<T: DeserializeOwned>(json: &[u8]) -> Result<T, JournalError> {
-    serde_json::from_slice(json).map_err(|error| JournalError::Damaged(format!("a row cannot be read: {error}")))
-}
-
-pub(crate) fn parse_id<T: std::str::FromStr>(id: &str) -> Result<T, JournalError> {
-    id.parse().map_err(|_| JournalError::Damaged(format!("{id:?} is not an id")))
 }
