@@ -14,6 +14,7 @@ use crate::{Attempt, Driver, Failure, JobName, Progress, Ticket};
 
 /// How long a worker may be silent before its runs go to another.
 pub(crate) const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Two heartbeats in a row can be lost within the timeout.
 pub(crate) const HEARTBEAT_EVERY: Duration = Duration::from_secs(3);
 /// A failure mostly means that the database is away, and then every run fails. Quicker retries would swamp Temporal.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
@@ -31,10 +32,13 @@ impl Activities {
 
     #[activity(name = "fire")]
     pub async fn fire(self: Arc<Self>, ctx: ActivityContext, firing: (JobName, u64)) -> Result<(), ActivityError> {
-        with_heartbeats(&ctx, &CancellationToken::new(), self.0.fire(&firing.0, firing.1)).await
+        let (job, second) = firing;
+        with_heartbeats(&ctx, &CancellationToken::new(), self.0.fire(&job, second)).await
     }
 }
 
+/// Sends heartbeats until `work` ends. If Temporal gives up on the activity, this fires `interrupt` and goes on waiting,
+/// so that the run is stopped in good order.
 async fn with_heartbeats<T>(
     ctx: &ActivityContext,
     interrupt: &CancellationToken,

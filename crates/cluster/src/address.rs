@@ -6,7 +6,7 @@ use temporalio_client::Url;
 
 use crate::ClusterError;
 
-const PORT: u16 = 7233;
+const DEFAULT_PORT: u16 = 7233;
 
 /// Parsed from `http://HOST[:PORT][/NAMESPACE][?queue=NAME]`, or the same with `https` for TLS. The defaults are port
 /// 7233, the namespace `default` and the queue `depute`.
@@ -28,8 +28,10 @@ impl FromStr for Address {
         if !server.username().is_empty() || server.password().is_some() {
             return Err(invalid("it can have no user or password"));
         }
-        let namespace = Some(server.path().trim_matches('/')).filter(|name| !name.is_empty()).unwrap_or("default");
-        let namespace = namespace.to_owned();
+        let namespace = match server.path().trim_matches('/') {
+            "" => "default".to_owned(),
+            name => name.to_owned(),
+        };
         let mut queue = "depute".to_owned();
         for (name, value) in server.query_pairs() {
             if name != "queue" || value.is_empty() {
@@ -39,8 +41,9 @@ impl FromStr for Address {
         }
         // `Url` forgets a port that is its scheme's usual one, so the text is asked whether there was one.
         let host_and_port = after_scheme.split(['/', '?']).next().unwrap_or_default();
-        if host_and_port.ends_with(']') || !host_and_port.contains(':') {
-            server.set_port(Some(PORT)).map_err(|()| invalid("it names no host"))?;
+        let is_bare_ipv6 = host_and_port.ends_with(']');
+        if is_bare_ipv6 || !host_and_port.contains(':') {
+            server.set_port(Some(DEFAULT_PORT)).map_err(|()| invalid("it names no host"))?;
         }
         server.set_path("");
         server.set_query(None);

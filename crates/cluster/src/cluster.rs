@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// How long Temporal's answer to a connection or a wake-up is waited for.
-const PATIENCE: Duration = Duration::from_secs(10);
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// A step of a workflow takes a moment, and waits for nothing but Temporal.
 const WORKFLOW_SLOTS: usize = 32;
 
@@ -39,9 +39,9 @@ impl Cluster {
     pub async fn connect(address: Address, api_key: Option<String>) -> Result<Self, ClusterError> {
         let tls = (address.server.scheme() == "https").then(TlsOptions::default);
         let options = ConnectionOptions::new(address.server).maybe_tls_options(tls).maybe_api_key(api_key);
-        let connection = in_time(Connection::connect(options.build())).await?;
+        let connection = with_timeout(Connection::connect(options.build())).await?;
         let client = Client::new(connection, ClientOptions::new(address.namespace).build());
-        Ok(Self { client: client.map_err(ClusterError::of)?, queue: address.queue })
+        Ok(Self { client: client.map_err(ClusterError::from_sdk)?, queue: address.queue })
     }
 
     /// Has some worker [drive](Driver::drive) the run after this call, also if one is driving it now, and again until it
@@ -52,7 +52,7 @@ impl Cluster {
             .priority(workflows::priority(&ticket.tenant))
             .build();
         let waking = self.client.signal_with_start_workflow(RunWorkflow::run, ticket, RunWorkflow::wake, (), options);
-        in_time(waking).await.map(drop)
+        with_timeout(waking).await.map(drop)
     }
 
     /// Makes these jobs the queue's only schedules. Dropping the future may leave some undone.
@@ -86,22 +86,22 @@ impl Cluster {
             .register_activities(Activities(driver))
             .register_workflow::<RunWorkflow>()
             .and_then(|options| options.register_workflow::<FiringWorkflow>())
-            .map_err(ClusterError::of)?;
-        let runtime = Runtime::from_current_tokio(Default::default()).map_err(ClusterError::of)?;
-        let mut worker = Worker::new(&runtime, self.client.clone(), options.build()).map_err(ClusterError::of)?;
+            .map_err(ClusterError::from_sdk)?;
+        let runtime = Runtime::from_current_tokio(Default::default()).map_err(ClusterError::from_sdk)?;
+        let mut worker = Worker::new(&runtime, self.client.clone(), options.build()).map_err(ClusterError::from_sdk)?;
         let begin_shutdown = worker.shutdown_handle();
         let mut working = pin!(worker.run());
         if let Some(ended) = stop.run_until_cancelled(&mut working).await {
-            return ended.map_err(ClusterError::of);
+            return ended.map_err(ClusterError::from_sdk);
         }
         begin_shutdown();
-        working.await.map_err(ClusterError::of)
+        working.await.map_err(ClusterError::from_sdk)
     }
 }
 
-async fn in_time<T>(call: impl Future<Output = Result<T, impl std::error::Error>>) -> Result<T, ClusterError> {
-    let no_answer = |_| ClusterError::Temporal(format!("it has not answered for {PATIENCE:?}"));
-    tokio::time::timeout(PATIENCE, call).await.map_err(no_answer)?.map_err(ClusterError::of)
+async fn with_timeout<T>(call: impl Future<Output = Result<T, impl std::error::Error>>) -> Result<T, ClusterError> {
+    let no_answer = |_| ClusterError::Temporal(format!("it has not answered for {CALL_TIMEOUT:?}"));
+    tokio::time::timeout(CALL_TIMEOUT, call).await.map_err(no_answer)?.map_err(ClusterError::from_sdk)
 }
 
 impl fmt::Debug for Cluster {

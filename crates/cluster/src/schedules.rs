@@ -20,6 +20,7 @@ pub struct RecurringJob {
     pub time_zone: String,
 }
 
+/// Deletes the queue's schedules that are not among `jobs`, and creates those that are missing.
 pub(crate) async fn keep(client: &Client, queue: &str, jobs: &[RecurringJob]) -> Result<(), ClusterError> {
     // An id holds all that its schedule says. So none is ever updated, and nodes that start together cannot collide.
     let prefix = format!("depute {queue:?} ");
@@ -27,11 +28,12 @@ pub(crate) async fn keep(client: &Client, queue: &str, jobs: &[RecurringJob]) ->
         format!("{prefix}{}", serde_json::json!([name.tenant, name.job, cron, time_zone]))
     };
     let wanted: Vec<_> = jobs.iter().map(id_of).collect();
-    let existing: Vec<_> = client.list_schedules(Default::default()).try_collect().await.map_err(ClusterError::of)?;
+    let existing: Vec<_> =
+        client.list_schedules(Default::default()).try_collect().await.map_err(ClusterError::from_sdk)?;
     for id in existing.iter().map(|schedule| schedule.schedule_id()) {
         if id.starts_with(&prefix) && !wanted.iter().any(|wanted| wanted == id) {
             let deleted = client.get_schedule_handle(id).delete(Default::default()).await;
-            unless(Code::NotFound, deleted).map_err(ClusterError::of)?;
+            ignoring(Code::NotFound, deleted).map_err(ClusterError::from_sdk)?;
         }
     }
     for (job, id) in jobs.iter().zip(wanted) {
@@ -42,7 +44,7 @@ pub(crate) async fn keep(client: &Client, queue: &str, jobs: &[RecurringJob]) ->
             .spec(ScheduleSpec::builder().cron_strings(for_temporal(&job.cron)).timezone_name(&job.time_zone).build())
             .overlap_policy(ScheduleOverlapPolicy::Skip);
         let created = client.create_schedule(id, options.build()).await.map(drop);
-        unless(Code::AlreadyExists, created).map_err(|error| {
+        ignoring(Code::AlreadyExists, created).map_err(|error| {
             let why = if let ScheduleError::Rpc(status) = &error { status.message().into() } else { error.to_string() };
             ClusterError::Schedule { tenant, job: name, why }
         })?;
@@ -50,8 +52,8 @@ pub(crate) async fn keep(client: &Client, queue: &str, jobs: &[RecurringJob]) ->
     Ok(())
 }
 
-/// Takes the answer that another node was quicker for a success.
-fn unless(code: Code, result: Result<(), ScheduleError>) -> Result<(), ScheduleError> {
+/// Counts an error with this `code` as a success. It means that another node has already made the same change.
+fn ignoring(code: Code, result: Result<(), ScheduleError>) -> Result<(), ScheduleError> {
     match result {
         Err(ScheduleError::Rpc(status)) if status.code() == code => Ok(()),
         result => result,

@@ -40,8 +40,12 @@ impl RunWorkflow {
     pub async fn run(ctx: &mut WorkflowContext<Self>, ticket: Ticket) -> WorkflowResult<()> {
         for _ in 0..ROUNDS_IN_A_HISTORY {
             ctx.state_mut(|state| state.is_woken = false);
-            match ctx.execute_activity(Activities::drive, ticket.clone(), options(&ticket.tenant)).await? {
-                _ if ctx.state(|state| state.is_woken) => {}
+            let progress = ctx.execute_activity(Activities::drive, ticket.clone(), options(&ticket.tenant)).await?;
+            // The attempt may have missed what it was woken for, so its outcome is not final.
+            if ctx.state(|state| state.is_woken) {
+                continue;
+            }
+            match progress {
                 Progress::Stopped => return Ok(()),
                 Progress::Moved => {}
                 Progress::Deferred => select! {
@@ -73,7 +77,7 @@ impl FiringWorkflow {
     }
 }
 
-/// What makes tenants take turns.
+/// The tenant's name as Temporal's fairness key, by which tenants take turns.
 pub(crate) fn priority(tenant: &str) -> Priority {
     Priority::builder().fairness_key(&tenant[..tenant.floor_char_boundary(FAIRNESS_KEY_BYTES)]).build()
 }

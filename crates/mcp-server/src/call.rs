@@ -1,4 +1,4 @@
-//! One tool call, kept within a client's patience and open to its cancellation.
+//! Answers one tool call before the client's timeout, with progress meanwhile, and cancels its agent if the client does.
 
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ use tokio::time::{Instant, sleep};
 use crate::{connection::Connection, page::Page};
 
 /// How long a call waits for its agent. Clients commonly give up after 60 seconds, progress or not.
-const PATIENCE: Duration = Duration::from_secs(45);
+const MAX_WAIT: Duration = Duration::from_secs(45);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Answers a call of the tool that a lead knows as `name`.
@@ -63,34 +63,36 @@ struct AgentInResult {
 
 impl Call<'_> {
     async fn answer(self, call: ToolCall) -> ToolResult {
-        let page = Page::of(&self.context.client_info().map(|client| client.name).unwrap_or_default());
-        let (result, content) = match DelegatorCall::parse(&call) {
-            Some(Err(why)) => return failure(&call, why.replace(&call.name, call.name.trim_start_matches('_'))),
-            Some(Ok(DelegatorCall::Child(child))) => {
-                let result = self.act_on(&child, call).await;
-                let offset = child.offset.unwrap_or(0);
-                let content = match child.action {
-                    ChildAction::Read | ChildAction::Diff => page.cut(&result.content, offset),
-                    ChildAction::List => page.cut_list(&result.content, offset),
-                    _ => page.cut(&result.content, 0),
-                };
-                (result, content)
-            }
-            other => {
-                let result = match other {
-                    Some(Ok(DelegatorCall::Delegate(task))) => self.delegate(&call, task.background).await,
-                    _ => self.handle(call).await,
-                };
-                let content = page.cut(&result.content, 0);
-                (result, content)
-            }
+        let parsed = match DelegatorCall::parse(&call).transpose() {
+            Ok(parsed) => parsed,
+            Err(why) => return failure(&call, why.replace(&call.name, public_name(&call.name))),
         };
+        let result = match &parsed {
+            Some(DelegatorCall::Child(child)) => self.act_on(child, call).await,
+            Some(DelegatorCall::Delegate(task)) => self.delegate(&call, task.background).await,
+            _ => self.handle(call).await,
+        };
+        let content = self.page_of(&result.content, parsed.as_ref());
         if let Ok(AgentInResult { id }) = serde_json::from_str(&content) {
             self.connection.note_use(id);
         }
         ToolResult { content: content.into(), ..result }
     }
 
+    /// As much of a result as this client shows whole, from the offset that the call has asked for.
+    fn page_of(&self, content: &str, call: Option<&DelegatorCall>) -> String {
+        let client = self.context.client_info().map(|client| client.name).unwrap_or_default();
+        let page = Page::of(&client);
+        let Some(DelegatorCall::Child(child)) = call else { return page.cut(content, 0) };
+        let offset = child.offset.unwrap_or(0);
+        match child.action {
+            ChildAction::Read | ChildAction::Diff => page.cut(content, offset),
+            ChildAction::List => page.cut_list(content, offset),
+            _ => page.cut(content, 0),
+        }
+    }
+
+    /// Starts an agent, and waits for it unless the client has asked for the `background`.
     async fn delegate(&self, asked: &ToolCall, background: Option<bool>) -> ToolResult {
         let mut arguments: JsonObject = asked.parse().unwrap_or_default();
         // Started in the background, the agent has an id by which to report on it and to cancel it.
@@ -106,10 +108,11 @@ impl Call<'_> {
         }
     }
 
+    /// Serves a call about an agent that was started earlier.
     async fn act_on(&self, child: &ChildCall, call: ToolCall) -> ToolResult {
         let id = child.id.as_deref().unwrap_or_default().trim();
-        // That keeps the agent from being released under this call.
-        if let Some(Ok(agent)) = self.connection.run().map(|run| run.status(id)) {
+        // Noting it first keeps the agent from being released under this call.
+        if let Some(agent) = self.connection.agent(id) {
             self.connection.note_use(agent.id);
         }
         if child.action == ChildAction::Send {
@@ -130,22 +133,22 @@ impl Call<'_> {
 
     /// Serves a call that waits for the agent `id`. If that takes too long, it tells how the agent stands instead.
     async fn wait_for(&self, id: &str, call: ToolCall) -> ToolResult {
-        let instead = tokio::select! {
+        let next_action = tokio::select! {
             biased;
             result = self.handle(call) => return result,
             () = self.context.ct.cancelled() => "cancel",
-            () = sleep(PATIENCE) => "read",
+            () = sleep(MAX_WAIT) => "read",
             () = self.send_progress(id) => "read",
         };
         // A wait for whichever stops first is about no one agent.
-        self.handle(subagent_call(if id.is_empty() { "list" } else { instead }, id)).await
+        self.handle(subagent_call(if id.is_empty() { "list" } else { next_action }, id)).await
     }
 
     /// Reports the seconds waited, if the client asked for progress. It never ends.
     async fn send_progress(&self, id: &str) {
-        let token = self.context.meta.get_progress_token();
+        let Some(token) = self.context.meta.get_progress_token() else { return std::future::pending().await };
         let began = Instant::now();
-        while let (Some(token), Some(Ok(agent))) = (&token, self.connection.run().map(|run| run.status(id))) {
+        while let Some(agent) = self.connection.agent(id) {
             let work = format!("{} steps, {} tool calls", agent.steps, agent.tool_calls);
             let progress = ProgressNotificationParam::new(token.clone(), began.elapsed().as_secs_f64())
                 .with_message(format!("{} {}: {}, {work}", agent.agent_id, agent.id, agent.status));
@@ -163,6 +166,7 @@ impl Call<'_> {
         }
     }
 
+    /// Answers as an empty run would, so that only a delegation has to open one.
     fn handle_without_run(&self, call: &ToolCall) -> ToolResult {
         const NONE_YET: &str = "You have started 0 agents.";
         let answer = match DelegatorCall::parse(call) {
@@ -172,6 +176,11 @@ impl Call<'_> {
         };
         answer.map_or_else(|why| failure(call, why), |text| ToolResult::ok(call, text))
     }
+}
+
+/// The name under which clients know a lead's tool.
+pub(crate) fn public_name(name: &str) -> &str {
+    name.trim_start_matches('_')
 }
 
 /// An error, in the words in which a run gives its own.

@@ -8,26 +8,31 @@ use std::{
     },
 };
 
-use depute::{AgentId, Launch, Run, front_end::Standby, llm::ToolSpec, turn::delegation::OfferedTargets};
+use depute::{
+    AgentId, DelegateRecord, Launch, Run, front_end::Standby, llm::ToolSpec, turn::delegation::OfferedTargets,
+};
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, mpsc};
 
 /// How many agents stay within the client's reach after it has had their results.
 const KEPT_AGENTS: usize = 100;
 
+/// What all the calls of one client share.
 pub(crate) struct Connection {
     run: OnceCell<Run>,
     /// `None` if the run was open from the start.
     opener: Option<Opener>,
     specs: Vec<ToolSpec>,
     only_reads: bool,
+    /// Whether the client's input has ended.
     has_ended: AtomicBool,
-    /// Each open call holds a clone.
-    calls: Arc<()>,
+    /// Each open call holds a clone, so its count of references tells whether there is one.
+    open_calls: Arc<()>,
     /// The agents that calls were about, the latest last.
     recent: Mutex<VecDeque<AgentId>>,
 }
 
+/// What it takes to open a connection's run at its first delegation.
 pub(crate) struct Opener {
     pub(crate) standby: Standby,
     pub(crate) on_open: Box<dyn Fn(&Run) + Send + Sync>,
@@ -52,7 +57,7 @@ impl Connection {
             specs,
             only_reads,
             has_ended: AtomicBool::new(false),
-            calls: Arc::default(),
+            open_calls: Arc::default(),
             recent: Mutex::default(),
         }
     }
@@ -70,7 +75,12 @@ impl Connection {
         self.run.get()
     }
 
-    /// Whom the client is offered while there is no run to ask.
+    /// The record of the one agent whose id starts with `id`.
+    pub(crate) fn agent(&self, id: &str) -> Option<DelegateRecord> {
+        self.run()?.status(id).ok()
+    }
+
+    /// The agents that the client can delegate to, while there is no run to ask.
     pub(crate) fn targets(&self) -> OfferedTargets {
         self.opener.as_ref().map(|opener| opener.standby.targets()).unwrap_or_default()
     }
@@ -95,7 +105,7 @@ impl Connection {
     /// A call counts as open until this is dropped.
     #[must_use]
     pub(crate) fn begin_call(&self) -> Arc<()> {
-        let open = self.calls.clone();
+        let open = self.open_calls.clone();
         self.cancel_if_ended();
         open
     }
@@ -112,7 +122,7 @@ impl Connection {
             return;
         }
         let Some(run) = self.run() else { return };
-        let has_open_call = Arc::strong_count(&self.calls) > 1;
+        let has_open_call = Arc::strong_count(&self.open_calls) > 1;
         if has_open_call || run.list().iter().any(|agent| agent.status.is_live()) {
             run.cancel_all();
         }
@@ -126,7 +136,8 @@ impl Connection {
         recent.retain(|&other| other != id);
         recent.push_back(id);
         if recent.len() > KEPT_AGENTS
-            && let Some((run, oldest)) = self.run().zip(recent.pop_front())
+            && let Some(oldest) = recent.pop_front()
+            && let Some(run) = self.run()
         {
             run.release(oldest);
         }

@@ -54,7 +54,7 @@ pub async fn serve(
     input: impl AsyncRead + Send + Unpin + 'static,
     output: impl AsyncWrite + Send + Unpin + 'static,
 ) -> Result<RunReport, ServeError> {
-    let served = converse(Connection::in_run(launch.run().clone()), input, output).await;
+    let served = serve_connection(Connection::in_run(launch.run().clone()), input, output).await;
     let report = launch.complete().await?;
     served.map(|()| report)
 }
@@ -69,7 +69,7 @@ pub async fn serve_on_demand(
 ) -> Result<Option<RunReport>, ServeError> {
     let (launches, mut opened) = mpsc::unbounded_channel();
     let opener = Opener { standby, on_open: Box::new(on_open), launches };
-    let served = converse(Connection::on_demand(opener), input, output).await;
+    let served = serve_connection(Connection::on_demand(opener), input, output).await;
     let report = match opened.try_recv() {
         Ok(launch) => Some(launch.complete().await?),
         Err(_) => None,
@@ -78,33 +78,33 @@ pub async fn serve_on_demand(
 }
 
 /// Answers the client until its input ends, and then cancels what still works.
-async fn converse(
+async fn serve_connection(
     connection: Connection,
     input: impl AsyncRead + Send + Unpin + 'static,
     output: impl AsyncWrite + Send + Unpin + 'static,
 ) -> Result<(), ServeError> {
     let connection = Arc::new(connection);
-    let transport = Cancelling { inner: AsyncRwTransport::new_server(input, output), connection: connection.clone() };
-    let fault = match Server::new(connection.clone()).serve(transport).await {
+    let transport = CancelOnEof { inner: AsyncRwTransport::new_server(input, output), connection: connection.clone() };
+    let failure = match Server::new(connection.clone()).serve(transport).await {
         Ok(service) => service.waiting().await.err().map(|error| error.to_string()),
         Err(ServerInitializeError::ConnectionClosed(_)) => None,
         Err(error) => Some(error.to_string()),
     };
     connection.end();
-    match fault {
-        Some(fault) => Err(ServeError::Connection(fault)),
+    match failure {
+        Some(failure) => Err(ServeError::Connection(failure)),
         None => Ok(()),
     }
 }
 
 /// Cancels the run the moment that the input ends. rmcp would first wait some seconds for the open calls, and a
 /// client may kill its server sooner.
-struct Cancelling<T> {
+struct CancelOnEof<T> {
     inner: T,
     connection: Arc<Connection>,
 }
 
-impl<T: Transport<RoleServer>> Transport<RoleServer> for Cancelling<T> {
+impl<T: Transport<RoleServer>> Transport<RoleServer> for CancelOnEof<T> {
     type Error = T::Error;
 
     fn send(

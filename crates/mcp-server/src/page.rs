@@ -43,6 +43,7 @@ impl Page {
         format!("{lines}[For the rest, use the action `list` with the `offset` {}.]", start + lines.len())
     }
 
+    /// Cuts an agent's record within its fields, so that it stays JSON and says where its `result` goes on.
     fn cut_record(self, mut record: Value, offset: usize) -> String {
         let whole = record["result"].take();
         let result = whole.as_str().unwrap_or_default();
@@ -72,6 +73,7 @@ impl Page {
 
     /// The longest start of `text` that leaves room for a pointer once it is rendered.
     fn head(self, text: &str, render: impl Fn(&str) -> String) -> &str {
+        // Escaping makes the rendered size uneven, but it never falls as the text grows, so a binary search finds the end.
         let lengths: Vec<_> = (1..=text.len().min(self.0)).filter(|&end| text.is_char_boundary(end)).collect();
         let fitting = lengths.partition_point(|&end| escaped_len(&render(&text[..end])) + POINTER_BYTES <= self.0);
         &text[..lengths[..fitting].last().copied().unwrap_or(0)]

@@ -18,7 +18,10 @@ use rmcp::{
     service::RequestContext,
 };
 
-use crate::{call, connection::Connection};
+use crate::{
+    call::{self, public_name},
+    connection::Connection,
+};
 
 /// Any of these can be called, listed or not, so that it is the gate that says no.
 const TOOLS: [&str; 3] = [DELEGATE_TOOL_NAME, SUBAGENT_TOOL_NAME, FIND_TOOL_NAME];
@@ -85,10 +88,8 @@ impl ServerHandler for Server {
     }
 }
 
-fn public_name(name: &str) -> &str {
-    name.trim_start_matches('_')
-}
-
+/// A lead's tool as an MCP tool. It is marked as read-only wherever that is true.
+///
 /// Clients run only read-only tools side by side, and Codex runs any other only with an approval.
 fn tool(spec: &ToolSpec, only_reads: bool) -> Result<Tool, serde_json::Error> {
     let description = spec.description().replace(FIND_TOOL_NAME, public_name(FIND_TOOL_NAME));
