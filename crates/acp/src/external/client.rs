@@ -23,9 +23,10 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use super::{
-    modes::Wish,
+    failure::Failure,
+    modes::WantedMode,
     permission::Permissions,
-    session::{self, Session, explain},
+    session::{self, Session},
     transcript::Transcript,
 };
 
@@ -37,7 +38,7 @@ pub(super) struct Turn {
     pub(super) task: WorkerTask,
     /// The path by which the agent knows its folder.
     pub(super) folder: PathBuf,
-    pub(super) mode: Wish,
+    pub(super) mode: WantedMode,
     pub(super) habits: Habits,
 }
 
@@ -45,8 +46,8 @@ pub(super) struct Turn {
 pub(super) enum NoAnswer {
     /// The agent said that it stopped short.
     Stopped(Stop),
-    /// The agent said nothing of the kind, but did this. The words follow its name.
-    Broke(String),
+    /// The turn never came to a stop reason.
+    Failed(Failure),
 }
 
 /// Takes the turn, and returns the agent's answer.
@@ -64,7 +65,9 @@ pub(super) async fn converse(agent: impl ConnectTo<Client> + 'static, turn: Turn
         )
         .on_receive_request(
             async |request: RequestPermissionRequest, responder, agent: ConnectionTo<Agent>| {
-                let (call, permissions) = (transcript.lock().complete(request.tool_call), permissions.clone());
+                let call = transcript.lock().complete(request.tool_call);
+                let permissions = permissions.clone();
+                // A handler holds up all later messages, and a person may take long to decide.
                 agent.spawn(async move {
                     let deciding = async { Ok(permissions.decide(&call, &request.options).await) };
                     let outcome = responder.cancellation().run_until_cancelled(deciding).await;
@@ -82,21 +85,23 @@ pub(super) async fn converse(agent: impl ConnectTo<Client> + 'static, turn: Turn
         .connect_with(agent, async |agent| Ok(take_turn(&agent, &turn, &transcript).await));
     let ending = connection.await;
     let text = transcript.into_inner().finish();
-    match ending.map_err(explain).flatten() {
+    match ending.map_err(Failure::from).flatten() {
         Ok(reason) => outcome(reason, text).map_err(NoAnswer::Stopped),
-        Err(cause) => Err(NoAnswer::Broke(cause)),
+        Err(cause) => Err(NoAnswer::Failed(cause)),
     }
 }
 
+/// Sends the prompt and waits for the turn's end. Once the agent must stop, it cancels the turn and still waits, since
+/// the response says what the turn has cost.
 async fn take_turn(
     agent: &ConnectionTo<Agent>,
     turn: &Turn,
     transcript: &Mutex<Transcript<'_>>,
-) -> Result<StopReason, String> {
+) -> Result<StopReason, Failure> {
     let supervisor = &turn.task.supervisor;
     let session = tokio::select! {
         biased;
-        () = supervisor.must_stop() => return Err("was stopped before its prompt".into()),
+        () = supervisor.must_stop() => return Err(Failure::StoppedEarly),
         session = begin(agent, turn) => session?,
     };
     transcript.lock().begin(session.id.clone());
@@ -105,13 +110,13 @@ async fn take_turn(
         biased;
         response = &mut answering => response,
         () = supervisor.must_stop() => {
-            agent.send_notification(CancelNotification::new(session.id)).map_err(explain)?;
+            agent.send_notification(CancelNotification::new(session.id))?;
             answering.await
         }
     };
-    let response = response.map_err(explain)?;
+    let response = response?;
     // An agent that does not know may fill the counts with zeros.
-    if let Some(usage) = response.usage.as_ref().map(as_own_usage).filter(|usage| usage.total() > 0) {
+    if let Some(usage) = response.usage.as_ref().map(to_own_usage).filter(|usage| usage.total() > 0) {
         let is_partial = turn.habits.counts_last_request && transcript.lock().has_calls();
         supervisor.report(if is_partial { WorkerReport::SomeTokens(usage) } else { WorkerReport::Tokens(usage) });
     }
@@ -119,18 +124,18 @@ async fn take_turn(
 }
 
 /// Opens the session, and records it.
-async fn begin(agent: &ConnectionTo<Agent>, turn: &Turn) -> Result<Session, String> {
-    let late = |_| format!("opened no ACP session in {} seconds", START_TIMEOUT.as_secs());
+async fn begin(agent: &ConnectionTo<Agent>, turn: &Turn) -> Result<Session, Failure> {
+    let late = |_| Failure::StartTimeout { seconds: START_TIMEOUT.as_secs() };
     let meta = turn.habits.session_meta.and_then(|json| serde_json::from_str(json).ok());
     let opening = session::open(agent, &turn.task, &turn.folder, &turn.mode, meta);
     let session = timeout(START_TIMEOUT, opening).await.map_err(late)??;
     let recording = turn.task.supervisor.begin(&session.id.to_string(), session.is_new).await;
-    recording.map_err(|stop| format!("was not given its prompt: {}", stop.message))?;
+    recording.map_err(|stop| Failure::NotPrompted(stop.message))?;
     Ok(session)
 }
 
 /// Agents differ in whether the input includes what was cached, and the output their thoughts. The total tells.
-fn as_own_usage(usage: &acp::Usage) -> Usage {
+fn to_own_usage(usage: &acp::Usage) -> Usage {
     let cache_read_tokens = usage.cached_read_tokens.unwrap_or(0);
     let cache_write_tokens = usage.cached_write_tokens.unwrap_or(0);
     let with_cached = usage.input_tokens.saturating_add(cache_read_tokens).saturating_add(cache_write_tokens);

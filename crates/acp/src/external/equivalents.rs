@@ -6,14 +6,14 @@ use agent_client_protocol::v1::schema::{self as acp, ToolCallContent, ToolKind};
 use depute::{config::Access, llm::ToolCall};
 use serde_json::{Value, json};
 
-/// What a request comes to.
+/// A request for permission, in terms that Depute's rules can judge. It gets the strictest verdict of all its calls.
 pub(super) struct Equivalents {
     pub(super) calls: Vec<ToolCall>,
     /// The best verdict that it can get, whatever the rules say of those calls.
     pub(super) at_best: Access,
 }
 
-/// For an agent that knows its folder as `folder`.
+/// Translates a call of an agent that knows its folder as `folder`.
 pub(super) fn of(call: &acp::ToolCall, folder: &Path) -> Equivalents {
     let input = |key| call.raw_input.as_ref().and_then(|input| input.get(key));
     let one = |tool, arguments| Equivalents { calls: vec![ToolCall::new(tool, arguments)], at_best: Access::Allow };
@@ -31,7 +31,8 @@ pub(super) fn of(call: &acp::ToolCall, folder: &Path) -> Equivalents {
     }
 }
 
-/// Depute's own file tools never leave the agent's folder, so no rule allows that.
+/// A call of `tool` for each file that `call` names. Depute's own file tools never leave the agent's folder, so no rule
+/// can allow a path outside it, and the person is asked.
 fn on_files(tool: &str, call: &acp::ToolCall, folder: &Path) -> Equivalents {
     let diffs = call.content.iter().filter_map(|content| match content {
         ToolCallContent::Diff(diff) => Some((&diff.path, Some(&diff.new_text))),

@@ -2,6 +2,7 @@
 
 mod client;
 mod equivalents;
+mod failure;
 mod modes;
 mod permission;
 mod session;
@@ -21,7 +22,8 @@ use tokio_util::sync::CancellationToken;
 
 use self::{
     client::{NoAnswer, Turn},
-    modes::Wish,
+    failure::Failure,
+    modes::WantedMode,
 };
 use crate::wire::transport;
 
@@ -29,13 +31,14 @@ use crate::wire::transport;
 const GRACE: Duration = Duration::from_secs(3);
 
 /// Adds each `[external.NAME]` of the builder's settings as an [`ExternalAgent`].
-pub fn with_external_agents(builder: HostBuilder) -> HostBuilder {
+pub fn with_external_agents(mut builder: HostBuilder) -> HostBuilder {
     let settings = builder.settings();
-    let (tables, is_sandboxed) = (settings.external.clone(), settings.sandbox.enabled);
-    tables.into_iter().fold(builder, |builder, (name, table)| {
+    let is_sandboxed = settings.sandbox.enabled;
+    for (name, table) in settings.external.clone() {
         let agent = ExternalAgent::new(table.with_preset(&name, is_sandboxed), &builder);
-        builder.worker(name, Arc::new(agent))
-    })
+        builder = builder.worker(name, Arc::new(agent));
+    }
+    builder
 }
 
 /// An ACP agent on stdio, which runs in the sandbox of its host.
@@ -56,9 +59,12 @@ impl ExternalAgent {
     async fn start(&self, task: &WorkerTask) -> Result<ExternalStart, String> {
         let program =
             self.settings.clone().expanded(|name| std::env::var(name).ok()).map_err(|unset| unset.to_string())?;
-        let (may_write, paths) = (task.confinement.may_write, task.confinement.paths.clone());
-        let starting = self.runner.start(program, ExternalPlace { folder: task.folder.clone(), may_write, paths });
-        starting.await.map_err(|error| match self.settings.package() {
+        let place = ExternalPlace {
+            folder: task.folder.clone(),
+            may_write: task.confinement.may_write,
+            paths: task.confinement.paths.clone(),
+        };
+        self.runner.start(program, place).await.map_err(|error| match self.settings.package() {
             Some(package) if error.kind() == io::ErrorKind::NotFound => {
                 format!("{error}; `npm install --global {package}` installs it")
             }
@@ -66,11 +72,11 @@ impl ExternalAgent {
         })
     }
 
-    fn mode_for(&self, task: &WorkerTask) -> Wish {
+    fn mode_for(&self, task: &WorkerTask) -> WantedMode {
         match (task.confinement.may_write, &self.settings.read_mode, &self.settings.write_mode) {
-            (true, _, Some(mode)) | (false, Some(mode), _) => Wish::Named(mode.clone()),
-            (true, _, None) => Wish::Writing,
-            (false, None, _) => Wish::Reading { is_enforced: self.runner.confines() },
+            (true, _, Some(mode)) | (false, Some(mode), _) => WantedMode::Named(mode.clone()),
+            (true, _, None) => WantedMode::Writing,
+            (false, None, _) => WantedMode::Reading { is_enforced: self.runner.confines() },
         }
     }
 }
@@ -78,33 +84,38 @@ impl ExternalAgent {
 #[async_trait]
 impl Worker for ExternalAgent {
     async fn run(&self, task: WorkerTask) -> Result<String, Stop> {
-        let (program, supervisor) = (&self.settings.command, task.supervisor.clone());
+        let program = &self.settings.command;
+        let supervisor = task.supervisor.clone();
         let ExternalStart { folder, input, output, process, .. } = self.start(&task).await.map_err(|cause| {
             supervisor.report(WorkerReport::NoFileChanged);
             Stop::failed(format_args!("`{program}` did not start: {cause}"))
         })?;
 
         let turn = Turn { mode: self.mode_for(&task), habits: self.settings.habits, folder, task };
-        let mut talking = pin!(client::converse(transport(output, input), turn));
-        let has_spoken = CancellationToken::new();
-        let mut living = pin!(process.finish(async {
-            has_spoken.cancelled().await;
+        let mut conversation = pin!(client::converse(transport(output, input), turn));
+        let turn_ended = CancellationToken::new();
+        // The program is killed if it has not exited by itself when the grace is over.
+        let mut exit = pin!(process.finish(async {
+            turn_ended.cancelled().await;
             sleep(GRACE).await;
         }));
-        let (ending, end) = tokio::select! {
-            ending = &mut talking => {
-                has_spoken.cancel();
-                (ending, living.await)
+        let (answer, end) = tokio::select! {
+            answer = &mut conversation => {
+                turn_ended.cancel();
+                (answer, exit.await)
             }
-            // Outside the sandbox, something that it started may keep its output open after it has died.
-            end = &mut living => (timeout(GRACE, talking).await.unwrap_or_else(|_| Err(NoAnswer::Broke(session::HUNG_UP.to_owned()))), end),
+            end = &mut exit => {
+                // Outside the sandbox, something that it started may keep its output open after it has died.
+                let answer = timeout(GRACE, conversation).await;
+                (answer.unwrap_or(Err(NoAnswer::Failed(Failure::Disconnected))), end)
+            }
         };
         if !end.may_have_changed_files {
             supervisor.report(WorkerReport::NoFileChanged);
         }
-        ending.map_err(|why| match why {
+        answer.map_err(|why| match why {
             NoAnswer::Stopped(stop) => stop,
-            NoAnswer::Broke(cause) => Stop::failed(format_args!("`{program}` {cause}{}", last_words(&end))),
+            NoAnswer::Failed(cause) => Stop::failed(format_args!("`{program}` {cause}{}", exit_details(&end))),
         })
     }
 
@@ -113,8 +124,8 @@ impl Worker for ExternalAgent {
     }
 }
 
-/// What the end of a program that failed says of the cause.
-fn last_words(end: &ExternalEnd) -> String {
+/// The exit status, the sandbox's notes and the end of stderr, worded to follow the message of a failure.
+fn exit_details(end: &ExternalEnd) -> String {
     let exit = end.status.filter(|&status| status != 0).map(|status| format!(" (exit status: {status})"));
     let notes = (!end.notes.is_empty()).then(|| format!(" [{}]", end.notes.join(" ")));
     let errors = (!end.errors.is_empty()).then(|| format!("; its stderr ends: {}", end.errors));

@@ -5,6 +5,8 @@ use agent_client_protocol::v1::schema::{
     SessionModeState,
 };
 
+use super::failure::Failure;
+
 /// The modes in which agents change nothing, the best first. In `plan` they tend to propose work instead of answering.
 const READING: [&str; 5] = ["read-only", "readonly", "read_only", "plan", "architect"];
 /// The modes in which agents ask before they act, which lets Depute's rules and hooks judge their calls.
@@ -12,7 +14,7 @@ const ASKING: [&str; 2] = ["default", "ask"];
 
 /// The mode that a turn needs.
 #[derive(Clone, Debug)]
-pub(super) enum Wish {
+pub(super) enum WantedMode {
     /// The settings name it.
     Named(String),
     Reading {
@@ -27,8 +29,7 @@ pub(super) enum Wish {
 pub(super) struct Modes {
     current: String,
     available: Vec<String>,
-    /// The option by which the mode is set. Without one, `session/set_mode` does that.
-    pub(super) option: Option<SessionConfigId>,
+    option: Option<SessionConfigId>,
 }
 
 impl Modes {
@@ -39,7 +40,8 @@ impl Modes {
             available: state.available_modes.iter().map(|mode| mode.id.to_string()).collect(),
             option: None,
         };
-        options.into_iter().flatten().find_map(Self::of_option).or(modes.map(of_state)).unwrap_or_default()
+        let from_options = options.into_iter().flatten().find_map(Self::of_option);
+        from_options.or(modes.map(of_state)).unwrap_or_default()
     }
 
     fn of_option(option: SessionConfigOption) -> Option<Self> {
@@ -57,19 +59,25 @@ impl Modes {
         Some(Self { current: select.current_value.to_string(), available, option: Some(option.id) })
     }
 
+    /// The option by which the mode is set. Without one, `session/set_mode` does that.
+    pub(super) fn option(&self) -> Option<&SessionConfigId> {
+        self.option.as_ref()
+    }
+
     /// The mode to change to, if any. The error says why the agent cannot take the turn.
-    pub(super) fn pick(&self, wish: &Wish) -> Result<Option<&str>, String> {
-        let all = || self.available.join(", ");
-        let mode = match wish {
-            Wish::Named(name) => {
-                Some(self.first_of(&[name]).ok_or_else(|| format!("has no mode `{name}`, only: [{:.400}]", all()))?)
+    pub(super) fn pick(&self, wanted: &WantedMode) -> Result<Option<&str>, Failure> {
+        let available = self.available.join(", ");
+        let mode = match wanted {
+            WantedMode::Named(name) => {
+                let mode = self.first_of(&[name]);
+                Some(mode.ok_or_else(|| Failure::NoSuchMode { wanted: name.clone(), available })?)
             }
-            Wish::Reading { is_enforced: true } => self.first_of(&READING).or_else(|| self.first_of(&ASKING)),
-            Wish::Reading { is_enforced: false } => Some(self.first_of(&READING).ok_or_else(|| {
-                format!("may only read, but the sandbox is off and it has no mode for that; set `read_mode` to one of: [{:.400}]", all())
-            })?),
+            WantedMode::Reading { is_enforced: true } => self.first_of(&READING).or_else(|| self.first_of(&ASKING)),
+            WantedMode::Reading { is_enforced: false } => {
+                Some(self.first_of(&READING).ok_or(Failure::NoReadingMode { available })?)
+            }
             // Some agents' `ask` means that they only answer questions.
-            Wish::Writing => self.first_of(&["default"]).or_else(|| self.first_that_writes()),
+            WantedMode::Writing => self.first_of(&["default"]).or_else(|| self.first_that_writes()),
         };
         Ok(mode.filter(|&mode| mode != self.current))
     }
@@ -89,33 +97,35 @@ impl Modes {
 mod tests {
     use super::*;
 
-    fn pick(modes: &str, wish: Wish) -> Result<Option<String>, String> {
+    fn pick(modes: &str, wanted: WantedMode) -> Result<Option<String>, String> {
         let available: Vec<_> = modes.split_whitespace().map(String::from).collect();
         let modes = Modes { current: available.first().cloned().unwrap_or_default(), available, option: None };
-        modes.pick(&wish).map(|mode| mode.map(String::from))
+        modes.pick(&wanted).map(|mode| mode.map(String::from)).map_err(|failure| failure.to_string())
     }
 
     #[test]
     fn the_mode_fits_what_the_agent_may_do() {
-        let reading = || Wish::Reading { is_enforced: true };
-        for (modes, wish, expected) in [
+        let reading = || WantedMode::Reading { is_enforced: true };
+        for (modes, wanted, expected) in [
             ("auto default acceptEdits plan", reading(), Some("plan")),
-            ("auto default acceptEdits plan", Wish::Writing, Some("default")),
+            ("auto default acceptEdits plan", WantedMode::Writing, Some("default")),
             ("auto plan Read-Only", reading(), Some("Read-Only")),
-            ("build plan", Wish::Writing, None),
-            ("plan build", Wish::Writing, Some("build")),
+            ("build plan", WantedMode::Writing, None),
+            ("plan build", WantedMode::Writing, Some("build")),
             ("yolo default", reading(), Some("default")),
             ("", reading(), None),
-            ("", Wish::Writing, None),
-            ("a b", Wish::Named("b".into()), Some("b")),
+            ("", WantedMode::Writing, None),
+            ("a b", WantedMode::Named("b".into()), Some("b")),
         ] {
-            assert_eq!(pick(modes, wish).unwrap().as_deref(), expected, "{modes}");
+            assert_eq!(pick(modes, wanted).unwrap().as_deref(), expected, "{modes}");
         }
     }
 
     #[test]
     fn an_agent_that_nothing_would_hold_to_reading_gets_no_prompt() {
-        assert!(pick("yolo default", Wish::Reading { is_enforced: false }).unwrap_err().contains("[yolo, default]"));
-        assert_eq!(pick("a", Wish::Named("b".into())).unwrap_err(), "has no mode `b`, only: [a]");
+        assert!(
+            pick("yolo default", WantedMode::Reading { is_enforced: false }).unwrap_err().contains("[yolo, default]")
+        );
+        assert_eq!(pick("a", WantedMode::Named("b".into())).unwrap_err(), "has no mode `b`, only: [a]");
     }
 }

@@ -14,8 +14,9 @@ use depute::{
 use depute_tools::unified_diff;
 use tokio::{sync::Mutex, time::Instant};
 
-use super::{equivalents, transcript::as_own};
+use super::{equivalents, transcript::to_own_call};
 
+/// Decides the requests of one turn. A grant for the agent lasts no longer than that.
 pub(super) struct Permissions {
     supervisor: Arc<dyn Supervisor>,
     approver: Arc<dyn Approver>,
@@ -64,8 +65,9 @@ impl Permissions {
     }
 
     async fn is_approved(&self, call: &acp::ToolCall) -> bool {
-        let request = ApprovalRequest::new(as_own(call), preview(call));
-        let (tool, mut grants) = (request.call.name.clone(), self.grants.lock().await);
+        let request = ApprovalRequest::new(to_own_call(call), preview(call));
+        let tool = request.call.name.clone();
+        let mut grants = self.grants.lock().await;
         if grants.get(&tool).is_some_and(|&until| Instant::now() < until) {
             return true;
         }
@@ -73,8 +75,11 @@ impl Permissions {
             Decision::Once => true,
             Decision::ForAgent(length) => {
                 // Calls without a name or a title have nothing in common.
-                let until = Instant::now().checked_add(length).filter(|_| !tool.is_empty());
-                grants.extend(until.map(|until| (tool, until)));
+                if !tool.is_empty()
+                    && let Some(until) = Instant::now().checked_add(length)
+                {
+                    grants.insert(tool, until);
+                }
                 true
             }
             _ => false,
@@ -89,10 +94,13 @@ fn preview(call: &acp::ToolCall) -> Option<String> {
     let content = call.content.iter().filter_map(|content| match content {
         ToolCallContent::Content(acp::Content { content: ContentBlock::Text(block), .. }) => Some(block.text.clone()),
         ToolCallContent::Diff(change) => {
-            let (path, old) = (change.path.to_string_lossy(), change.old_text.as_deref().unwrap_or_default());
+            let path = change.path.to_string_lossy();
+            let old = change.old_text.as_deref().unwrap_or_default();
             Some(format!("--- {path}\n+++ {path}\n{}", unified_diff(old, &change.new_text)))
         }
         _ => None,
     });
-    Some(title.into_iter().chain(places).chain(content).collect::<Vec<_>>().join("\n")).filter(|text| !text.is_empty())
+    let lines: Vec<_> = title.into_iter().chain(places).chain(content).collect();
+    let text = lines.join("\n");
+    (!text.is_empty()).then_some(text)
 }

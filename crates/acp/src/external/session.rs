@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use agent_client_protocol::{
-    Agent, Error, ErrorCode, is_incoming_transport_closed,
+    Agent,
     schema::ProtocolVersion,
     v1::{
         ConnectionTo,
@@ -17,10 +17,11 @@ use agent_client_protocol::{
 };
 use depute::{llm::Attachment, subagent::WorkerTask};
 
-use super::modes::{Modes, Wish};
+use super::{
+    failure::Failure,
+    modes::{Modes, WantedMode},
+};
 use crate::wire::identity;
-
-pub(super) const HUNG_UP: &str = "ended before it had answered";
 
 /// A session that is ready for its prompt.
 pub(super) struct Session {
@@ -29,97 +30,101 @@ pub(super) struct Session {
     pub(super) prompt: Vec<ContentBlock>,
 }
 
-/// The error says what the agent did, to follow its name.
+/// Greets the agent, and continues the task's earlier session if it has one. Otherwise it opens a new one.
 pub(super) async fn open(
     agent: &ConnectionTo<Agent>,
     task: &WorkerTask,
     folder: &Path,
-    mode: &Wish,
+    mode: &WantedMode,
     meta: Option<Meta>,
-) -> Result<Session, String> {
+) -> Result<Session, Failure> {
     // The default capabilities offer neither files nor terminals.
     let hello = InitializeRequest::new(ProtocolVersion::V1).client_info(identity());
-    let greeting = agent.send_request(hello).block_task().await.map_err(explain)?;
+    let greeting = agent.send_request(hello).block_task().await?;
     if greeting.protocol_version != ProtocolVersion::V1 {
-        return Err(format!("speaks version {} of ACP, and Depute speaks version 1", greeting.protocol_version));
+        return Err(Failure::OtherVersion(greeting.protocol_version));
     }
-    let can = &greeting.agent_capabilities;
+    let capabilities = &greeting.agent_capabilities;
 
     if let Some(earlier) = &task.continuation {
         let id = SessionId::new(earlier.session.clone());
-        match take_up(agent, can, &id, folder, meta.clone()).await {
+        match reopen(agent, capabilities, &id, folder, meta.clone()).await {
             Ok(modes) => {
                 set_mode(agent, &id, &modes, mode).await?;
-                let prompt = blocks(earlier.prompt.text(), earlier.prompt.attachments(), &can.prompt_capabilities)?;
+                let prompt = prompt_blocks(
+                    earlier.prompt.text(),
+                    earlier.prompt.attachments(),
+                    &capabilities.prompt_capabilities,
+                )?;
                 return Ok(Session { id, is_new: false, prompt });
             }
-            Err(why) if earlier.is_required => {
-                return Err(format!(
-                    "was interrupted and may have done a part of its task, and its session cannot be continued (it \
-                     {why}); `depute resume --retry` starts it again"
-                ));
-            }
+            Err(why) if earlier.is_required => return Err(Failure::CannotContinue(why.into())),
             // A new session is told all that was said.
             Err(_) => {}
         }
     }
-    let prompt = blocks(&task.prompt, &task.attachments, &can.prompt_capabilities)?;
-    let opened = agent.send_request(NewSessionRequest::new(folder).meta(meta)).block_task().await.map_err(explain)?;
+    let prompt = prompt_blocks(&task.prompt, &task.attachments, &capabilities.prompt_capabilities)?;
+    let opened = agent.send_request(NewSessionRequest::new(folder).meta(meta)).block_task().await?;
     set_mode(agent, &opened.session_id, &Modes::new(opened.modes, opened.config_options), mode).await?;
     Ok(Session { id: opened.session_id, is_new: true, prompt })
 }
 
 /// To load a session also replays it, so to resume it is better where the agent can.
-async fn take_up(
+async fn reopen(
     agent: &ConnectionTo<Agent>,
-    can: &AgentCapabilities,
+    capabilities: &AgentCapabilities,
     id: &SessionId,
     folder: &Path,
     meta: Option<Meta>,
-) -> Result<Modes, String> {
-    if can.session_capabilities.resume.is_some() {
-        let resumed = agent.send_request(ResumeSessionRequest::new(id.clone(), folder).meta(meta)).block_task().await;
-        resumed.map(|session| Modes::new(session.modes, session.config_options)).map_err(explain)
-    } else if can.load_session {
-        let loaded = agent.send_request(LoadSessionRequest::new(id.clone(), folder).meta(meta)).block_task().await;
-        loaded.map(|session| Modes::new(session.modes, session.config_options)).map_err(explain)
+) -> Result<Modes, Failure> {
+    if capabilities.session_capabilities.resume.is_some() {
+        let resumed = agent.send_request(ResumeSessionRequest::new(id.clone(), folder).meta(meta)).block_task().await?;
+        Ok(Modes::new(resumed.modes, resumed.config_options))
+    } else if capabilities.load_session {
+        let loaded = agent.send_request(LoadSessionRequest::new(id.clone(), folder).meta(meta)).block_task().await?;
+        Ok(Modes::new(loaded.modes, loaded.config_options))
     } else {
-        Err("keeps no sessions".into())
+        Err(Failure::KeepsNoSessions)
     }
 }
 
-async fn set_mode(agent: &ConnectionTo<Agent>, id: &SessionId, modes: &Modes, wish: &Wish) -> Result<(), String> {
-    let Some(mode) = modes.pick(wish)?.map(str::to_owned) else { return Ok(()) };
-    let setting = match modes.option.clone() {
+async fn set_mode(
+    agent: &ConnectionTo<Agent>,
+    id: &SessionId,
+    modes: &Modes,
+    wanted: &WantedMode,
+) -> Result<(), Failure> {
+    let Some(mode) = modes.pick(wanted)?.map(str::to_owned) else { return Ok(()) };
+    let setting = match modes.option().cloned() {
         Some(option) => {
             let request = SetSessionConfigOptionRequest::new(id.clone(), option, SessionConfigValueId::new(mode));
             agent.send_request(request).block_task().await.map(drop)
         }
         None => agent.send_request(SetSessionModeRequest::new(id.clone(), mode)).block_task().await.map(drop),
     };
-    setting.map_err(explain)
+    Ok(setting?)
 }
 
 /// It fails where the agent would answer without having seen an attachment.
-fn blocks(text: &str, attachments: &[Attachment], can: &PromptCapabilities) -> Result<Vec<ContentBlock>, String> {
-    let block = |(index, attachment): (usize, &Attachment)| {
-        let (data, media_type) = (attachment.to_base64(), attachment.media_type());
-        match media_type.starts_with("image/") {
-            true if can.image => Ok(ContentBlock::Image(ImageContent::new(data, media_type))),
-            false if can.embedded_context => {
-                let blob = BlobResourceContents::new(data, format!("attachment:{index}")).mime_type(media_type);
-                Ok(ContentBlock::Resource(EmbeddedResource::new(EmbeddedResourceResource::BlobResourceContents(blob))))
-            }
-            _ => Err(format!("cannot be given an attachment of the type {media_type}")),
+fn prompt_blocks(
+    text: &str,
+    attachments: &[Attachment],
+    capabilities: &PromptCapabilities,
+) -> Result<Vec<ContentBlock>, Failure> {
+    let mut blocks = vec![text.into()];
+    for (index, attachment) in attachments.iter().enumerate() {
+        let data = attachment.to_base64();
+        let media_type = attachment.media_type();
+        let is_image = media_type.starts_with("image/");
+        if is_image && capabilities.image {
+            blocks.push(ContentBlock::Image(ImageContent::new(data, media_type)));
+        } else if !is_image && capabilities.embedded_context {
+            let blob = BlobResourceContents::new(data, format!("attachment:{index}")).mime_type(media_type);
+            let resource = EmbeddedResource::new(EmbeddedResourceResource::BlobResourceContents(blob));
+            blocks.push(ContentBlock::Resource(resource));
+        } else {
+            return Err(Failure::UnsupportedAttachment(media_type.to_owned()));
         }
-    };
-    [Ok(text.into())].into_iter().chain(attachments.iter().enumerate().map(block)).collect()
-}
-
-pub(super) fn explain(error: Error) -> String {
-    match error.code {
-        _ if is_incoming_transport_closed(&error) => HUNG_UP.to_owned(),
-        ErrorCode::AUTH_REQUIRED => "is not signed in: run it yourself once, or give it a key in its `env`".to_owned(),
-        _ => format!("failed: {:.2000}", error.to_string()),
     }
+    Ok(blocks)
 }

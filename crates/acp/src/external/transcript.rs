@@ -57,8 +57,10 @@ impl<'a> Transcript<'a> {
     }
 
     pub(super) fn note(&mut self, notification: SessionNotification) {
+        if self.session.as_ref() != Some(&notification.session_id) {
+            return;
+        }
         match notification.update {
-            _ if self.session.as_ref() != Some(&notification.session_id) => {}
             SessionUpdate::AgentMessageChunk(chunk) => self.note_text(chunk),
             SessionUpdate::ToolCall(call) => {
                 self.answer.is_in_message = false;
@@ -94,8 +96,9 @@ impl<'a> Transcript<'a> {
 
     /// The answer, once the calls that are still held back are reported.
     pub(super) fn finish(self) -> String {
-        let held_back = self.open_calls.values().filter(|open| !open.is_reported);
-        held_back.for_each(|open| (self.task.on_call)(&as_own(&open.call)));
+        for open in self.open_calls.values().filter(|open| !open.is_reported) {
+            (self.task.on_call)(&to_own_call(&open.call));
+        }
         self.answer.into_text()
     }
 
@@ -105,6 +108,7 @@ impl<'a> Transcript<'a> {
             ContentBlock::ResourceLink(link) => link.uri,
             _ => "[content that is not text]".to_owned(),
         };
+        // Under a schema only the last message is the answer, since earlier remarks would spoil its JSON.
         if self.task.has_result_schema && self.answer.begins_message(&chunk.message_id) {
             self.answer = Answer::default();
         }
@@ -119,11 +123,12 @@ impl<'a> Transcript<'a> {
         let is_kept = !has_ended && self.open_calls.len() < MAX_OPEN_CALLS;
         let has_arguments = open.call.raw_input.as_ref().is_some_and(|input| *input != serde_json::json!({}));
         if !open.is_reported && (has_arguments || !is_kept || open.call.status != ToolCallStatus::Pending) {
-            (self.task.on_call)(&as_own(&open.call));
+            (self.task.on_call)(&to_own_call(&open.call));
             open.is_reported = true;
         }
         if has_ended {
-            let (call_id, is_error) = (&open.call.tool_call_id.to_string(), open.call.status == ToolCallStatus::Failed);
+            let call_id = &open.call.tool_call_id.to_string();
+            let is_error = open.call.status == ToolCallStatus::Failed;
             self.task.supervisor.report(WorkerReport::Answered { call_id, is_error });
         } else if is_kept {
             self.open_calls.insert(open.call.tool_call_id.clone(), open);
@@ -166,11 +171,11 @@ impl Answer {
 
 /// A cost in another currency counts as not reported.
 fn in_dollars(cost: Cost) -> Option<Usd> {
-    cost.currency.eq_ignore_ascii_case("USD").then(|| cost.amount.try_into().ok())?
+    if cost.currency.eq_ignore_ascii_case("USD") { cost.amount.try_into().ok() } else { None }
 }
 
 /// A call in Depute's terms. Where the agent does not name its tool, the call's title stands in.
-pub(super) fn as_own(call: &acp::ToolCall) -> ToolCall {
+pub(super) fn to_own_call(call: &acp::ToolCall) -> ToolCall {
     ToolCall {
         id: call.tool_call_id.to_string(),
         name: call.name.as_ref().unwrap_or(&call.title).clone(),

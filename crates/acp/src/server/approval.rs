@@ -15,12 +15,20 @@ const FOR_AGENT: &str = "agent";
 
 /// A request for approval, with the way back to the agent that waits for it.
 pub(super) struct Ask {
-    pub(super) request: ApprovalRequest,
+    request: ApprovalRequest,
     answer: oneshot::Sender<Decision>,
 }
 
 /// Hands asks to the turn under way, which shows each after the events that led to it.
-pub(super) struct Relay(pub(super) mpsc::UnboundedSender<Ask>);
+pub(super) struct Relay(mpsc::UnboundedSender<Ask>);
+
+impl Relay {
+    /// The approver, and the end at which its asks arrive.
+    pub(super) fn new() -> (Self, mpsc::UnboundedReceiver<Ask>) {
+        let (sender, asks) = mpsc::unbounded_channel();
+        (Self(sender), asks)
+    }
+}
 
 #[async_trait]
 impl Approver for Relay {
@@ -32,13 +40,17 @@ impl Approver for Relay {
 }
 
 impl Ask {
+    pub(super) fn request(&self) -> &ApprovalRequest {
+        &self.request
+    }
+
     /// Whether the agent that asked has stopped.
     pub(super) fn is_withdrawn(&self) -> bool {
         self.answer.is_closed()
     }
 
     /// Asks the person. Anything but a yes is a no: an error, a cancelled request, an option that was not offered.
-    pub(super) async fn put(&mut self, editor: &Editor, call: ToolCallUpdate) -> Decision {
+    pub(super) async fn put_to(&mut self, editor: &Editor, call: ToolCallUpdate) -> Decision {
         let response = editor.ask(call, self.options()).block_task();
         let response = tokio::select! {
             biased;

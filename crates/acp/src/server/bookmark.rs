@@ -48,12 +48,13 @@ pub(super) struct Bookmarks(BTreeMap<String, Option<RunId>>);
 impl Bookmarks {
     /// Reads all the bookmarks, and leaves out any that cannot be read.
     pub(super) fn read(host: &Host) -> Self {
-        let files = fs::read_dir(host.paths().home.join(FOLDER)).into_iter().flatten().flatten();
+        let Ok(files) = fs::read_dir(host.paths().home.join(FOLDER)) else { return Self(BTreeMap::new()) };
+        let sessions = files.flatten().filter_map(|file| file.file_name().into_string().ok());
         let read = |session: String| {
             let conversation = Bookmark::of(host, &SessionId::new(session.clone()))?.read().ok()?;
             Some((session, conversation))
         };
-        Self(files.filter_map(|file| file.file_name().into_string().ok()).filter_map(read).collect())
+        Self(sessions.filter_map(read).collect())
     }
 
     /// An id that loads this conversation: that of a session which is in it, or else its own. There is none if a
@@ -71,8 +72,8 @@ impl Bookmarks {
 pub(super) fn prune(host: &Host) {
     let Ok(files) = fs::read_dir(host.paths().home.join(FOLDER)) else { return };
     for file in files.flatten() {
-        let idle = file.metadata().and_then(|it| it.modified()).ok().and_then(|written| written.elapsed().ok());
-        if idle.is_some_and(|idle| idle > host.settings().journal.keep) {
+        let Ok(written) = file.metadata().and_then(|metadata| metadata.modified()) else { continue };
+        if written.elapsed().is_ok_and(|idle| idle > host.settings().journal.keep) {
             // What cannot be removed now is tried again by the next process.
             let _ = fs::remove_file(file.path());
         }

@@ -31,6 +31,7 @@ pub(super) fn of_ask(request: &ApprovalRequest, cwd: &Path) -> Option<Vec<ToolCa
     Some(diffs.into_iter().map(ToolCallContent::from).collect())
 }
 
+/// Reads a unified diff of one file back into the old and the new text of each hunk.
 fn hunks(unified: &str, cwd: &Path) -> Option<Vec<Diff>> {
     let mut lines = unified.split_inclusive('\n').peekable();
     let is_new = lines.next()? == "--- /dev/null\n";

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashSet,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::atomic::{AtomicU64, Ordering},
 };
 
@@ -20,10 +20,10 @@ use agent_client_protocol::{
 use depute::RunId;
 use parking_lot::Mutex;
 
+/// Sends one session's updates and permission requests to the client.
 pub(super) struct Editor {
-    pub(super) session: SessionId,
-    /// The workspace as the client spells it, and so as its links and our diffs do.
-    pub(super) cwd: PathBuf,
+    session: SessionId,
+    cwd: PathBuf,
     client: ConnectionTo<Client>,
     shows_notices: bool,
     warned: Mutex<HashSet<String>>,
@@ -45,6 +45,15 @@ impl Editor {
         }
     }
 
+    pub(super) fn session(&self) -> &SessionId {
+        &self.session
+    }
+
+    /// The workspace as the client spells it, and so as its links and our diffs do.
+    pub(super) fn cwd(&self) -> &Path {
+        &self.cwd
+    }
+
     /// An id for a message or a tool call. The ids that models and agents give recur within a session.
     pub(super) fn fresh_id(&self) -> String {
         format!("{}-{}", self.id_prefix, self.ids.fetch_add(1, Ordering::Relaxed))
@@ -55,17 +64,18 @@ impl Editor {
         let _ = self.client.send_notification(SessionNotification::new(self.session.clone(), update));
     }
 
-    pub(super) fn change(&self, call: &ToolCallId, fields: ToolCallUpdateFields) {
+    pub(super) fn update_call(&self, call: &ToolCallId, fields: ToolCallUpdateFields) {
         self.send(SessionUpdate::ToolCallUpdate(ToolCallUpdate::new(call.clone(), fields)));
     }
 
-    pub(super) fn write(&self, message: MessageId, text: String) {
+    /// Adds to a message that is being streamed.
+    pub(super) fn append(&self, message: MessageId, text: String) {
         self.send(SessionUpdate::AgentMessageChunk(ContentChunk::new(text.into()).message_id(message)));
     }
 
     /// Sends a whole message.
     pub(super) fn say(&self, text: impl Into<String>) {
-        self.write(MessageId::new(self.fresh_id()), text.into());
+        self.append(MessageId::new(self.fresh_id()), text.into());
     }
 
     /// Sends what the person said earlier.

@@ -2,6 +2,7 @@
 
 mod approval;
 mod bookmark;
+mod commands;
 mod diff;
 mod editor;
 mod listing;
@@ -179,7 +180,7 @@ impl Server {
         client: ConnectionTo<Client>,
     ) -> Result<(), Error> {
         let id = SessionId::new(RunId::random().to_string());
-        let session = self.admit(self.open(id, request.cwd, &request.mcp_servers, client)?);
+        let session = self.register(self.open(id, request.cwd, &request.mcp_servers, client)?);
         responder.respond(NewSessionResponse::new(session.id().clone()).modes(session.initial_modes()))?;
         // Only now does the client know the session.
         session.advertise_commands();
@@ -241,13 +242,14 @@ impl Server {
             // What its turn has done must be recorded before the conversation is read.
             earlier.end_turn().await;
         }
-        let session = self.admit(session.resume().await?);
+        let session = self.register(session.resume().await?);
         if let Some(earlier) = earlier {
             earlier.close().await;
         }
         Ok(session)
     }
 
+    /// Builds a session and its host. The client cannot address it until it is [registered](Self::register).
     fn open(
         &self,
         id: SessionId,
@@ -283,7 +285,7 @@ impl Server {
     }
 
     /// Lets the client address `session`, in place of any earlier one with its id.
-    fn admit(&self, session: Session) -> Arc<Session> {
+    fn register(&self, session: Session) -> Arc<Session> {
         session.save_bookmark();
         self.first.get_or_init(|| {
             bookmark::prune(session.host());

@@ -66,7 +66,7 @@ fn content_of(blocks: &[ContentBlock], cwd: &Path) -> Result<Content, Error> {
     for block in blocks {
         let piece = match block {
             ContentBlock::Text(block) => block.text.clone(),
-            ContentBlock::ResourceLink(link) => format!("`{}`", place(&link.uri, cwd)),
+            ContentBlock::ResourceLink(link) => format!("`{}`", display_name(&link.uri, cwd)),
             embedded => match file_of(embedded, cwd)? {
                 (name, Attached::Text(file)) => {
                     let _ = write!(quoted, "\n\n`{name}`:\n{}", fenced("", &file));
@@ -91,9 +91,9 @@ fn file_of(block: &ContentBlock, cwd: &Path) -> Result<(String, Attached), Error
     let (name, base64) = match block {
         ContentBlock::Resource(EmbeddedResource { resource, .. }) => match resource {
             EmbeddedResourceResource::TextResourceContents(file) => {
-                return Ok((place(&file.uri, cwd), Attached::Text(file.text.clone())));
+                return Ok((display_name(&file.uri, cwd), Attached::Text(file.text.clone())));
             }
-            EmbeddedResourceResource::BlobResourceContents(file) => (place(&file.uri, cwd), &file.blob),
+            EmbeddedResourceResource::BlobResourceContents(file) => (display_name(&file.uri, cwd), &file.blob),
             _ => return Err(invalid(KINDS)),
         },
         ContentBlock::Image(image) => ("an image".to_owned(), &image.data),
@@ -108,10 +108,10 @@ fn file_of(block: &ContentBlock, cwd: &Path) -> Result<(String, Attached), Error
     }
 }
 
-/// A file of the workspace gets a relative path, which also holds in a worktree.
-fn place(uri: &str, cwd: &Path) -> String {
-    let file = Url::parse(uri).ok().filter(|url| url.scheme() == "file");
-    let Some((path, url)) = file.and_then(|url| Some((url.to_file_path().ok()?, url))) else { return uri.to_owned() };
+/// What a resource is called in the prompt. A file of the workspace gets a relative path, which also holds in a worktree.
+fn display_name(uri: &str, cwd: &Path) -> String {
+    let Some(url) = Url::parse(uri).ok().filter(|url| url.scheme() == "file") else { return uri.to_owned() };
+    let Ok(path) = url.to_file_path() else { return uri.to_owned() };
     let path = path.strip_prefix(cwd).unwrap_or(&path);
     let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
     match url.fragment() {

@@ -71,7 +71,7 @@ impl<'a> Replay<'a> {
 
     fn show_call(&self, result: &ToolResult) {
         let Some(call) = self.calls.iter().find(|call| call.id == result.call_id) else { return };
-        let shown = render::ended_call(self.editor.fresh_id().into(), call, result, &self.editor.cwd);
+        let shown = render::ended_call(self.editor.fresh_id().into(), call, result, self.editor.cwd());
         self.editor.send(SessionUpdate::ToolCall(shown));
     }
 }

@@ -4,14 +4,11 @@ use std::{io, mem, sync::Arc};
 
 use agent_client_protocol::{
     Error, RequestCancellation,
-    v1::schema::{
-        AvailableCommand, AvailableCommandInput, AvailableCommandsUpdate, ContentBlock, SessionId, SessionModeId,
-        SessionModeState, SessionUpdate, StopReason, UnstructuredCommandInput,
-    },
+    v1::schema::{ContentBlock, SessionId, SessionModeId, SessionModeState, SessionUpdate, StopReason},
 };
 use depute::{
     Host, HostBuilder, Launch, Reply, RunReport, Status,
-    front_end::{SlashCommand, SlashHelp},
+    front_end::SlashCommand,
     subagent::{Events, RunQuery},
 };
 use futures_util::{StreamExt, stream::FuturesUnordered};
@@ -22,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     approval::{Ask, Relay},
     bookmark::Bookmark,
+    commands,
     editor::Editor,
     failed, invalid, modes,
     prompt::Input,
@@ -30,30 +28,31 @@ use super::{
     view::View,
 };
 
+/// One conversation of the editor's, with a host of its own.
 pub(super) struct Session {
     conversation: depute::Session,
     editor: Editor,
     /// Warnings wait for the first prompt, before which a client may show nothing.
     warnings: Mutex<Vec<String>>,
-    /// Whoever holds this runs the session's one turn.
+    /// The requests for approval. Its lock is also what limits the session to one turn at a time.
     asks: tokio::sync::Mutex<mpsc::UnboundedReceiver<Ask>>,
     /// Replaced at each cancellation, which so reaches the prompts that came before it and no other.
     cancel: Mutex<CancellationToken>,
-    /// The token of the latest turn to have begun.
-    turn: Mutex<CancellationToken>,
+    /// The token of the latest turn to have begun, which tells whether that turn is being cancelled.
+    latest_turn: Mutex<CancellationToken>,
 }
 
 impl Session {
     pub(super) fn new(builder: HostBuilder, editor: Editor, warnings: Vec<String>) -> Result<Self, depute::Error> {
-        let (relay, asks) = mpsc::unbounded_channel();
-        let conversation = depute::Session::new(builder.approver(Arc::new(Relay(relay))).build()?, None);
+        let (relay, asks) = Relay::new();
+        let conversation = depute::Session::new(builder.approver(Arc::new(relay)).build()?, None);
         Ok(Self {
             conversation,
             editor,
             warnings: warnings.into(),
             asks: asks.into(),
             cancel: Mutex::default(),
-            turn: Mutex::default(),
+            latest_turn: Mutex::default(),
         })
     }
 
@@ -104,7 +103,7 @@ impl Session {
     }
 
     pub(super) fn id(&self) -> &SessionId {
-        &self.editor.session
+        self.editor.session()
     }
 
     pub(super) fn host(&self) -> &Host {
@@ -127,19 +126,12 @@ impl Session {
         self.host().end_connectors().await;
     }
 
-    /// A command's name is one word in ACP, so the second word becomes its input.
     pub(super) fn advertise_commands(&self) {
-        let words = |help: &SlashHelp| help.name[1..].split_once(' ').unwrap_or((&help.name[1..], ""));
-        let commands = SlashCommand::HELP.chunk_by(|a, b| words(a).0 == words(b).0).map(|group| {
-            let about = if let [only] = group { only.about } else { "Lists, starts and steers agents" };
-            let forms: Vec<_> = group.iter().map(|it| format!("{} {}", words(it).1, it.arguments)).collect();
-            let hint = forms.iter().map(|form| form.trim()).collect::<Vec<_>>().join(" | ");
-            let input = (!hint.is_empty()).then(|| UnstructuredCommandInput::new(hint));
-            AvailableCommand::new(words(&group[0]).0, about).input(input.map(AvailableCommandInput::Unstructured))
-        });
-        self.editor.send(SessionUpdate::AvailableCommandsUpdate(AvailableCommandsUpdate::new(commands.collect())));
+        self.editor.send(SessionUpdate::AvailableCommandsUpdate(commands::available()));
     }
 
+    /// Answers a prompt or a command.
+    ///
     /// Any cancellation after this call counts, even before the future is first polled. Dropping the future
     /// interrupts the run.
     pub(super) fn prompt(
@@ -164,14 +156,14 @@ impl Session {
     }
 
     async fn answer(&self, blocks: &[ContentBlock], cancel: &CancellationToken) -> Result<StopReason, Error> {
-        let input = Input::read(blocks, &self.editor.cwd)?;
+        let input = Input::read(blocks, self.editor.cwd())?;
         let mut asks = match self.asks.try_lock() {
             Ok(asks) => asks,
             // A client need not wait for the end of a turn that it has cancelled.
-            Err(_) if self.turn.lock().is_cancelled() => self.asks.lock().await,
+            Err(_) if self.latest_turn.lock().is_cancelled() => self.asks.lock().await,
             Err(_) => return Err(invalid("this session is still answering a prompt")),
         };
-        self.turn.lock().clone_from(cancel);
+        self.latest_turn.lock().clone_from(cancel);
         for warning in self.warnings.lock().drain(..) {
             self.editor.warn_once(warning);
         }
@@ -203,17 +195,7 @@ impl Session {
 
     /// Fails if `command` is about an agent of another folder, which the shared manager would reach.
     async fn check_folder(&self, command: &SlashCommand) -> Result<(), depute::Error> {
-        use SlashCommand::{Apply, Cancel, Diff, Discard, Resume, Send, Status};
-        let (Apply { id }
-        | Cancel { id }
-        | Diff { id }
-        | Discard { id }
-        | Resume { id, .. }
-        | Send { id, .. }
-        | Status { id: Some(id) }) = command
-        else {
-            return Ok(());
-        };
+        let Some(id) = commands::agent_named_by(command) else { return Ok(()) };
         let manager = self.host().manager();
         // The command itself says what is wrong with an id that names no agent, or several.
         let Ok(&[run]) = manager.find_runs(RunQuery::Agent(id), 2).await.as_deref() else { return Ok(()) };
@@ -222,6 +204,7 @@ impl Session {
         if is_own { Ok(()) } else { Err(depute::Error::OtherWorkspace { run, workspace }) }
     }
 
+    /// Takes the run to its end, and shows it to the editor meanwhile.
     async fn complete(
         &self,
         launch: Launch,
@@ -264,22 +247,22 @@ impl Session {
                     None => break,
                 },
                 Some(mut ask) = asks.recv() => if !ask.is_withdrawn() {
-                    let call = view.show_ask(&ask.request);
+                    let call = view.show_ask(ask.request());
                     open.push(async move {
                         let shown = call.tool_call_id.clone();
-                        let decision = ask.put(&self.editor, call).await;
+                        let decision = ask.put_to(&self.editor, call).await;
                         (shown, decision, ask)
                     });
                 },
                 Some((shown, decision, ask)) = open.next() => {
-                    view.show_decision(shown, &ask.request, decision);
+                    view.show_decision(shown, ask.request(), decision);
                     ask.answer(decision);
                 }
             }
         }
         // Whoever asked has stopped, so these end at once, as a no.
         while let Some((shown, decision, ask)) = open.next().await {
-            view.show_decision(shown, &ask.request, decision);
+            view.show_decision(shown, ask.request(), decision);
         }
     }
 
@@ -287,7 +270,10 @@ impl Session {
     /// gate's refusal: at the reason `refusal` an editor drops the turn, and the explanation with it.
     fn stop_reason(&self, report: &RunReport) -> Result<StopReason, Error> {
         let status = report.status;
-        let cause = report.error.as_ref().map_or_else(|| status.to_string(), |error| format!("{status}: {error}"));
+        let cause = match &report.error {
+            Some(error) => format!("{status}: {error}"),
+            None => status.to_string(),
+        };
         let reason = match status {
             Status::Completed => return Ok(StopReason::EndTurn),
             Status::Cancelled => return Ok(StopReason::Cancelled),

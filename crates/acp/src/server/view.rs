@@ -19,31 +19,42 @@ use super::{
     render::{self, TITLE_CHARS},
 };
 
+/// Keeps what it takes to update the editor's messages and tool calls as the run goes on.
+///
+/// ACP has no sub-agents, so each delegation is shown as one tool call, whose content says what its agent does now.
+/// The editor knows every call by a `ToolCallId` of ours, since the ids that models give recur.
 pub(super) struct View<'a> {
     editor: &'a Editor,
     host: &'a Host,
     run: Run,
     /// The message that the lead is streaming.
     message: Option<MessageId>,
-    stream: Stream,
+    streamed: Streamed,
     /// Until the lead has replied, a result is that of a call which an earlier turn has shown and left open.
     has_lead_replied: bool,
     agents: HashMap<AgentId, Agent>,
-    /// The agent and the call's id of each open question.
-    questions: HashMap<QuestionId, (AgentId, String)>,
-    /// The calls that are shown as waiting for approval, by agent and call's id.
-    waiting: HashMap<(AgentId, String), ToolCallId>,
+    /// The call that each open question is about.
+    questions: HashMap<QuestionId, CallKey>,
+    /// The calls that are shown as waiting for approval.
+    waiting: HashMap<CallKey, ToolCallId>,
     /// The calls whose asks showed a diff, which says more than their output would.
     previewed: HashSet<ToolCallId>,
-    /// The calls that are shown as denied and have no result yet, by agent and call's id.
-    denied: HashSet<(AgentId, String)>,
+    /// The calls that are shown as denied and have no result yet.
+    denied: HashSet<CallKey>,
     /// The lead's running calls, with the start of the arguments that they run with.
-    as_run: HashMap<ToolCallId, ToolCall>,
+    running: HashMap<ToolCallId, ToolCall>,
+}
+
+/// Names a call within a run. Its id alone is unique only among its own agent's.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct CallKey {
+    agent: AgentId,
+    call_id: String,
 }
 
 /// What the editor has of the lead's text.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Stream {
+enum Streamed {
     Nothing,
     Everything,
     Gaps,
@@ -67,20 +78,20 @@ impl<'a> View<'a> {
             host,
             run,
             message: None,
-            stream: Stream::Nothing,
+            streamed: Streamed::Nothing,
             has_lead_replied: false,
             agents: HashMap::new(),
             questions: HashMap::new(),
             waiting: HashMap::new(),
             previewed: HashSet::new(),
             denied: HashSet::new(),
-            as_run: HashMap::new(),
+            running: HashMap::new(),
         }
     }
 
     /// Whether the run's answer has gone to the editor as it was written.
     pub(super) fn has_streamed_answer(&self) -> bool {
-        self.stream == Stream::Everything
+        self.streamed == Streamed::Everything
     }
 
     pub(super) fn show(&mut self, event: Event) {
@@ -94,14 +105,15 @@ impl<'a> View<'a> {
                 if !is_lead {
                     self.start(id, parent, &agent_id, &task);
                 } else if self.agents.insert(id, Agent::default()).is_some() {
+                    // The lead starts a second time only at a handoff.
                     self.editor.say(format!("\n\n> `{agent_id}` takes over.\n\n"));
                 }
             }
             EventKind::Text { text } => {
                 let message = self.message.get_or_insert_with(|| MessageId::new(self.editor.fresh_id()));
-                self.editor.write(message.clone(), text);
-                if self.stream == Stream::Nothing {
-                    self.stream = Stream::Everything;
+                self.editor.append(message.clone(), text);
+                if self.streamed == Streamed::Nothing {
+                    self.streamed = Streamed::Everything;
                 }
             }
             // The protocol cannot take text back.
@@ -110,8 +122,8 @@ impl<'a> View<'a> {
                 self.editor
                     .say(format!("\n\n> The text above is void. `{model}` failed: {}\n\n", one_line(&error, 300)));
             }
-            EventKind::Waiting { reason } => self.report(id, &reason),
-            EventKind::AttemptFailed { model, .. } => self.report(id, &format!("a request to `{model}` failed")),
+            EventKind::Waiting { reason } => self.show_progress(id, &reason),
+            EventKind::AttemptFailed { model, .. } => self.show_progress(id, &format!("a request to `{model}` failed")),
             EventKind::Replied { .. } if is_lead => {
                 self.message = None;
                 self.has_lead_replied = true;
@@ -120,10 +132,10 @@ impl<'a> View<'a> {
             EventKind::Replied { steps } => self.agents.entry(id).or_default().steps = steps,
             EventKind::Activity { activity } => self.show_activity(id, activity),
             EventKind::Calling { call } if is_lead => self.show_call(id, call),
-            EventKind::Calling { call } => self.report(id, &render::fenced("", &render::title(&call))),
+            EventKind::Calling { call } => self.show_progress(id, &render::fenced("", &render::title(&call))),
             EventKind::Answered { call_id, is_error } => self.end_call(id, &call_id, is_error),
             EventKind::Asked { question } => {
-                self.questions.insert(question.id, (id, question.call.id));
+                self.questions.insert(question.id, CallKey { agent: id, call_id: question.call.id });
             }
             // The editor's own answer is shown already. This is for one from `depute approve` or `depute deny`.
             EventKind::Decided { id: question, is_granted } => {
@@ -148,7 +160,7 @@ impl<'a> View<'a> {
 
     /// Shows a call as waiting, and returns all of it for the permission request.
     pub(super) fn show_ask(&mut self, request: &ApprovalRequest) -> ToolCallUpdate {
-        let call = render::ask(self.editor.fresh_id().into(), request, &self.editor.cwd);
+        let call = render::ask(self.editor.fresh_id().into(), request, self.editor.cwd());
         if request.diff().is_some() {
             self.previewed.insert(call.tool_call_id.clone());
         }
@@ -164,26 +176,28 @@ impl<'a> View<'a> {
         }
     }
 
-    fn call_of(&self, request: &ApprovalRequest) -> (AgentId, String) {
-        (request.agent.unwrap_or(self.run.id().root()), request.call.id.clone())
+    fn call_of(&self, request: &ApprovalRequest) -> CallKey {
+        CallKey { agent: request.agent.unwrap_or(self.run.id().root()), call_id: request.call.id.clone() }
     }
 
-    fn end_wait(&mut self, call: (AgentId, String), is_granted: bool) {
+    fn end_wait(&mut self, call: CallKey, is_granted: bool) {
         let Some(shown) = self.waiting.remove(&call) else { return };
         if !is_granted {
             self.denied.insert(call);
-            return self.editor.change(&shown, ToolCallUpdateFields::new().status(ToolCallStatus::Failed));
+            return self.editor.update_call(&shown, ToolCallUpdateFields::new().status(ToolCallStatus::Failed));
         }
-        self.editor.change(&shown, ToolCallUpdateFields::new().status(ToolCallStatus::InProgress));
-        let (asker, call_id) = call;
-        if let Some(earlier) = self.agents.entry(asker).or_default().calls.insert(call_id, shown) {
-            self.editor.change(&earlier, unreported());
+        self.editor.update_call(&shown, ToolCallUpdateFields::new().status(ToolCallStatus::InProgress));
+        let asker = self.agents.entry(call.agent).or_default();
+        if let Some(earlier) = asker.calls.insert(call.call_id, shown) {
+            self.editor.update_call(&earlier, unreported());
         }
     }
 
     fn start(&mut self, id: AgentId, parent: Option<AgentId>, name: &str, task: &str) {
-        let above = parent.and_then(|parent| self.agents.get(&parent)).filter(|above| !above.path.is_empty());
-        let path = above.map_or_else(|| name.to_owned(), |above| format!("{} › {name}", above.path));
+        let path = match parent.and_then(|parent| self.agents.get(&parent)) {
+            Some(above) if !above.path.is_empty() => format!("{} › {name}", above.path),
+            _ => name.to_owned(),
+        };
         let title = one_line(&format!("{path} {id:.8}: {task}"), TITLE_CHARS);
         let input = serde_json::json!({"id": id, "parent": parent, "agent_id": name, "task": task});
         let call = acp::ToolCall::new(self.editor.fresh_id(), title).raw_input(input).content(vec!["queued".into()]);
@@ -199,32 +213,34 @@ impl<'a> View<'a> {
 
     fn show_activity(&self, id: AgentId, activity: Activity) {
         match activity {
-            Activity::Working => self.report(id, "working"),
-            Activity::AwaitingChildren => self.report(id, "waiting for its sub-agents"),
-            Activity::AwaitingApproval => self.report(id, "waiting for approval"),
-            Activity::Throttled => self.report(id, "waiting for its provider or its budget"),
-            Activity::Queued => self.report(id, "waiting for a slot"),
+            Activity::Working => self.show_progress(id, "working"),
+            Activity::AwaitingChildren => self.show_progress(id, "waiting for its sub-agents"),
+            Activity::AwaitingApproval => self.show_progress(id, "waiting for approval"),
+            Activity::Throttled => self.show_progress(id, "waiting for its provider or its budget"),
+            Activity::Queued => self.show_progress(id, "waiting for a slot"),
             _ => {}
         }
     }
 
     /// Replaces what a delegation shows with what its agent does now.
-    fn report(&self, id: AgentId, doing: &str) {
+    fn show_progress(&self, id: AgentId, doing: &str) {
         if let Some(Agent { delegation: Some(call), steps, .. }) = self.agents.get(&id) {
             let text = if *steps == 0 { doing.to_owned() } else { format!("Step {steps}:\n{doing}") };
             let fields = ToolCallUpdateFields::new().status(ToolCallStatus::InProgress);
-            self.editor.change(call, fields.content(vec![text.into()]));
+            self.editor.update_call(call, fields.content(vec![text.into()]));
         }
     }
 
     fn show_call(&mut self, id: AgentId, call: ToolCall) {
-        let shown = self.agents.entry(id).or_default().calls.entry(call.id.clone()).or_insert_with(|| {
+        let calls = &mut self.agents.entry(id).or_default().calls;
+        // A call that was approved is shown already.
+        let shown = calls.entry(call.id.clone()).or_insert_with(|| {
             let shown = ToolCallId::new(self.editor.fresh_id());
             let call = render::call(shown.clone(), &call).status(ToolCallStatus::InProgress);
             self.editor.send(SessionUpdate::ToolCall(call));
             shown
         });
-        self.as_run.insert(shown.clone(), call);
+        self.running.insert(shown.clone(), call);
     }
 
     fn end_call(&mut self, id: AgentId, call_id: &str, is_error: bool) {
@@ -232,19 +248,19 @@ impl<'a> View<'a> {
             return self.show_refused_call(id, call_id, is_error);
         };
         let keeps_diff = self.previewed.remove(&shown) && !is_error;
-        let as_run = self.as_run.remove(&shown);
+        let running = self.running.remove(&shown);
         let answered = self.run.answered_call(id, call_id).filter(|_| !keeps_diff);
         let output = answered.map(|(written, result)| {
             // The history has what the model wrote, which a hook may have changed.
-            let changed = as_run.filter(|it| !written.arguments.starts_with(&it.arguments));
-            render::output(&changed.unwrap_or(written), &result, &self.editor.cwd)
+            let changed = running.filter(|it| !written.arguments.starts_with(&it.arguments));
+            render::output(&changed.unwrap_or(written), &result, self.editor.cwd())
         });
-        self.editor.change(&shown, ToolCallUpdateFields::new().status(render::status(is_error)).content(output));
+        self.editor.update_call(&shown, ToolCallUpdateFields::new().status(render::status(is_error)).content(output));
     }
 
     /// Shows a call of the lead's that a rule or a hook has kept from running, and so from being announced.
     fn show_refused_call(&mut self, id: AgentId, call_id: &str, is_error: bool) {
-        let key = (id, call_id.to_owned());
+        let key = CallKey { agent: id, call_id: call_id.to_owned() };
         let was_asked_about = self.denied.remove(&key) || self.waiting.contains_key(&key);
         if !is_error || was_asked_about || id != self.run.id().root() || !self.has_lead_replied {
             return;
@@ -252,7 +268,7 @@ impl<'a> View<'a> {
         // Delegations have events of their own.
         if let Some((call, result)) = self.run.answered_call(id, call_id).filter(|(it, _)| !is_reserved_name(&it.name))
         {
-            let shown = render::ended_call(self.editor.fresh_id().into(), &call, &result, &self.editor.cwd);
+            let shown = render::ended_call(self.editor.fresh_id().into(), &call, &result, self.editor.cwd());
             self.editor.send(SessionUpdate::ToolCall(shown));
         }
     }
@@ -263,16 +279,16 @@ impl<'a> View<'a> {
         let status = if is_completed { ToolCallStatus::Completed } else { ToolCallStatus::Failed };
         let fields = ToolCallUpdateFields::new().status(status);
         for (_, call) in agent.calls.drain() {
-            self.editor.change(&call, if is_completed { unreported() } else { fields.clone() });
+            self.editor.update_call(&call, if is_completed { unreported() } else { fields.clone() });
         }
         if let Some(call) = agent.delegation.take() {
-            self.editor.change(&call, fields.content(render::ending(record)));
+            self.editor.update_call(&call, fields.content(render::ending(record)));
         }
     }
 
     /// Shows the agents as they stand, since their starts and ends may be among the missed events.
     fn catch_up(&mut self, missed: u64) {
-        self.stream = Stream::Gaps;
+        self.streamed = Streamed::Gaps;
         self.message = None;
         self.editor.warn(format!("{missed} updates were missed here; the whole answer follows at the end"));
         for record in self.run.list() {

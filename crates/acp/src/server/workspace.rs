@@ -67,7 +67,8 @@ fn connector(server: &McpServer) -> (&str, Result<ConnectorSettings, &'static st
 ///
 /// Where they are stricter the manager would not keep them, which is an error. Where they are looser, it warns.
 pub(super) fn check_shared(own: &Settings, first: &Settings) -> Result<Option<String>, String> {
-    let (ours, theirs) = (&own.agents, &first.agents);
+    let ours = &own.agents;
+    let theirs = &first.agents;
     let mode = ours.effective_mode();
     // `Less` is stricter, and `Greater` looser.
     let concurrency = ours.max_concurrent.cmp(&theirs.max_concurrent);
