@@ -15,7 +15,7 @@ use crate::{
     args::{Global, InspectCommand},
     exit::{Exit, Failure},
     output::{self, print, tell},
-    setup,
+    setup, style,
 };
 
 /// How long a cancellation may take before the user is told what it waits for.
@@ -49,7 +49,7 @@ async fn serve(host: &Host, json: bool, command: InspectCommand) -> Result<Exit,
                 other => other?,
             };
             show(json, &applied, merged)?;
-            return Ok(if applied.conflicts.is_empty() { Exit::Completed } else { Exit::Otherwise });
+            return Ok(if applied.conflicts.is_empty() { Exit::Completed } else { Exit::Failed });
         }
         InspectCommand::Discard(it) => {
             host.discard(&it.id).await?;
@@ -98,10 +98,10 @@ fn check(host: &Host, json: bool) -> Result<Exit, Failure> {
     if json {
         output::json(&host.diagnostics())?;
     } else {
-        let color = output::has_color(&io::stdout());
+        let color = style::has_color(&io::stdout());
         let found: String = host.diagnostics().iter().map(|it| it.render(color) + "\n\n").collect();
         let agents = host.definitions().iter().len();
         output::write_out(&format!("{found}agents: {agents}, errors: {errors}, warnings: {warnings}, notes: {notes}"));
     }
-    Ok(if errors == 0 { Exit::Completed } else { Exit::Otherwise })
+    Ok(if errors == 0 { Exit::Completed } else { Exit::Failed })
 }

@@ -7,10 +7,11 @@ use depute::{Host, Question, Ruling, Status};
 use crate::{
     args::Global,
     exit::{Exit, Failure},
-    output::{self, has_color, tell},
+    format::{self, plural},
+    output::{self, tell},
     question::{self, CallRows},
     setup,
-    words::{self, BOLD, Paint, plural},
+    style::{BOLD, Paint},
 };
 
 pub(crate) async fn list(global: &Global) -> Result<Exit, Failure> {
@@ -19,7 +20,7 @@ pub(crate) async fn list(global: &Global) -> Result<Exit, Failure> {
         output::json(&questions)?;
         return Ok(Exit::Completed);
     }
-    let paint = Paint(has_color(&io::stdout()));
+    let paint = Paint::for_stream(&io::stdout());
     for question in &questions {
         output::write_out(&describe(question, paint));
     }
@@ -36,7 +37,7 @@ fn describe(question: &Question, paint: Paint) -> String {
     let title = paint.with(BOLD, &format!("{}  {}", question.id, question::title(&request)));
     let CallRows { main, extra } = CallRows::of(&request, output::columns(), paint);
     let rows = [main, extra].concat().concat();
-    format!("{title}\nrun {}, {} ago\n{rows}\n", question.run, words::age(question.asked_at))
+    format!("{title}\nrun {}, {} ago\n{rows}\n", question.run, format::age(question.asked_at))
 }
 
 pub(crate) async fn decide(global: &Global, id: &str, ruling: Ruling) -> Result<Exit, Failure> {

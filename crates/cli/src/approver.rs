@@ -11,11 +11,11 @@ use tokio::time::{Instant, sleep, sleep_until};
 use self::form::{Answer, Form};
 use crate::{
     keyboard,
-    outlet::Stream,
-    output::{has_color, one_line},
+    output::one_line,
     question,
-    screen::{self, Floor},
-    words::Paint,
+    screen::{self, TerminalLock},
+    stdio::Stream,
+    style::Paint,
 };
 
 /// How long after a question is withdrawn no answer counts, since it may have been meant for that one.
@@ -49,6 +49,7 @@ impl Drop for OpenQuestions {
     }
 }
 
+/// Asks one question at a time, and holds all other output back meanwhile.
 pub(crate) struct TerminalApprover;
 
 #[async_trait]
@@ -59,7 +60,7 @@ impl Approver for TerminalApprover {
 
     async fn decide(&self, request: ApprovalRequest) -> Ruling {
         sleep(PAUSE_FOR_SIBLINGS).await;
-        let mut dialogue = Dialogue { floor: Floor::take().await, request: &request, is_answered: false };
+        let mut dialogue = Dialogue { terminal: TerminalLock::acquire().await, request: &request, is_answered: false };
         let ruling = loop {
             match dialogue.ask(&request, form_of(&request)).await {
                 Some(ruling) => break ruling,
@@ -73,7 +74,7 @@ impl Approver for TerminalApprover {
 
 /// A question on the screen. If it is dropped unanswered, half an answer is not left for the next reader.
 struct Dialogue<'a> {
-    floor: Floor,
+    terminal: TerminalLock,
     /// The question that the runtime waits for.
     request: &'a ApprovalRequest,
     is_answered: bool,
@@ -83,7 +84,7 @@ impl Dialogue<'_> {
     /// The person's ruling, or `None` if they skip the question.
     async fn ask(&self, request: &ApprovalRequest, form: Form) -> Option<Ruling> {
         *ASKER.lock() = request.agent;
-        self.floor.show(&form.opening);
+        self.terminal.show(&form.opening);
         let withdrawn = LAST_WITHDRAWAL.lock().take();
         if let Some(withdrawn) = withdrawn {
             sleep_until(withdrawn + PAUSE_AFTER_WITHDRAWAL).await;
@@ -92,15 +93,15 @@ impl Dialogue<'_> {
             Stream::Err.flush().await;
             // What was typed before the choices appear was not meant as an answer to them.
             keyboard::discard_typed();
-            self.floor.show(&form.choices(self.others().len()));
+            self.terminal.show(&form.choices(self.others().len()));
             let Ok(Some(line)) = keyboard::line().await else {
-                self.floor.show("no\n");
+                self.terminal.show("no\n");
                 return Some(Decision::Deny.into());
             };
             match form.read(&line) {
                 Answer::Decided(ruling) => return Some(ruling),
                 Answer::Skip => return None,
-                Answer::View => self.floor.show(form.whole.as_ref().unwrap_or(&form.opening)),
+                Answer::View => self.terminal.show(form.whole.as_ref().unwrap_or(&form.opening)),
                 Answer::Unclear => {}
             }
         }
@@ -110,6 +111,7 @@ impl Dialogue<'_> {
     async fn ask_others(&self) {
         let Some(host) = HOST.lock().clone() else { return };
         for other in self.others() {
+            // It may have been decided elsewhere while an earlier one was on the screen.
             if self.others().iter().all(|open| open.id != other.id) {
                 continue;
             }
@@ -117,7 +119,7 @@ impl Dialogue<'_> {
             // A recorded question does not say which standing yes would be safe for it.
             let Some(ruling) = self.ask(&request, form_of(&request).for_one_call()).await else { continue };
             if let Err(error) = host.decide(&other.id.to_string(), ruling).await {
-                self.floor.show(&format!("That answer does not count: {}\n", one_line(&error.to_string(), 300)));
+                self.terminal.show(&format!("That answer does not count: {}\n", one_line(&error.to_string(), 300)));
             }
         }
     }
@@ -138,11 +140,11 @@ impl Drop for Dialogue<'_> {
         if !self.is_answered {
             *LAST_WITHDRAWAL.lock() = Some(Instant::now());
             keyboard::discard_typed();
-            self.floor.show("\nThe question is withdrawn: it was decided elsewhere, or its agent has stopped.\n");
+            self.terminal.show("\nThe question is withdrawn: it was decided elsewhere, or its agent has stopped.\n");
         }
     }
 }
 
 fn form_of(request: &ApprovalRequest) -> Form {
-    Form::new(request, screen::size(), Paint(has_color(&io::stderr())))
+    Form::new(request, screen::size(), Paint::for_stream(&io::stderr()))
 }

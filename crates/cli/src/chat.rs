@@ -21,15 +21,15 @@ use crate::{
     args::{ChatArgs, Global},
     drive,
     exit::{Exit, Failure},
+    format::plural,
     output::{self, tell},
     progress::{self, Mode},
     setup,
     signals::{Signal, Signals},
     stopping::{self, Stop},
-    words::plural,
 };
 
-const UNFINISHED: &str = "another prompt drops its open questions and whatever it had not begun";
+const NEXT_PROMPT_WARNING: &str = "another prompt drops its open questions and whatever it had not begun";
 
 pub(crate) async fn run(global: &Global, arguments: ChatArgs) -> Result<Exit, Failure> {
     let host = setup::host(global)?;
@@ -64,7 +64,7 @@ async fn open(host: &Host, arguments: ChatArgs) -> Result<Session, Failure> {
         tell(format_args!("conversation {id}: {}", output::one_line(&run.header.title, 80)));
         if run.report.status.is_resumable() {
             tell(format_args!(
-                "its last prompt is {}, which `depute resume {id}` continues; {UNFINISHED}",
+                "its last prompt is {}, which `depute resume {id}` continues; {NEXT_PROMPT_WARNING}",
                 run.report.status
             ));
         }
@@ -112,6 +112,11 @@ impl Chat {
                 break;
             }
         }
+        Ok(self.wait_for_background(exits).await)
+    }
+
+    /// Waits for the agents in the background, and gives the chat's exit status. `exits` are those of its lines.
+    async fn wait_for_background(&mut self, mut exits: Vec<Exit>) -> Exit {
         while let Some(ended) = self.background.try_join_next() {
             exits.extend(ended.ok());
         }
@@ -122,17 +127,17 @@ impl Chat {
         loop {
             tokio::select! {
                 exit = self.background.join_next() => match exit {
-                    Some(exit) => exits.push(exit.unwrap_or(Exit::Otherwise)),
+                    Some(exit) => exits.push(exit.unwrap_or(Exit::Failed)),
                     None => break,
                 },
-                signal = self.signals.which() => return Ok(self.end(Stop::after(signal, Stop::Interrupt))),
+                signal = self.signals.next() => return self.end(Stop::for_signal(signal, Stop::Interrupt)),
             }
         }
         // A person has seen how each line ended. A script's status is that of its first line that went wrong.
         if self.is_interactive {
-            return Ok(Exit::Completed);
+            return Exit::Completed;
         }
-        Ok(exits.into_iter().find(|exit| *exit != Exit::Completed).unwrap_or(Exit::Completed))
+        exits.into_iter().find(|exit| *exit != Exit::Completed).unwrap_or(Exit::Completed)
     }
 
     /// Stops what still runs, as the signal that ended the chat asks, and says how to go on.
@@ -143,7 +148,7 @@ impl Chat {
         }
         stopping::shut_down(host, &mut self.signals).await;
         // The agents that were just interrupted still say how to continue them.
-        stopping::or_exit(self.background.join_all(), &mut self.signals).await;
+        stopping::finish_or_exit(self.background.join_all(), &mut self.signals).await;
         if self.is_interactive
             && host.settings().journal.enabled
             && let Some(id) = self.session.id()
@@ -159,7 +164,7 @@ impl Chat {
 
     /// Acts on a signal that came between turns.
     fn on_signal(&mut self, signal: Signal) -> Exit {
-        match Stop::after(signal, self.on_ctrl_c()) {
+        match Stop::for_signal(signal, self.on_ctrl_c()) {
             Stop::Cancel => {
                 drive::cancel_asker(self.session.host());
                 Exit::Completed
@@ -168,6 +173,7 @@ impl Chat {
         }
     }
 
+    /// Notes that the chat is to end in this way, which [`close`](Self::close) then carries out.
     fn end(&mut self, stop: Stop) -> Exit {
         if !self.session.host().manager().runs().is_empty() {
             stop.announce(self.global.grace);
@@ -190,28 +196,33 @@ impl Chat {
         };
         let (reply, answering) = tokio::select! {
             prepared = preparing => prepared,
-            signal = self.signals.which() => return Ok(self.on_signal(signal)),
+            signal = self.signals.next() => return Ok(self.on_signal(signal)),
         };
         match reply? {
             Reply::Text(text) if self.global.json => tell(text.trim_end()),
             Reply::Text(text) => output::print(&text),
             Reply::Launch(launch) => {
-                for notice in launch.notices() {
-                    if !self.shown_notices.contains(notice) {
-                        tell(format_args!("warning: {notice}"));
-                        self.shown_notices.push(notice.clone());
-                    }
+                self.warn_once(launch.notices());
+                if launch.is_turn() {
+                    return self.turn(launch, answering).await;
                 }
-                return if launch.is_turn() {
-                    self.turn(launch, answering).await
-                } else {
-                    Ok(self.detach(launch).await)
-                };
+                self.detach(launch).await;
             }
         }
         Ok(Exit::Completed)
     }
 
+    /// Every prompt has the same notices, so each is told only the first time.
+    fn warn_once(&mut self, notices: &[Notice]) {
+        for notice in notices {
+            if !self.shown_notices.contains(notice) {
+                tell(format_args!("warning: {notice}"));
+                self.shown_notices.push(notice.clone());
+            }
+        }
+    }
+
+    /// Has the lead take a turn in the foreground. `answering` is the lock on stdout, if the caller holds it already.
     async fn turn(&mut self, launch: Launch, answering: Option<OwnedMutexGuard<()>>) -> Result<Exit, Failure> {
         let host = self.session.host();
         let on_ctrl_c = self.on_ctrl_c();
@@ -230,13 +241,13 @@ impl Chat {
             self.background.spawn(relay_news(self.session.clone(), self.global.clone(), self.stdout.clone()));
         }
         if self.is_interactive && exit == Exit::AwaitingApproval {
-            tell(UNFINISHED);
+            tell(NEXT_PROMPT_WARNING);
         }
         Ok(exit)
     }
 
     /// Lets the agent of a slash command work in the background, and prints its result between two turns.
-    async fn detach(&mut self, launch: Launch) -> Exit {
+    async fn detach(&mut self, launch: Launch) {
         let host = self.session.host().clone();
         let global = self.global.clone();
         let stdout = self.stdout.clone();
@@ -253,7 +264,6 @@ impl Chat {
         });
         // It starts now, so that the next command finds it.
         tokio::task::yield_now().await;
-        Exit::Completed
     }
 }
 

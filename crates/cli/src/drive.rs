@@ -8,17 +8,16 @@ use crate::{
     approver::{self, OpenQuestions},
     args::Global,
     exit::{Exit, Failure},
-    map,
+    format, map,
     output::{self, one_line, tell},
     progress::{self, Mode},
     question,
     signals::Signals,
     stopping::{self, Stop},
-    words,
 };
 
 /// How many delegations the closing summary names.
-const LISTED: usize = 10;
+const MAX_LISTED: usize = 10;
 
 /// Does the job, and shuts the host down.
 pub(crate) async fn run(host: &Host, global: &Global, job: Job) -> Result<Exit, Failure> {
@@ -33,7 +32,7 @@ async fn complete(host: &Host, global: &Global, job: Job, signals: &mut Signals)
     let is_about_one_agent = matches!(job, Job::ResumeAgent { .. });
     let mut launch = tokio::select! {
         launch = host.prepare(job) => launch?,
-        () = signals.next() => return Err(Failure::new(Exit::Interrupted, "interrupted before the run began")),
+        _ = signals.next() => return Err(Failure::new(Exit::Interrupted, "interrupted before the run began")),
     };
     output::warn_of(launch.notices());
     tell(format_args!("run {}", launch.run().id()));
@@ -47,8 +46,10 @@ async fn complete(host: &Host, global: &Global, job: Job, signals: &mut Signals)
     }
     summarize(host, global, &report);
     let has_failures =
-        words::went_wrong(report.status) && !report.status.is_resumable() && report.unfinished().count() > 0;
-    if has_failures && !is_about_one_agent && run.lead_handle().is_none() && host.settings().journal.enabled {
+        format::went_wrong(report.status) && !report.status.is_resumable() && report.unfinished().count() > 0;
+    // A lead deals with its own failures, so only a run without one has anything to retry.
+    let can_retry = !is_about_one_agent && run.lead_handle().is_none() && host.settings().journal.enabled;
+    if has_failures && can_retry {
         tell(format_args!("try what failed again with `{} --retry`", global.resume_command(report.run)));
     }
     // A run that reached its own end during the drain has nothing left to resume.
@@ -79,15 +80,15 @@ pub(crate) async fn follow(
     let (report, streamed) = loop {
         let signal = tokio::select! {
             report = &mut completing => break report,
-            signal = signals.which() => signal,
+            signal = signals.next() => signal,
         };
         // A second signal ends the wait for the first one's effect.
         if stop.is_some() {
             stop = Some(Stop::Interrupt);
             host.manager().runs().iter().for_each(Run::interrupt);
-            break stopping::or_exit(completing, signals).await;
+            break stopping::finish_or_exit(completing, signals).await;
         }
-        let asked = Stop::after(signal, on_ctrl_c);
+        let asked = Stop::for_signal(signal, on_ctrl_c);
         stop = Some(asked);
         asked.announce(global.grace);
         match asked {
@@ -127,14 +128,14 @@ pub(crate) fn summarize(host: &Host, global: &Global, report: &RunReport) {
         let error = it.error.as_deref().map(|error| format!(": {}", one_line(error, 300))).unwrap_or_default();
         format!("{} {:.8} {}{error}", it.agent_id, it.id, it.status)
     });
-    list("delegations that did not complete", unfinished.collect(), LISTED);
+    tell_list("delegations that did not complete", unfinished.collect(), MAX_LISTED);
     // The refusal of the command itself is the run's error, which is told below.
     let refusals = report.refusals.iter().map(ToString::to_string).filter(|it| Some(it) != report.error.as_ref());
-    list("delegations that were refused", refusals.map(|it| one_line(&it, 400)).collect(), LISTED);
+    tell_list("delegations that were refused", refusals.map(|it| one_line(&it, 400)).collect(), MAX_LISTED);
     let unapplied = report.unapplied().map(unapplied_work);
-    list("work that is not applied (`depute agent diff|apply|discard ID`)", unapplied.collect(), usize::MAX);
+    tell_list("work that is not applied (`depute agent diff|apply|discard ID`)", unapplied.collect(), usize::MAX);
     let questions = report.questions.iter().map(question::summary).collect();
-    list(&format!("open questions ({})", question::HOW_TO_DECIDE), questions, LISTED);
+    tell_list(&format!("open questions ({})", question::HOW_TO_DECIDE), questions, MAX_LISTED);
 
     let error = report.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
     tell(format_args!("{}{error} ({})", report.status, depute::text::spending(&report.spending)));
@@ -146,7 +147,7 @@ pub(crate) fn summarize(host: &Host, global: &Global, report: &RunReport) {
 /// Whose work waits, how much of it there is, and why an apply failed if one did.
 fn unapplied_work(agent: &DelegateRecord) -> String {
     let files = match agent.exact_files_changed() {
-        Some(files) => words::plural(files.len(), "file"),
+        Some(files) => format::plural(files.len(), "file"),
         None => "which files changed is not known".into(),
     };
     let failure = agent.apply_error.as_deref().map(|error| format!("; its apply failed: {}", one_line(error, 400)));
@@ -154,9 +155,10 @@ fn unapplied_work(agent: &DelegateRecord) -> String {
 }
 
 /// Tells the title with the number of lines, and then at most `most` of them. It says nothing if there are none.
-fn list(title: &str, lines: Vec<String>, most: usize) {
+fn tell_list(title: &str, lines: Vec<String>, most: usize) {
     if !lines.is_empty() {
         let more = if lines.len() > most { "\n  …" } else { "" };
-        tell(format_args!("{title}: {}\n  {}{more}", lines.len(), lines[..lines.len().min(most)].join("\n  ")));
+        let shown = lines[..lines.len().min(most)].join("\n  ");
+        tell(format_args!("{title}: {}\n  {shown}{more}", lines.len()));
     }
 }

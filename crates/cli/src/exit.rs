@@ -11,22 +11,23 @@ use depute::{
 };
 
 use crate::{
-    outlet::{self, Stream},
     output, screen,
     signals::Signals,
+    stdio::{self, Stream},
 };
 
 /// How long an exit waits for a reader of stderr who takes nothing.
-const STDERR_PATIENCE: Duration = Duration::from_secs(10);
+const STDERR_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long it waits for such a reader of either stream after a signal.
-const INTERRUPTED_PATIENCE: Duration = Duration::from_secs(1);
+const INTERRUPTED_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long it waits for stderr after a second signal.
-const LAST_PATIENCE: Duration = Duration::from_millis(100);
+const FORCED_EXIT_TIMEOUT: Duration = Duration::from_millis(100);
 
+/// The exit statuses that `--help` lists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Exit {
     Completed = 0,
-    Otherwise = 1,
+    Failed = 1,
     Usage = 2,
     Refused = 3,
     AwaitingApproval = 4,
@@ -39,7 +40,7 @@ impl Exit {
             Status::Completed if report.is_flawless() || !strict => Self::Completed,
             Status::Refused => Self::Refused,
             Status::AwaitingApproval => Self::AwaitingApproval,
-            _ => Self::Otherwise,
+            _ => Self::Failed,
         }
     }
 }
@@ -55,28 +56,28 @@ pub(crate) async fn after_output(exit: Exit) -> Exit {
     let Ok(mut signals) = Signals::listen() else { return deliver_output(exit).await };
     tokio::select! {
         exit = deliver_output(exit) => exit,
-        () = signals.next() => Exit::Interrupted,
+        _ = signals.next() => Exit::Interrupted,
     }
 }
 
 async fn deliver_output(mut exit: Exit) -> Exit {
     if exit == Exit::Interrupted {
         tokio::join!(
-            Stream::Out.flush_while_read(INTERRUPTED_PATIENCE),
-            Stream::Err.flush_while_read(INTERRUPTED_PATIENCE)
+            Stream::Out.flush_unless_stalled(INTERRUPTED_TIMEOUT),
+            Stream::Err.flush_unless_stalled(INTERRUPTED_TIMEOUT)
         );
         return exit;
     }
     // A result waits for as long as its reader likes, who may be a person with a pager.
     Stream::Out.flush().await;
     // A reader that has gone away has had all that it wanted.
-    if let Some(error) = outlet::stdout_error().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
-        exit = Failure::new(Exit::Otherwise, format_args!("standard output: {error}")).report(false);
+    if let Some(error) = stdio::stdout_error().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+        exit = Failure::new(Exit::Failed, format_args!("standard output: {error}")).report(false);
     }
     if io::stderr().is_terminal() {
         Stream::Err.flush().await;
     } else {
-        Stream::Err.flush_while_read(STDERR_PATIENCE).await;
+        Stream::Err.flush_unless_stalled(STDERR_TIMEOUT).await;
     }
     exit
 }
@@ -84,7 +85,7 @@ async fn deliver_output(mut exit: Exit) -> Exit {
 /// Ends the process, and waits for no agent.
 pub(crate) async fn at_once() -> ! {
     screen::tidy();
-    let _ = tokio::time::timeout(LAST_PATIENCE, Stream::Err.flush()).await;
+    let _ = tokio::time::timeout(FORCED_EXIT_TIMEOUT, Stream::Err.flush()).await;
     std::process::exit(Exit::Interrupted as i32)
 }
 
@@ -136,7 +137,7 @@ impl From<Error> for Failure {
                 | AgentError::NoJournal
                 | AgentError::Model(_),
             ) => Exit::Usage,
-            Error::Agent(_) | Error::Conflicts(_) => Exit::Otherwise,
+            Error::Agent(_) | Error::Conflicts(_) => Exit::Failed,
             _ => Exit::Usage,
         };
         Self::new(exit, error)
@@ -157,6 +158,6 @@ impl From<ConfigError> for Failure {
 
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
-        Self::new(Exit::Otherwise, error)
+        Self::new(Exit::Failed, error)
     }
 }

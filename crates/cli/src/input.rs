@@ -12,9 +12,10 @@ use depute::{llm::Attachment, tools::Attached};
 
 use crate::{
     exit::{Exit, Failure},
+    format,
     keyboard::is_readable,
     output::tell,
-    producer, setup, words,
+    pipeline,
 };
 
 /// Programs that start this one often leave it a pipe that they never write to.
@@ -34,6 +35,7 @@ pub(crate) struct Input {
 /// What became of standard input.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Pipe {
+    /// It was read to its end, or is a terminal.
     Done,
     /// It was still open and silent when the run began.
     GivenUp,
@@ -47,7 +49,7 @@ impl Input {
         if stdin_uses > 1 {
             return Err(Failure::usage("`-` is given twice, and standard input can be read only once"));
         }
-        let mut input = Self { text: setup::read_prompt(prompt)?, attachments: Vec::new(), pipe: Pipe::Done };
+        let mut input = Self { text: read_prompt(prompt)?, attachments: Vec::new(), pipe: Pipe::Done };
         for file in files {
             if is_stdin(file) {
                 input.add(STDIN, read_whole(io::stdin()))?;
@@ -84,7 +86,7 @@ impl Input {
 
 impl Pipe {
     /// The status of a run that ended with `exit`. An answer that was given without its input is no success.
-    pub(crate) fn judge(self, exit: Exit) -> Exit {
+    pub(crate) fn check_unread(self, exit: Exit) -> Exit {
         let has_more =
             || is_readable(Duration::ZERO).unwrap_or(false) && io::stdin().read(&mut [0]).is_ok_and(|count| count > 0);
         if self == Self::Done || !has_more() {
@@ -93,7 +95,7 @@ impl Pipe {
         tell(
             "error: text came on standard input after the run had begun, and no model saw it; `--attach -` waits for it",
         );
-        if exit == Exit::Completed { Exit::Otherwise } else { exit }
+        if exit == Exit::Completed { Exit::Failed } else { exit }
     }
 }
 
@@ -108,7 +110,7 @@ impl PipedInput {
     /// Waits until there is something to read, and returns whether there is.
     fn wait(&mut self) -> io::Result<bool> {
         while !is_readable(WAIT_FOR_FIRST_BYTE)? {
-            if producer::is_alive() {
+            if pipeline::has_writer() {
                 self.tell_of_wait();
             } else if self.has_begun {
                 self.tell_of_wait();
@@ -135,7 +137,7 @@ impl Read for PipedInput {
             self.has_begun = true;
             return read_unbuffered(buffer);
         }
-        let silence = words::duration(if self.has_begun { WAIT_FOR_MORE } else { WAIT_FOR_FIRST_BYTE });
+        let silence = format::duration(if self.has_begun { WAIT_FOR_MORE } else { WAIT_FOR_FIRST_BYTE });
         tell(format_args!(
             "warning: standard input was silent for {silence}, so the run begins without waiting for it; \
              `--attach -` waits to its end, and `</dev/null` not at all"
@@ -143,6 +145,14 @@ impl Read for PipedInput {
         self.pipe = Pipe::GivenUp;
         Ok(0)
     }
+}
+
+/// The prompt that `argument` is, or all of standard input if it is `-`.
+pub(crate) fn read_prompt(argument: String) -> Result<String, Failure> {
+    let unreadable = |error| Failure::usage(format_args!("standard input: {error}"));
+    let text = if argument == "-" { io::read_to_string(io::stdin()).map_err(unreadable)? } else { argument };
+    let text = text.trim_start_matches('\u{feff}');
+    if text.trim().is_empty() { Err(Failure::usage("the prompt is empty")) } else { Ok(text.to_owned()) }
 }
 
 fn read_whole(source: impl Read) -> io::Result<Vec<u8>> {

@@ -8,14 +8,14 @@ pub(crate) fn discard_typed() {
     let _ = rustix::termios::tcflush(io::stdin(), rustix::termios::QueueSelector::IFlush);
 }
 
-/// Whether standard input has something to read, or ends, within `patience`. Outside Unix this is always true.
-pub(crate) fn is_readable(patience: Duration) -> io::Result<bool> {
+/// Whether standard input has something to read, or ends, within `limit`. Outside Unix this is always true.
+pub(crate) fn is_readable(limit: Duration) -> io::Result<bool> {
     cfg_select! {
         unix => {
             use rustix::event::{PollFd, PollFlags, Timespec, poll};
             let stdin = io::stdin();
-            let patience = Timespec::try_from(patience).map_err(io::Error::other)?;
-            let ready = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&patience)))?;
+            let limit = Timespec::try_from(limit).map_err(io::Error::other)?;
+            let ready = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&limit)))?;
             Ok(ready > 0)
         }
         _ => { Ok(true) }

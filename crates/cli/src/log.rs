@@ -12,11 +12,12 @@ use tokio::time::{Instant, sleep};
 use crate::{
     args::{Global, LogArgs},
     exit::{Exit, Failure},
-    outlet::{self, Stream},
+    format::{self, plural},
     output::{self, harmless, one_line},
     question, setup,
-    transcript::{self, Part, Transcript, Voice},
-    words::{self, BAD, BOLD, BUSY, DIM, GOOD, Paint, WARY, plural},
+    stdio::{self, Stream},
+    style::{BAD, BOLD, BUSY, DIM, GOOD, Paint, WARNING},
+    transcript::{self, Part, PartKind, Transcript},
 };
 
 /// How much of a call or a tool's result is shown, unless all is asked for.
@@ -29,8 +30,7 @@ const POLL: Duration = Duration::from_millis(200);
 pub(crate) async fn run(global: &Global, arguments: &LogArgs) -> Result<Exit, Failure> {
     let host = setup::idle_host(global)?;
     let (run, only) = find(&host, arguments.id.as_deref()).await?;
-    let log =
-        Log { only, is_json: global.json, is_full: arguments.full, paint: Paint(output::has_color(&io::stdout())) };
+    let log = Log { only, is_json: global.json, is_full: arguments.full, paint: Paint::for_stream(&io::stdout()) };
     if arguments.follow {
         log.follow(&host, run).await?;
     } else {
@@ -66,7 +66,7 @@ impl Log {
         output::write_out(&heading(run, self.paint));
         for Transcript { record, branch, parts, .. } in self.transcripts(run) {
             let branch = if self.only.is_some() { "" } else { &branch };
-            let mut text = format!("\n{}: {}\n", self.name(branch, record), standing(record));
+            let mut text = format!("\n{}: {}\n", self.name(branch, record), status_line(record));
             text.extend(parts.iter().map(|part| part_lines(part, self.is_full, self.paint)));
             output::write_out(&text);
         }
@@ -85,11 +85,11 @@ impl Log {
             if self.is_json {
                 self.entries(&run, printed).try_for_each(output::json)?;
             } else {
-                output::write_out(&self.news(&run, printed, &mut speaker));
+                output::write_out(&self.new_parts(&run, printed, &mut speaker));
             }
             printed = run.entries.len();
             Stream::Out.flush().await;
-            if !self.may_go_on(&run) || outlet::stdout_error().is_some() {
+            if !self.may_go_on(&run) || stdio::stdout_error().is_some() {
                 break;
             }
             sleep(pause).await;
@@ -104,8 +104,9 @@ impl Log {
         Ok(())
     }
 
-    /// The parts from the entry `first` on, in the order of time, each under its agent's name.
-    fn news(&self, run: &StoredRun, first: usize, speaker: &mut Option<AgentId>) -> String {
+    /// The parts from the entry `first` on, in the order of time, each under its agent's name. `speaker` is the agent
+    /// whose name was printed last.
+    fn new_parts(&self, run: &StoredRun, first: usize, speaker: &mut Option<AgentId>) -> String {
         let transcripts = self.transcripts(run);
         let mut parts = Vec::new();
         for transcript in &transcripts {
@@ -159,20 +160,20 @@ fn heading(run: &StoredRun, paint: Paint) -> String {
 
     let mut troubles = Vec::from_iter(report.error.clone());
     troubles.extend(report.refusals.iter().map(ToString::to_string));
-    troubles.extend(report.failed_applies().filter_map(words::failed_apply));
+    troubles.extend(report.failed_applies().filter_map(format::failed_apply));
     for trouble in troubles {
         let _ = writeln!(text, "{}", paint.with(BAD, &one_line(&trouble, 400)));
     }
     for open in &run.questions {
-        let _ = writeln!(text, "{}", paint.with(WARY, &format!("open question {}", question::summary(open))));
+        let _ = writeln!(text, "{}", paint.with(WARNING, &format!("open question {}", question::summary(open))));
     }
     text
 }
 
 /// An agent's status, the verdict on its work, and what that work took.
-fn standing(record: &DelegateRecord) -> String {
+fn status_line(record: &DelegateRecord) -> String {
     let mut text = record.status.to_string();
-    let verdict = words::verdict(record);
+    let verdict = format::verdict(record);
     if !verdict.is_empty() {
         text += &format!(" ({verdict})");
     }
@@ -187,18 +188,18 @@ fn standing(record: &DelegateRecord) -> String {
     text
 }
 
-fn part_lines(Part { at, voice, label, text: said, .. }: &Part<'_>, is_full: bool, paint: Paint) -> String {
-    let style = match voice {
-        Voice::Prompt => WARY,
-        Voice::Reply => GOOD,
-        Voice::Call => BUSY,
-        Voice::Trouble => BAD,
-        Voice::Result | Voice::Note => DIM,
+fn part_lines(Part { at, kind, label, text: said, .. }: &Part<'_>, is_full: bool, paint: Paint) -> String {
+    let style = match kind {
+        PartKind::Prompt => WARNING,
+        PartKind::Reply => GOOD,
+        PartKind::Call => BUSY,
+        PartKind::Trouble => BAD,
+        PartKind::Result | PartKind::Note => DIM,
     };
-    let at = paint.with(DIM, &format!("{:>7}", words::duration(Duration::from_millis(*at))));
+    let at = paint.with(DIM, &format!("{:>7}", format::duration(Duration::from_millis(*at))));
     let mut text = format!("{at}  {}\n", paint.with(style, &one_line(label, 100)));
     let said = said.trim_end();
-    let shown = if is_full || !matches!(voice, Voice::Call | Voice::Result) { said } else { beginning(said) };
+    let shown = if is_full || !kind.is_tool_traffic() { said } else { beginning(said) };
     for line in harmless(shown).lines() {
         let _ = writeln!(text, "{:11}{line}", "");
     }

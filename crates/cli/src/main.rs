@@ -8,16 +8,16 @@ mod args;
 mod chat;
 mod drive;
 mod exit;
+mod format;
 mod input;
 mod keyboard;
 mod log;
 mod login;
 mod map;
 mod mcp;
-mod outlet;
 mod output;
+mod pipeline;
 mod plan;
-mod producer;
 mod progress;
 mod question;
 mod report;
@@ -26,14 +26,15 @@ mod schedule;
 mod screen;
 mod setup;
 mod signals;
+mod stdio;
 mod stopping;
+mod style;
 #[cfg(feature = "otlp")]
 mod telemetry;
 mod transcript;
 mod usage;
 mod verification;
 mod warnings;
-mod words;
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -63,7 +64,7 @@ fn main() -> ExitCode {
         Ok(runtime) => runtime,
         Err(error) => {
             eprintln!("error: {error}");
-            return Exit::Otherwise.into();
+            return Exit::Failed.into();
         }
     };
     let exit = run(&runtime);
@@ -115,7 +116,7 @@ async fn dispatch(global: &Global, command: Command) -> Result<Exit, Failure> {
             return run_with_input(global, task, &attach, job).await;
         }
         Command::Agent(AgentCommand::Resume { id, prompt }) => {
-            let prompt = prompt.map(setup::read_prompt).transpose()?;
+            let prompt = prompt.map(input::read_prompt).transpose()?;
             Job::ResumeAgent { id, prompt, origin: SpawnOrigin::Explicit }
         }
         Command::Agent(AgentCommand::Inspect(command)) => return agents::run(global, command).await,
@@ -156,5 +157,5 @@ async fn run_with_input(
     // Wrong settings are told before any wait, and `--config` may name standard input.
     let host = setup::host(global)?;
     let Input { text, attachments, pipe } = Input::read(prompt, files)?;
-    drive::run(&host, global, job(text, attachments)).await.map(|exit| pipe.judge(exit))
+    drive::run(&host, global, job(text, attachments)).await.map(|exit| pipe.check_unread(exit))
 }

@@ -19,10 +19,9 @@ use unicode_truncate::UnicodeTruncateStr;
 use crate::{
     args::MapArgs,
     exit::Failure,
-    outlet::{self, Stream},
-    output,
+    format, output,
     screen::{self, Footer},
-    words,
+    stdio::{self, Stream},
 };
 
 const TICK: Duration = Duration::from_millis(100);
@@ -80,7 +79,7 @@ pub(crate) async fn show(run: Run, mut items: Receiver<ItemEvent>) -> String {
             () = Stream::Out.flush(), if !has_room => {}
             _ = ticks.tick() => {
                 // Nobody would see the results that are still to be paid for.
-                if outlet::stdout_error().is_some() && !items.is_closed() {
+                if stdio::stdout_error().is_some() && !items.is_closed() {
                     run.interrupt();
                 }
                 if let Some(footer) = &footer {
@@ -89,7 +88,7 @@ pub(crate) async fn show(run: Run, mut items: Receiver<ItemEvent>) -> String {
             }
         }
     }
-    format!("{} of {} completed", counts.completed, words::plural(counts.total, "item"))
+    format!("{} of {} completed", counts.completed, format::plural(counts.total, "item"))
 }
 
 impl Counts {
@@ -115,7 +114,7 @@ impl Counts {
         let parts = [
             Some(format!("{}{} {ended}/{}", "█".repeat(filled), "░".repeat(BAR_COLUMNS - filled), self.total)),
             (self.others > 0).then(|| format!("{} not completed", self.others)),
-            Some(words::duration(elapsed)),
+            Some(format::duration(elapsed)),
             text::cost(&run.spending()),
         ];
         let line = parts.into_iter().flatten().collect::<Vec<_>>().join(" · ");

@@ -50,5 +50,5 @@ async fn serve(host: &Host) -> Result<Exit, Failure> {
     warn_of(standby.notices());
     let announce = |run: &Run| tell(format_args!("run {}", run.id()));
     let served = depute_mcp_server::serve_on_demand(standby, announce, tokio::io::stdin(), tokio::io::stdout()).await;
-    served.map(|_| Exit::Completed).map_err(|error| Failure::new(Exit::Otherwise, error))
+    served.map(|_| Exit::Completed).map_err(|error| Failure::new(Exit::Failed, error))
 }

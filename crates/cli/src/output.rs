@@ -11,7 +11,7 @@ use depute::Notice;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::{outlet::Stream, screen};
+use crate::{screen, stdio::Stream};
 
 static WRITES_EVENTS: AtomicBool = AtomicBool::new(false);
 
@@ -99,11 +99,6 @@ pub(crate) fn event_line(value: &impl Serialize) -> String {
 /// The width of the terminal, or a usual one.
 pub(crate) fn columns() -> usize {
     terminal_size::terminal_size().map_or(120, |(width, _)| width.0.into())
-}
-
-/// Whether to use colours on `stream`.
-pub(crate) fn has_color(stream: &impl IsTerminal) -> bool {
-    stream.is_terminal() && !screen::is_dumb() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ use crate::{
     args::{Global, PlanCommand},
     drive,
     exit::{Exit, Failure},
+    input,
     output::{self, tell},
     setup,
 };
@@ -22,7 +23,7 @@ pub(crate) async fn run(global: &Global, command: PlanCommand) -> Result<Exit, F
             }
             plan.into()
         }
-        PlanCommand::Draft { goal } => Job::DraftPlan(setup::read_prompt(goal)?),
+        PlanCommand::Draft { goal } => Job::DraftPlan(input::read_prompt(goal)?),
     };
     drive::run(&setup::host(global)?, global, job).await
 }

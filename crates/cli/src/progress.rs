@@ -16,10 +16,10 @@ use tokio::{
 
 use self::tree::Tree;
 use crate::{
-    outlet::Stream,
-    output::{self, has_color, tell},
+    output::{self, tell},
     screen::{self, Footer, Size},
-    words::Paint,
+    stdio::Stream,
+    style::Paint,
 };
 
 /// How often the tree is redrawn, and the longest that a line waits to be written with others.
@@ -104,12 +104,13 @@ async fn show<T>(host: &Host, run: &Run, tree: Option<View>, mode: Mode, work: i
     (output, shown.await.unwrap_or_default())
 }
 
-/// Whether the agent's last record tells this too.
+/// Whether the line that a map prints at an item's end tells this too.
 fn is_in_its_record(kind: &EventKind) -> bool {
     use EventKind::{Applied, Checked, Finished, Rejected, Started, Won};
     matches!(kind, Started { .. } | Checked(_) | Rejected { .. } | Won | Applied { .. } | Finished { .. })
 }
 
+/// The tree before any event. A resumed job shows its earlier agents, and a new turn of a conversation leaves them out.
 fn first_tree(launch: &Launch) -> Tree {
     let run = launch.run();
     let mut agents = run.list();
@@ -231,7 +232,8 @@ impl Progress {
         if let View::Tree(tree, footer) = &self.view
             && !self.is_streaming
         {
-            let (size, paint) = canvas();
+            let size = tree_size();
+            let paint = Paint::for_stream(&io::stderr());
             let mut rows = vec![frame::headline(tree, self.began.elapsed(), size.columns, paint)];
             rows.extend(frame::rows(tree, size, paint));
             footer.draw(&rows);
@@ -245,7 +247,8 @@ impl Progress {
         if let View::Tree(tree, _) = &self.view
             && tree.workers().next().is_some()
         {
-            let (size, paint) = canvas();
+            let size = tree_size();
+            let paint = Paint::for_stream(&io::stderr());
             self.batch.extend(frame::rows(tree, size, paint).into_iter().map(|row| row + "\n"));
         }
         self.flush();
@@ -254,8 +257,7 @@ impl Progress {
 }
 
 /// The room for the tree's rows. The last column stays free, since terminals differ on when they wrap.
-fn canvas() -> (Size, Paint) {
+fn tree_size() -> Size {
     let Size { columns, rows } = screen::size();
-    let size = Size { columns: columns.saturating_sub(1), rows: rows.saturating_sub(2).min(TREE_ROWS) };
-    (size, Paint(has_color(&io::stderr())))
+    Size { columns: columns.saturating_sub(1), rows: rows.saturating_sub(2).min(TREE_ROWS) }
 }

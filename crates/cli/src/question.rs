@@ -5,8 +5,9 @@ use depute::{ApprovalRequest, Question};
 use unicode_truncate::UnicodeTruncateStr;
 
 use crate::{
+    format,
     output::one_line,
-    words::{self, BAD, BUSY, DIM, GOOD, Paint},
+    style::{BAD, BUSY, DIM, GOOD, Paint},
 };
 
 pub(crate) const HOW_TO_DECIDE: &str = "`depute approve ID` or `depute deny ID [REASON]`";
@@ -21,7 +22,7 @@ pub(crate) struct CallRows {
 
 impl CallRows {
     pub(crate) fn of(request: &ApprovalRequest, columns: usize, paint: Paint) -> Self {
-        let arguments = quote(&words::arguments(&request.call), |_| Style::new(), columns, paint);
+        let arguments = quote(&format::arguments(&request.call), |_| Style::new(), columns, paint);
         let preview = request.preview.as_deref().unwrap_or_default();
         if request.diff().is_some() {
             return Self { main: quote(preview, diff_style, columns, paint), extra: arguments };
@@ -46,7 +47,7 @@ pub(crate) fn title(request: &ApprovalRequest) -> String {
 
 /// One line, which begins with the id to decide it by.
 pub(crate) fn summary(question: &Question) -> String {
-    let call = one_line(&words::brief(&question.call), 100);
+    let call = one_line(&format::call_line(&question.call), 100);
     format!("{:.8} {}: {}", question.id, lineage(&question.lineage), visible(&call))
 }
 

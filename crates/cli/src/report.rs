@@ -19,9 +19,9 @@ use self::costs::Table;
 use crate::{
     args::Global,
     exit::{Exit, Failure},
+    format::{self, compact, plural},
     output, question, setup,
-    transcript::{self, Span, Transcript, Voice},
-    words::{self, compact, plural},
+    transcript::{self, Part, PartKind, Span, Transcript},
 };
 
 /// How much of one call or one tool's result the page holds.
@@ -44,7 +44,7 @@ pub(crate) async fn run(global: &Global, id: Option<&str>, path: Option<PathBuf>
         path
     });
     let name = path.to_string_lossy();
-    write(&run, &path).map_err(|error| Failure::new(Exit::Otherwise, format_args!("{name}: {error}")))?;
+    write(&run, &path).map_err(|error| Failure::new(Exit::Failed, format_args!("{name}: {error}")))?;
     if global.json {
         output::json(&serde_json::json!({"path": name}))?;
     } else {
@@ -55,7 +55,9 @@ pub(crate) async fn run(global: &Global, id: Option<&str>, path: Option<PathBuf>
 
 fn write(run: &StoredRun, path: &Path) -> io::Result<()> {
     let agents = transcript::transcripts(run);
-    let length = agents.iter().filter_map(|agent| agent.spans.last()).map(|span| span.to).max().unwrap_or(0).max(1);
+    let ends = agents.iter().filter_map(|agent| agent.spans.last()).map(|span| span.to);
+    // Bars are divided by it, so it cannot be zero.
+    let length = ends.max().unwrap_or(0).max(1);
     let page =
         Page { run, date: transcript::date(run), costs: [costs::by_agent(run), costs::by_model(run)], agents, length };
     let mut file = BufWriter::new(create_private(path)?);
@@ -105,7 +107,7 @@ struct OpenQuestion {
 
 impl OpenQuestion {
     fn of(open: &Question) -> Self {
-        let lines: Vec<_> = words::arguments(&open.call).split('\n').map(question::visible).collect();
+        let lines: Vec<_> = format::arguments(&open.call).split('\n').map(question::visible).collect();
         Self {
             id: open.id.to_string(),
             title: question::title(&question::request_of(open)),
@@ -132,11 +134,11 @@ impl Page<'_> {
     }
 
     fn unfinished(&self) -> usize {
-        self.run.report.delegations.iter().filter(|it| words::has_failed(it)).count()
+        self.run.report.delegations.iter().filter(|it| format::has_failed(it)).count()
     }
 
     fn failed_applies(&self) -> Vec<String> {
-        self.run.report.failed_applies().filter_map(words::failed_apply).collect()
+        self.run.report.failed_applies().filter_map(format::failed_apply).collect()
     }
 
     fn questions(&self) -> Vec<OpenQuestion> {
@@ -148,39 +150,31 @@ impl Page<'_> {
     }
 }
 
-impl Transcript<'_> {
-    fn task(&self) -> String {
-        let mut prompts = self.parts.iter().filter(|part| part.voice == Voice::Prompt);
-        // A lead's history may begin with earlier turns.
-        let first = if self.record.depth == 0 { None } else { prompts.next() };
-        first.map(|part| output::one_line(&part.text, 120)).unwrap_or_default()
+/// A part's class in the style sheet.
+fn class_of(part: &Part<'_>) -> &'static str {
+    match part.kind {
+        PartKind::Prompt => "prompt",
+        PartKind::Reply => "reply",
+        PartKind::Call => "call",
+        PartKind::Result => "result",
+        PartKind::Trouble => "trouble",
+        PartKind::Note => "note",
     }
 }
 
-impl transcript::Part<'_> {
-    fn class(&self) -> &'static str {
-        match self.voice {
-            Voice::Prompt => "prompt",
-            Voice::Reply => "reply",
-            Voice::Call => "call",
-            Voice::Result => "result",
-            Voice::Trouble => "trouble",
-            Voice::Note => "note",
-        }
-    }
-
-    fn shown(&self) -> &str {
-        let most = if matches!(self.voice, Voice::Call | Voice::Result) { PART_BYTES } else { usize::MAX };
-        &self.text[..self.text.floor_char_boundary(most)]
-    }
+/// As much of a part's text as the page holds.
+fn shown<'a>(part: &'a Part<'_>) -> &'a str {
+    let most = if part.kind.is_tool_traffic() { PART_BYTES } else { usize::MAX };
+    &part.text[..part.text.floor_char_boundary(most)]
 }
 
+/// It takes a reference, like the functions below, because that is what the template passes.
 fn time(ms: &u64) -> String {
-    words::duration(Duration::from_millis(*ms))
+    format::duration(Duration::from_millis(*ms))
 }
 
 fn dollars(spending: &Spending) -> String {
-    words::short_cost(spending).unwrap_or_else(|| "unknown".into())
+    format::short_cost(spending).unwrap_or_else(|| "unknown".into())
 }
 
 fn tone_of(agent: &DelegateRecord) -> &'static str {
@@ -190,7 +184,7 @@ fn tone_of(agent: &DelegateRecord) -> &'static str {
 fn tone(status: &Status) -> &'static str {
     match status {
         Status::Completed => "good",
-        status if words::went_wrong(*status) => "bad",
+        status if format::went_wrong(*status) => "bad",
         _ => "live",
     }
 }

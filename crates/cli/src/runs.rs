@@ -5,9 +5,9 @@ use depute::RunSummary;
 use crate::{
     args::Global,
     exit::{Exit, Failure},
+    format::{self, plural},
     output::{self, one_line, tell},
     setup,
-    words::{self, plural},
 };
 
 /// The least room that a title gets, however narrow the terminal.
@@ -34,8 +34,8 @@ pub(crate) async fn run(global: &Global, limit: usize) -> Result<Exit, Failure> 
 fn table(runs: &[RunSummary], columns: usize) -> String {
     let mut text = figures("RUN", "AGE", "STATUS", "COST") + "TITLE\n";
     for run in runs {
-        let cost = words::short_cost(&run.spending).unwrap_or_else(|| "unknown".into());
-        let figures = figures(&run.run.to_string(), &words::age(run.updated_at), &run.status.to_string(), &cost);
+        let cost = format::short_cost(&run.spending).unwrap_or_else(|| "unknown".into());
+        let figures = figures(&run.run.to_string(), &format::age(run.updated_at), &run.status.to_string(), &cost);
         let remarks = remarks(run);
         let room = columns.saturating_sub(figures.len() + remarks.len()).max(TITLE_CHARS);
         text += &format!("{figures}{}{remarks}\n", one_line(&run.title, room));

@@ -34,6 +34,7 @@ pub(crate) async fn run(
     let mut signals = Signals::listen()?;
     // No approver: an ask that nobody sees would hold its job up for good.
     let host = setup::builder(global, Paths::from_env()?)?.build()?;
+    // The exit status is the highest of any firing.
     let worst = Cell::new(Exit::Completed);
     let under_way = RefCell::new(Vec::new());
     let observe = |job: &ScheduledJob, event: JobEvent<'_>| {
@@ -73,7 +74,7 @@ fn show(host: &Host, global: &Global, job: &str, event: JobEvent<'_>) -> Result<
             }
             tell(format_args!("{job}: run {}", launch.run().id()));
         }
-        JobEvent::Fired(Err(error)) => return Err(Failure::new(Exit::Otherwise, format_args!("{job}: {error}"))),
+        JobEvent::Fired(Err(error)) => return Err(Failure::new(Exit::Failed, format_args!("{job}: {error}"))),
         JobEvent::Fired(Ok(report)) => {
             tell(format_args!("{job}: run {} has ended", report.run));
             if global.json {

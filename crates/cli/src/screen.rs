@@ -2,7 +2,7 @@
 //!
 //! 1. The [`Footer`] is drawn below the cursor, which stays on its first row. So erasing to the end of the screen
 //!    removes it, even after a resize has rewrapped it.
-//! 2. While someone has the [`Floor`], no footer is drawn, and all other output waits.
+//! 2. While someone holds the [`TerminalLock`], no footer is drawn, and all other output waits.
 
 use std::{
     io::{self, IsTerminal},
@@ -12,21 +12,21 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::outlet::Stream;
+use crate::stdio::Stream;
 
 const ERASE_BELOW: &str = "\r\x1b[J";
 
 static SCREEN: Mutex<Screen> =
     Mutex::new(Screen { is_footer_claimed: false, is_footer_drawn: false, is_mid_line: false, waiting: None });
-static FLOOR: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
-static FLOOR_WANTED: Notify = Notify::const_new();
+static TERMINAL: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+static TERMINAL_WANTED: Notify = Notify::const_new();
 
 struct Screen {
     is_footer_claimed: bool,
     is_footer_drawn: bool,
     /// Whether streamed text has left the cursor within a line.
     is_mid_line: bool,
-    /// The output that waits, while the floor is taken.
+    /// The output that waits, while the terminal is locked.
     waiting: Option<Vec<(Stream, String)>>,
 }
 
@@ -68,14 +68,14 @@ fn to_first_of(rows: usize) -> String {
     if rows > 1 { format!("\x1b[{}A", rows - 1) } else { String::new() }
 }
 
-/// Writes text that is harmless already, now or as soon as the floor is free.
+/// Writes text that is harmless already, now or as soon as the terminal is unlocked.
 pub(crate) fn write(stream: Stream, text: &str) {
     let screen = &mut *SCREEN.lock();
     match &mut screen.waiting {
         _ if text.is_empty() => {}
         Some(waiting) => {
             waiting.push((stream, text.to_owned()));
-            FLOOR_WANTED.notify_one();
+            TERMINAL_WANTED.notify_one();
         }
         None => screen.write(stream, text),
     }
@@ -141,25 +141,26 @@ impl Drop for Footer {
 }
 
 /// The sole use of the screen and the keyboard. Dropping it lets through the output that waited.
-pub(crate) struct Floor {
+pub(crate) struct TerminalLock {
     _turn: tokio::sync::MutexGuard<'static, ()>,
 }
 
-impl Floor {
+impl TerminalLock {
     /// Waits for its turn. Dropping the future gives up the place in the queue.
-    pub(crate) async fn take() -> Self {
-        let turn = match FLOOR.try_lock() {
+    pub(crate) async fn acquire() -> Self {
+        let turn = match TERMINAL.try_lock() {
             Ok(turn) => turn,
             Err(_) => {
-                FLOOR_WANTED.notify_one();
-                FLOOR.lock().await
+                TERMINAL_WANTED.notify_one();
+                TERMINAL.lock().await
             }
         };
         SCREEN.lock().hold_output();
-        let floor = Self { _turn: turn };
+        // Made before the wait, so that dropping the future lets the output through again.
+        let lock = Self { _turn: turn };
         // The line editor writes to the terminal by itself, and must come after all that is queued.
         Stream::Err.flush().await;
-        floor
+        lock
     }
 
     /// Shows text that is harmless already.
@@ -174,11 +175,11 @@ impl Floor {
 
     /// Resolves when output or another reader may be waiting, so that an idle prompt can make way.
     pub(crate) async fn wanted(&self) {
-        FLOOR_WANTED.notified().await;
+        TERMINAL_WANTED.notified().await;
     }
 }
 
-impl Drop for Floor {
+impl Drop for TerminalLock {
     fn drop(&mut self) {
         let screen = &mut *SCREEN.lock();
         for (stream, text) in screen.waiting.take().into_iter().flatten() {

@@ -3,7 +3,6 @@
 mod trust;
 
 use std::{
-    io,
     path::{self, Path},
     sync::Arc,
 };
@@ -119,12 +118,4 @@ pub(crate) async fn host_to_resume(
     }
     let flags = Global { config: Some(named.path), ..flags };
     Ok((host(&flags)?, flags))
-}
-
-/// The prompt that `argument` is, or all of standard input if it is `-`.
-pub(crate) fn read_prompt(argument: String) -> Result<String, Failure> {
-    let unreadable = |error| Failure::usage(format_args!("standard input: {error}"));
-    let text = if argument == "-" { io::read_to_string(io::stdin()).map_err(unreadable)? } else { argument };
-    let text = text.trim_start_matches('\u{feff}');
-    if text.trim().is_empty() { Err(Failure::usage("the prompt is empty")) } else { Ok(text.to_owned()) }
 }

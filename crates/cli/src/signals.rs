@@ -24,13 +24,8 @@ impl Signals {
         })
     }
 
-    /// Waits for the next signal, of either kind.
-    pub(crate) async fn next(&mut self) {
-        self.which().await;
-    }
-
     /// Waits for the next signal, and says which it was.
-    pub(crate) async fn which(&mut self) -> Signal {
+    pub(crate) async fn next(&mut self) -> Signal {
         cfg_select! {
             unix => {
                 let [interrupt, terminate] = &mut self.streams;

@@ -6,14 +6,13 @@ use depute::Host;
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    exit,
+    exit, format,
     output::tell,
     signals::{Signal, Signals},
-    words,
 };
 
 /// How long agents get, after a second signal, to end their commands and record that they stopped.
-const LAST_MOMENT: Duration = Duration::from_secs(1);
+const INTERRUPT_GRACE: Duration = Duration::from_secs(1);
 /// How long a server goes on after its drain, to pass on how its runs ended.
 const LAST_REPLIES: Duration = Duration::from_millis(250);
 
@@ -29,7 +28,8 @@ pub(crate) enum Stop {
 }
 
 impl Stop {
-    pub(crate) fn after(signal: Signal, on_ctrl_c: Self) -> Self {
+    /// SIGTERM always drains. What Ctrl-C does depends on the command.
+    pub(crate) fn for_signal(signal: Signal, on_ctrl_c: Self) -> Self {
         match signal {
             Signal::CtrlC => on_ctrl_c,
             Signal::Terminate => Self::Drain,
@@ -41,18 +41,18 @@ impl Stop {
             Self::Cancel | Self::Interrupt => tell("stopping; Ctrl-C again exits at once"),
             Self::Drain => tell(format_args!(
                 "draining: what is under way has {} to finish; another signal stops it now",
-                words::duration(grace)
+                format::duration(grace)
             )),
         }
     }
 }
 
 /// Gives work that has been interrupted a last moment to end, and otherwise ends the process.
-pub(crate) async fn or_exit<T>(work: impl Future<Output = T>, signals: &mut Signals) -> T {
+pub(crate) async fn finish_or_exit<T>(work: impl Future<Output = T>, signals: &mut Signals) -> T {
     tokio::select! {
         output = work => return output,
-        () = sleep(LAST_MOMENT) => {}
-        () = signals.next() => {}
+        () = sleep(INTERRUPT_GRACE) => {}
+        _ = signals.next() => {}
     }
     exit::at_once().await
 }
@@ -67,7 +67,7 @@ pub(crate) async fn serve<T>(
     let mut serving = pin!(serving);
     let signal = tokio::select! {
         output = &mut serving => return Some(output),
-        signal = signals.which() => signal,
+        signal = signals.next() => signal,
     };
     if signal == Signal::Terminate {
         Stop::Drain.announce(grace);
@@ -91,9 +91,10 @@ pub(crate) async fn shut_down(host: &Host, signals: &mut Signals) {
     unless_signalled(host.shutdown(), signals).await;
 }
 
+/// Waits for `work`, and drops it at the next signal.
 pub(crate) async fn unless_signalled(work: impl Future<Output = ()>, signals: &mut Signals) {
     tokio::select! {
         () = work => {}
-        () = signals.next() => {}
+        _ = signals.next() => {}
     }
 }

@@ -15,7 +15,7 @@ use tracing_subscriber::{Layer, filter::filter_fn, layer::SubscriberExt};
 
 use crate::{output::tell, warnings};
 
-type Fault = Box<dyn Error>;
+type BoxError = Box<dyn Error>;
 
 /// The export under way. Dropping it sends what is left, and waits for the collector.
 pub(crate) struct Export {
@@ -24,7 +24,7 @@ pub(crate) struct Export {
 }
 
 impl Export {
-    /// Without an endpoint it installs nothing. A fault is a warning: telemetry never stops the work.
+    /// Without an endpoint it installs nothing. An error is only a warning: telemetry never stops the work.
     pub(crate) fn start() -> Option<Self> {
         if variable("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true")) {
             return None;
@@ -40,7 +40,7 @@ impl Export {
         Some(export)
     }
 
-    fn install(&self) -> Result<(), Fault> {
+    fn install(&self) -> Result<(), BoxError> {
         let spans = self.traces.as_ref().map(|provider| {
             let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("depute"));
             let layer = layer.with_location(false).with_threads(false).with_target(false);
@@ -69,7 +69,7 @@ impl Drop for Export {
 }
 
 /// Builds the provider of one signal, if the environment names a collector for it.
-fn start_signal<T>(signal: &str, build: fn(Resource) -> Result<T, Fault>) -> Option<T> {
+fn start_signal<T>(signal: &str, build: fn(Resource) -> Result<T, BoxError>) -> Option<T> {
     let upper = signal.to_uppercase();
     let setting = |name: &str| {
         variable(&format!("OTEL_EXPORTER_OTLP_{upper}_{name}"))
@@ -90,12 +90,12 @@ fn start_signal<T>(signal: &str, build: fn(Resource) -> Result<T, Fault>) -> Opt
     built.inspect_err(|error| tell(format_args!("warning: no {signal} are exported: {error}"))).ok()
 }
 
-fn traces(resource: Resource) -> Result<SdkTracerProvider, Fault> {
+fn traces(resource: Resource) -> Result<SdkTracerProvider, BoxError> {
     let exporter = SpanExporter::builder().with_http().build()?;
     Ok(SdkTracerProvider::builder().with_resource(resource).with_batch_exporter(exporter).build())
 }
 
-fn metrics(resource: Resource) -> Result<SdkMeterProvider, Fault> {
+fn metrics(resource: Resource) -> Result<SdkMeterProvider, BoxError> {
     let exporter = MetricExporter::builder().with_http().build()?;
     Ok(SdkMeterProvider::builder().with_resource(resource).with_periodic_exporter(exporter).with_view(view).build())
 }

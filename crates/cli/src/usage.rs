@@ -19,8 +19,8 @@ const NAME_CHARS: usize = 60;
 
 pub(crate) async fn run(global: &Global, arguments: UsageArgs) -> Result<Exit, Failure> {
     let host = setup::idle_host(global)?;
-    let since = arguments.since.unwrap_or_else(|| arguments.first_day_by_default());
-    let rows = host.usage(&arguments.query(since, &global.model)?).await?;
+    let since = arguments.since.unwrap_or_else(|| first_day_by_default(&arguments));
+    let rows = host.usage(&query_of(&arguments, since, &global.model)?).await?;
     if global.json {
         output::json(&rows)?;
         return Ok(Exit::Completed);
@@ -33,40 +33,38 @@ pub(crate) async fn run(global: &Global, arguments: UsageArgs) -> Result<Exit, F
     if let Some(allowance) = host.settings().allowance {
         let spent =
             host.usage(&UsageQuery::default().since(allowance.per.start(Day::today())).by(Split::Model)).await?;
-        tell(standing(allowance, &spent));
+        tell(allowance_line(allowance, &spent));
     }
     Ok(Exit::Completed)
 }
 
-impl UsageArgs {
-    /// The start of this month, or of the last one that `--until` leaves.
-    fn first_day_by_default(&self) -> Day {
-        let last = self.until.map_or_else(Day::today, |end| Day::from_number(end.number().saturating_sub(1)));
-        Period::Month.start(last)
-    }
+/// The start of this month, or of the last one that `--until` leaves.
+fn first_day_by_default(arguments: &UsageArgs) -> Day {
+    let last = arguments.until.map_or_else(Day::today, |end| Day::from_number(end.number().saturating_sub(1)));
+    Period::Month.start(last)
+}
 
-    fn query(&self, since: Day, models: &[String]) -> Result<UsageQuery, Failure> {
-        if self.until.is_some_and(|end| end <= since) {
-            return Err(Failure::usage("`--until` must be after `--since`"));
-        }
-        let mut query = UsageQuery::default().since(since);
-        for split in &self.by {
-            query = query.by(split.clone());
-        }
-        for (name, value) in &self.labels {
-            query = query.label(name, value);
-        }
-        if let Some(tenant) = &self.tenant {
-            query = query.tenant(tenant.as_str());
-        }
-        if let Some(end) = self.until {
-            query = query.until(end);
-        }
-        match models {
-            [] => Ok(query),
-            [model] if model.contains('/') => Ok(query.model(model)),
-            _ => Err(Failure::usage("here `--model` takes one `provider/model`")),
-        }
+fn query_of(arguments: &UsageArgs, since: Day, models: &[String]) -> Result<UsageQuery, Failure> {
+    if arguments.until.is_some_and(|end| end <= since) {
+        return Err(Failure::usage("`--until` must be after `--since`"));
+    }
+    let mut query = UsageQuery::default().since(since);
+    for split in &arguments.by {
+        query = query.by(split.clone());
+    }
+    for (name, value) in &arguments.labels {
+        query = query.label(name, value);
+    }
+    if let Some(tenant) = &arguments.tenant {
+        query = query.tenant(tenant.as_str());
+    }
+    if let Some(end) = arguments.until {
+        query = query.until(end);
+    }
+    match models {
+        [] => Ok(query),
+        [model] if model.contains('/') => Ok(query.model(model)),
+        _ => Err(Failure::usage("here `--model` takes one `provider/model`")),
     }
 }
 
@@ -91,11 +89,15 @@ fn value_of(UsageRow { group, .. }: &UsageRow, split: &Split) -> String {
 
 /// How much of the allowance is used. That goes by the bound and counts no money for a model without a price, as the
 /// allowance does.
-fn standing(allowance: Allowance, spent: &[UsageRow]) -> String {
+fn allowance_line(allowance: Allowance, spent: &[UsageRow]) -> String {
     let bound = spent.iter().map(|row| row.spending).sum::<Spending>().bound();
-    let tokens = allowance.tokens.filter(|&limit| limit != TokenLimit::UNLIMITED);
-    let tokens = tokens.map(|limit| format!("{} of {} tokens", bound.usage.total(), limit.0));
     let cost = spent.iter().filter_map(|row| row.spending.bound().cost_usd).fold(Usd::ZERO, |sum, cost| sum + cost);
-    let used: Vec<_> = tokens.into_iter().chain(allowance.usd.map(|limit| format!("{cost} of {limit}"))).collect();
+    let mut used = Vec::new();
+    if let Some(limit) = allowance.tokens.filter(|&limit| limit != TokenLimit::UNLIMITED) {
+        used.push(format!("{} of {} tokens", bound.usage.total(), limit.0));
+    }
+    if let Some(limit) = allowance.usd {
+        used.push(format!("{cost} of {limit}"));
+    }
     format!("used of this {}'s allowance: {}", allowance.per, used.join(", and "))
 }

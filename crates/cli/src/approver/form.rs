@@ -5,9 +5,10 @@ use std::time::Duration;
 use depute::{ApprovalRequest, Decision, Ruling, config::patterns::CommandPattern};
 
 use crate::{
+    format::plural,
     question::{self, CallRows, visible},
     screen::Size,
-    words::{BOLD, Paint, WARY, plural},
+    style::{BOLD, Paint, WARNING},
 };
 
 /// The rows that a question needs beside the call itself.
@@ -45,7 +46,9 @@ impl Form {
         let (cut, view_choice) = match hidden.len() {
             0 if extra.is_empty() => (String::new(), ""),
             0 => (String::new(), ", [v] view the arguments"),
-            rows => (paint.with(WARY, &format!("… {} not shown", plural(rows, "more row"))) + "\n", ", [v] view all"),
+            rows => {
+                (paint.with(WARNING, &format!("… {} not shown", plural(rows, "more row"))) + "\n", ", [v] view all")
+            }
         };
         Self {
             opening: format!("\n{title}\n{}{cut}", shown.concat()),
@@ -112,7 +115,7 @@ mod tests {
     fn question(command: &str) -> Form {
         let mut request = ApprovalRequest::new(ToolCall::new("shell", json!({"command": command})), None);
         request.lineage = vec!["lead".into(), "fixer".into()];
-        Form::new(&request, Size { columns: 40, rows: 15 }, Paint(false))
+        Form::new(&request, Size { columns: 40, rows: 15 }, Paint::Plain)
     }
 
     #[test]

@@ -18,9 +18,10 @@ use unicode_width::UnicodeWidthStr;
 
 use super::typed::Typed;
 use crate::{
-    output::{has_color, tell},
-    screen::{self, Floor},
+    output::tell,
+    screen::{self, TerminalLock},
     signals::Signals,
+    style::has_color,
 };
 
 pub(super) const PROMPT: &str = "> ";
@@ -47,48 +48,49 @@ impl Editor {
         });
         let reedline = Reedline::create()
             .with_history(Box::new(history))
-            .with_highlighter(Box::new(TypingSensor(is_typing.clone())))
+            .with_highlighter(Box::new(TypingDetector(is_typing.clone())))
             .with_ansi_colors(has_color(&io::stderr()))
             .with_break_signal(must_return.clone())
             .use_bracketed_paste(true);
         Self { reedline: Arc::new(reedline.into()), must_return, is_typing }
     }
 
-    /// What was typed, or `None` if the floor is wanted. The future must not be dropped: the terminal would stay raw.
-    pub(super) async fn read(&self, floor: &Floor, signals: &mut Signals) -> io::Result<Option<Typed>> {
+    /// What was typed, or `None` if something else wants the terminal. The future must not be dropped: the terminal
+    /// would stay raw.
+    pub(super) async fn read(&self, terminal: &TerminalLock, signals: &mut Signals) -> io::Result<Option<Typed>> {
         self.must_return.store(false, Relaxed);
         let reedline = self.reedline.clone();
         let mut reading = tokio::task::spawn_blocking(move || {
             let mut reedline = reedline.lock();
-            let ending = reedline.read_line(&Arrow);
+            let ending = reedline.read_line(&ChatPrompt);
             let _ = reedline.sync_history();
             ending
         });
         let wanted = async {
-            floor.wanted().await;
+            terminal.wanted().await;
             while self.is_typing.swap(false, Relaxed) {
                 sleep(PAUSE).await;
             }
         };
         let signal = tokio::select! {
-            ending = &mut reading => return Ok(self.typed(ending??, floor)),
-            signal = signals.which() => Some(Typed::Signal(signal)),
+            ending = &mut reading => return Ok(self.interpret(ending??, terminal)),
+            signal = signals.next() => Some(Typed::Signal(signal)),
             () = wanted => None,
         };
         self.must_return.store(true, Relaxed);
-        let typed = self.typed(reading.await??, floor);
+        let typed = self.interpret(reading.await??, terminal);
         Ok(signal.or(typed))
     }
 
     /// What the end of a `read_line` means. If the editor was told to step aside, this erases its rows.
-    fn typed(&self, ending: reedline::Signal, floor: &Floor) -> Option<Typed> {
+    fn interpret(&self, ending: reedline::Signal, terminal: &TerminalLock) -> Option<Typed> {
         match ending {
             reedline::Signal::Success(line) => Some(Typed::Line(line)),
             reedline::Signal::CtrlD => Some(Typed::End),
             reedline::Signal::ExternalBreak(line) => {
                 let before_cursor = line.get(..self.reedline.lock().current_insertion_point()).unwrap_or_default();
                 let rows = |line: &str| 1 + (PROMPT.len() + line.width()) / screen::size().columns;
-                floor.erase_rows(before_cursor.split('\n').map(rows).sum());
+                terminal.erase_rows(before_cursor.split('\n').map(rows).sum());
                 None
             }
             _ => None,
@@ -101,18 +103,18 @@ fn history(paths: &Paths) -> Result<FileBackedHistory, Box<dyn std::error::Error
 }
 
 /// Highlights nothing. It is called after every key, which is how typing is noticed.
-struct TypingSensor(Arc<AtomicBool>);
+struct TypingDetector(Arc<AtomicBool>);
 
-impl Highlighter for TypingSensor {
+impl Highlighter for TypingDetector {
     fn highlight(&self, line: &str, _cursor: usize) -> StyledText {
         self.0.store(!line.is_empty(), Relaxed);
         StyledText { buffer: vec![(Default::default(), line.to_owned())] }
     }
 }
 
-struct Arrow;
+struct ChatPrompt;
 
-impl Prompt for Arrow {
+impl Prompt for ChatPrompt {
     fn render_prompt_left(&self) -> Cow<'_, str> {
         "".into()
     }

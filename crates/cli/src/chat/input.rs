@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     keyboard,
-    screen::{self, Floor},
+    screen::{self, TerminalLock},
     signals::Signals,
 };
 
@@ -38,24 +38,24 @@ impl Input {
         if let Self::Pipe = self {
             return tokio::select! {
                 read = keyboard::piped_line() => read.map(line),
-                signal = signals.which() => Ok(Typed::Signal(signal)),
+                signal = signals.next() => Ok(Typed::Signal(signal)),
             };
         }
         loop {
-            let floor = tokio::select! {
-                floor = Floor::take() => floor,
-                signal = signals.which() => return Ok(Typed::Signal(signal)),
+            let terminal = tokio::select! {
+                terminal = TerminalLock::acquire() => terminal,
+                signal = signals.next() => return Ok(Typed::Signal(signal)),
             };
             let typed = if let Self::Editor(editor) = self {
-                editor.read(&floor, signals).await?
+                editor.read(&terminal, signals).await?
             } else {
-                floor.show(PROMPT);
+                terminal.show(PROMPT);
                 let typed = tokio::select! {
                     read = keyboard::line() => Some(line(read?)),
-                    signal = signals.which() => Some(Typed::Signal(signal)),
-                    () = floor.wanted() => None,
+                    signal = signals.next() => Some(Typed::Signal(signal)),
+                    () = terminal.wanted() => None,
                 };
-                floor.show(if matches!(typed, Some(Typed::Line(_))) { "" } else { "\n" });
+                terminal.show(if matches!(typed, Some(Typed::Line(_))) { "" } else { "\n" });
                 typed
             };
             if let Some(typed) = typed {

@@ -9,9 +9,10 @@ use unicode_width::UnicodeWidthStr;
 
 use super::tree::{Node, State, Tree};
 use crate::{
+    format::{self, compact, plural},
     output::one_line,
     screen::Size,
-    words::{self, BAD, BOLD, BUSY, DIM, GOOD, Paint, WARY, compact, plural},
+    style::{BAD, BOLD, BUSY, DIM, GOOD, Paint, WARNING},
 };
 
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
@@ -34,10 +35,10 @@ pub(super) fn headline(tree: &Tree, elapsed: Duration, columns: usize, paint: Pa
     let spent: Spending = tree.agents.values().map(Node::spending).sum();
     let spinner = SPINNER[(elapsed.as_millis() / 100) as usize % SPINNER.len()];
     let parts = [
-        Some(format!("  {spinner} {}", words::duration(elapsed))),
+        Some(format!("  {spinner} {}", format::duration(elapsed))),
         spent.known_usage().map(|usage| format!("{} tokens", compact(usage.total()))),
         text::cost(&spent).filter(|_| spent != Spending::ZERO),
-        Some(census(tree.workers())).filter(|census| !census.is_empty()),
+        Some(count_by_state(tree.workers())).filter(|counts| !counts.is_empty()),
         (tree.refusals > 0).then(|| format!("{} refused", tree.refusals)),
         (tree.failed_attempts > 0).then(|| plural(tree.failed_attempts, "failed attempt")),
     ];
@@ -49,15 +50,16 @@ pub(super) fn rows(tree: &Tree, size: Size, paint: Paint) -> Vec<String> {
     let parents = tree.parents();
     let room = if parents.len() > size.rows { size.rows.saturating_sub(1) } else { size.rows };
     let shown = Vec::from_iter(choose(tree, &parents, room));
+    // An agent is its place in the tree, and the outline wants places among those that are shown.
     let place = |agent: usize| shown.binary_search(&agent).ok();
     let shown_parents: Vec<_> = shown.iter().map(|&agent| parents[agent].and_then(place)).collect();
-    let outline = words::outline(&shown_parents);
+    let outline = format::outline(&shown_parents);
     let table: Vec<_> = outline.iter().map(|(row, branch)| cells(tree, shown[*row], branch)).collect();
     let widths = widths(&table, size.columns);
     let mut rows: Vec<_> = table.iter().map(|cells| row(cells, widths, paint)).collect();
     if shown.len() < parents.len() && size.rows > 0 {
         let hidden = tree.agents.values().enumerate().filter(|(agent, _)| place(*agent).is_none());
-        let rest = format!("… and {}", census(hidden.map(|(_, node)| node)));
+        let rest = format!("… and {}", count_by_state(hidden.map(|(_, node)| node)));
         rows.push(paint.with(DIM, &fit(&rest, size.columns)));
     }
     rows
@@ -78,8 +80,8 @@ fn choose(tree: &Tree, parents: &[Option<usize>], room: usize) -> BTreeSet<usize
     chosen
 }
 
-/// `3 working, 120 queued`.
-fn census<'a>(nodes: impl Iterator<Item = &'a Node>) -> String {
+/// Such as `3 working, 120 queued`.
+fn count_by_state<'a>(nodes: impl Iterator<Item = &'a Node>) -> String {
     let mut counts: Vec<(State, usize)> = Vec::new();
     for node in nodes {
         match counts.iter_mut().find(|(state, _)| *state == node.state) {
@@ -97,7 +99,7 @@ fn cells(tree: &Tree, agent: usize, branch: &str) -> Cells {
     let id = tree.agents.keys()[agent];
     let node = &tree.agents[agent];
     let style = match node.state {
-        State::Asking | State::Retrying | State::Throttled | State::Stopped(Status::AwaitingApproval) => WARY,
+        State::Asking | State::Retrying | State::Throttled | State::Stopped(Status::AwaitingApproval) => WARNING,
         State::Working | State::Checking => BUSY,
         State::Waiting | State::Queued | State::Lost => DIM,
         State::Stopped(Status::Completed) => GOOD,
@@ -112,7 +114,7 @@ fn cells(tree: &Tree, agent: usize, branch: &str) -> Cells {
         (node.detail(), Style::new()),
         (if_begun(plural(node.steps(), "step")), DIM),
         (if_begun(spent.known_usage().map(|usage| format!("{} tok", compact(usage.total()))).unwrap_or_default()), DIM),
-        (if_begun(words::short_cost(&spent).unwrap_or_default()), DIM),
+        (if_begun(format::short_cost(&spent).unwrap_or_default()), DIM),
     ]
 }
 
@@ -176,7 +178,7 @@ mod tests {
 
     #[test]
     fn in_a_crowd_the_busy_are_shown_under_their_parents_and_the_rest_are_counted() {
-        let rows = rows(&crowd(), Size { columns: 24, rows: 3 }, Paint(false));
+        let rows = rows(&crowd(), Size { columns: 24, rows: 3 }, Paint::Plain);
         assert_eq!(rows, ["審査員\u{fffd}[2J  completed", "└ child     working  ", "… and 1999 completed"]);
     }
 
@@ -184,9 +186,9 @@ mod tests {
     fn a_frame_fits_any_terminal_and_holds_no_control_character() {
         let tree = crowd();
         for size in (0..130).flat_map(|columns| [0, 1, 2, 9].map(|rows| Size { columns, rows })) {
-            let mut rows = rows(&tree, size, Paint(false));
+            let mut rows = rows(&tree, size, Paint::Plain);
             assert!(rows.len() <= size.rows, "{size:?}");
-            rows.push(headline(&tree, Duration::ZERO, size.columns, Paint(false)));
+            rows.push(headline(&tree, Duration::ZERO, size.columns, Paint::Plain));
             assert!(rows.iter().all(|row| row.width() <= size.columns && !row.contains(char::is_control)), "{size:?}");
         }
     }

@@ -5,8 +5,9 @@ use std::fmt::Write;
 use depute::{Event, EventKind};
 
 use crate::{
+    format,
     output::{harmless, one_line},
-    question, words,
+    question,
 };
 
 /// Adds the line that `event` deserves, if any.
@@ -31,7 +32,7 @@ pub(super) fn describe(event: &Event, lines: &mut String) {
             let verdict = if check.passed {
                 format!("passed{place}")
             } else {
-                format!("failed{place}: {}", one_line(words::telling_line_of(check), 200))
+                format!("failed{place}: {}", one_line(format::failure_line_of(check), 200))
             };
             writeln!(lines, "{id:.8}: the check `{}` {verdict}", one_line(&check.command, 80))
         }
@@ -39,7 +40,7 @@ pub(super) fn describe(event: &Event, lines: &mut String) {
             writeln!(lines, "{id:.8}: attempt {attempt}, on {}", one_line(model, 80))
         }
         EventKind::Won => writeln!(lines, "{id:.8}: passed first, and wins"),
-        EventKind::Applied { files } => writeln!(lines, "{id:.8}: applied to {}", words::plural(files.len(), "file")),
+        EventKind::Applied { files } => writeln!(lines, "{id:.8}: applied to {}", format::plural(files.len(), "file")),
         EventKind::Waiting { reason } => writeln!(lines, "{id:.8}: {}", one_line(reason, 300)),
         EventKind::Shortened { how } => writeln!(lines, "{id:.8}: its context window was nearly full, so {how}"),
         EventKind::Asked { question } => writeln!(lines, "question {}", question::summary(question)),

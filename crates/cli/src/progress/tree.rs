@@ -10,8 +10,8 @@ use depute::{
 use indexmap::IndexMap;
 
 use crate::{
+    format::{self, went_wrong},
     output::one_line,
-    words::{self, went_wrong},
 };
 
 /// How much of a task, a call or an error is kept.
@@ -133,7 +133,7 @@ impl Tree {
         let node = self.node(record.id, &record.agent_id, record.depth, record.parent);
         node.total = Work::of(record);
         node.error = record.error.as_deref().map(|error| one_line(error, DETAIL_CHARS));
-        node.verdict = Some(words::verdict(record)).filter(|verdict| !verdict.is_empty());
+        node.verdict = Some(format::verdict(record)).filter(|verdict| !verdict.is_empty());
         node.attempt = None;
         node.calls.clear();
         node.state = match record.status {
@@ -193,7 +193,8 @@ impl Node {
                 self.verdict = Some(one_line(command, DETAIL_CHARS));
             }
             EventKind::Checked(check) if !check.passed => {
-                self.verdict = Some(format!("check failed: {}", one_line(words::telling_line_of(check), DETAIL_CHARS)));
+                self.verdict =
+                    Some(format!("check failed: {}", one_line(format::failure_line_of(check), DETAIL_CHARS)));
             }
             EventKind::Rejected { attempt, .. } => {
                 self.state = State::Working;
@@ -208,7 +209,7 @@ impl Node {
     }
 
     fn add_call(&mut self, call: &ToolCall) {
-        self.calls.push((call.id.clone(), one_line(&words::brief(call), DETAIL_CHARS)));
+        self.calls.push((call.id.clone(), one_line(&format::call_line(call), DETAIL_CHARS)));
     }
 
     pub(super) fn steps(&self) -> usize {

@@ -63,7 +63,8 @@ pub(crate) fn ask_about_servers(paths: &Paths) -> Result<(), Failure> {
 }
 
 fn ask_about(file: &McpFile, paths: &Paths) -> Result<(), Failure> {
-    let (path, listing) = (file.path().display(), file.listing());
+    let path = file.path().display();
+    let listing = file.listing();
     tell(format_args!("{path}:\n{listing}Use these MCP servers? They run with all your rights. [y/N]"));
     Ok(file.set_trust(paths, read_trust()?)?)
 }

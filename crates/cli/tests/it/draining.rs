@@ -10,12 +10,12 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::{
-    desk::{Desk, eventually, exit_code, shell, signal},
+    project::{Project, eventually, exit_code, shell, signal},
     rpc::{delegate_over_mcp, request, response, send},
 };
 
 /// The lead and the worker both run a command that waits for the file `go`, and then another.
-fn desk() -> Desk {
+fn project() -> Project {
     let waiting = shell("touch begun; until [ -e go ]; do sleep 0.02; done; echo once >>first");
     let steps = |model| {
         format!(
@@ -23,84 +23,85 @@ fn desk() -> Desk {
             shell("touch second")
         )
     };
-    let desk = Desk::new(&["lead", "worker"].map(steps).concat(), "permissions.allow = ['read', 'shell']");
-    desk.give_worker_a_shell();
-    desk
+    let project = Project::new(&["lead", "worker"].map(steps).concat(), "permissions.allow = ['read', 'shell']");
+    project.give_worker_a_shell();
+    project
 }
 
 /// Sends SIGTERM during the first command, and returns once the drain has begun.
-fn begin_drain(desk: &Desk, child: &mut Child) {
-    eventually("the first command", || desk.path("begun").exists());
+fn begin_drain(project: &Project, child: &mut Child) {
+    eventually("the first command", || project.path("begun").exists());
     signal(child, Signal::TERM);
     let mut messages = BufReader::new(child.stderr.as_mut().unwrap()).lines();
     assert!(messages.any(|line| line.unwrap().starts_with("draining")));
 }
 
 #[track_caller]
-fn check_drains_and_resumes(desk: &Desk, mut child: Child) {
-    begin_drain(desk, &mut child);
-    fs::write(desk.path("go"), "").unwrap();
+fn check_drains_and_resumes(project: &Project, mut child: Child) {
+    begin_drain(project, &mut child);
+    fs::write(project.path("go"), "").unwrap();
     assert_eq!(exit_code(&mut child), Some(130));
-    assert!(desk.path("first").exists() && !desk.path("second").exists());
+    assert!(project.path("first").exists() && !project.path("second").exists());
 
-    let resumed = desk.run(&["resume"], "");
-    assert!(desk.path("second").exists(), "{}", resumed.err);
-    assert_eq!(fs::read_to_string(desk.path("first")).unwrap(), "once\n");
+    let resumed = project.run(&["resume"], "");
+    assert!(project.path("second").exists(), "{}", resumed.err);
+    assert_eq!(fs::read_to_string(project.path("first")).unwrap(), "once\n");
 }
 
 #[test]
 fn a_run_drains() {
-    let desk = desk();
-    check_drains_and_resumes(&desk, desk.start(&["run", "Go"]));
+    let project = project();
+    check_drains_and_resumes(&project, project.start(&["run", "Go"]));
 }
 
 #[test]
 fn a_chat_drains_its_turn_and_its_background_agents() {
     for line in ["Go", "/agent spawn worker Go"] {
-        let desk = desk();
-        let mut child = desk.start(&["chat"]);
+        let project = project();
+        let mut child = project.start(&["chat"]);
         send(&mut child, line);
-        check_drains_and_resumes(&desk, child);
+        check_drains_and_resumes(&project, child);
     }
 }
 
 #[test]
 fn a_schedule_drains() {
-    let desk = desk();
-    fs::write(desk.path("jobs.toml"), "[[job]]\nid = 'j'\ncron = '0 9 * * *'\nagent = 'worker'\ntask = 'Go'").unwrap();
-    check_drains_and_resumes(&desk, desk.start(&["schedule", "run", "--once", "jobs.toml"]));
+    let project = project();
+    fs::write(project.path("jobs.toml"), "[[job]]\nid = 'j'\ncron = '0 9 * * *'\nagent = 'worker'\ntask = 'Go'")
+        .unwrap();
+    check_drains_and_resumes(&project, project.start(&["schedule", "run", "--once", "jobs.toml"]));
 }
 
 #[test]
 fn the_mcp_server_drains() {
-    let desk = desk();
-    let mut child = desk.start(&["mcp"]);
+    let project = project();
+    let mut child = project.start(&["mcp"]);
     delegate_over_mcp(&mut child, "Go");
-    check_drains_and_resumes(&desk, child);
+    check_drains_and_resumes(&project, child);
 }
 
 #[test]
 fn the_acp_agent_drains() {
-    let desk = desk();
-    let mut child = desk.start(&["acp"]);
+    let project = project();
+    let mut child = project.start(&["acp"]);
     request(&mut child, 1, "initialize", json!({"protocolVersion": 1}));
     response(&mut child);
-    request(&mut child, 2, "session/new", json!({"cwd": desk.path(""), "mcpServers": []}));
+    request(&mut child, 2, "session/new", json!({"cwd": project.path(""), "mcpServers": []}));
     let session = response(&mut child)["result"]["sessionId"].take();
     request(&mut child, 3, "session/prompt", json!({"sessionId": session, "prompt": [{"type": "text", "text": "Go"}]}));
-    check_drains_and_resumes(&desk, child);
+    check_drains_and_resumes(&project, child);
 }
 
 #[test]
 fn the_end_of_the_grace_period_or_a_second_signal_stops_the_command() {
     for (grace, signals_again) in [("10ms", false), ("1h", true)] {
-        let desk = desk();
-        let mut child = desk.start(&["run", "--grace", grace, "Go"]);
-        begin_drain(&desk, &mut child);
+        let project = project();
+        let mut child = project.start(&["run", "--grace", grace, "Go"]);
+        begin_drain(&project, &mut child);
         if signals_again {
             signal(&child, Signal::TERM);
         }
         assert_eq!(exit_code(&mut child), Some(130));
-        assert_eq!(desk.json(&["runs"])[0]["status"], "interrupted");
+        assert_eq!(project.json(&["runs"])[0]["status"], "interrupted");
     }
 }

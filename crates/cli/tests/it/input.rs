@@ -6,7 +6,7 @@ use std::{
     process::Child,
 };
 
-use crate::desk::{Desk, ECHOING_WORKER, exit_code, shell};
+use crate::project::{ECHOING_WORKER, Project, exit_code, shell};
 
 const ECHOING_LEAD: &str = "[[lead]]\ntext = '{{task}}'\n";
 /// One pixel.
@@ -21,37 +21,37 @@ fn hears(child: &mut Child, text: &str) -> impl Iterator<Item = String> + use<> 
 
 #[test]
 fn piped_text_and_attached_texts_follow_the_prompt_in_any_encoding() {
-    let desk = Desk::new(&format!("{ECHOING_LEAD}{ECHOING_WORKER}"), "");
-    fs::write(desk.path("notes.txt"), b"\xff\xfeN\0\xe9\0").unwrap();
+    let project = Project::new(&format!("{ECHOING_LEAD}{ECHOING_WORKER}"), "");
+    fs::write(project.path("notes.txt"), b"\xff\xfeN\0\xe9\0").unwrap();
     for command in [&["run"][..], &["agent", "spawn", "worker"]] {
-        let ran =
-            desk.run_on_bytes(&[command, &["--attach", "notes.txt", "Review."]].concat(), b"\xef\xbb\xbf-a\n+\xe9\n");
+        let ran = project
+            .run_on_bytes(&[command, &["--attach", "notes.txt", "Review."]].concat(), b"\xef\xbb\xbf-a\n+\xe9\n");
         let expected = "Review.\n\n<input from=\"notes.txt\">\nNé\n</input>\n\n\
                         <input from=\"standard input\">\n-a\n+\u{fffd}\n</input>\n";
         assert!(ran.out.ends_with(expected), "{}{}", ran.out, ran.err);
     }
-    assert_eq!(desk.run(&["run", "Alone."], "").out, "Alone.\n");
-    assert_eq!(desk.run(&["run", "-"], "Alone.").out, "Alone.\n");
+    assert_eq!(project.run(&["run", "Alone."], "").out, "Alone.\n");
+    assert_eq!(project.run(&["run", "-"], "Alone.").out, "Alone.\n");
 }
 
 #[test]
 fn an_image_is_known_by_its_content_and_stored_with_the_prompt() {
-    let desk = Desk::new(&format!("{ECHOING_LEAD}{ECHOING_WORKER}"), "");
-    fs::write(desk.path("picture.txt"), GIF).unwrap();
+    let project = Project::new(&format!("{ECHOING_LEAD}{ECHOING_WORKER}"), "");
+    fs::write(project.path("picture.txt"), GIF).unwrap();
     for (arguments, piped) in
         [(&["run", "--attach", "picture.txt", "Look."][..], &b""[..]), (&["agent", "spawn", "worker", "Look."], GIF)]
     {
-        desk.run_on_bytes(arguments, piped);
-        assert_eq!(desk.json(&["log"]).to_string().matches("image/png").count(), 2, "{arguments:?}");
+        project.run_on_bytes(arguments, piped);
+        assert_eq!(project.json(&["log"]).to_string().matches("image/png").count(), 2, "{arguments:?}");
     }
 }
 
 #[test]
 fn an_attachment_that_no_model_could_read_stops_the_command_before_its_run() {
-    let desk = Desk::new(ECHOING_LEAD, "");
-    fs::write(desk.path("program"), b"\x7fELF\0").unwrap();
-    fs::write(desk.path("cut.pdf"), b"%PDF-1.4\n").unwrap();
-    fs::File::create(desk.path("huge")).unwrap().set_len(33 << 20).unwrap();
+    let project = Project::new(ECHOING_LEAD, "");
+    fs::write(project.path("program"), b"\x7fELF\0").unwrap();
+    fs::write(project.path("cut.pdf"), b"%PDF-1.4\n").unwrap();
+    fs::File::create(project.path("huge")).unwrap().set_len(33 << 20).unwrap();
     for (file, cause) in [
         ("missing", "No such"),
         (".", "directory"),
@@ -59,17 +59,17 @@ fn an_attachment_that_no_model_could_read_stops_the_command_before_its_run() {
         ("cut.pdf", "broken"),
         ("huge", "32 MiB"),
     ] {
-        let ran = desk.run(&["run", "--attach", file, "Look."], "");
+        let ran = project.run(&["run", "--attach", file, "Look."], "");
         assert!(ran.code == Some(2) && ran.err.contains(file) && ran.err.contains(cause), "{}", ran.err);
     }
-    assert_eq!(desk.run(&["run", "--attach", "-", "-"], "").code, Some(2));
-    assert_eq!(desk.json(&["runs"]), serde_json::json!([]));
+    assert_eq!(project.run(&["run", "--attach", "-", "-"], "").code, Some(2));
+    assert_eq!(project.json(&["runs"]), serde_json::json!([]));
 }
 
 #[test]
 fn a_pipe_that_stays_silent_does_not_hang_the_run() {
-    let desk = Desk::new(ECHOING_LEAD, "");
-    let mut child = desk.start_with_input(&["run", "Go."]);
+    let project = Project::new(ECHOING_LEAD, "");
+    let mut child = project.start_with_input(&["run", "Go."]);
     let _rest = hears(&mut child, "standard input was silent");
     let _still_open = child.stdin.take();
     assert_eq!(exit_code(&mut child), Some(0));
@@ -77,8 +77,8 @@ fn a_pipe_that_stays_silent_does_not_hang_the_run() {
 
 #[test]
 fn a_producer_that_has_begun_is_waited_for() {
-    let desk = Desk::new(ECHOING_LEAD, "");
-    let mut child = desk.start_with_input(&["run", "Go."]);
+    let project = Project::new(ECHOING_LEAD, "");
+    let mut child = project.start_with_input(&["run", "Go."]);
     let mut pipe = child.stdin.take().unwrap();
     pipe.write_all(b"first ").unwrap();
     let _rest = hears(&mut child, "waiting for the rest");
@@ -92,10 +92,10 @@ fn a_producer_that_has_begun_is_waited_for() {
 #[cfg(target_os = "linux")]
 #[test]
 fn a_pipeline_is_waited_for_however_late_it_begins() {
-    let desk = Desk::new(ECHOING_LEAD, "");
-    let terminal = desk.terminal("(until test -e go; do sleep 0.1; done >log; echo 2 failed) | depute run Why");
+    let project = Project::new(ECHOING_LEAD, "");
+    let terminal = project.terminal("(until test -e go; do sleep 0.1; done >log; echo 2 failed) | depute run Why");
     terminal.sees("waiting for the rest");
-    fs::write(desk.path("go"), "").unwrap();
+    fs::write(project.path("go"), "").unwrap();
     terminal.sees("2 failed");
     terminal.sees("exit=0");
 }
@@ -103,11 +103,11 @@ fn a_pipeline_is_waited_for_however_late_it_begins() {
 #[test]
 fn text_that_comes_too_late_fails_the_command() {
     let wait = shell("until test -e go; do sleep 0.1; done");
-    let desk = Desk::new(&format!("lead = [{{ calls = [{wait}] }}, {{ text = 'Done.' }}]"), "");
-    let mut child = desk.start_with_input(&["run", "--allow", "shell", "Go."]);
+    let project = Project::new(&format!("lead = [{{ calls = [{wait}] }}, {{ text = 'Done.' }}]"), "");
+    let mut child = project.start_with_input(&["run", "--allow", "shell", "Go."]);
     let mut rest = hears(&mut child, "standard input was silent");
     child.stdin.take().unwrap().write_all(b"late").unwrap();
-    fs::write(desk.path("go"), "").unwrap();
+    fs::write(project.path("go"), "").unwrap();
     assert!(rest.any(|line| line.contains("no model saw it")));
     assert_eq!(exit_code(&mut child), Some(1));
 }

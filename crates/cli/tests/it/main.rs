@@ -10,7 +10,6 @@ mod chat;
 #[cfg(unix)]
 mod connectors;
 mod conversations;
-mod desk;
 #[cfg(unix)]
 mod draining;
 mod hook_trust;
@@ -18,6 +17,7 @@ mod input;
 mod maps;
 mod parking;
 mod progress;
+mod project;
 mod readme;
 mod records;
 mod rpc;

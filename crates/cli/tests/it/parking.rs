@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    desk::{Desk, WRITING_WORKER, eventually, exit_code, lead_with, shell},
+    project::{Project, WRITING_WORKER, eventually, exit_code, lead_with, shell},
     rpc::{delegate_over_mcp, response},
 };
 
@@ -13,34 +13,34 @@ calls = [{ tool = 'write_file', arguments = { path = '{{task}}', content = \"\\u
 text = '{{results}}'
 ";
 
-fn parked(tasks: &[&str]) -> Desk {
-    let desk = Desk::new(&(lead_with(tasks) + ONE_WRITE), "");
-    let ran = desk.run(&["run", "--approvals", "park", "Go"], "");
+fn parked(tasks: &[&str]) -> Project {
+    let project = Project::new(&(lead_with(tasks) + ONE_WRITE), "");
+    let ran = project.run(&["run", "--approvals", "park", "Go"], "");
     assert_eq!(ran.code, Some(4), "{}", ran.err);
     assert!(ran.err.contains("depute approve ID") && ran.err.contains("continue with `depute resume "), "{}", ran.err);
-    desk
+    project
 }
 
-fn question_about(desk: &Desk, path: &str) -> String {
-    let questions = desk.json(&["approvals"]);
+fn question_about(project: &Project, path: &str) -> String {
+    let questions = project.json(&["approvals"]);
     let question = questions.as_array().unwrap().iter().find(|it| it["arguments"]["path"] == path);
     question.unwrap()["id"].as_str().unwrap().to_owned()
 }
 
 #[test]
 fn a_parked_run_goes_on_with_a_yes_and_a_reasoned_no() {
-    let desk = parked(&["a", "b"]);
-    let approved = desk.run(&["approve", &question_about(&desk, "a")], "");
+    let project = parked(&["a", "b"]);
+    let approved = project.run(&["approve", &question_about(&project, "a")], "");
     assert!(approved.err.starts_with("the run has 1 open question left; continue with"), "{}", approved.err);
-    assert_eq!(desk.json(&["resume"])["status"], "awaiting_approval");
-    assert!(desk.path("a").exists());
+    assert_eq!(project.json(&["resume"])["status"], "awaiting_approval");
+    assert!(project.path("a").exists());
 
-    assert_eq!(desk.run(&["deny", &question_about(&desk, "b"), "not", "that", "one"], "").code, Some(0));
-    let resumed = desk.run(&["resume"], "");
+    assert_eq!(project.run(&["deny", &question_about(&project, "b"), "not", "that", "one"], "").code, Some(0));
+    let resumed = project.run(&["resume"], "");
     assert!(resumed.code == Some(0) && resumed.out.contains("not that one"), "{}{}", resumed.out, resumed.err);
-    assert!(!desk.path("b").exists());
-    assert_eq!(desk.json(&["approvals"]), json!([]));
-    let log = desk.run(&["log"], "").out;
+    assert!(!project.path("b").exists());
+    assert_eq!(project.json(&["approvals"]), json!([]));
+    let log = project.run(&["log"], "").out;
     assert!(
         ["asks to call write_file", "approved", "denied\n           not that one"].iter().all(|it| log.contains(it)),
         "{log}"
@@ -49,29 +49,29 @@ fn a_parked_run_goes_on_with_a_yes_and_a_reasoned_no() {
 
 #[test]
 fn a_question_is_decided_once_and_an_unknown_one_is_bad_usage() {
-    let desk = parked(&["a"]);
-    let id = question_about(&desk, "a");
-    assert_eq!(desk.run(&["deny", &id], "").code, Some(0));
+    let project = parked(&["a"]);
+    let id = question_about(&project, "a");
+    assert_eq!(project.run(&["deny", &id], "").code, Some(0));
     for id in [id.as_str(), "nonsense", ""] {
-        assert_eq!(desk.run(&["approve", id], "").code, Some(2), "{id}");
+        assert_eq!(project.run(&["approve", id], "").code, Some(2), "{id}");
     }
-    desk.run(&["resume"], "");
-    assert!(!desk.path("a").exists());
+    project.run(&["resume"], "");
+    assert!(!project.path("a").exists());
 }
 
 #[test]
 fn every_view_shows_an_open_question_and_its_text_stays_text() {
-    let desk = parked(&["a"]);
-    let id = question_about(&desk, "a");
-    let listed = desk.run(&["approvals"], "").out;
+    let project = parked(&["a"]);
+    let id = question_about(&project, "a");
+    let listed = project.run(&["approvals"], "").out;
     assert!(listed.starts_with(&id) && listed.contains("│ +\\u{1b}[2J<script>"), "{listed}");
-    let runs = desk.run(&["runs"], "").out;
+    let runs = project.run(&["runs"], "").out;
     assert!(runs.contains("awaiting_approval") && runs.contains("Go (1 open question)"), "{runs}");
-    let log = desk.run(&["log"], "").out;
+    let log = project.run(&["log"], "").out;
     assert!(log.contains(&format!("open question {id:.8}")) && !log.contains('\x1b'), "{log}");
 
-    desk.run(&["report", "--output", "page.html"], "");
-    let page = std::fs::read_to_string(desk.path("page.html")).unwrap();
+    project.run(&["report", "--output", "page.html"], "");
+    let page = std::fs::read_to_string(project.path("page.html")).unwrap();
     assert!(page.contains(&id) && !page.contains("<script>") && !page.contains("not completed"));
 }
 
@@ -79,50 +79,50 @@ fn every_view_shows_an_open_question_and_its_text_stays_text() {
 fn a_plain_resume_keeps_the_flags_of_the_run() {
     let script =
         format!("[[other]]\ncalls = [{}]\n", shell("sleep 0")) + &lead_with(&["a"]).replace("[[lead]]", "[[other]]");
-    let desk = Desk::new(&(script + WRITING_WORKER), "");
+    let project = Project::new(&(script + WRITING_WORKER), "");
     let flags = ["--approvals", "park", "--allow", "write(a-*)", "--model", "stub/other"];
-    assert_eq!(desk.run(&[&["run", "Go"][..], &flags].concat(), "").code, Some(4));
-    desk.run(&["approve", desk.json(&["approvals"])[0]["id"].as_str().unwrap()], "");
-    assert_eq!(desk.json(&["resume"])["output"], Value::from("Lead: wrote a"));
-    assert!(desk.path("a-2").exists());
+    assert_eq!(project.run(&[&["run", "Go"][..], &flags].concat(), "").code, Some(4));
+    project.run(&["approve", project.json(&["approvals"])[0]["id"].as_str().unwrap()], "");
+    assert_eq!(project.json(&["resume"])["output"], Value::from("Lead: wrote a"));
+    assert!(project.path("a-2").exists());
 }
 
 #[test]
 fn a_plain_resume_is_strict_if_its_run_was() {
-    let desk = Desk::new(&(lead_with(&["a"]) + ONE_WRITE), "");
-    assert_eq!(desk.run(&["run", "--approvals", "park", "--strict", "Go"], "").code, Some(4));
-    let resumed = desk.run(&["resume", "--delegation-mode", "disabled", "--json"], "");
+    let project = Project::new(&(lead_with(&["a"]) + ONE_WRITE), "");
+    assert_eq!(project.run(&["run", "--approvals", "park", "--strict", "Go"], "").code, Some(4));
+    let resumed = project.run(&["resume", "--delegation-mode", "disabled", "--json"], "");
     let report: Value = serde_json::from_str(&resumed.out).unwrap();
     assert_eq!((&report["status"], resumed.code), (&Value::from("completed"), Some(1)));
 }
 
 #[test]
 fn a_plain_resume_takes_the_settings_file_of_the_run_unless_that_has_changed() {
-    let desk = Desk::new(&(lead_with(&["a"]).replace("[[lead]]", "[[other]]") + ONE_WRITE), "");
-    let write_settings = |text| std::fs::write(desk.path("../more.toml"), text).unwrap();
+    let project = Project::new(&(lead_with(&["a"]).replace("[[lead]]", "[[other]]") + ONE_WRITE), "");
+    let write_settings = |text| std::fs::write(project.path("../more.toml"), text).unwrap();
     write_settings("model = 'stub/other'");
-    assert_eq!(desk.run(&["run", "--approvals", "park", "--config", "../more.toml", "Go"], "").code, Some(4));
-    desk.run(&["approve", &question_about(&desk, "a")], "");
+    assert_eq!(project.run(&["run", "--approvals", "park", "--config", "../more.toml", "Go"], "").code, Some(4));
+    project.run(&["approve", &question_about(&project, "a")], "");
 
     write_settings("model = 'stub/worker'");
-    let refused = desk.run(&["resume"], "");
+    let refused = project.run(&["resume"], "");
     assert!(refused.code == Some(2) && refused.err.contains("more.toml`, which has changed"), "{}", refused.err);
     write_settings("model = 'stub/other'");
-    assert_eq!(desk.run(&["resume"], "").code, Some(0));
+    assert_eq!(project.run(&["resume"], "").code, Some(0));
 }
 
 #[test]
 fn a_scripted_chat_stops_at_a_prompt_that_parks() {
-    let desk = Desk::new(&(lead_with(&["a"]) + ONE_WRITE), "");
-    assert_eq!(desk.run(&["chat", "--approvals", "park"], "one\ntwo\n").code, Some(4));
-    assert_eq!(desk.json(&["approvals"]).as_array().unwrap().len(), 1);
-    assert!(desk.run(&["chat", "--continue"], "").err.contains("its last prompt is awaiting_approval"));
+    let project = Project::new(&(lead_with(&["a"]) + ONE_WRITE), "");
+    assert_eq!(project.run(&["chat", "--approvals", "park"], "one\ntwo\n").code, Some(4));
+    assert_eq!(project.json(&["approvals"]).as_array().unwrap().len(), 1);
+    assert!(project.run(&["chat", "--continue"], "").err.contains("its last prompt is awaiting_approval"));
 }
 
 #[test]
 fn questions_and_decisions_are_events() {
-    let desk = Desk::new(&(lead_with(&["a"]) + WRITING_WORKER), "");
-    let terminal = desk.terminal("depute run --events Go");
+    let project = Project::new(&(lead_with(&["a"]) + WRITING_WORKER), "");
+    let terminal = project.terminal("depute run --events Go");
     terminal.sees("Allow?");
     terminal.press(&["a", "Enter"]);
     let screen = terminal.sees("exit=0").replace('\n', "");
@@ -131,12 +131,12 @@ fn questions_and_decisions_are_events() {
 
 #[test]
 fn under_mcp_a_question_waits_and_the_client_gets_the_result_once_it_is_approved() {
-    let desk = Desk::new(ONE_WRITE, "");
-    let mut server = desk.start(&["mcp", "--approvals", "park"]);
+    let project = Project::new(ONE_WRITE, "");
+    let mut server = project.start(&["mcp", "--approvals", "park"]);
     delegate_over_mcp(&mut server, "a");
-    eventually("the question", || desk.json(&["approvals"]) != json!([]));
-    desk.run(&["approve", &question_about(&desk, "a")], "");
-    assert!(response(&mut server).to_string().contains("completed") && desk.path("a").exists());
+    eventually("the question", || project.json(&["approvals"]) != json!([]));
+    project.run(&["approve", &question_about(&project, "a")], "");
+    assert!(response(&mut server).to_string().contains("completed") && project.path("a").exists());
     drop(server.stdin.take());
     assert_eq!(exit_code(&mut server), Some(0));
 }

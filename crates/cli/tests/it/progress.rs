@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use crate::desk::{Desk, ECHOING_WORKER, flaky_model, lead_with};
+use crate::project::{ECHOING_WORKER, Project, flaky_model, lead_with};
 
-fn two_tasks() -> Desk {
-    Desk::new(&(lead_with(&["plain", r"odd\u001b[2J\u009b"]) + ECHOING_WORKER), "")
+fn two_tasks() -> Project {
+    Project::new(&(lead_with(&["plain", r"odd\u001b[2J\u009b"]) + ECHOING_WORKER), "")
 }
 
 #[test]
@@ -29,23 +29,23 @@ fn with_events_stderr_is_json_lines_and_stdout_is_still_one_object() {
 
 #[test]
 fn a_failed_attempt_is_reported() {
-    let ran = Desk::new(ECHOING_WORKER, &flaky_model()).run(&["run", "--model", "flaky/m", "Go"], "");
+    let ran = Project::new(ECHOING_WORKER, &flaky_model()).run(&["run", "--model", "flaky/m", "Go"], "");
     assert_eq!(ran.out, "Whole\n");
     assert!(ran.err.contains("an attempt on flaky/m failed"), "{}", ran.err);
 }
 
 #[test]
 fn a_warning_about_an_agent_is_given_once() {
-    let desk = two_tasks();
+    let project = two_tasks();
     let definition = "---\nname: worker\ndescription: Works.\nmodel: [absent/m, stub/worker]\n---\nWork.";
-    std::fs::write(desk.path(".depute/agents/worker.md"), definition).unwrap();
-    assert_eq!(desk.run(&["run", "Go"], "").err.matches("warning: agent `worker`").count(), 1);
+    std::fs::write(project.path(".depute/agents/worker.md"), definition).unwrap();
+    assert_eq!(project.run(&["run", "Go"], "").err.matches("warning: agent `worker`").count(), 1);
 }
 
 #[test]
 fn a_terminal_is_left_with_one_tree_that_counts_what_it_has_no_room_for() {
-    let desk = Desk::new(&(lead_with(&["task"; 300]) + ECHOING_WORKER), "agents.max_spawns = 300");
-    let terminal = desk.terminal("depute run Go >/dev/null");
+    let project = Project::new(&(lead_with(&["task"; 300]) + ECHOING_WORKER), "agents.max_spawns = 300");
+    let terminal = project.terminal("depute run Go >/dev/null");
     let screen = terminal.sees("exit=0");
     assert_eq!(screen.matches("├ worker").count(), 21, "{screen}");
     assert!(screen.contains("… and 278 completed") && terminal.is_styled(), "{screen}");
@@ -54,8 +54,8 @@ fn a_terminal_is_left_with_one_tree_that_counts_what_it_has_no_room_for() {
 #[test]
 fn no_color_keeps_the_tree_and_a_dumb_terminal_gets_lines() {
     for (variable, has_tree) in [("NO_COLOR=1", true), ("TERM=dumb", false)] {
-        let desk = two_tasks();
-        let terminal = desk.terminal(&format!("export {variable}; depute run Go"));
+        let project = two_tasks();
+        let terminal = project.terminal(&format!("export {variable}; depute run Go"));
         let screen = terminal.sees("exit=0");
         assert_eq!(screen.contains("└ worker"), has_tree, "{screen}");
         assert!(screen.starts_with("run ") && !terminal.is_styled(), "{screen}");

@@ -129,7 +129,7 @@ fn spans_and_metrics_reach_a_collector_before_the_command_exits_and_hold_no_key(
         sync::mpsc,
     };
 
-    use crate::desk::Desk;
+    use crate::project::Project;
 
     let (collector, (sender, received)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
     let endpoint = format!("http://{}", collector.local_addr().unwrap());
@@ -155,9 +155,9 @@ fn spans_and_metrics_reach_a_collector_before_the_command_exits_and_hold_no_key(
         }
     });
     let provider = format!("providers.flaky = {{ kind = 'openai', base_url = '{endpoint}', api_key_env = 'KEY' }}");
-    let desk = Desk::new("", &provider);
+    let project = Project::new("", &provider);
     let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_depute"));
-    command.current_dir(desk.path("")).env_clear().env("HOME", desk.path("..")).env("DEPUTE_HOME", "../home");
+    command.current_dir(project.path("")).env_clear().env("HOME", project.path("..")).env("DEPUTE_HOME", "../home");
     command.env("KEY", "private-key").env("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint);
     assert!(command.args(["run", "--model", "flaky/m", "private prompt"]).output().unwrap().status.success());
 

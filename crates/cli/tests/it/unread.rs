@@ -4,18 +4,18 @@ use std::io::{BufRead, BufReader, Write};
 
 use rustix::process::Signal;
 
-use crate::desk::{Desk, ECHOING_WORKER, eventually, exit_code, lead_with, signal};
+use crate::project::{ECHOING_WORKER, Project, eventually, exit_code, lead_with, signal};
 
 /// A run whose events are several times what a pipe holds.
-fn talkative_desk() -> Desk {
+fn talkative_desk() -> Project {
     let task = "word ".repeat(200);
-    Desk::new(&(lead_with(&[task.as_str(); 60]) + ECHOING_WORKER), "")
+    Project::new(&(lead_with(&[task.as_str(); 60]) + ECHOING_WORKER), "")
 }
 
 #[test]
 fn the_result_arrives_while_nobody_reads_the_events_and_a_signal_ends_the_wait() {
-    let desk = talkative_desk();
-    let mut child = desk.start(&["run", "--events", "--json", "Go"]);
+    let project = talkative_desk();
+    let mut child = project.start(&["run", "--events", "--json", "Go"]);
     let mut result = String::new();
     BufReader::new(child.stdout.take().unwrap()).read_line(&mut result).unwrap();
     assert!(result.contains(r#""status":"completed""#), "{result:.200}");
@@ -25,9 +25,9 @@ fn the_result_arrives_while_nobody_reads_the_events_and_a_signal_ends_the_wait()
 
 #[test]
 fn a_reader_who_comes_late_gets_every_event() {
-    let desk = talkative_desk();
-    let child = desk.start(&["run", "--events", "Go"]);
-    eventually("the run's end", || desk.run(&["log"], "").out.contains("UTC, completed"));
+    let project = talkative_desk();
+    let child = project.start(&["run", "--events", "Go"]);
+    eventually("the run's end", || project.run(&["log"], "").out.contains("UTC, completed"));
     let events = String::from_utf8(child.wait_with_output().unwrap().stderr).unwrap();
     assert_eq!(events.matches(r#""event":"finished""#).count(), 61);
 }
@@ -35,8 +35,8 @@ fn a_reader_who_comes_late_gets_every_event() {
 #[test]
 fn events_beyond_the_backlog_are_dropped_and_counted() {
     let worker = format!("[[worker]]\ntext = '{}'\n", "word ".repeat(3000));
-    let desk = Desk::new(&(lead_with(&["a"; 100]).repeat(7) + &worker), "agents.max_spawns = 100");
-    let mut child = desk.start(&["chat", "--events", "--json"]);
+    let project = Project::new(&(lead_with(&["a"; 100]).repeat(7) + &worker), "agents.max_spawns = 100");
+    let mut child = project.start(&["chat", "--events", "--json"]);
     child.stdin.take().unwrap().write_all("Go\n".repeat(7).as_bytes()).unwrap();
     assert_eq!(BufReader::new(child.stdout.take().unwrap()).lines().take(7).count(), 7);
     let events = String::from_utf8(child.wait_with_output().unwrap().stderr).unwrap();
@@ -46,10 +46,11 @@ fn events_beyond_the_backlog_are_dropped_and_counted() {
 
 #[test]
 fn a_chat_goes_on_while_nobody_reads_its_answers_and_still_heeds_a_signal() {
-    let desk = Desk::new(&format!("[[lead]]\ntext = '{}'\n[[lead]]\ntext = 'THE-END'\n", "word ".repeat(20_000)), "");
-    let mut child = desk.start(&["chat"]);
+    let project =
+        Project::new(&format!("[[lead]]\ntext = '{}'\n[[lead]]\ntext = 'THE-END'\n", "word ".repeat(20_000)), "");
+    let mut child = project.start(&["chat"]);
     child.stdin.as_mut().unwrap().write_all(b"one\ntwo\n").unwrap();
-    eventually("the second answer", || desk.run(&["log"], "").out.contains("THE-END"));
+    eventually("the second answer", || project.run(&["log"], "").out.contains("THE-END"));
     signal(&child, Signal::TERM);
     assert_eq!(exit_code(&mut child), Some(130));
 }
@@ -57,9 +58,9 @@ fn a_chat_goes_on_while_nobody_reads_its_answers_and_still_heeds_a_signal() {
 #[test]
 #[cfg(target_os = "linux")]
 fn a_result_that_cannot_be_written_is_an_error_and_a_reader_who_left_is_none() {
-    let desk = Desk::new("[[lead]]\ntext = 'Done'\n", "");
-    assert!(desk.terminal("depute run Go >/dev/full").sees("exit=1").contains("error: standard output: "));
-    let mut child = desk.start(&["run", "Go"]);
+    let project = Project::new("[[lead]]\ntext = 'Done'\n", "");
+    assert!(project.terminal("depute run Go >/dev/full").sees("exit=1").contains("error: standard output: "));
+    let mut child = project.start(&["run", "Go"]);
     drop(child.stdout.take());
     assert_eq!(exit_code(&mut child), Some(0));
 }

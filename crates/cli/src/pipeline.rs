@@ -7,7 +7,7 @@ use std::{fs, iter, path::Path, process};
 
 /// Whether a live process beside this one can write to standard input. Without Linux's `/proc`, none is found, and
 /// nor is another user's.
-pub(crate) fn is_alive() -> bool {
+pub(crate) fn has_writer() -> bool {
     let Ok(pipe) = fs::read_link("/proc/self/fd/0") else { return false };
     // A socket has no end that only writes.
     if pipe.as_os_str().as_encoded_bytes().starts_with(b"socket:") {

@@ -15,8 +15,8 @@ use tokio::{sync::watch, time::timeout};
 /// The size of one write. A slow reader is thus told from one who has stopped.
 const PIECE_BYTES: usize = 1 << 14;
 
-static STDOUT: LazyLock<Outlet> = LazyLock::new(Outlet::open);
-static STDERR: LazyLock<Outlet> = LazyLock::new(Outlet::open);
+static STDOUT: LazyLock<Writer> = LazyLock::new(Writer::open);
+static STDERR: LazyLock<Writer> = LazyLock::new(Writer::open);
 static IS_SHARED: LazyLock<bool> = LazyLock::new(lead_to_one_place);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,36 +28,36 @@ pub(crate) enum Stream {
 impl Stream {
     /// Queues `text`, and returns at once.
     pub(crate) fn send(self, text: &str) {
-        let outlet = self.outlet();
-        outlet.state.send_modify(|state| state.backlog += text.len());
-        if outlet.queue.send((self, text.to_owned())).is_err() {
+        let writer = self.writer();
+        writer.state.send_modify(|state| state.backlog += text.len());
+        if writer.queue.send((self, text.to_owned())).is_err() {
             // No thread could be started, and to wait is better than to lose the text.
-            deliver(self, text, &outlet.state);
+            deliver(self, text, &writer.state);
         }
     }
 
     /// How many bytes wait for the reader.
     pub(crate) fn backlog(self) -> usize {
-        self.outlet().state.borrow().backlog
+        self.writer().state.borrow().backlog
     }
 
     /// Resolves once nothing waits. Dropping the future takes nothing back.
     pub(crate) async fn flush(self) {
         // The sender is in a static, and so is never dropped.
-        let _ = self.outlet().state.subscribe().wait_for(|state| state.backlog == 0).await;
+        let _ = self.writer().state.subscribe().wait_for(|state| state.backlog == 0).await;
     }
 
-    /// Resolves once nothing waits, or once the reader has taken nothing for as long as `patience`.
-    pub(crate) async fn flush_while_read(self, patience: Duration) {
-        let mut state = self.outlet().state.subscribe();
+    /// Resolves once nothing waits, or once the reader has taken nothing for as long as `limit`.
+    pub(crate) async fn flush_unless_stalled(self, limit: Duration) {
+        let mut state = self.writer().state.subscribe();
         while state.borrow_and_update().backlog > 0 {
-            if timeout(patience, state.changed()).await.is_err() {
+            if timeout(limit, state.changed()).await.is_err() {
                 return;
             }
         }
     }
 
-    fn outlet(self) -> &'static Outlet {
+    fn writer(self) -> &'static Writer {
         if self == Self::Out || *IS_SHARED { &STDOUT } else { &STDERR }
     }
 }
@@ -68,7 +68,8 @@ pub(crate) fn stdout_error() -> Option<io::Error> {
     state.stdout_error.as_ref().map(|(kind, message)| io::Error::new(*kind, message.clone()))
 }
 
-struct Outlet {
+/// A queue, and what its thread reports of the writing.
+struct Writer {
     queue: mpsc::Sender<(Stream, String)>,
     state: watch::Sender<State>,
 }
@@ -79,7 +80,7 @@ struct State {
     stdout_error: Option<(io::ErrorKind, String)>,
 }
 
-impl Outlet {
+impl Writer {
     fn open() -> Self {
         let (queue, queued) = mpsc::channel::<(Stream, String)>();
         let state = watch::Sender::new(State::default());
@@ -109,6 +110,7 @@ fn deliver(stream: Stream, text: &str, state: &watch::Sender<State>) {
     }
 }
 
+/// Whether stdout and stderr are one terminal, file or pipe.
 fn lead_to_one_place() -> bool {
     use std::io::IsTerminal;
     if io::stdout().is_terminal() && io::stderr().is_terminal() {

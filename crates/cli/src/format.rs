@@ -2,26 +2,8 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use anstyle::{AnsiColor, Style};
 use depute::{DelegateRecord, Status, llm::ToolCall, subagent::Spending, turn::CheckRecord};
 use serde_json::{Map, Value};
-
-pub(crate) const BOLD: Style = Style::new().bold();
-pub(crate) const DIM: Style = Style::new().dimmed();
-pub(crate) const GOOD: Style = AnsiColor::Green.on_default();
-pub(crate) const BAD: Style = AnsiColor::Red.on_default();
-pub(crate) const BUSY: Style = AnsiColor::Cyan.on_default();
-pub(crate) const WARY: Style = AnsiColor::Yellow.on_default();
-
-/// Styles text, or leaves it plain where colours are unwanted.
-#[derive(Clone, Copy)]
-pub(crate) struct Paint(pub(crate) bool);
-
-impl Paint {
-    pub(crate) fn with(self, style: Style, text: &str) -> String {
-        if self.0 { format!("{style}{text}{style:#}") } else { text.to_owned() }
-    }
-}
 
 /// Whether a run or an agent stopped without completing. To wait for a person is no fault.
 pub(crate) fn went_wrong(status: Status) -> bool {
@@ -52,7 +34,7 @@ pub(crate) fn verdict(agent: &DelegateRecord) -> String {
 }
 
 /// The line of a failed check's output that most likely says why. The runtime's own note comes after it, in brackets.
-pub(crate) fn telling_line_of(check: &CheckRecord) -> &str {
+pub(crate) fn failure_line_of(check: &CheckRecord) -> &str {
     let mut lines = check.output.lines().rev().map(str::trim);
     lines.find(|line| !line.is_empty() && !line.starts_with('[')).unwrap_or(check.output.trim())
 }
@@ -111,27 +93,30 @@ pub(crate) fn arguments(call: &ToolCall) -> String {
     let Ok(fields) = call.parse::<Map<String, Value>>() else { return call.arguments.clone() };
     let lines = fields.iter().map(|(name, value)| match value {
         Value::String(text) if text.contains('\n') => format!("{name}:\n  {}", text.replace('\n', "\n  ")),
-        Value::String(text) => format!("{name}: {text}"),
-        other => format!("{name}: {other}"),
+        _ => argument(name, value),
     });
     lines.collect::<Vec<_>>().join("\n")
 }
 
 /// A call's tool and its arguments. The shortest come first, so that a cut spares a path or a pattern.
-pub(crate) fn brief(call: &ToolCall) -> String {
+pub(crate) fn call_line(call: &ToolCall) -> String {
     let Ok(fields) = call.parse::<Map<String, Value>>() else { return format!("{} {}", call.name, call.arguments) };
-    let field = |(name, value): (&String, &Value)| match value {
-        Value::String(text) => format!("{name}: {text}"),
-        other => format!("{name}: {other}"),
-    };
-    let mut fields: Vec<_> = fields.iter().map(field).collect();
+    let mut fields: Vec<_> = fields.iter().map(|(name, value)| argument(name, value)).collect();
     fields.sort_by_key(String::len);
     format!("{} {}", call.name, fields.join(", "))
+}
+
+fn argument(name: &str, value: &Value) -> String {
+    match value {
+        Value::String(text) => format!("{name}: {text}"),
+        other => format!("{name}: {other}"),
+    }
 }
 
 /// Orders a forest depth first. `parents` has each node's parent; the result has each node with its branch lines.
 pub(crate) fn outline(parents: &[Option<usize>]) -> Vec<(usize, String)> {
     let mut children = vec![Vec::new(); parents.len()];
+    // Each entry is a node, the lines before it, and the lines before its descendants. Siblings are pushed last first.
     let mut stack = Vec::new();
     for (node, parent) in parents.iter().enumerate().rev() {
         match parent {

@@ -22,7 +22,7 @@ models."stub/worker".price = { input = 1.0, output = 5.0 }
 "#;
 const WORKER: &str = "---\nname: worker\ndescription: Works.\nmodel: stub/worker\ntools: [read, write]\n---\nWork.\n";
 
-pub(crate) struct Desk {
+pub(crate) struct Project {
     root: TempDir,
     variables: Vec<(&'static str, String)>,
 }
@@ -33,19 +33,19 @@ pub(crate) struct Ran {
     pub(crate) err: String,
 }
 
-impl Desk {
+impl Project {
     /// The lead and the agent `worker` follow the models of those names in `script`.
     pub(crate) fn new(script: &str, more_settings: &str) -> Self {
-        let desk = Self { root: TempDir::new().unwrap(), variables: Vec::new() };
+        let project = Self { root: TempDir::new().unwrap(), variables: Vec::new() };
         for (name, content) in [
             (".depute/agents/worker.md", WORKER),
             ("script.toml", script),
             ("../home/config.toml", &*format!("{SETTINGS}{more_settings}")),
         ] {
-            fs::create_dir_all(desk.path(name).parent().unwrap()).unwrap();
-            fs::write(desk.path(name), content).unwrap();
+            fs::create_dir_all(project.path(name).parent().unwrap()).unwrap();
+            fs::write(project.path(name), content).unwrap();
         }
-        desk
+        project
     }
 
     /// Sets a variable for all later commands.
