@@ -12,6 +12,7 @@ use depute::{
 use crate::{
     config::{Config, TenantSettings},
     error::Error,
+    redaction::Redactor,
 };
 
 /// A run goes on only in the workspace where it began, so this must be the same on every machine. It need not exist.
@@ -24,6 +25,7 @@ pub(crate) struct Account {
     host: Host,
     max_runs: Option<NonZeroU32>,
     schedule: Option<Schedule>,
+    redactor: Redactor,
 }
 
 impl Account {
@@ -39,7 +41,15 @@ impl Account {
         if let Some(schedule) = &schedule {
             schedule.agents(|agent| host.find(agent).map(drop))?;
         }
-        Ok(Self { name: name.into(), token_env: own.token_env.clone(), host, max_runs: own.max_runs, schedule })
+        let redactor = Redactor::for_tenant(name, config);
+        Ok(Self {
+            name: name.into(),
+            token_env: own.token_env.clone(),
+            host,
+            max_runs: own.max_runs,
+            schedule,
+            redactor,
+        })
     }
 
     pub(crate) fn name(&self) -> &Tenant {
@@ -62,6 +72,11 @@ impl Account {
 
     pub(crate) fn schedule(&self) -> Option<&Schedule> {
         self.schedule.as_ref()
+    }
+
+    /// Every failure that the tenant is told of goes through this.
+    pub(crate) fn redactor(&self) -> &Redactor {
+        &self.redactor
     }
 }
 

@@ -15,6 +15,7 @@ use depute::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    account::Account,
     error::Error,
     service::Service,
     store::{next_version, update},
@@ -49,6 +50,17 @@ enum Round {
     Impossible(Error),
 }
 
+impl Round {
+    /// What went wrong, in full, for the operator's log.
+    fn error(&self) -> Option<String> {
+        match self {
+            Self::Stopped { report, .. } => report.error.clone(),
+            Self::Impossible(error) => Some(error.to_string()),
+            Self::Interrupted | Self::NeverBegun => None,
+        }
+    }
+}
+
 /// Starts or resumes a task's run, and records in the task how that stopped.
 ///
 /// An error means that it should be driven again later. Dropping the future interrupts the run, but leaves it open
@@ -62,8 +74,9 @@ pub(crate) async fn drive(service: &Arc<Service>, run: RunId, interrupt: &Cancel
         if service.draining().is_cancelled() || interrupt.is_cancelled() {
             return Ok(Driven::Interrupted);
         }
+        let account = service.account(&task.tenant).ok_or_else(|| Error::NoTenant(task.tenant.clone()))?;
         // Boxed, since the future of a whole run is large.
-        let round = match Box::pin(take_round(service, &task, interrupt)).await {
+        let round = match Box::pin(take_round(service, account, &task, interrupt)).await {
             Ok(Round::Interrupted) => return Ok(Driven::Interrupted),
             Ok(round) => round,
             Err(error) if error.may_pass() => return Err(error),
@@ -72,11 +85,14 @@ pub(crate) async fn drive(service: &Arc<Service>, run: RunId, interrupt: &Cancel
         let mut is_recorded = false;
         latest = update(service.tasks(), run, |now| {
             is_recorded = record(&round, now, task.details.replies.len());
+            if let Some(error) = &mut now.details.error {
+                account.redactor().redact(error);
+            }
             is_recorded
         })
         .await?;
         if let Some(ended) = latest.as_ref().filter(|task| is_recorded && task.state.has_ended()) {
-            let error = ended.details.error.as_deref();
+            let error = round.error();
             tracing::info!(tenant = %ended.tenant, task = %run, state = ended.state.name(), error, "a task has ended");
             service.metrics().count_ending(ended);
         }
@@ -85,8 +101,12 @@ pub(crate) async fn drive(service: &Arc<Service>, run: RunId, interrupt: &Cancel
 }
 
 /// Does what the journal and the task together call for: it begins the run, resumes it or closes it.
-async fn take_round(service: &Service, task: &Task, interrupt: &CancellationToken) -> Result<Round, Error> {
-    let account = service.account(&task.tenant).ok_or_else(|| Error::NoTenant(task.tenant.clone()))?;
+async fn take_round(
+    service: &Service,
+    account: &Account,
+    task: &Task,
+    interrupt: &CancellationToken,
+) -> Result<Round, Error> {
     let host = &account.host().with(JobOptions::new().id(&task.details.message_id))?;
     let mut stored = read_run(host, task.run).await?;
     if stored.as_ref().is_some_and(is_blank) {
@@ -253,7 +273,7 @@ fn record(round: &Round, task: &mut Task, replies_seen: usize) -> bool {
         Round::NeverBegun => task.state = State::Canceled,
         Round::Impossible(error) => {
             task.state = if details.is_cancel_requested { State::Canceled } else { State::Failed };
-            details.error = Some(error.to_string());
+            details.error = Some(error.task_message());
             details.questions.clear();
         }
         Round::Stopped { report, is_continuable } => {

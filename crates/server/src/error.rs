@@ -46,6 +46,17 @@ impl Error {
         }
     }
 
+    /// The message for the tenant whose task this has failed, before it is [redacted](crate::redaction::Redactor).
+    pub(crate) fn task_message(&self) -> String {
+        match self {
+            // The error names a folder that the settings no longer have, and that so could not be redacted.
+            Self::Host(error) if matches!(**error, depute::Error::OtherWorkspace { .. }) => {
+                "this task belongs to a workspace that the tenant no longer has".into()
+            }
+            other => other.to_string(),
+        }
+    }
+
     /// What a caller is told of a failure that is not its own. The cause may name the server's files or hosts, so it
     /// goes to the log.
     pub(crate) fn log_and_conceal(&self) -> &'static str {

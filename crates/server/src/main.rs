@@ -12,6 +12,7 @@ mod error;
 mod http;
 mod metrics;
 mod protocol;
+mod redaction;
 mod runner;
 mod service;
 mod single;

@@ -3,7 +3,7 @@
 use std::{future::pending, sync::Arc, time::Duration};
 
 use depute::{
-    Event, Host, Position,
+    Event, Position,
     subagent::{AgentError, Feed},
 };
 use futures_util::{
@@ -13,6 +13,7 @@ use futures_util::{
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
+    account::Account,
     error::Error,
     store::next_version,
     task::{State, Task},
@@ -35,7 +36,7 @@ pub(crate) enum Update {
 /// A feed ends whenever the run has no owner, as between a crash and its resume. So it is opened again, from the last
 /// position, for as long as the row says that the task goes on.
 struct Watch {
-    host: Host,
+    account: Arc<Account>,
     task: Task,
     versions: BoxStream<'static, Result<Task, Error>>,
     feed: Option<Feed>,
@@ -47,7 +48,7 @@ struct Watch {
 /// The updates from `task` on, with the events after `position`. They end early if the server closes, or with an error.
 pub(crate) fn watch(
     api: &Arc<TaskApi>,
-    host: Host,
+    account: Arc<Account>,
     task: Task,
     position: Option<Position>,
 ) -> impl Stream<Item = Result<Update, Error>> + Send + use<> {
@@ -55,7 +56,7 @@ pub(crate) fn watch(
         let next = next_version(api.service().tasks(), &seen).await?;
         Ok(next.map(|task| (task.clone(), (api, task))))
     });
-    let watch = Watch { host, task, versions: versions.boxed(), feed: None, position, reopen_at: Instant::now() };
+    let watch = Watch { account, task, versions: versions.boxed(), feed: None, position, reopen_at: Instant::now() };
     let updates = stream::try_unfold(Some(watch), async |watch| {
         let Some(mut watch) = watch else { return Ok(None) };
         let update = watch.next().await?;
@@ -104,7 +105,7 @@ impl Watch {
 
     async fn open_feed(&mut self) -> Result<(), Error> {
         self.reopen_at = Instant::now() + REOPEN_INTERVAL;
-        self.feed = match self.host.manager().follow(self.task.run, self.position).await {
+        self.feed = match self.account.host().manager().follow(self.task.run, self.position).await {
             // The run has recorded nothing yet, or never began.
             Err(AgentError::NotFound(_)) => None,
             feed => Some(feed?),
@@ -112,7 +113,8 @@ impl Watch {
         Ok(())
     }
 
-    fn deliver(&mut self, event: Event) -> Update {
+    fn deliver(&mut self, mut event: Event) -> Update {
+        self.account.redactor().redact_event(&mut event.kind);
         self.position = event.position.or(self.position);
         Update::Event(event.into())
     }

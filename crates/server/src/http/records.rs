@@ -55,7 +55,7 @@ async fn events(
     let last_seen = headers.get("last-event-id").map(|id| String::from_utf8_lossy(id.as_bytes()).into_owned());
     let after = parsed("the position to go on from", last_seen.or(read_query(query)?.after))?;
     let task = api.find(&account, &id).await?;
-    let events = watch(&api, account.host().clone(), task, after).filter_map(async |update| {
+    let events = watch(&api, account, task, after).filter_map(async |update| {
         let sent = sse::Event::default();
         Some(match update {
             Ok(Update::Event(event)) => match event.position {
@@ -82,7 +82,9 @@ async fn report(
         }
         other => other.into(),
     })?;
-    Ok(Json(stored.report))
+    let mut report = stored.report;
+    account.redactor().redact_report(&mut report);
+    Ok(Json(report))
 }
 
 async fn usage(

@@ -24,12 +24,12 @@ use crate::{
 pub(super) type Responses = BoxStream<'static, Result<StreamResponse, A2AError>>;
 
 /// The task as it stands, and then what happens to it until it comes to rest.
-pub(super) fn follow(api: &Arc<TaskApi>, account: &Account, task: Task, history_length: usize) -> Responses {
+pub(super) fn follow(api: &Arc<TaskApi>, account: &Arc<Account>, task: Task, history_length: usize) -> Responses {
     let first = stream::iter([Ok(StreamResponse::Task(outgoing::task(&task, history_length)))]);
     if task.is_at_rest() {
         return first.boxed();
     }
-    let updates = watch(api, account.host().clone(), task.clone(), None);
+    let updates = watch(api, account.clone(), task.clone(), None);
     let mut translator = Translator { since: task.updated_at, task, draft: Draft::None };
     let rest = updates.flat_map(move |update| {
         stream::iter(match update {

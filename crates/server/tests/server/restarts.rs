@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::{
     approvals::{reply, write},
-    client::{answer, id, message, message_with, remark, state},
+    client::{Events, answer, id, message, message_with, remark, state},
     model::{call, delegate},
     site::{Server, Site, TENANTS, eventually, serve},
 };
@@ -59,6 +59,7 @@ async fn a_task_whose_workspace_has_changed_fails_and_writes_in_neither() {
     let task = server.client("acme").send(reply(&parked, "approve")).await;
 
     assert!(state(&task) == "FAILED" && remark(&task).contains("belongs to"), "{task}");
+    assert!(!site.is_named_in(&task), "{task}");
     assert_eq!((site.read("acme/a.txt"), site.read("moved/a.txt"), site.unfinished_runs().await), (None, None, 0));
 }
 
@@ -80,6 +81,14 @@ async fn a_task_whose_worktree_is_gone_fails_and_does_not_go_on_in_the_workspace
     let task = server.client("acme").send(reply(&parked, "approve")).await;
 
     assert!(state(&task) == "FAILED" && remark(&task).contains("is gone"), "{task}");
+    assert!(remark(&task).contains("<data>/worktrees/") && !site.is_named_in(&task), "{task}");
+    let acme = server.client("acme");
+    let report = acme.get(&format!("/runs/{}/report", id(&task))).await;
+    let events = Events::of(acme.open(&format!("/runs/{}/events", id(&task))).await).rest().await;
+    let finished = events.iter().rfind(|event| event["event"] == "finished").unwrap();
+    for record in [&report, &report["delegations"][0], &finished["record"]] {
+        assert_eq!(record["error"], remark(&task), "{record}");
+    }
     assert_eq!(site.read("acme/c.txt"), None);
 }
 

@@ -72,6 +72,11 @@ impl Site {
         self.root.path().join("home")
     }
 
+    /// Whether `shown` has the path of any of the server's folders.
+    pub(crate) fn is_named_in(&self, shown: &impl ToString) -> bool {
+        shown.to_string().contains(self.root.path().file_name().unwrap().to_str().unwrap())
+    }
+
     pub(crate) fn journal(&self) -> SqliteJournal {
         let paths = Paths { workspace: self.path(""), home: self.home(), user_home: None };
         SqliteJournal::new(&paths, &JournalSettings::default())

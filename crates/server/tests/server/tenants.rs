@@ -126,7 +126,7 @@ async fn a_linked_settings_file_of_another_tenant_is_never_quoted() {
     let task = server.client("acme").say("hi").await;
 
     assert!(state(&task) == "FAILED" && remark(&task).contains("hidden folder"), "{task}");
-    assert!(!task.to_string().contains("Bolt's"), "{task}");
+    assert!(!task.to_string().contains("Bolt's") && !site.is_named_in(&task), "{task}");
 }
 
 #[cfg(target_os = "linux")]
