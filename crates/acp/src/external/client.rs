@@ -3,7 +3,7 @@
 use std::{path::PathBuf, pin::pin, sync::Arc, time::Duration};
 
 use agent_client_protocol::{
-    Agent, Client, ConnectTo, Error, UntypedMessage, on_receive_notification, on_receive_request,
+    Agent, Client, ConnectTo, Error, JsonRpcMessage, UntypedMessage, on_receive_notification, on_receive_request,
     v1::{
         ConnectionTo,
         schema::{
@@ -20,6 +20,7 @@ use depute::{
     turn::Stop,
 };
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::time::timeout;
 
 use super::{
@@ -86,18 +87,20 @@ pub(super) async fn converse(agent: impl ConnectTo<Client> + 'static, turn: Turn
     let ending = connection.await;
     let text = transcript.into_inner().finish();
     match ending.map_err(Failure::from).flatten() {
-        Ok(reason) => outcome(reason, text).map_err(NoAnswer::Stopped),
+        Ok(reason) => outcome(&reason, text).map_err(NoAnswer::Stopped),
         Err(cause) => Err(NoAnswer::Failed(cause)),
     }
 }
 
 /// Sends the prompt and waits for the turn's end. Once the agent must stop, it cancels the turn and still waits, since
 /// the response says what the turn has cost.
+///
+/// It returns the stop reason, as the agent wrote it.
 async fn take_turn(
     agent: &ConnectionTo<Agent>,
     turn: &Turn,
     transcript: &Mutex<Transcript<'_>>,
-) -> Result<StopReason, Failure> {
+) -> Result<String, Failure> {
     let supervisor = &turn.task.supervisor;
     let session = tokio::select! {
         biased;
@@ -105,7 +108,9 @@ async fn take_turn(
         session = begin(agent, turn) => session?,
     };
     transcript.lock().begin(session.id.clone());
-    let mut answering = pin!(agent.send_request(PromptRequest::new(session.id.clone(), session.prompt)).block_task());
+    // The typed response cannot be read at all if its stop reason is a new one, and its usage would be lost with it.
+    let request = PromptRequest::new(session.id.clone(), session.prompt).to_untyped_message()?;
+    let mut answering = pin!(agent.send_request(request).block_task());
     let response = tokio::select! {
         biased;
         response = &mut answering => response,
@@ -115,12 +120,14 @@ async fn take_turn(
         }
     };
     let response = response?;
+    let usage: Option<acp::Usage> = serde_json::from_value(response["usage"].clone()).ok();
     // An agent that does not know may fill the counts with zeros.
-    if let Some(usage) = response.usage.as_ref().map(to_own_usage).filter(|usage| usage.total() > 0) {
+    if let Some(usage) = usage.as_ref().map(to_own_usage).filter(|usage| usage.total() > 0) {
         let is_partial = turn.habits.counts_last_request && transcript.lock().has_calls();
         supervisor.report(if is_partial { WorkerReport::SomeTokens(usage) } else { WorkerReport::Tokens(usage) });
     }
-    Ok(response.stop_reason)
+    let reason = response["stopReason"].as_str().ok_or(Failure::NoStopReason)?;
+    Ok(reason.to_owned())
 }
 
 /// Opens the session, and records it.
@@ -145,15 +152,17 @@ fn to_own_usage(usage: &acp::Usage) -> Usage {
     Usage { input_tokens, output_tokens, cache_read_tokens, cache_write_tokens }
 }
 
-fn outcome(reason: StopReason, text: String) -> Result<String, Stop> {
-    let (status, why) = match reason {
-        StopReason::EndTurn => return Ok(text),
-        StopReason::MaxTokens => (Status::BudgetExhausted, "it reached its own limit on tokens"),
-        StopReason::MaxTurnRequests => (Status::StepLimit, "it reached its own limit on requests"),
-        StopReason::Cancelled => (Status::Cancelled, "it cancelled its turn"),
+fn outcome(reason: &str, text: String) -> Result<String, Stop> {
+    let (status, why) = match serde_json::from_value(Value::from(reason)) {
+        Ok(StopReason::EndTurn) => return Ok(text),
+        Ok(StopReason::MaxTokens) => (Status::BudgetExhausted, "it reached its own limit on tokens"),
+        Ok(StopReason::MaxTurnRequests) => (Status::StepLimit, "it reached its own limit on requests"),
+        Ok(StopReason::Cancelled) => (Status::Cancelled, "it cancelled its turn"),
         // `Status::Refused` would say that the gate did not admit it.
-        StopReason::Refusal => (Status::Failed, "it refused to go on"),
-        _ => (Status::Failed, "it stopped for a reason that Depute does not know"),
+        Ok(StopReason::Refusal) => (Status::Failed, "it refused to go on"),
+        _ => {
+            return Err(Stop::failed(format_args!("it stopped for a reason that Depute does not know: `{reason:.64}`")));
+        }
     };
     Err(Stop::new(status, why))
 }

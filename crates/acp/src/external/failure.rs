@@ -16,6 +16,8 @@ pub(super) enum Failure {
     OtherVersion(ProtocolVersion),
     #[error("opened no ACP session in {seconds} seconds")]
     StartTimeout { seconds: u64 },
+    #[error("ended its turn without a `stopReason`")]
+    NoStopReason,
     #[error("keeps no sessions")]
     KeepsNoSessions,
     #[error(

@@ -115,7 +115,11 @@ impl Worker for ExternalAgent {
         }
         answer.map_err(|why| match why {
             NoAnswer::Stopped(stop) => stop,
-            NoAnswer::Failed(cause) => Stop::failed(format_args!("`{program}` {cause}{}", exit_details(&end))),
+            NoAnswer::Failed(cause) => {
+                let message = format!("`{program}` {cause}{}", exit_details(&end));
+                // Some agents colour their stderr even when it is a pipe.
+                Stop::failed(anstream::adapter::strip_str(&message))
+            }
         })
     }
 

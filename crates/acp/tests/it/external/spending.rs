@@ -32,6 +32,12 @@ async fn what_it_does_not_report_is_unknown_and_not_zero() {
     assert_eq!(fields("cost 0.5; say Done.; stop end_turn").await, json!([null, 0.5, true]));
 }
 
+#[tokio::test]
+async fn its_tokens_count_even_if_its_stop_reason_is_unknown() {
+    let report = run(&playing("", "stop_with_tokens 5 | sed s/end_turn/made_up/")).await;
+    assert_eq!((report.status, report.delegations[0].usage), (Status::Failed, Usage::new(5, 10)));
+}
+
 /// Waits to be told to stop, and does.
 const STOPS_WHEN_TOLD: &str = "receive; stop cancelled";
 
