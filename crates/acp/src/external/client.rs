@@ -161,7 +161,9 @@ fn outcome(reason: &str, text: String) -> Result<String, Stop> {
         // `Status::Refused` would say that the gate did not admit it.
         Ok(StopReason::Refusal) => (Status::Failed, "it refused to go on"),
         _ => {
-            return Err(Stop::failed(format_args!("it stopped for a reason that Depute does not know: `{reason:.64}`")));
+            return Err(Stop::failed(format_args!(
+                "it stopped for a reason that Depute does not know: `{reason:.64}`"
+            )));
         }
     };
     Err(Stop::new(status, why))

@@ -6,6 +6,7 @@ mod commands;
 mod diff;
 mod editor;
 mod listing;
+mod live_runs;
 mod modes;
 mod prompt;
 mod render;
@@ -43,7 +44,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use self::workspace::Workspace;
-use self::{editor::Editor, session::Session};
+use self::{editor::Editor, live_runs::LiveRuns, session::Session};
 use crate::wire::{identity, transport};
 
 type Configure = dyn Fn(Workspace) -> Result<HostBuilder, depute::Error> + Send + Sync;
@@ -54,6 +55,7 @@ pub struct Server {
     /// The first session's host, whose manager all later ones share.
     first: OnceLock<Host>,
     sessions: Mutex<HashMap<SessionId, Arc<Session>>>,
+    live_runs: Arc<LiveRuns>,
     client_shows_notices: OnceLock<bool>,
 }
 
@@ -64,6 +66,7 @@ impl Server {
             configure: Box::new(configure),
             first: OnceLock::new(),
             sessions: Mutex::default(),
+            live_runs: Arc::default(),
             client_shows_notices: OnceLock::new(),
         }
     }
@@ -264,7 +267,7 @@ impl Server {
             warnings.extend(workspace::check_shared(builder.settings(), first.settings()).map_err(failed)?);
             builder = builder.beside(first);
         }
-        Session::new(builder, editor, warnings).map_err(failed)
+        Session::new(builder, editor, warnings, self.live_runs.clone()).map_err(failed)
     }
 
     /// Before the first session, the journal is found by the settings of the folder that is listed, or else of ours.

@@ -1,13 +1,13 @@
 //! One session: its prompts and commands, each from its arrival to its stop reason.
 
-use std::{io, mem, sync::Arc};
+use std::{io, mem, path::PathBuf, sync::Arc};
 
 use agent_client_protocol::{
     Error, RequestCancellation,
     v1::schema::{ContentBlock, SessionId, SessionModeId, SessionModeState, SessionUpdate, StopReason},
 };
 use depute::{
-    Host, HostBuilder, Launch, Reply, RunReport, Status,
+    Host, HostBuilder, Launch, Reply, RunId, RunReport, Status,
     front_end::SlashCommand,
     subagent::{Events, RunQuery},
 };
@@ -21,7 +21,9 @@ use super::{
     bookmark::Bookmark,
     commands,
     editor::Editor,
-    failed, invalid, modes,
+    failed, invalid,
+    live_runs::LiveRuns,
+    modes,
     prompt::Input,
     render::fenced,
     replay::replay,
@@ -32,6 +34,7 @@ use super::{
 pub(super) struct Session {
     conversation: depute::Session,
     editor: Editor,
+    live_runs: Arc<LiveRuns>,
     /// Warnings wait for the first prompt, before which a client may show nothing.
     warnings: Mutex<Vec<String>>,
     /// The requests for approval. Its lock is also what limits the session to one turn at a time.
@@ -43,12 +46,18 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub(super) fn new(builder: HostBuilder, editor: Editor, warnings: Vec<String>) -> Result<Self, depute::Error> {
+    pub(super) fn new(
+        builder: HostBuilder,
+        editor: Editor,
+        warnings: Vec<String>,
+        live_runs: Arc<LiveRuns>,
+    ) -> Result<Self, depute::Error> {
         let (relay, asks) = Relay::new();
         let conversation = depute::Session::new(builder.approver(Arc::new(relay)).build()?, None);
         Ok(Self {
             conversation,
             editor,
+            live_runs,
             warnings: warnings.into(),
             asks: asks.into(),
             cancel: Mutex::default(),
@@ -171,10 +180,7 @@ impl Session {
         let preparing = async {
             match input {
                 Input::Prompt(content) => self.conversation.prompt(content).await.map(Reply::Launch),
-                Input::Command(command) => {
-                    self.check_folder(&command).await?;
-                    self.conversation.command(command).await
-                }
+                Input::Command(command) => self.command(command).await,
             }
         };
         let reply = cancel.run_until_cancelled(preparing).await;
@@ -193,15 +199,35 @@ impl Session {
         }
     }
 
-    /// Fails if `command` is about an agent of another folder, which the shared manager would reach.
-    async fn check_folder(&self, command: &SlashCommand) -> Result<(), depute::Error> {
-        let Some(id) = commands::agent_named_by(command) else { return Ok(()) };
+    /// Carries a command out, but keeps it from the agents of other folders, which the shared manager would reach.
+    async fn command(&self, command: SlashCommand) -> Result<Reply, depute::Error> {
+        let own_folder = &self.host().paths().workspace;
+        if let Some(id) = commands::agent_named_by(&command)
+            && let Some((run, workspace)) = self.find_agent(id).await?
+            && workspace != *own_folder
+        {
+            return Err(depute::Error::OtherWorkspace { run, workspace });
+        }
+        if matches!(command, SlashCommand::Status { id: None }) && !self.has_journal() {
+            return Ok(Reply::Text(depute::text::table(&self.live_runs.agents_in(own_folder))));
+        }
+        self.conversation.command(command).await
+    }
+
+    /// The run and the folder of the agent whose id starts with `id`. It gives `None` for an id that names no agent, or
+    /// several: the command itself says what is wrong with that.
+    async fn find_agent(&self, id: &str) -> Result<Option<(RunId, PathBuf)>, depute::Error> {
+        // The journal may be off, or may not have a new agent yet.
+        if let Some(live) = self.live_runs.find_agent(id) {
+            return Ok(Some(live));
+        }
         let manager = self.host().manager();
-        // The command itself says what is wrong with an id that names no agent, or several.
-        let Ok(&[run]) = manager.find_runs(RunQuery::Agent(id), 2).await.as_deref() else { return Ok(()) };
-        let workspace = manager.inspect(run).await?.header.workspace;
-        let is_own = workspace == self.host().paths().workspace;
-        if is_own { Ok(()) } else { Err(depute::Error::OtherWorkspace { run, workspace }) }
+        let Ok(&[run]) = manager.find_runs(RunQuery::Agent(id), 2).await.as_deref() else { return Ok(None) };
+        Ok(Some((run, manager.inspect(run).await?.header.workspace)))
+    }
+
+    fn has_journal(&self) -> bool {
+        self.host().manager().storage().is_some()
     }
 
     /// Takes the run to its end, and shows it to the editor meanwhile.
@@ -215,6 +241,7 @@ impl Session {
             self.editor.warn_once(notice.to_string());
         }
         let run = launch.run().clone();
+        let _registration = self.live_runs.register(&run, &self.host().paths().workspace);
         let events = run.subscribe();
         let mut view = View::new(&self.editor, self.host(), run.clone());
         let cancelling = async {

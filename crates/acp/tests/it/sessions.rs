@@ -2,7 +2,8 @@
 
 use std::{path::Path, sync::Arc};
 
-use depute::Status;
+use depute::{Host, Paths, Status};
+use depute_acp::Server;
 use depute_testkit::{World, call, calls, delegate, never, say, turns};
 use serde_json::json;
 
@@ -125,6 +126,36 @@ async fn a_command_reaches_no_agent_of_another_folder() {
     editor.new_session(&world.paths.workspace.join("other"), json!([])).await;
     let error = editor.prompt(command).await;
     assert!(error.contains(world.paths.workspace.to_str().unwrap()), "{error}");
+}
+
+#[tokio::test]
+async fn without_a_journal_a_command_reaches_the_live_agents_of_its_own_folder_alone() {
+    let world = Arc::new(World::new("journal.enabled = false"));
+    world.agent("slow", "", never()).put("other/a.txt", "");
+    let shared = world.clone();
+    let server = Server::new(move |workspace| {
+        let paths = Paths { workspace: workspace.folder, ..shared.paths.clone() };
+        Ok(Host::builder(shared.settings.clone(), paths).provider(shared.endpoint()))
+    });
+    let mut editor = Editor::of(server, json!({})).await;
+    editor.new_session(&world.paths.workspace, json!([])).await;
+    editor.begin("/agent spawn slow Wait").await;
+    editor.until_shown("working").await;
+    let id = editor.updates.iter().find_map(|it| it["rawInput"]["id"].as_str()).unwrap().to_owned();
+
+    editor.new_session(&world.paths.workspace.join("other"), json!([])).await;
+    for command in [format!("/agent status {id}"), format!("/agent send {id} Stop"), format!("/agent cancel {id}")] {
+        let error = editor.prompt(&*command).await;
+        assert!(error.contains(world.paths.workspace.to_str().unwrap()), "{command}: {error}");
+    }
+    editor.prompt("/agent status").await;
+    assert!(!editor.messages().concat().contains("slow"), "{:?}", editor.messages());
+
+    editor.new_session(&world.paths.workspace, json!([])).await;
+    for command in [format!("/agent status {id}"), "/agent status".into()] {
+        assert_eq!(editor.prompt(command).await, "end_turn");
+        assert!(editor.messages().concat().contains("running"), "{:?}", editor.messages());
+    }
 }
 
 #[tokio::test]
