@@ -1,64 +1,221 @@
-//! Finds the secrets that have a second name, as when `.env` is a symlink to `config/dev`.
+//! Finds the second names of secrets, as when `app/.env` is a symlink to `config/dev`.
 //!
-//! To find every link would take a walk of the whole project for each call. So only the folders where such files are
-//! kept are looked at: the workspace, and the top of its repository.
+//! A file does not know which links lead to it, so they have to be searched for. To find every one would take a walk of
+//! the whole project before the first read. So the search goes breadth first, where such links are usually kept, and
+//! stops at a fixed size. Its result serves all calls until the top folder changes, or for a second.
 
 use std::{
-    collections::HashMap,
-    fs,
+    collections::{HashMap, VecDeque},
+    fs::{self, Metadata},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
-    time::SystemTime,
+    time::{Duration, Instant, SystemTime},
 };
 
 use parking_lot::Mutex;
 
-/// For each folder, the entries that have a secret's name, as of the time at which it had last changed.
+use crate::{
+    dependencies::{TOOL_FOLDER_MARKERS, holds_dependencies},
+    paths::{CLOCK_TICK, Version, nanoseconds},
+};
+
+/// How many folders are searched, and how many entries of all those below the top.
+const MAX_FOLDERS: usize = 500;
+const MAX_ENTRIES: usize = 10_000;
+
+/// How long a link that is made below the top can go unnoticed.
+const SEARCH_EVERY: Duration = Duration::from_secs(1);
+
+/// Says whether a file is suspect by its path from the top, and so worth following if it is a link.
+pub(crate) type IsSuspect = fn(&Path) -> bool;
+
+/// Where to search.
+#[derive(Clone, Copy)]
+pub(crate) struct SearchArea<'a> {
+    /// The top of the repository.
+    pub(crate) top: &'a Path,
+    /// It is searched like the top, however deep it lies.
+    pub(crate) workspace: &'a Path,
+    /// `$DEPUTE_HOME`, which is left out.
+    pub(crate) home: &'a Path,
+}
+
+/// One host's search, with what it has found so far.
 #[derive(Debug, Default)]
-pub(crate) struct SecretNames(Mutex<HashMap<PathBuf, Listing>>);
+pub(crate) struct LinkSearch(Mutex<Found>);
 
-type Listing = (SystemTime, Arc<[PathBuf]>);
+#[derive(Debug, Default)]
+struct Found {
+    links: Arc<SecretLinks>,
+    searched_at: Option<Instant>,
+    /// A folder is listed again only once it has changed.
+    listings: HashMap<PathBuf, Listing>,
+}
 
-impl SecretNames {
-    /// The secrets in `folder` that are symlinks or have hard links. `is_secret` judges a file by its name.
-    pub(crate) fn linked_in(&self, folder: &Path, is_secret: fn(&Path) -> bool) -> Vec<LinkedSecret> {
-        let names = self.listed_in(folder, is_secret).unwrap_or_default();
-        let linked = names.iter().filter(|path| has_another_name(path) && path.is_file());
-        linked.filter_map(|path| Some(LinkedSecret { path: path.clone(), file: identity_of(path)? })).collect()
-    }
+#[derive(Debug, Default)]
+struct Listing {
+    /// The folder as it was before it was listed. `None` if a later change might not show in that.
+    version: Option<Version>,
+    entry_count: usize,
+    subfolders: Vec<PathBuf>,
+    suspects: Vec<PathBuf>,
+}
 
-    fn listed_in(&self, folder: &Path, is_secret: fn(&Path) -> bool) -> Option<Arc<[PathBuf]>> {
-        let changed = folder.metadata().ok()?.modified().ok()?;
-        if let Some((_, names)) = self.0.lock().get(folder).filter(|(listed, _)| *listed == changed) {
-            return Some(names.clone());
+/// The suspect files that are links, by what they lead to.
+#[derive(Debug, Default)]
+pub(crate) struct SecretLinks {
+    /// By the real path of a file or a folder. Unlike an inode, that still holds after an editor has saved the file.
+    symlinks: HashMap<PathBuf, Vec<PathBuf>>,
+    /// By device and inode.
+    hard_links: HashMap<(u64, u64), Vec<PathBuf>>,
+}
+
+impl LinkSearch {
+    /// The links as they stand. Most calls cost one look at the top folder.
+    pub(crate) fn links(&self, area: SearchArea<'_>, is_suspect: IsSuspect) -> Arc<SecretLinks> {
+        let mut found = self.0.lock();
+        let is_recent = found.searched_at.is_some_and(|time| time.elapsed() < SEARCH_EVERY);
+        if !is_recent || area.starts().any(|folder| found.has_changed(folder)) {
+            found.search(area, is_suspect);
         }
-        let entries = fs::read_dir(folder).ok()?.flatten();
-        let secret = entries.filter(|entry| is_secret(entry.file_name().as_ref()));
-        let names: Arc<[_]> = secret.map(|entry| entry.path()).collect();
-        self.0.lock().insert(folder.into(), (changed, names.clone()));
-        Some(names)
+        found.links.clone()
     }
 }
 
-/// A secret that can be reached under another name.
-#[derive(Debug)]
-pub(crate) struct LinkedSecret {
-    pub(crate) path: PathBuf,
-    file: (u64, u64),
-}
+impl<'a> SearchArea<'a> {
+    fn starts(self) -> impl Iterator<Item = &'a Path> {
+        let other = (self.top != self.workspace).then_some(self.top);
+        [self.workspace].into_iter().chain(other)
+    }
 
-impl LinkedSecret {
-    pub(crate) fn is_also_called(&self, path: &Path) -> bool {
-        identity_of(path) == Some(self.file)
+    fn is_start(self, folder: &Path) -> bool {
+        folder == self.workspace || folder == self.top
     }
 }
 
-fn has_another_name(path: &Path) -> bool {
-    path.symlink_metadata().is_ok_and(|entry| entry.is_symlink() || entry.nlink() > 1)
+impl Found {
+    fn has_changed(&self, folder: &Path) -> bool {
+        let listed = self.listings.get(folder).and_then(|listing| listing.version);
+        listed.is_none() || listed != Version::of(folder)
+    }
+
+    fn search(&mut self, area: SearchArea<'_>, is_suspect: IsSuspect) {
+        let mut earlier = std::mem::take(&mut self.listings);
+        let mut ahead: VecDeque<_> = area.starts().map(Path::to_owned).collect();
+        let device = area.workspace.metadata().map(|workspace| workspace.dev()).ok();
+        let mut entries_left = MAX_ENTRIES;
+        while self.listings.len() < MAX_FOLDERS
+            && let Some(folder) = ahead.pop_front()
+        {
+            let is_start = area.is_start(&folder);
+            let most_entries = if is_start { usize::MAX } else { entries_left };
+            if most_entries == 0 {
+                break;
+            }
+            let Ok(metadata) = folder.symlink_metadata() else { continue };
+            // Another file system may be a slow one on the network.
+            if !is_start && Some(metadata.dev()) != device {
+                continue;
+            }
+            let listing = match earlier.remove(&folder) {
+                Some(listing) if listing.version == Some(Version::from(&metadata)) => listing,
+                _ => Listing::of(&folder, &metadata, most_entries, area, is_suspect),
+            };
+            if !is_start {
+                entries_left = entries_left.saturating_sub(listing.entry_count);
+            }
+            ahead.extend(listing.subfolders.iter().cloned());
+            self.listings.insert(folder, listing);
+        }
+
+        // A known link stays known, or an agent could push it out of the search by making many files.
+        let mut suspects: Vec<_> = self.listings.values().flat_map(|listing| &listing.suspects).collect();
+        suspects.extend(self.links.all());
+        suspects.sort();
+        suspects.dedup();
+        self.links = Arc::new(SecretLinks::among(&suspects));
+        self.searched_at = Some(Instant::now());
+    }
 }
 
-/// The device and the inode.
-fn identity_of(path: &Path) -> Option<(u64, u64)> {
-    path.metadata().ok().map(|file| (file.dev(), file.ino()))
+impl Listing {
+    fn of(
+        folder: &Path,
+        metadata: &Metadata,
+        most_entries: usize,
+        area: SearchArea<'_>,
+        is_suspect: IsSuspect,
+    ) -> Self {
+        let version = Version::from(metadata);
+        // Another change within the same tick would leave the time as it is.
+        let is_settled = (nanoseconds(SystemTime::now()) - version.modified).abs() > CLOCK_TICK;
+        let mut listing = Self { version: is_settled.then_some(version), ..Self::default() };
+        let folder_name = folder.strip_prefix(area.top).unwrap_or(folder);
+        let mut is_for_tools = false;
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten().take(most_entries) {
+            listing.entry_count += 1;
+            let Ok(kind) = entry.file_type() else { continue };
+            let last_part = entry.file_name();
+            is_for_tools |= TOOL_FOLDER_MARKERS.iter().any(|marker| last_part == *marker);
+            let name = folder_name.join(&last_part);
+            if last_part == ".git" {
+                continue;
+            }
+            if kind.is_dir() {
+                let path = entry.path();
+                if !holds_dependencies(&name) && path != area.home && !area.is_start(&path) {
+                    listing.subfolders.push(path);
+                }
+            } else if is_suspect(&name) || (kind.is_symlink() && is_suspect(&name.join("any"))) {
+                // The second is a link such as `.aws`, which makes a secret of all that lies in its target.
+                listing.suspects.push(entry.path());
+            }
+        }
+        if is_for_tools && !area.is_start(folder) {
+            listing.subfolders.clear();
+        }
+        listing.subfolders.sort();
+        listing
+    }
+}
+
+impl SecretLinks {
+    fn among(suspects: &[&PathBuf]) -> Self {
+        let mut links = Self::default();
+        for &path in suspects {
+            let Ok(target) = path.metadata() else { continue };
+            if path.is_symlink()
+                && let Ok(real) = path.canonicalize()
+            {
+                links.symlinks.entry(real).or_default().push(path.clone());
+            }
+            if target.is_file() && target.nlink() > 1 {
+                links.hard_links.entry((target.dev(), target.ino())).or_default().push(path.clone());
+            }
+        }
+        links
+    }
+
+    fn all(&self) -> impl Iterator<Item = &PathBuf> {
+        self.symlinks.values().chain(self.hard_links.values()).flatten()
+    }
+
+    /// The suspect names under which the file at the real path `path` can be reached too.
+    pub(crate) fn other_names_of(&self, path: &Path) -> Vec<PathBuf> {
+        let mut names = Vec::new();
+        if !self.symlinks.is_empty() {
+            for target in path.ancestors() {
+                let (Some(links), Ok(below)) = (self.symlinks.get(target), path.strip_prefix(target)) else { continue };
+                names.extend(links.iter().map(|link| link.iter().chain(below).collect::<PathBuf>()));
+            }
+        }
+        if !self.hard_links.is_empty()
+            && let Ok(file) = path.metadata()
+            && let Some(links) = self.hard_links.get(&(file.dev(), file.ino()))
+        {
+            names.extend(links.iter().filter(|link| *link != path).cloned());
+        }
+        names
+    }
 }

@@ -19,7 +19,7 @@ use cap_std::fs::{Dir, OpenOptions};
 const MAX_LINKS: usize = 40;
 
 /// File systems take their times from a clock that lags by up to this many nanoseconds.
-#[cfg(feature = "worktree")]
+#[cfg(unix)]
 pub(crate) const CLOCK_TICK: i128 = 20_000_000;
 
 /// Where a path leads.
@@ -162,7 +162,7 @@ pub(crate) struct Version {
     pub(crate) modified: i128,
 }
 
-#[cfg(feature = "worktree")]
+#[cfg(unix)]
 impl Version {
     /// `None` if nothing is there. A symlink is not followed.
     pub(crate) fn of(path: &Path) -> Option<Self> {

@@ -24,7 +24,7 @@ pub(crate) struct Setup {
     pub(crate) skill_folders: Mutex<BTreeSet<PathBuf>>,
     pub(crate) hook_scripts: Arc<Mutex<HookScripts>>,
     #[cfg(unix)]
-    pub(crate) secret_names: crate::linked_secrets::SecretNames,
+    pub(crate) link_search: crate::linked_secrets::LinkSearch,
     places: OnceLock<Places>,
     trusted_path: OnceLock<OsString>,
 }
@@ -52,7 +52,7 @@ impl Setup {
             skill_folders: Mutex::default(),
             hook_scripts: HookScripts::of_workspace(&paths.workspace),
             #[cfg(unix)]
-            secret_names: Default::default(),
+            link_search: Default::default(),
             places: OnceLock::new(),
             trusted_path: OnceLock::new(),
         }

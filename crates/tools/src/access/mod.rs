@@ -29,6 +29,8 @@ pub(crate) use self::{
     redact::redact,
     refusal::Refusal,
 };
+#[cfg(unix)]
+use crate::linked_secrets::{SearchArea, SecretLinks};
 use crate::{
     folder::Folder,
     git::{Repository, Tracked},
@@ -88,7 +90,7 @@ pub(crate) struct FileAccess {
     denied_links: Vec<(PathBuf, PathBuf)>,
     protection: Mutex<Protection>,
     #[cfg(unix)]
-    linked_secrets: std::sync::OnceLock<Vec<crate::linked_secrets::LinkedSecret>>,
+    secret_links: std::sync::OnceLock<Arc<SecretLinks>>,
 }
 
 impl FileAccess {
@@ -108,7 +110,7 @@ impl FileAccess {
             denied_links,
             protection,
             #[cfg(unix)]
-            linked_secrets: Default::default(),
+            secret_links: Default::default(),
         }
     }
 
@@ -139,7 +141,11 @@ impl FileAccess {
             Some(_) if self.may_write_logs && is_log(path, kind) => Grant::Usual,
             Some(_) => return Err(Refusal::RunsUnasked { rule: self.rule_for(FileUse::Write, path) }),
         };
-        if self.secrecy(path, kind).is_some() && !self.opens_secret(path) {
+        let is_link_to_secret = cfg_select! {
+            unix => { kind == Kind::Link && self.is_link_to_secret(path) }
+            _ => { false }
+        };
+        if (is_link_to_secret || self.secrecy(path, kind).is_some()) && !self.opens_secret(path) {
             return Err(Refusal::Secret { rule: self.rule_for(FileUse::Read, path) });
         }
         self.own_files.note_change(path);
@@ -219,28 +225,45 @@ impl FileAccess {
         if kind == Kind::Folder {
             return None;
         }
-        #[cfg(unix)]
-        if self.is_a_secrets_other_name(path) {
-            return Some(Secrecy::Whole);
-        }
-        self.secrecy_under_own_name(path)
+        let under_other_names = cfg_select! {
+            unix => { self.secrecy_under_other_names(path) }
+            _ => { None }
+        };
+        self.secrecy_under_own_name(path).max(under_other_names)
+    }
+
+    /// How much of the file is kept from this agent because a link with a secret's name leads to it.
+    #[cfg(unix)]
+    fn secrecy_under_other_names(&self, path: &Path) -> Option<Secrecy> {
+        let under_name = |name: &PathBuf| {
+            let secrecy = secrets::secrecy(self.below_top(name), path)?;
+            // Git has only where a symlink leads, but the content of a hard link.
+            let is_in_git = !name.is_symlink() && self.is_tracked(name);
+            let is_open = is_in_git || self.opens_secret(name) || self.own_files.contains(name);
+            (!is_open).then_some(secrecy)
+        };
+        let secrecy = self.secret_links().other_names_of(path).iter().filter_map(under_name).max()?;
+        let is_open = self.own_files.contains(path) || self.is_tracked(path);
+        (!is_open).then_some(secrecy)
+    }
+
+    /// Whether the symlink at `path` is what makes a secret of its target. To remove it would bring that into view.
+    #[cfg(unix)]
+    fn is_link_to_secret(&self, path: &Path) -> bool {
+        let Ok(target) = path.canonicalize() else { return false };
+        let is_known = self.secret_links().other_names_of(&target).iter().any(|name| name == path);
+        let is_secret_folder =
+            || target.is_dir() && secrets::secret_folder_around(&self.below_top(path).join("any")).is_some();
+        is_known && (is_secret_folder() || self.secrecy_under_other_names(&target).is_some())
     }
 
     #[cfg(unix)]
-    fn is_a_secrets_other_name(&self, path: &Path) -> bool {
-        let linked = self.linked_secrets.get_or_init(|| {
+    fn secret_links(&self) -> &SecretLinks {
+        self.secret_links.get_or_init(|| {
             let places = self.setup.places();
-            let linked_in = |folder| self.setup.secret_names.linked_in(folder, secrets::is_secret_by_name);
-            let mut linked = linked_in(&places.workspace);
-            if places.top != places.workspace {
-                linked.extend(linked_in(&places.top));
-            }
-            // Git has only where a symlink leads, but the content of a hard link.
-            let is_closed = |path: &Path| path.is_symlink() || !self.is_tracked(path);
-            linked.retain(|secret| is_closed(&secret.path) && !self.opens_secret(&secret.path));
-            linked
-        });
-        linked.iter().any(|secret| secret.path != path && secret.is_also_called(path)) && !self.is_tracked(path)
+            let area = SearchArea { top: &places.top, workspace: &places.workspace, home: &places.home };
+            self.setup.link_search.links(area, secrets::is_suspect)
+        })
     }
 
     fn secrecy_under_own_name(&self, path: &Path) -> Option<Secrecy> {

@@ -153,12 +153,12 @@ const VAGUE_ENDINGS: &[&str] = &[
     "yml",
 ];
 
-/// How much of a file is secret.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// How much of a file is secret, the least first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Secrecy {
-    Whole,
     /// Only what [`redact`] takes out.
     Partial,
+    Whole,
 }
 
 /// What a name suggests.
@@ -177,10 +177,10 @@ pub(super) fn is_candidate(name: &Path) -> bool {
     guess(name).is_some()
 }
 
-/// Whether a file of this name is a secret, whatever it holds.
+/// Whether the name itself suggests a secret or a token. Most [candidates](is_candidate) merely have a vague one.
 #[cfg(unix)]
-pub(super) fn is_secret_by_name(name: &Path) -> bool {
-    matches!(guess(name), Some(Guess::Secret))
+pub(super) fn is_suspect(name: &Path) -> bool {
+    matches!(guess(name), Some(Guess::Secret | Guess::Settings | Guess::Login))
 }
 
 /// `None` if `file`, which goes by `name`, is no secret or does not exist. One that cannot be examined is a secret.

@@ -16,7 +16,7 @@ use std::{
 
 use super::mask::ways_to_borrowed;
 use crate::{
-    dependencies::is_dependency,
+    dependencies::{holds_dependencies, is_dependency},
     paths::{Version, nanoseconds, open_below, open_folder},
     store::{
         copy::Source,
@@ -43,8 +43,7 @@ pub(super) struct BuildWatch {
 
 impl BuildWatch {
     pub(super) fn new(origin: &Origin) -> Self {
-        // A folder is one of dependencies if a package in it would count as one.
-        let is_output = |name: &&Path| origin.is_overlaid && !is_dependency(&name.join("package/file"));
+        let is_output = |name: &&Path| origin.is_overlaid && !holds_dependencies(name);
         let outputs = origin.borrowed().filter(is_output).map(PathBuf::from).collect();
         Self { outputs, sample: None, checked_at: origin.made_at, has_met_a_newer_build: false }
     }

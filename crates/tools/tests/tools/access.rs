@@ -68,6 +68,54 @@ async fn a_secret_is_hidden_under_its_other_names_and_among_vendored_code() {
 }
 
 #[tokio::test]
+async fn what_a_link_below_the_top_makes_a_secret_is_hidden_and_the_link_cannot_be_removed() {
+    let world = World::new("");
+    world.sh("git init -q; mkdir -p apps/a/b config cloud; echo SECRET | tee config/dev cloud/login apps/a/b/id_rsa");
+    world.sh("echo '//host/:_authToken=SECRET' > config/npm; echo open | tee config/other config/defaults");
+    world.sh("cd apps/a; ln -s ../../config/dev .env; ln -s ../../cloud .aws; ln -s ../../config/npm .npmrc");
+    world.sh("ln apps/a/b/id_rsa copy.txt; ln -s ../config/defaults apps/.env; git add apps/a/.env config/defaults");
+    let agent = world.agent();
+    for command in ["rm apps/a/.env", "mv apps/a/.aws x", "mv apps x"] {
+        assert_fails(agent.shell(command).await, "may hold secrets");
+    }
+    for path in ["config/dev", "cloud/login", "config/npm", "copy.txt"] {
+        assert_no_secret(&shown(&agent, path).await);
+    }
+    for path in ["config/other", "config/defaults"] {
+        assert_eq!(agent.read(path).await.unwrap(), "open\n");
+    }
+    // An editor saves by putting a new file in the place of the old.
+    world.sh("echo SECRET > config/saved; mv config/saved config/dev");
+    assert_no_secret(&shown(&agent, "config/dev").await);
+}
+
+#[tokio::test]
+async fn a_new_link_is_noticed_and_stays_known_however_many_folders_are_made() {
+    let world = World::new("");
+    world.sh("mkdir -p z/app config; echo SECRET > config/dev; touch -d 2020-01-01 .");
+    let agent = world.agent();
+    assert_eq!(agent.read("config/dev").await.unwrap(), "SECRET\n");
+    world.link("z/app/.env", "../../config/dev");
+    let is_hidden = async {
+        while agent.read("config/dev").await.is_ok() {
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+    };
+    tokio::time::timeout(std::time::Duration::from_secs(60), is_hidden).await.unwrap();
+    agent.shell("mkdir $(seq 600)").await.unwrap();
+    assert_no_secret(&shown(&agent, "config/dev").await);
+}
+
+#[tokio::test]
+async fn an_agent_keeps_the_env_file_that_it_made_for_the_projects_links() {
+    let world = World::new("");
+    world.sh("git init -q; mkdir app; ln -s ../.env app/.env; git add .");
+    let agent = world.agent();
+    agent.write(".env", "A=1").await.unwrap();
+    assert_eq!(agent.read(".env").await.unwrap(), "A=1");
+}
+
+#[tokio::test]
 async fn a_secret_cannot_be_moved_into_view_or_destroyed() {
     let world = World::new("");
     world.sh("mkdir .aws; echo SECRET | tee .env .aws/config");
