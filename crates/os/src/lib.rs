@@ -4,6 +4,7 @@
 //! - A [`View`] shows one folder at the path of another, over that one's files.
 //! - [`run_to_end`] makes a list of changes to files, even if this process is killed in the middle.
 //! - [`without_terminal`] keeps a program that is not confined from waiting on the terminal.
+//! - [`raise_file_limit`] lets this process open more files, but not the programs that it starts.
 //!
 //! The first two need Linux. This is the only crate with `unsafe` code: `child` starts processes, and `sys` has the
 //! system calls that rustix lacks.
@@ -14,6 +15,7 @@
 mod child;
 #[cfg(not(target_os = "linux"))]
 mod elsewhere;
+mod file_limit;
 mod layers;
 #[cfg(target_os = "linux")]
 mod sandbox;
@@ -26,6 +28,7 @@ mod view;
 
 #[cfg(not(target_os = "linux"))]
 pub use elsewhere::{View, lock_names};
+pub use file_limit::{raise_file_limit, with_original_file_limit};
 pub use layers::Layers;
 pub use steps::{Step, run_to_end};
 pub use terminal::without_terminal;

@@ -28,6 +28,8 @@ pub struct ProcessTree {
 impl ProcessTree {
     /// Starts `command`. It must be called within a Tokio runtime that has I/O enabled.
     pub fn spawn(mut command: Command) -> io::Result<Self> {
+        #[cfg(unix)]
+        depute_os::with_original_file_limit(command.as_std_mut());
         Ok(Self {
             #[cfg(unix)]
             _watchdog: watchdog::Watchdog::watching(&mut command)?,

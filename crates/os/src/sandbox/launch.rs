@@ -24,6 +24,7 @@ use rustix::{
 use super::{Program, Sandbox, filter, mounts::MountPlan};
 use crate::{
     child::{self, Failure, Identity, Stack, c_string},
+    file_limit,
     sys::{self, Words},
 };
 
@@ -163,6 +164,7 @@ impl Recipe {
         self.give_up_privileges().map_err(Failure::to("give up", c"its privileges"))?;
         let listener = sys::install_filter(&self.filter);
         handover.listener = Some(listener.map_err(Failure::to("install", c"the system call filter"))?);
+        file_limit::restore();
         Ok(())
     }
 

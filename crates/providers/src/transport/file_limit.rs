@@ -12,15 +12,8 @@ pub(super) fn request_limit() -> usize {
 }
 
 /// Lets the process open up to 65,536 files, since each request in flight takes one. Call it before the first request.
-/// Where the limit cannot be raised, requests queue instead.
+/// Where the limit cannot be raised, requests queue instead. Commands and connectors still get the earlier limit.
 pub fn raise_file_limit() {
     #[cfg(unix)]
-    {
-        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-        let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-        let wanted = maximum.unwrap_or(u64::MAX).min(1 << 16);
-        if current.is_some_and(|current| current < wanted) {
-            let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
-        }
-    }
+    depute_os::raise_file_limit(1 << 16);
 }

@@ -324,3 +324,18 @@ async fn a_command_has_no_terminal_to_wait_on() {
         assert!(World::new(settings).agent().call("shell", line).await.unwrap().ends_with("went on\n"));
     }
 }
+
+#[tokio::test]
+async fn a_command_gets_the_limit_on_open_files_that_the_host_began_with() {
+    if std::env::var_os("WITH_FEW_FILES").is_none() {
+        let mut limited = std::process::Command::new("sh");
+        limited.args(["-c", r#"ulimit -Sn 100 && exec "$0" shell::a_command_gets_the_limit_on_open_files"#]);
+        return crate::world::assert_passes(limited.arg(std::env::current_exe().unwrap()).env("WITH_FEW_FILES", "1"));
+    }
+    depute_os::raise_file_limit(1000);
+    let _more_than_the_limit: Vec<_> = (0..200).map(|_| std::fs::File::open("/dev/null").unwrap()).collect();
+    for settings in ["", "sandbox.enabled = false"] {
+        let world = World::new(settings);
+        assert_eq!(world.agent().shell("cat /dev/null; ulimit -Sn").await.unwrap(), "100\n", "{settings}");
+    }
+}
