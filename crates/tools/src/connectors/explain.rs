@@ -16,6 +16,8 @@ pub(super) type Failure = Box<dyn Error + Send + Sync>;
 
 const MAX_CHARACTERS: usize = 1000;
 const CLOSED: &str = "it closed the connection";
+/// rmcp ends an event stream at an event that is too large, and does not tell that from the server's closing it.
+const STREAM_ENDED: &str = "it closed the connection, or its answer is larger than 16 MiB";
 const NOT_MCP: &str = "its answer is not what MCP prescribes";
 
 /// The cause of `error`, bounded and without the endpoint's secrets.
@@ -59,6 +61,7 @@ fn of_request(error: &ServiceError, endpoint: &Endpoint) -> String {
     match error {
         ServiceError::McpError(error) => of_refusal(error),
         ServiceError::TransportSend(error) => describe(error, endpoint),
+        ServiceError::TransportClosed if endpoint.settings.url.is_some() => STREAM_ENDED.into(),
         ServiceError::TransportClosed => CLOSED.into(),
         ServiceError::Cancelled { .. } => "it cancelled the request".into(),
         ServiceError::Timeout { .. } => "it did not answer in time".into(),

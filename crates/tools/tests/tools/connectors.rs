@@ -128,13 +128,33 @@ async fn a_servers_processes_end_on_shutdown_and_on_drop() {
     }
 }
 
-#[tokio::test]
-async fn a_server_on_http_gets_its_token_and_errors_do_not_show_its_address() {
-    let folder = World::new("");
+/// The server on HTTP, and its port.
+async fn serve_http(folder: &World) -> (ProcessTree, String) {
     let mut command = Environment::new(Vec::new()).command("python3");
     command.args([SERVER, "http"]).current_dir(folder.path("")).stdout(Stdio::piped());
     let mut server = ProcessTree::spawn(command).unwrap();
     let port = BufReader::new(server.child().stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
+    (server, port)
+}
+
+#[tokio::test]
+async fn an_answer_of_over_16_mib_fails_its_call_at_once_and_says_so_on_every_transport() {
+    let folder = World::new("");
+    let (_server, port) = serve_http(&folder).await;
+    let on_http =
+        |path| format!("[connectors.a]\nurl = 'http://127.0.0.1:{port}/{path}'\ntoken_env = 'CARGO_PKG_NAME'");
+    for settings in [table("a"), on_http("json"), on_http("events")] {
+        let (_world, connectors) = connect(&settings);
+        connectors.specs("a").await.unwrap();
+        assert_fails(call(&connectors, "mcp__a__flood", json!({"times": 3})).await, "answer is larger than 16 MiB");
+        assert_eq!(call(&connectors, "mcp__a__echo", json!({})).await.unwrap(), "{}");
+    }
+}
+
+#[tokio::test]
+async fn a_server_on_http_gets_its_token_and_errors_do_not_show_its_address() {
+    let folder = World::new("");
+    let (server, port) = serve_http(&folder).await;
     let url = format!("url = 'http://127.0.0.1:{port}/mcp?key=hush'");
     let (_world, connectors) = connect(&format!(
         "[connectors]\na = {{ {url}, token_env = 'CARGO_PKG_NAME' }}\nb = {{ {url} }}\nc = {{ {url}, token_env = 'UNSET' }}"

@@ -1,4 +1,5 @@
 """An MCP server for the connector tests: on stdio, or with the argument `http` on a port that it prints.
+At the path `/events` it answers with an event stream.
 
 With the argument `new` it speaks only 2026-07-28, on stdio.
 """
@@ -38,6 +39,7 @@ def call(name, arguments):
     if name == "fork":
         subprocess.Popen(["sleep", arguments["seconds"]], start_new_session=True)
     text = {"echo": json.dumps(arguments), "variables": " ".join(os.environ), "flood": "é" * 1_000_000}.get(name, name)
+    text *= arguments.get("times", 1)
     return {"content": [{"type": "text", "text": text}], "isError": name == "fail"}
 
 
@@ -82,7 +84,9 @@ class Handler(BaseHTTPRequestHandler):
         body = answer(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
         allowed = self.headers["Authorization"] == "Bearer depute-tools"
         self.send_response((200 if body else 202) if allowed else 401)
-        self.send_header("Content-Type", "application/json")
+        is_stream = self.path == "/events" and body
+        body = f"data: {body}\n\n" if is_stream else body
+        self.send_header("Content-Type", "text/event-stream" if is_stream else "application/json")
         self.end_headers()
         self.wfile.write(body.encode() if allowed else b"")
 
