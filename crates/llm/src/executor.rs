@@ -19,6 +19,8 @@ pub struct ToolOutput {
     pub files_changed: Vec<String>,
     /// Whether it may have changed files besides those, so that the agent's record cannot give an exact list.
     pub has_unlisted_changes: bool,
+    /// Whether it failed for want of a program that no agent can install, so that no change to the files can mend it.
+    pub lacks_program: bool,
 }
 
 impl ToolOutput {

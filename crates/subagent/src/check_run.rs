@@ -90,6 +90,11 @@ impl CheckRun<'_> {
                 on_merged: self.on_merged,
             };
             self.agent.record(Record::Checked(checked.into()));
+            if output.lacks_program {
+                // Another attempt would cost requests, and could only end the same way.
+                let why = format!("`{:.200}` cannot run: its program is not installed", check.name());
+                return Err(Stop::new(Status::CheckFailed, why));
+            }
             if output.is_error {
                 return Ok(Some(self.failure(check.name(), &output.content)));
             }

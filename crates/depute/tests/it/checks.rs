@@ -71,6 +71,26 @@ async fn a_failed_check_goes_back_to_the_agent_until_it_passes_or_has_no_attempt
 }
 
 #[tokio::test]
+async fn a_check_whose_program_is_not_installed_gets_no_more_attempts_unless_the_agent_could_supply_it() {
+    for (check, attempts) in [
+        ("no-such-program -q", 1),
+        ("cd . && no-such-program 2>&1", 1),
+        ("./no-such-program", 3),
+        ("PATH=bin no-such-program", 3),
+        ("true && no-such-program", 3),
+        ("no-such-program || ./fallback", 3),
+    ] {
+        let world = World::new(WRITING);
+        world.agent("fixer", "tools: [write]", say("Done."));
+        let keys = verification(&format!("check = '{check}'"));
+        let report = world.run(SpawnRequest::new("fixer", "go").verified_by(keys).granted()).await;
+        let record = &report.delegations[0];
+        assert_eq!(verdict(record), (Status::CheckFailed, false, attempts), "{check}");
+        assert_eq!(record.error.as_ref().unwrap().contains("its program is not installed"), attempts == 1, "{check}");
+    }
+}
+
+#[tokio::test]
 async fn only_the_last_attempt_goes_to_the_stronger_model_which_has_the_history() {
     for (attempts, cheap_requests) in [(3, 4), (1, 0)] {
         let world = World::new(WRITING);

@@ -1,5 +1,6 @@
 //! `shell`.
 
+mod missing;
 mod output;
 pub(crate) mod program;
 mod readers;
@@ -154,6 +155,7 @@ impl Shell {
         limit: Duration,
     ) -> Result<ToolOutput, String> {
         check_script(&job.script)?;
+        let script = job.script.clone();
         let sandbox = self.sandbox.clone();
         let scratch = context.state();
         let cannot_run = |error| format!("Cannot run the command: {error}");
@@ -172,7 +174,12 @@ impl Shell {
         }
         let mut output = Output::default();
         let finished = read_until(output.read(receiver(pipe)), ending).await;
-        Ok(self.report(output.into_text(), finished))
+        let text = output.into_text();
+        let lacks_program =
+            finished.status == Some(missing::NOT_FOUND) && missing::lacks_program(&self.sandbox.setup, &script, &text);
+        let mut report = self.report(text, finished);
+        report.lacks_program = lacks_program;
+        Ok(report)
     }
 
     async fn report_to_program(&self, output: ProgramOutput, mut finished: Finished) -> ToolOutput {
