@@ -24,6 +24,9 @@ use crate::{
 
 /// How often work is rebased and checked again, while other processes keep changing its target.
 const MERGE_ROUNDS: usize = 8;
+/// In how many of those rounds an edit to a file that the work does not touch has it checked again. Later edits count as
+/// made after the apply, or a user who keeps typing would hold the work up until it failed.
+const ROUNDS_FOR_OTHER_EDITS: usize = 2;
 pub(crate) const IN_DOUBT: &str =
     "it was interrupted, and may or may not have taken effect; `depute resume --retry` runs it again";
 
@@ -159,7 +162,7 @@ async fn merge_and_apply(
     let queueing = run.lock_merge_queue(folders::owner_above(run, id));
     let _turn = agent.unless_stopped(agent.throttled(queueing)).await?;
     agent.record(Record::Activity(Activity::Working));
-    for _ in 0..MERGE_ROUNDS {
+    for round in 0..MERGE_ROUNDS {
         agent.unless_stopped(agent.begin_side_effects(Vec::new())).await??;
         let rebased = queue::rebase(run, id, has_attempts_left, agent.control().token()).await;
         agent.check_not_stopping()?;
@@ -170,6 +173,10 @@ async fn merge_and_apply(
         let folder = folders::worktree_of(run, id).map_err(Stop::failed)?.path.into();
         if let Some(rejection) = run_checks(agent, verifier, Submission { folder, ..work.clone() }, true).await? {
             return Ok(Some(rejection));
+        }
+        let heeds_other_edits = round < ROUNDS_FOR_OTHER_EDITS && !verifier.checks().is_empty();
+        if heeds_other_edits && queue::has_target_changed(run, id).await.map_err(|error| not_applied(&error))? {
+            continue;
         }
         // The check may have rewritten files itself.
         if !has_work && folders::changes(run, id).await.map_err(Stop::failed)?.files.is_empty() {

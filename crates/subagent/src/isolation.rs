@@ -78,6 +78,12 @@ pub trait Isolation: Send + Sync {
     /// Removes what [`copy_for_check`](Self::copy_for_check) made, with all that the check wrote.
     async fn remove_check_copy(&self, _copy: CheckCopy) {}
 
+    /// Whether any file under version control has been edited, added or removed in the worktree's source since the
+    /// worktree was made. A merge queue then checks the work again.
+    async fn has_source_changed(&self, _worktree: &Worktree) -> Result<bool, IsolationError> {
+        Ok(false)
+    }
+
     /// [Ends](Self::end) the worktree by applying it to `folder`, from which it was made, unless that could give
     /// something other than what was checked in the worktree: other work has been applied to the folder since, or one of
     /// the changed files has been edited there. It then changes nothing, and gives `None`.

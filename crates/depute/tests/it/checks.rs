@@ -300,6 +300,33 @@ async fn an_edit_by_the_user_during_the_check_is_merged_and_checked_too() {
 }
 
 #[tokio::test]
+async fn an_edit_to_another_file_during_the_merged_check_is_checked_too_but_cannot_hold_the_work_up_for_ever() {
+    // The first check is the one before the merge queue.
+    for (edited_during, passes_with_edit, expected) in [
+        (2..3, false, (Status::CheckFailed, 3, None)),
+        (2..3, true, (Status::Completed, 3, Some("right\n".to_owned()))),
+        (2..99, true, (Status::Completed, 4, Some("right\n".to_owned()))),
+    ] {
+        let world = repository(WRITING, &[("other", "")]);
+        world.agent("fixer", "tools: [write]", writes(["right"]));
+        let (runs, users_file) = (Arc::new(AtomicUsize::new(0)), world.paths.workspace.join("other"));
+        let counted = runs.clone();
+        let check = move |work: Submission| {
+            let run = counted.fetch_add(1, SeqCst) + 1;
+            if edited_during.contains(&run) {
+                std::fs::write(&users_file, "x".repeat(run)).unwrap();
+            }
+            let sees_edit = !std::fs::read(work.folder.join("other")).unwrap().is_empty();
+            std::future::ready(if sees_edit && !passes_with_edit { Err("broken".to_owned()) } else { Ok(()) })
+        };
+        let keys = verification("attempts = 1\napply = true\ncheck.function = 'look'");
+        let host = world.builder().check("look", check).build().unwrap();
+        let report = host.run(SpawnRequest::new("fixer", "go").verified_by(keys)).await.unwrap();
+        assert_eq!((report.status, runs.load(SeqCst), world.content("value")), expected);
+    }
+}
+
+#[tokio::test]
 async fn an_apply_that_no_person_asked_for_needs_the_right_to_write_each_file() {
     let touch = call("shell", json!({"command": "touch allowed other"}));
     for (rules, status) in [("'shell'", Status::Refused), ("'shell', 'write(allowed)'", Status::Failed)] {

@@ -57,6 +57,12 @@ pub(crate) async fn rebase(
     Ok(conflicts)
 }
 
+/// Whether any tracked file of the folder above has changed since the work of `id` was rebased.
+pub(crate) async fn has_target_changed(run: &LiveRun, id: AgentId) -> Result<bool, AgentError> {
+    let _stays = run.lock_worktree(id).await;
+    Ok(run.options().isolation()?.has_source_changed(&worktree_of(run, id)?).await?)
+}
+
 /// Applies the work of a live agent, unless the folder above has changed since it was rebased.
 pub(crate) async fn deliver(run: &LiveRun, id: AgentId) -> Result<Option<Applied>, AgentError> {
     let _stays = run.lock_worktree(id).await;

@@ -36,6 +36,11 @@ impl Tracked {
         self.files.contains(name.as_os_str().as_encoded_bytes().as_bstr())
     }
 
+    #[cfg(feature = "worktree")]
+    pub(crate) fn names(&self) -> impl Iterator<Item = &Path> {
+        self.files.iter().filter_map(|name| name.to_path().ok())
+    }
+
     fn read(git: &Git<'_>) -> io::Result<Self> {
         let mut tracked = Self::default();
         for record in git.records(&["ls-files", "--stage", "--sparse", "-z"])? {

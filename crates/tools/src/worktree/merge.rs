@@ -20,7 +20,7 @@ use super::{
     scan,
     trees::Trees,
     unresolved::{OUR_LABEL, THEIR_LABEL},
-    work::Work,
+    work::{Work, versions_before_setup},
 };
 use crate::{
     folder::Folder,
@@ -58,7 +58,7 @@ impl Plan {
 
     /// Whether the folder has each of the changed files as the worktree found it.
     pub(super) fn starts_from_the_same_files(&self, work: &Work) -> io::Result<bool> {
-        let before_setup = work.before_setup()?;
+        let before_setup = versions_before_setup(&work.layout)?;
         let mut ours = Source::new(&self.ours)?;
         for name in &work.changed {
             let is_same = match before_setup.get(name.as_os_str()) {

@@ -5,7 +5,7 @@
 //! | Making one | `scan` lists the files, `checkout` copies them, `borrow` adds the ignored ones, and `git_folder` a `.git`. |
 //! | Finding the work | `work` compares each suspect file with its `original`. |
 //! | Applying it | `merge` plans, `holding` keeps back what must not be written, `swap` changes the files, and `apply` makes that all or nothing. |
-//! | Merging it into another worktree | `transfer` uses `merge` and `swap` too. `unresolved` finds the conflicts that remain of that, and `last_apply` tells whether the result is still current. |
+//! | Merging it into another worktree | `transfer` uses `merge` and `swap` too. `unresolved` finds the conflicts that remain of that, and `last_apply` and `source_edits` tell whether the result is still current. |
 //! | Checking it | `mirror` gives a new worktree the same files. |
 //! | After a kill | `recovery` finishes or undoes whatever was under way. |
 //!
@@ -26,6 +26,7 @@ mod original;
 mod recovery;
 mod removal;
 mod scan;
+mod source_edits;
 mod swap;
 mod transfer;
 mod trees;
@@ -289,6 +290,11 @@ impl Isolation for Worktrees {
         let Some(claim) = self.unrecorded.lock().remove(&layout.id) else { return };
         // If this fails, the claim stays, and the next process tries again.
         let _ = self.run("remove", move |setup| claim.keep_if_failed(removal::remove(setup, &layout))).await;
+    }
+
+    async fn has_source_changed(&self, worktree: &Worktree) -> Result<bool, IsolationError> {
+        let worktree = worktree.clone();
+        self.run("inspect", move |setup| source_edits::any_since_start(setup, &upgraded(setup, &worktree)?)).await
     }
 
     async fn apply_if_current(&self, worktree: &Worktree, folder: &Path) -> Result<Option<Applied>, IsolationError> {

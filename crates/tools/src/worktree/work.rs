@@ -102,11 +102,6 @@ impl Work {
         start::save(&self.layout.start_file(), &self.start)
     }
 
-    /// The version that the source had of each file that `worktree.setup` has changed.
-    pub(super) fn before_setup(&self) -> io::Result<BTreeMap<OsString, Version>> {
-        Ok(unless_missing(start::load(&self.layout.before_setup()))?.unwrap_or_default())
-    }
-
     /// The files of the start that may have changed.
     fn touched(&self) -> io::Result<BTreeSet<PathBuf>> {
         let mut own = Source::new(&self.layout.top)?;
@@ -204,6 +199,11 @@ impl Work {
         let is_borrowed = || self.origin.borrowed().any(|borrowed| name.starts_with(borrowed));
         self.ignored.contains(name) || (!self.start.contains_key(name.as_os_str()) && is_borrowed())
     }
+}
+
+/// The version that the source had of each file that `worktree.setup` has changed.
+pub(super) fn versions_before_setup(layout: &Layout) -> io::Result<BTreeMap<OsString, Version>> {
+    Ok(unless_missing(start::load(&layout.before_setup()))?.unwrap_or_default())
 }
 
 fn may_have_changed(file: &StartFile, present: Option<Stamp>) -> bool {

@@ -162,6 +162,23 @@ async fn only_another_apply_or_an_edit_of_a_changed_file_makes_a_worktree_stale(
 }
 
 #[tokio::test]
+async fn only_an_edit_of_a_tracked_file_counts_as_a_change_of_the_source() {
+    let repository = Repository::new("[worktree]\nsetup = 'sed -i 1d a; echo made > made'", "touch results");
+    for (edit, counts) in [
+        ("echo more | tee -a results server.log new", false),
+        ("echo more >> b", true),
+        ("echo more >> a", true),
+        ("touch c; git add c; git commit -qm More", true),
+        ("git rm -q c", true),
+        ("git commit -qam Rest", false),
+    ] {
+        let worktree = repository.create("echo work >> b").await;
+        repository.world.sh(edit);
+        assert_eq!(repository.worktrees.has_source_changed(&worktree).await, Ok(counts), "{edit}");
+    }
+}
+
+#[tokio::test]
 async fn an_apply_into_a_parents_worktree_makes_only_its_other_children_stale() {
     let repository = Repository::new("", "");
     let parent = repository.create("").await;
