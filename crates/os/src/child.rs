@@ -78,7 +78,7 @@ pub(crate) struct Failure<'a> {
 }
 
 impl<'a> Failure<'a> {
-    /// What stands until the child says otherwise, should it die without a word.
+    /// The result to start from: it remains if the child is killed before it can report anything.
     pub(crate) const KILLED: Self = Self { action: "keep", object: c"a child process alive", errno: Errno::INTR };
 
     /// For `map_err`: "cannot `action` `object`".
@@ -94,7 +94,7 @@ impl From<Failure<'_>> for io::Error {
 }
 
 /// The user and group that a child keeps in a new user namespace. No other exists there.
-pub(crate) struct Identity {
+pub(crate) struct IdMaps {
     user_map: String,
     group_map: String,
     /// The host's mount of `/proc`. A file that is open for writing in the child's own would keep that from being made
@@ -102,15 +102,15 @@ pub(crate) struct Identity {
     proc_folder: File,
 }
 
-impl Identity {
+impl IdMaps {
     pub(crate) fn of_this_process() -> io::Result<Self> {
         let (user, group) = (geteuid().as_raw(), getegid().as_raw());
         let (user_map, group_map) = (format!("{user} {user} 1"), format!("{group} {group} 1"));
         Ok(Self { user_map, group_map, proc_folder: File::open("/proc")? })
     }
 
-    /// Runs in the child.
-    pub(crate) fn assume(&self) -> Result<(), Failure<'static>> {
+    /// Writes the maps of the child's new namespace. It runs in the child.
+    pub(crate) fn write(&self) -> Result<(), Failure<'static>> {
         // The kernel takes a group map from an ordinary user only once `setgroups` is denied.
         let files =
             [(c"self/setgroups", "deny"), (c"self/uid_map", &self.user_map), (c"self/gid_map", &self.group_map)];

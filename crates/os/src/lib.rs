@@ -13,8 +13,6 @@
 
 #[cfg(target_os = "linux")]
 mod child;
-#[cfg(not(target_os = "linux"))]
-mod elsewhere;
 mod file_limit;
 mod layers;
 #[cfg(target_os = "linux")]
@@ -23,15 +21,17 @@ mod steps;
 #[cfg(target_os = "linux")]
 mod sys;
 mod terminal;
+#[cfg(not(target_os = "linux"))]
+mod unsupported;
 #[cfg(target_os = "linux")]
 mod view;
 
-#[cfg(not(target_os = "linux"))]
-pub use elsewhere::{View, lock_names};
 pub use file_limit::{raise_file_limit, with_original_file_limit};
 pub use layers::Layers;
 pub use steps::{Step, run_to_end};
 pub use terminal::without_terminal;
+#[cfg(not(target_os = "linux"))]
+pub use unsupported::{View, lock_names};
 #[cfg(target_os = "linux")]
 pub use {
     sandbox::{Confined, Ending, Entry, EntryKind, Guard, Limits, Mount, Program, Reading, Sandbox, lock_names},

@@ -40,10 +40,11 @@ pub fn run_to_end(steps: &[Step]) -> io::Result<()> {
         prepared.push((step, source, c_string(step.path())?));
     }
 
+    // The child writes this. If it is killed, the error that stands here is the one to report.
     let mut progress = Progress { done: 0, errno: Errno::INTR };
-    let mut take_all = || {
+    let mut apply_all = || {
         for (step, source, path) in &prepared {
-            match step.take(source, path) {
+            match step.apply(source, path) {
                 Ok(()) => progress.done += 1,
                 Err(errno) => {
                     progress.errno = errno;
@@ -53,7 +54,7 @@ pub fn run_to_end(steps: &[Step]) -> io::Result<()> {
         }
     };
     // SAFETY: the steps are plain system calls on strings that were prepared before.
-    unsafe { outlive_this_process(&mut take_all) }?;
+    unsafe { outlive_this_process(&mut apply_all) }?;
     let Progress { done, errno } = progress;
     match steps.get(done) {
         Some(failed) => Err(io::Error::new(errno.kind(), format!("{}: {errno}", failed.path().display()))),
@@ -77,7 +78,7 @@ impl Step {
         path
     }
 
-    fn take(&self, source: &CStr, path: &CStr) -> Result<(), Errno> {
+    fn apply(&self, source: &CStr, path: &CStr) -> Result<(), Errno> {
         match self {
             Self::Rename(..) => fs::rename(source, path),
             Self::Remove(_) => fs::unlink(path),

@@ -58,13 +58,13 @@ pub(crate) fn own_umask() -> Result<(), Errno> {
     unsafe { unshare_unsafe(UnshareFlags::FS) }
 }
 
-/// Words for `execve`: strings, and the list of pointers to them.
-pub(crate) struct Words {
+/// Arguments or variables for `execve`: the strings, and the list of pointers to them.
+pub(crate) struct ExecStrings {
     _strings: Vec<CString>,
     pointers: Vec<*const c_char>,
 }
 
-impl Words {
+impl ExecStrings {
     pub(crate) fn new(strings: Vec<CString>) -> Self {
         let pointers = strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect();
         Self { _strings: strings, pointers }
@@ -83,14 +83,18 @@ pub(crate) unsafe fn reset_signals() {
 }
 
 /// Runs a program with these three standard streams, no other descriptor, and no signal blocked. It makes no call that
-/// the filter would put to the broker, who cannot answer yet.
-/// It returns only if that fails.
+/// the filter would put to the broker, who cannot answer yet. It returns only if that fails.
 ///
 /// # Safety
 /// Only a child from [`crate::child::start`] may call it, and must then use no descriptor that it opens.
-pub(crate) unsafe fn execute(path: &CStr, arguments: &Words, variables: &Words, streams: [BorrowedFd<'_>; 3]) -> Errno {
+pub(crate) unsafe fn execute(
+    path: &CStr,
+    arguments: &ExecStrings,
+    variables: &ExecStrings,
+    streams: [BorrowedFd<'_>; 3],
+) -> Errno {
     // SAFETY: after `unshare` the child has descriptors of its own, so the host's stay as they are.
-    // Both lists end with a null pointer, and `Words` keeps their strings alive.
+    // Both lists end with a null pointer, and `ExecStrings` keeps their strings alive.
     let attempt = || unsafe {
         unshare_unsafe(UnshareFlags::FILES)?;
         for (number, stream) in (0..).zip(streams) {
@@ -145,9 +149,9 @@ pub(crate) fn answer_call(listener: BorrowedFd<'_>, answer: &libc::seccomp_notif
 }
 
 /// Gives a waiting caller a duplicate of a descriptor, and returns the number that it has there.
-pub(crate) fn give_file(listener: BorrowedFd<'_>, gift: &libc::seccomp_notif_addfd) -> Result<c_long, Errno> {
+pub(crate) fn give_file(listener: BorrowedFd<'_>, request: &libc::seccomp_notif_addfd) -> Result<c_long, Errno> {
     // SAFETY: the request only reads this structure.
-    checked(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, gift) })
+    checked(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, request) })
 }
 
 /// Copies from another process's memory, up to the first page that it lacks. Returns how many bytes there were.

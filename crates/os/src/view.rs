@@ -22,7 +22,7 @@ use rustix::{
 
 use crate::{
     Layers,
-    child::{self, Failure, Identity, Stack, c_string},
+    child::{self, Failure, IdMaps, Stack, c_string},
     sys,
 };
 
@@ -48,15 +48,15 @@ impl View {
     /// Sets the view up. It fails where there are no user namespaces, or the file systems cannot be overlaid.
     #[allow(unsafe_code, reason = "it starts a child")]
     pub fn new(layers: &Layers) -> io::Result<Self> {
-        let mut recipe = Recipe::new(layers)?;
-        let identity = Identity::of_this_process()?;
+        let mut plan = ViewPlan::new(layers)?;
+        let id_maps = IdMaps::of_this_process()?;
         let mut made = Err(Failure::KILLED);
-        let mut work = || made = identity.assume().and_then(|()| recipe.follow());
+        let mut work = || made = id_maps.write().and_then(|()| plan.build());
         let flags = libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_FILES;
-        // SAFETY: the recipe is plain system calls on strings that were prepared before, and its descriptors are shared.
+        // SAFETY: the plan is plain system calls on strings that were prepared before, and its descriptors are shared.
         let pid = unsafe { child::start(flags, &mut Stack::new(), &mut work) };
         let _ = child::reap(pid.map_err(Failure::to("make", c"a user namespace"))?);
-        Ok(Self { handles: made?, at: recipe.at })
+        Ok(Self { handles: made?, at: plan.at })
     }
 
     /// A path by which this process reaches the view's top, for as long as the view lasts.
@@ -80,7 +80,7 @@ impl View {
 
     /// Makes `command` start inside the view, in `folder`, and otherwise unconfined.
     #[allow(unsafe_code, reason = "it runs between `fork` and `exec`")]
-    pub fn admit(self: Arc<Self>, command: &mut Command, folder: &Path) -> io::Result<()> {
+    pub fn start_inside(self: Arc<Self>, command: &mut Command, folder: &Path) -> io::Result<()> {
         let folder = c_string(folder)?;
         let enter = move || {
             self.enter()?;
@@ -99,13 +99,14 @@ impl View {
 }
 
 /// [`Layers`] in the form that a child can use.
-struct Recipe {
+struct ViewPlan {
     at: CString,
     upper: CString,
     overlay_options: Option<CString>,
     kept: Vec<Kept>,
 }
 
+/// One of [`Layers::kept`].
 struct Kept {
     from: CString,
     to: CString,
@@ -113,19 +114,22 @@ struct Kept {
     mounts: Option<OwnedFd>,
 }
 
-impl Recipe {
+impl ViewPlan {
     fn new(layers: &Layers) -> io::Result<Self> {
-        let kept =
-            layers.kept.iter().map(|(from, to)| Ok(Kept { from: c_string(from)?, to: c_string(to)?, mounts: None }));
+        let mut kept = Vec::new();
+        for (from, to) in &layers.kept {
+            kept.push(Kept { from: c_string(from)?, to: c_string(to)?, mounts: None });
+        }
         Ok(Self {
             at: c_string(&layers.at)?,
             upper: c_string(&layers.upper)?,
             overlay_options: if layers.lower.is_empty() { None } else { Some(overlay_options(layers)?) },
-            kept: kept.collect::<io::Result<_>>()?,
+            kept,
         })
     }
 
-    fn follow(&mut self) -> Result<Handles, Failure<'static>> {
+    /// Runs in the child, and opens the handles that keep its namespaces alive once it has ended.
+    fn build(&mut self) -> Result<Handles, Failure<'static>> {
         let keeping = Failure::to("keep", c"a folder in view");
         for kept in &mut self.kept {
             kept.mounts = Some(copy_of_mounts(&kept.from, true).map_err(&keeping)?);

@@ -85,7 +85,7 @@ impl Folder {
     pub(crate) fn enter_view(&self, command: &mut std::process::Command, start: &Path) -> io::Result<()> {
         #[cfg(feature = "worktree")]
         if let Some(worktree) = &self.worktree {
-            return worktree.view()?.admit(command, start);
+            return worktree.view()?.start_inside(command, start);
         }
         command.current_dir(self.path.join(start));
         Ok(())

@@ -91,12 +91,13 @@ const FORBIDDEN: &[c_long] = &[
 ];
 
 /// The signals whose handlers are made to restart a call: see `broker::signals`.
-const NEWS_SIGNALS: &[c_long] =
+const STATUS_SIGNALS: &[c_long] =
     &[libc::SIGCHLD as c_long, libc::SIGPROF as c_long, libc::SIGVTALRM as c_long, libc::SIGWINCH as c_long];
 
 const ALLOW: sock_filter = answer(libc::SECCOMP_RET_ALLOW);
 const ASK: sock_filter = answer(libc::SECCOMP_RET_USER_NOTIF);
 
+/// The filter's instructions. With `host_sockets`, the program connects and binds by itself.
 pub(super) fn program(host_sockets: bool) -> io::Result<Vec<sock_filter>> {
     let architecture = ARCHITECTURE.ok_or_else(|| io::Error::other("the sandbox needs x86-64 or AArch64"))?;
     let mut program = vec![
@@ -112,8 +113,10 @@ pub(super) fn program(host_sockets: bool) -> io::Result<Vec<sock_filter>> {
         program.extend(when(&[call], &[argument(flags), jump(libc::BPF_JSET, libc::O_PATH as u32, 0, 1), ALLOW, ASK]));
     }
     program.extend(when(&[BROKERED, BROKERED_OLD].concat(), &[ASK]));
-    let handles_news = [&[argument(0)][..], &when(NEWS_SIGNALS, &[ASK]), &[ALLOW]].concat();
-    program.extend(when(&[libc::SYS_rt_sigaction], &handles_news));
+    let mut on_sigaction = vec![argument(0)];
+    on_sigaction.extend(when(STATUS_SIGNALS, &[ASK]));
+    on_sigaction.push(ALLOW);
+    program.extend(when(&[libc::SYS_rt_sigaction], &on_sigaction));
     program.extend(when(ABSENT, &[fail(libc::ENOSYS)]));
     program.extend(when(UNSUPPORTED, &[fail(libc::EOPNOTSUPP)]));
     program.extend(when(FORBIDDEN, &[fail(libc::EPERM)]));
@@ -142,6 +145,7 @@ fn sockets(host_sockets: bool) -> Vec<sock_filter> {
 
 /// Runs `body`, which must end in an answer, if the loaded value is one of `values`. Otherwise it goes on behind it.
 fn when(values: &[c_long], body: &[sock_filter]) -> Vec<sock_filter> {
+    // A match skips the remaining tests. If the last test fails too, it skips the body.
     let tests = values.iter().enumerate().map(|(index, &value)| match values.len() - index - 1 {
         0 => jump(libc::BPF_JEQ, value as u32, 0, body.len()),
         tests_left => jump(libc::BPF_JEQ, value as u32, tests_left, 0),

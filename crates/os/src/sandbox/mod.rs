@@ -130,21 +130,21 @@ impl Sandbox {
     fn supervise(&self, launched: Launched, guard: &mut dyn Guard) -> io::Result<Ending> {
         let Launched { pid, process, listener, root } = launched;
         let broker = Broker::new(listener, root, guard, self.network);
-        let cut_short = broker.and_then(|mut broker| self.serve(&mut broker, &process));
+        let passed_limit = broker.and_then(|mut broker| self.serve(&mut broker, &process));
         // This kills the program, if it has not ended by itself.
         drop(Confined(process));
         // The kernel lets process 1 be reaped only after all the others.
         let status = ExitStatus::from_raw(child::reap(pid)?.as_raw());
-        Ok(cut_short?.unwrap_or(Ending::Exited(status)))
+        Ok(passed_limit?.unwrap_or(Ending::Exited(status)))
     }
 
     /// Answers the program's calls until it exits, or until it passes a limit, which is returned.
     fn serve(&self, broker: &mut Broker<'_>, process: &OwnedFd) -> io::Result<Option<Ending>> {
-        let patience = Timespec::try_from(COUNT_EVERY).map_err(io::Error::other)?;
+        let poll_timeout = Timespec::try_from(COUNT_EVERY).map_err(io::Error::other)?;
         let mut counted = Instant::now();
         loop {
             let mut events = [PollFd::new(broker.listener(), PollFlags::IN), PollFd::new(process, PollFlags::IN)];
-            match poll(&mut events, Some(&patience)) {
+            match poll(&mut events, Some(&poll_timeout)) {
                 Ok(_) | Err(Errno::INTR) => {}
                 Err(errno) => return Err(errno.into()),
             }

@@ -43,16 +43,16 @@ impl Mount {
 /// The mounts in the form that a child can use.
 pub(super) struct MountPlan {
     /// A folder comes before its content, so the deepest mount ends up on top.
-    points: Vec<Point>,
+    points: Vec<MountPoint>,
     /// For the folders that live in memory. No process is charged for them, so each has a limit of its own.
     memory_options: CString,
 }
 
-struct Point {
+struct MountPoint {
     path: CString,
     mount: Mount,
     /// If it lies in an empty folder, the folders that must be made there on the way to it.
-    way: Option<Vec<CString>>,
+    missing_parents: Option<Vec<CString>>,
 }
 
 impl MountPlan {
@@ -60,24 +60,27 @@ impl MountPlan {
         let mut points = Vec::new();
         for (path, &mount) in mounts {
             let above = path.ancestors().skip(1).find_map(|folder| mounts.get_key_value(folder));
-            if above.map_or(Mount::ReadOnly, |(_, &above)| above) == mount {
+            let inherited = above.map_or(Mount::ReadOnly, |(_, &above)| above);
+            // Each mount costs every command time, so one that would change nothing is left out.
+            if inherited == mount {
                 continue;
             }
-            let way = match above {
+            let missing_parents = match above {
                 Some((folder, above)) if above.is_empty_folder() => Some(folders_between(folder, path)?),
                 _ => None,
             };
-            points.push(Point { path: c_string(path)?, mount, way });
+            points.push(MountPoint { path: c_string(path)?, mount, missing_parents });
         }
         Ok(Self { points, memory_options: c_string(format!("mode=755,size={}", limits.memory_bytes / 4))? })
     }
 
     /// Room for the descriptors that [`build`](Self::build) holds, since it cannot allocate.
-    pub(super) fn room(&self) -> Vec<Option<OwnedFd>> {
+    pub(super) fn tree_slots(&self) -> Vec<Option<OwnedFd>> {
         self.points.iter().map(|_| None).collect()
     }
 
-    /// Runs in the child.
+    /// Runs in the child. It first copies the mounts that are to be shown, since the next steps make everything read-only
+    /// and cover some of it. `trees` comes from [`tree_slots`](Self::tree_slots).
     pub(super) fn build(&self, trees: &mut [Option<OwnedFd>]) -> Result<(), Failure<'_>> {
         // A disk that is plugged in later would otherwise arrive writable.
         let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
@@ -115,23 +118,23 @@ impl MountPlan {
     }
 }
 
-impl Point {
+impl MountPoint {
     fn mount(&self, tree: Option<OwnedFd>, memory_options: &CStr) -> Result<(), Errno> {
         if self.mount.is_empty_folder() {
-            self.make_place(FileType::Directory)?;
+            self.create_target(FileType::Directory)?;
             let flags = MountFlags::NOSUID | MountFlags::NODEV;
             return unless_missing(mount(c"tmpfs", &*self.path, c"tmpfs", flags, memory_options)).map(drop);
         }
         let Some(tree) = tree else { return Ok(()) };
-        self.make_place(FileType::from_raw_mode(fstat(&tree)?.st_mode))?;
+        self.create_target(FileType::from_raw_mode(fstat(&tree)?.st_mode))?;
         attach(tree, &self.path)
     }
 
     /// Inside an empty folder there is nothing to mount on yet.
-    fn make_place(&self, file_type: FileType) -> Result<(), Errno> {
-        let Some(way) = &self.way else { return Ok(()) };
+    fn create_target(&self, file_type: FileType) -> Result<(), Errno> {
+        let Some(missing_parents) = &self.missing_parents else { return Ok(()) };
         let mode = Mode::from_raw_mode(0o755);
-        way.iter().try_for_each(|folder| unless_present(mkdir(&**folder, mode)))?;
+        missing_parents.iter().try_for_each(|folder| unless_present(mkdir(&**folder, mode)))?;
         unless_present(match file_type {
             FileType::Directory => mkdir(&*self.path, mode),
             _ => mknodat(CWD, &*self.path, FileType::RegularFile, mode, 0),

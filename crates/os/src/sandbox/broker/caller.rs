@@ -58,7 +58,7 @@ impl Caller {
     }
 
     /// The file behind one of its descriptors, or for `AT_FDCWD` its current folder.
-    pub(super) fn place(&self, descriptor: i32) -> Result<OwnedFd, Errno> {
+    pub(super) fn handle_of(&self, descriptor: i32) -> Result<OwnedFd, Errno> {
         let open = |link: String| rustix::fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
         if descriptor == libc::AT_FDCWD {
             return open(format!("/proc/{}/cwd", self.thread));
@@ -69,12 +69,14 @@ impl Caller {
 
     /// A duplicate of one of its descriptors.
     pub(super) fn descriptor(&self, descriptor: i32) -> Result<OwnedFd, Errno> {
-        let process = self.field("Tgid")?.parse().ok().and_then(Pid::from_raw).ok_or(Errno::SRCH)?;
+        // A pidfd stands for a whole process, whose id is that of the thread's group.
+        let group = self.field("Tgid")?.parse().map_err(|_| Errno::SRCH)?;
+        let process = Pid::from_raw(group).ok_or(Errno::SRCH)?;
         pidfd_getfd(pidfd_open(process, PidfdFlags::empty())?, descriptor, PidfdGetfdFlags::empty())
     }
 
     /// Makes the next file that this thread creates get the mode that it would get from the caller.
-    pub(super) fn lend_umask(&self) -> Result<(), Errno> {
+    pub(super) fn adopt_umask(&self) -> Result<(), Errno> {
         let bits = u32::from_str_radix(self.field("Umask")?, 8).map_err(|_| Errno::SRCH)?;
         umask(Mode::from_raw_mode(bits));
         Ok(())
@@ -92,7 +94,8 @@ impl Caller {
     pub(super) fn terminal(&self) -> Result<String, Errno> {
         let stat = self.proc_file("stat")?;
         // After the name, which may hold anything, come the state, parent, group, session and terminal.
-        let device = stat.rsplit(')').next().and_then(|fields| fields.split_whitespace().nth(4)?.parse().ok());
+        let after_name = stat.rsplit(')').next().unwrap_or_default();
+        let device = after_name.split_whitespace().nth(4).and_then(|field| field.parse().ok());
         let device = device.filter(|&device| device != 0).ok_or(Errno::NXIO)?;
         Ok(format!("/dev/pts/{}", rustix::fs::minor(device)))
     }

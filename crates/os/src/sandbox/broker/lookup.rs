@@ -70,6 +70,7 @@ impl<'a> Lookup<'a> {
 
     /// The last part of a path, and the folder that holds it.
     pub(super) fn name(&self, path: &GivenPath) -> Result<Name, Errno> {
+        // A path of nothing but slashes is the root, which exists.
         let end_of_name = path.bytes.iter().rposition(|&byte| byte != b'/').ok_or(Errno::EXIST)?;
         let start_of_name = path.bytes[..end_of_name].iter().rposition(|&byte| byte == b'/').map_or(0, |at| at + 1);
         let (folder, name) = path.bytes.split_at(start_of_name);
@@ -80,7 +81,7 @@ impl<'a> Lookup<'a> {
     /// Walks a path part by part. The kernel cannot do it for the host, since it would take an absolute symlink from
     /// the host's root, and `/proc/self` for the host.
     pub(super) fn target(&self, path: &GivenPath, follow: bool) -> Result<Target, Errno> {
-        let start = if path.bytes.starts_with(b"/") { self.top()? } else { self.caller.place(path.start)? };
+        let start = if path.bytes.starts_with(b"/") { self.top()? } else { self.caller.handle_of(path.start)? };
         let mut here = Found::new(start)?;
         let mut ahead = parts_backwards(&path.bytes);
         let mut links = 0;
@@ -120,6 +121,7 @@ impl<'a> Lookup<'a> {
             }
             ahead.extend(parts_backwards(&leads_to));
         }
+        // With `..` in it, a path says nothing by its text about where it leads.
         aliases.retain(|alias| !alias.components().any(|part| part == Component::ParentDir));
         Ok(Target::Found(Found { aliases, ..here }))
     }
@@ -130,7 +132,7 @@ impl<'a> Lookup<'a> {
         let (start, relative) = match path.bytes.iter().position(|&byte| byte != b'/') {
             None => return Ok(None),
             Some(0) => {
-                own_start = self.caller.place(path.start)?;
+                own_start = self.caller.handle_of(path.start)?;
                 (&own_start, &path.bytes[..])
             }
             Some(slashes) => (self.root, &path.bytes[slashes..]),
@@ -171,7 +173,9 @@ impl Found {
 
     /// Its real path, and then its aliases.
     pub(super) fn paths(&self) -> Result<Vec<PathBuf>, Errno> {
-        Ok([&[self.path()?], &self.aliases[..]].concat())
+        let mut paths = vec![self.path()?];
+        paths.extend_from_slice(&self.aliases);
+        Ok(paths)
     }
 
     pub(super) fn entry<'p>(&self, path: &'p Path) -> Entry<'p> {

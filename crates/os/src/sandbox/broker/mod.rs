@@ -72,14 +72,16 @@ impl<'a> Broker<'a> {
         let call = Call::read(&caller, &notice.data);
         // Had the caller died, its id could be another thread's by now, and what was read would be that one's memory.
         if sys::is_awaited(self.listener.as_fd(), notice.id) {
-            let reply = call.and_then(|call| self.make(&caller, call));
+            let reply = call.and_then(|call| self.perform(&caller, call));
             reply::send(&self.listener, notice.id, reply);
         }
     }
 
-    fn make(&mut self, caller: &Caller, call: Call) -> Result<Reply, Errno> {
+    /// Makes the call in the caller's place.
+    fn perform(&mut self, caller: &Caller, call: Call) -> Result<Reply, Errno> {
         let lookup = Lookup::new(&self.root, caller);
         let guard = &mut *self.guard;
+        // A socket that gets another name can no longer be known by the path that it was bound to.
         if matches!(call, Call::Link { .. } | Call::Rename { .. }) {
             self.sockets.note_identities(&lookup);
         }

@@ -45,12 +45,12 @@ pub(super) fn make(lookup: &Lookup<'_>, guard: &mut dyn Guard, path: &GivenPath,
     match *what {
         Creation::Folder(mode) => {
             check_new(guard, &name, EntryKind::Folder)?;
-            lookup.caller.lend_umask()?;
+            lookup.caller.adopt_umask()?;
             mkdirat(&name.folder, &name.name, mode)
         }
         Creation::Node(file_type @ (FileType::RegularFile | FileType::Fifo | FileType::Socket), mode) => {
             check_new(guard, &name, kind_of(file_type))?;
-            lookup.caller.lend_umask()?;
+            lookup.caller.adopt_umask()?;
             mknodat(&name.folder, &name.name, file_type, mode, 0)
         }
         Creation::Node(..) => Err(Errno::PERM),

@@ -39,7 +39,7 @@ pub(super) fn open(
     if flags.contains(OFlags::TMPFILE) {
         // Such a file has no name until it is linked, and then the guard is asked.
         let folder = lookup.existing(path, follow)?;
-        lookup.caller.lend_umask()?;
+        lookup.caller.adopt_umask()?;
         return Ok(Reply::file(openat(folder.handle, c".", flags | OFlags::CLOEXEC, mode)?, flags));
     }
     if !flags.contains(OFlags::CREATE) {
@@ -104,7 +104,7 @@ pub(super) fn set_mode(
 fn create(lookup: &Lookup<'_>, guard: &mut dyn Guard, name: &Name, flags: OFlags, mode: Mode) -> Result<Reply, Errno> {
     let _names = lock_names();
     let path = check_new(guard, name, EntryKind::File)?;
-    lookup.caller.lend_umask()?;
+    lookup.caller.adopt_umask()?;
     let file = openat(&name.folder, &name.name, flags | OFlags::EXCL | OFlags::CLOEXEC, mode)?;
     guard.made(&path);
     Ok(Reply::file(file, flags))

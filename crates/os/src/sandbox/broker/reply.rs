@@ -15,7 +15,7 @@ const MAX_WAITING: usize = 1024;
 
 /// What a call that succeeds gives its caller.
 pub(super) enum Reply {
-    /// Zero.
+    /// The call returns zero.
     Done,
     /// A new descriptor for this file.
     File { file: OwnedFd, close_on_exec: bool },
@@ -25,7 +25,7 @@ pub(super) enum Reply {
     Later(Work),
 }
 
-/// It is given a way to ask whether its caller is still there.
+/// A call that may wait. Its argument tells whether the caller is still there, so that it can give up.
 type Work = Box<dyn FnOnce(&dyn Fn() -> bool) -> Result<Reply, Errno> + Send>;
 
 impl Reply {

@@ -2,7 +2,7 @@
 //!
 //! Programs count on `open` and `mkdir` never being interrupted. But while such a call waits for the broker, a signal
 //! whose handler lacks `SA_RESTART` ends it with `EINTR`. dash handles `SIGCHLD` so, and its globs then match nothing.
-//! So the flag is added for the signals that only bring news. One that is meant to interrupt, such as an alarm, still does.
+//! So the flag is added for the signals that only report a status. One that is meant to interrupt, such as an alarm, still does.
 
 use super::{caller::Caller, reply::Reply};
 

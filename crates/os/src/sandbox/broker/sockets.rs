@@ -112,7 +112,8 @@ fn identity(socket: &Found) -> (u64, u64) {
     (socket.stat.st_dev, socket.stat.st_ino)
 }
 
-/// `handle` is what the address names, and is kept open for that.
+/// A connection may wait for the program's own `accept`, so it is made on another thread. If `address` is the path of a
+/// descriptor, that is `handle`, which must stay open until then.
 fn connect_later(socket: OwnedFd, address: Vec<u8>, handle: Option<OwnedFd>) -> Reply {
     Reply::Later(Box::new(move |_| {
         let connected = sys::connect(socket.as_fd(), &address);

@@ -1,4 +1,4 @@
-//! What there is of this crate on other systems than Linux, which have neither views nor a sandbox.
+//! Stand-ins for systems other than Linux, which have neither views nor a sandbox.
 
 use std::{
     io,
@@ -14,7 +14,7 @@ use crate::Layers;
 pub enum View {}
 
 impl View {
-    /// Fails.
+    /// Always fails, with the kind `Unsupported`.
     pub fn new(_: &Layers) -> io::Result<Self> {
         Err(io::Error::new(io::ErrorKind::Unsupported, "it takes Linux's mount namespaces"))
     }
@@ -30,11 +30,11 @@ impl View {
     }
 
     /// Makes a command start inside the view.
-    pub fn admit(self: Arc<Self>, _: &mut Command, _: &Path) -> io::Result<()> {
+    pub fn start_inside(self: Arc<Self>, _: &mut Command, _: &Path) -> io::Result<()> {
         match *self {}
     }
 }
 
-/// Holds off the confined programs, of which there are none.
+/// Does nothing, since there are no confined programs to hold off.
 #[must_use]
 pub fn lock_names() -> impl Sized {}
