@@ -15,13 +15,13 @@ use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnord
 use serde_json::Value;
 use tokio::sync::mpsc;
 
-use crate::{ItemEnd, ItemEvent, Plan, plan::Frontier, recipe::Items, results, tally::Tally};
+use crate::{ItemEnd, ItemEvent, Plan, frontier::Frontier, results, tally::Tally, task_templates::Items};
 
 /// How many items are under way for each slot. Those that queue keep the slots busy while others wait for approval.
 const ITEMS_PER_SLOT: usize = 4;
 /// After so many items in a row have met a limit, the gate is asked about no more of that task's. One alone may only
 /// have been too large.
-const OBSTACLES_IN_A_ROW: usize = 8;
+const LIMITS_IN_A_ROW: usize = 8;
 /// How far the reader of a map's items may fall behind before no more are started.
 const UNREAD_ITEMS: usize = 256;
 
@@ -57,23 +57,23 @@ impl Execution {
     ///
     /// Dropping the future leaves the started tasks running.
     pub async fn drive(self, flow: &Workflow) -> Outcome {
-        let mut walk = Walk {
+        let mut scheduler = Scheduler {
             execution: &self,
             flow,
-            frontier: Frontier::new(&self.plan),
+            frontier: Frontier::new(&self.plan.needs, &self.plan.dependants),
             tally: Tally::new(&self.plan),
             changes: vec![Vec::new(); self.plan.tasks().len()],
-            feeds: VecDeque::new(),
-            obstacles: vec![None; self.plan.tasks().len()],
+            pending: VecDeque::new(),
+            streaks: vec![LimitStreak::default(); self.plan.tasks().len()],
             running: FuturesUnordered::new(),
         };
         loop {
-            walk.start_what_can_start().await;
+            scheduler.start_what_can_start().await;
             // One wait for them all, so that the run parks only when no ending could let another task start.
-            let Some(ending) = flow.run().wait_or_park(walk.running.next()).await else { break };
-            walk.end(ending).await;
+            let Some(ended) = flow.run().wait_or_park(scheduler.running.next()).await else { break };
+            scheduler.end(ended).await;
         }
-        walk.tally.outcome(flow.halt())
+        scheduler.tally.outcome(flow.halt())
     }
 }
 
@@ -83,8 +83,8 @@ impl fmt::Debug for Execution {
     }
 }
 
-/// One owner's way through the plan. Tasks go by their positions in it.
-struct Walk<'a> {
+/// Starts a plan's tasks and items as they become ready, for one owner of the run. Tasks go by their positions in the plan.
+struct Scheduler<'a> {
     execution: &'a Execution,
     flow: &'a Workflow,
     frontier: Frontier<'a>,
@@ -92,27 +92,50 @@ struct Walk<'a> {
     /// For each task, the agents whose worktrees may hold what it and the tasks before it changed.
     changes: Vec<Vec<AgentId>>,
     /// The tasks that still have items to start.
-    feeds: VecDeque<Feed>,
-    /// For each task, the limit that its latest items met, and how many did.
-    obstacles: Vec<Option<(Refusal, usize)>>,
-    running: FuturesUnordered<BoxFuture<'static, Ending>>,
+    pending: VecDeque<PendingItems>,
+    streaks: Vec<LimitStreak>,
+    running: FuturesUnordered<BoxFuture<'static, Ended>>,
+}
+
+/// The limit that a task's latest items have met, and how many in a row did.
+#[derive(Clone, Default)]
+struct LimitStreak {
+    refusal: Option<Refusal>,
+    length: usize,
+}
+
+impl LimitStreak {
+    /// Counts an item that met a limit, or starts the count anew after one that did not. A full count stays.
+    fn note(&mut self, refusal: Option<Refusal>) {
+        if self.length < LIMITS_IN_A_ROW {
+            self.length = if refusal.is_some() { self.length + 1 } else { 0 };
+            self.refusal = refusal;
+        }
+    }
+
+    /// What the task's remaining items are refused with, once the count is full.
+    fn standing_refusal(&self) -> Option<&Refusal> {
+        self.refusal.as_ref().filter(|_| self.length >= LIMITS_IN_A_ROW)
+    }
 }
 
 /// What all the items of one task start with.
 struct Inputs {
     task: usize,
+    /// The results of the tasks that it needs, as its prompt has them.
     results: String,
+    /// The agents whose unapplied work it starts from.
     changes: Vec<AgentId>,
 }
 
 /// The items of one task that have not been started, each with its place.
-struct Feed {
+struct PendingItems {
     inputs: Inputs,
     items: Enumerate<vec::IntoIter<Value>>,
 }
 
 /// How one item ended, or a task that has no items.
-struct Ending {
+struct Ended {
     task: usize,
     /// Its place among the task's items.
     place: usize,
@@ -121,20 +144,23 @@ struct Ending {
     end: ItemEnd,
 }
 
-impl Walk<'_> {
+impl Scheduler<'_> {
     async fn start_what_can_start(&mut self) {
-        while !self.frontier.ready.is_empty() && self.flow.halt().is_none() {
-            for task in std::mem::take(&mut self.frontier.ready) {
+        // To begin a task with no items completes it, which can make more tasks ready.
+        while self.flow.halt().is_none()
+            && let Some(ready) = self.frontier.take_ready()
+        {
+            for task in ready {
                 self.begin(task).await;
             }
         }
         let most = self.flow.max_concurrent().saturating_mul(ITEMS_PER_SLOT);
         // The tasks take turns, so that a long list holds up no other.
         while self.running.len() < most && self.flow.halt().is_none() {
-            let Some(mut feed) = self.feeds.pop_front() else { return };
-            if let Some((place, item)) = feed.items.next() {
-                self.start(&feed.inputs, place, Some(item));
-                self.feeds.push_back(feed);
+            let Some(mut pending) = self.pending.pop_front() else { return };
+            if let Some((place, item)) = pending.items.next() {
+                self.start(&pending.inputs, place, Some(item));
+                self.pending.push_back(pending);
             }
         }
     }
@@ -142,6 +168,7 @@ impl Walk<'_> {
     async fn begin(&mut self, task: usize) {
         let inputs = self.inputs(task);
         let items = self.items(task).await;
+        // A listing that the run's stop has cut short is no failure of the task.
         if items.is_err() && self.flow.halt().is_some() {
             return;
         }
@@ -151,11 +178,11 @@ impl Walk<'_> {
         match items {
             Ok(None) => self.start(&inputs, 0, None),
             Ok(Some(items)) => {
-                self.tell(ItemEvent::Listed(items.len())).await;
+                self.emit(ItemEvent::Listed(items.len())).await;
                 if items.is_empty() {
                     self.frontier.complete(task);
                 }
-                self.feeds.push_back(Feed { inputs, items: items.into_iter().enumerate() });
+                self.pending.push_back(PendingItems { inputs, items: items.into_iter().enumerate() });
             }
             Err(error) => self.tally.count(task, 0, &ItemEnd::Failed(None, error)),
         }
@@ -168,14 +195,28 @@ impl Walk<'_> {
         let mut seen = HashSet::new();
         changes.retain(|&agent| seen.insert(agent));
 
+        Inputs { task, results: self.needed_results(task), changes }
+    }
+
+    fn needed_results(&self, task: usize) -> String {
+        let plan = &self.execution.plan;
         let own = &plan.tasks()[task];
-        // A command has no prompt to put results in, and a result that gives the items is not told a second time.
-        let read = plan.needs[task].iter().filter(|&&need| own.run.is_none() && Some(need) != plan.feeder(task));
-        let with_id = |&need: &usize| self.tally.records(need).map(move |record| (&*plan.tasks()[need].id, record));
-        let needed: Vec<_> = read.flat_map(with_id).collect();
-        let room = || own.agents().map(|agent| self.flow.run().room_for_results(agent)).min().unwrap_or(0);
-        let results = if needed.is_empty() { String::new() } else { results::given(&needed, room()) };
-        Inputs { task, results, changes }
+        // A command has no prompt to put results in.
+        if own.run.is_some() {
+            return String::new();
+        }
+        let mut needed = Vec::new();
+        // The result that gives the items is not told a second time.
+        for &need in plan.needs[task].iter().filter(|&&need| Some(need) != plan.item_source(task)) {
+            let id = plan.tasks()[need].id.as_str();
+            needed.extend(self.tally.records(need).map(|record| (id, record)));
+        }
+        if needed.is_empty() {
+            return String::new();
+        }
+        // All candidates get the same text, so it must fit the smallest window.
+        let room = own.agents().map(|agent| self.flow.run().room_for_results(agent)).min().unwrap_or(0);
+        results::for_prompt(&needed, room)
     }
 
     /// The items of a task, or `None` if it has no `each`.
@@ -189,8 +230,8 @@ impl Walk<'_> {
             Ok(Items::Single) => Ok(None),
             Ok(Items::Listed(items)) => Ok(Some(items)),
             Ok(Items::FromResult) => {
-                let items_of = |feeder: usize| results::items_in(&plan.tasks()[feeder].id, self.tally.records(feeder));
-                plan.feeder(task).map(items_of).transpose()
+                let items_of = |source: usize| results::items_in(&plan.tasks()[source].id, self.tally.records(source));
+                plan.item_source(task).map(items_of).transpose()
             }
             Err(error) => Err(error),
         };
@@ -202,16 +243,17 @@ impl Walk<'_> {
         let task = inputs.task;
         let key = self.key(task, place);
         let is_new = !self.flow.has_started(&key);
-        let ending = move |end| Ending { task, place, is_new, end };
-        let obstacle = self.obstacles[task].as_ref().filter(|(_, count)| is_new && *count >= OBSTACLES_IN_A_ROW);
-        let end = match (obstacle, plan.request(task, item.as_ref())) {
-            (Some((refusal, _)), _) => ItemEnd::Refused(item, refusal.clone()),
+        let ended = move |end| Ended { task, place, is_new, end };
+        // An item that already has an agent is taken up again, whatever the others have met.
+        let standing_refusal = self.streaks[task].standing_refusal().filter(|_| is_new);
+        let end = match (standing_refusal, plan.request(task, item.as_ref())) {
+            (Some(refusal), _) => ItemEnd::Refused(item, refusal.clone()),
             (None, Err(error)) => ItemEnd::Failed(item, error),
             (None, Ok(request)) => {
                 let request = request.given(&*inputs.results).starting_from(inputs.changes.iter().copied());
                 match self.flow.start(&key, request) {
                     Ok(agent) => {
-                        let worked = async move { ending(ItemEnd::Worked(agent.wait().await.into())) };
+                        let worked = async move { ended(ItemEnd::Worked(agent.wait().await.into())) };
                         self.running.push(worked.boxed());
                         return;
                     }
@@ -222,8 +264,8 @@ impl Walk<'_> {
             }
         };
         // A refusal counts at once, or every item that is started with this one would be refused as well.
-        self.note_obstacle(task, end.obstacle());
-        self.running.push(std::future::ready(ending(end)).boxed());
+        self.streaks[task].note(end.limit_met());
+        self.running.push(std::future::ready(ended(end)).boxed());
     }
 
     /// The workflow's key of an item. Journals have a task without items under its id alone. The separator is a control
@@ -233,30 +275,22 @@ impl Walk<'_> {
         if task.each.is_some() { format!("{}\u{1f}{place}", task.id) } else { task.id.clone() }
     }
 
-    /// Counts an item that met a limit, or starts the count anew after one that did not. A full count stays.
-    fn note_obstacle(&mut self, task: usize, obstacle: Option<Refusal>) {
-        let count = self.obstacles[task].as_ref().map_or(0, |(_, count)| *count);
-        if count < OBSTACLES_IN_A_ROW {
-            self.obstacles[task] = obstacle.map(|refusal| (refusal, count + 1));
-        }
-    }
-
-    async fn end(&mut self, Ending { task, place, is_new, end }: Ending) {
+    async fn end(&mut self, Ended { task, place, is_new, end }: Ended) {
         self.tally.count(task, place, &end);
         if let ItemEnd::Worked(record) = &end {
             if is_new {
-                self.note_obstacle(task, end.obstacle());
+                self.streaks[task].note(end.limit_met());
             }
             if record.status == Status::Completed {
-                self.completed(task, place, is_new, record);
+                self.note_completed(task, place, is_new, record);
             }
         }
-        self.tell(ItemEvent::Ended(end)).await;
+        self.emit(ItemEvent::Ended(end)).await;
         // Items that are read back never wait, and signals must still be heard.
         tokio::task::coop::consume_budget().await;
     }
 
-    fn completed(&mut self, task: usize, place: usize, is_new: bool, record: &DelegateRecord) {
+    fn note_completed(&mut self, task: usize, place: usize, is_new: bool, record: &DelegateRecord) {
         if self.execution.reader.is_none() {
             self.tally.keep(task, place, record.clone());
             // Work that has been discarded since counts too, so that no task goes on without it unnoticed.
@@ -275,7 +309,7 @@ impl Walk<'_> {
     }
 
     /// Gives an event to the reader of a map's items. One who takes nothing does not keep the run from stopping.
-    fn tell(&self, event: ItemEvent) -> impl Future<Output = ()> + Send + use<'_> {
+    fn emit(&self, event: ItemEvent) -> impl Future<Output = ()> + Send + use<'_> {
         let reader = self.execution.reader.as_ref();
         let flow = self.flow;
         async move {

@@ -27,7 +27,7 @@ pub enum ItemEnd {
 }
 
 impl ItemEnd {
-    /// Its status.
+    /// The agent's status, or `Refused` or `Failed` for an item that got none.
     pub fn status(&self) -> Status {
         match self {
             Self::Worked(record) => record.status,
@@ -45,7 +45,7 @@ impl ItemEnd {
 
     /// The refusal that the next item would probably meet too. An agent whose first request did not fit the budget
     /// was as good as refused.
-    pub(crate) fn obstacle(&self) -> Option<Refusal> {
+    pub(crate) fn limit_met(&self) -> Option<Refusal> {
         match self {
             Self::Refused(_, refusal) if refusal.reason != RefusalReason::NotPermitted => Some(refusal.clone()),
             Self::Worked(record) if record.status == Status::BudgetExhausted && record.steps == 0 => {

@@ -12,16 +12,17 @@
 
 mod draft;
 mod execution;
+mod frontier;
 mod item;
 mod outline;
 mod plan;
 mod quoting;
-mod recipe;
 mod results;
 mod schedule;
 mod source;
 mod tally;
 mod task;
+mod task_templates;
 mod template;
 
 pub use draft::Drafter;

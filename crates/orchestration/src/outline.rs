@@ -4,7 +4,7 @@ use depute_config::ConfigError;
 use depute_subagent::SpawnRequest;
 use serde_json::Value;
 
-use crate::{ListFiles, Plan, Task, recipe::Items};
+use crate::{ListFiles, Plan, Task, task_templates::Items};
 
 /// One task of a plan, with its values filled in and its items listed as far as they can be.
 #[derive(Debug)]
@@ -69,7 +69,7 @@ impl<'a> Outline<'a> {
 
     /// Whether its command or its check differs from item to item.
     pub fn has_item_in_command(&self) -> bool {
-        self.plan.recipes[self.index].has_item_in_command(self.task())
+        self.plan.templates[self.index].has_item_in_command(self.task())
     }
 
     /// The request for each of its [items](Self::items).

@@ -17,9 +17,10 @@ use toml::Spanned;
 
 use crate::{
     Task,
-    recipe::{Items, Recipe, array_for},
+    frontier::Frontier,
     source::Source,
-    template::{Known, Template, Vars, text_of},
+    task_templates::{Items, TaskTemplates, array_schema_for},
+    template::{KnownPlaceholders, Template, Vars, text_of},
 };
 
 /// How many tasks of a cycle an error names.
@@ -40,7 +41,7 @@ pub(crate) struct PlanFile<T> {
 pub struct Plan {
     kind: Kind,
     tasks: Vec<Task>,
-    pub(crate) recipes: Vec<Recipe>,
+    pub(crate) templates: Vec<TaskTemplates>,
     vars: Vars,
     /// For each task, the positions of those that it needs, each once. The one that has its items comes first.
     pub(crate) needs: Vec<Vec<usize>>,
@@ -49,6 +50,7 @@ pub struct Plan {
     pub(crate) source: Source,
 }
 
+/// Decides which placeholders a plan has, and how its requests reach the gate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kind {
     Plan,
@@ -116,8 +118,8 @@ impl Plan {
 
     /// Gives values to its `{{vars.NAME}}`, in place of those in `[vars]`. A name that it does not use is an error.
     pub fn with_vars(mut self, values: impl IntoIterator<Item = (String, String)>) -> Result<Self, ConfigError> {
-        let templates = self.recipes.iter().flat_map(Recipe::templates);
-        let used: HashSet<_> = templates.flat_map(Template::var_names).collect();
+        let all = self.templates.iter().flat_map(TaskTemplates::all);
+        let used: HashSet<_> = all.flat_map(Template::var_names).collect();
         for (name, value) in values {
             if !used.contains(&*name) {
                 let hint = did_you_mean(&name, used.iter().copied());
@@ -134,11 +136,11 @@ impl Plan {
     #[must_use]
     pub fn with_array_schemas(mut self, has_schema: impl Fn(&str) -> bool) -> Self {
         for index in 0..self.tasks.len() {
-            let reads_items = |&&dependant: &&usize| self.feeder(dependant) == Some(index);
-            let readers: Vec<_> = self.dependants[index].iter().filter(reads_items).collect();
+            let mut readers = self.dependants[index].clone();
+            readers.retain(|&dependant| self.item_source(dependant) == Some(index));
             let task = &mut self.tasks[index];
             if !readers.is_empty() && task.run.is_none() && task.result_schema.is_none() && !has_schema(&task.agent) {
-                task.result_schema = array_for(readers.into_iter().map(|&reader| &self.recipes[reader]));
+                task.result_schema = array_schema_for(readers.into_iter().map(|reader| &self.templates[reader]));
             }
         }
         self
@@ -167,36 +169,37 @@ impl Plan {
     }
 
     /// The task whose result has the items of the one at `index`.
-    pub(crate) fn feeder(&self, index: usize) -> Option<usize> {
+    pub(crate) fn item_source(&self, index: usize) -> Option<usize> {
         // If there is one, it is the first of the needs.
-        self.tasks[index].feeder()?;
+        self.tasks[index].item_source()?;
         self.needs[index].first().copied()
     }
 
     pub(crate) fn items(&self, index: usize) -> Result<Items, String> {
-        self.recipes[index].items(&self.tasks[index], &self.vars)
+        self.templates[index].items(&self.tasks[index], &self.vars)
     }
 
     /// The request for the task at `index`, less what it gets from other tasks.
     pub(crate) fn request(&self, index: usize, item: Option<&Value>) -> Result<SpawnRequest, String> {
         let task = &self.tasks[index];
-        let request = self.recipes[index].request(task, &self.vars, item)?.labelled(&*task.id, item.cloned());
+        let request = self.templates[index].request(task, &self.vars, item)?.labelled(&*task.id, item.cloned());
         // Items that come from a result were chosen by a model, so they count against `max_spawns`.
-        let request = if task.feeder().is_none() { request.listed() } else { request };
+        let request = if task.item_source().is_none() { request.listed() } else { request };
         Ok(if self.is_map() { request.explicit().granted() } else { request })
     }
 
+    /// Reads the templates, resolves the needs, and refuses a cycle.
     fn checked(kind: Kind, source: Source, tasks: Vec<Task>, vars: Vars) -> Result<Self, ConfigError> {
-        let known = Known { item: kind != Kind::Literal, vars: kind == Kind::Plan };
-        let recipe = |(index, task): (_, &Task)| {
-            task.check_kind().and_then(|()| Recipe::new(task, known)).map_err(|why| source.error(index, why))
+        let known = KnownPlaceholders { item: kind != Kind::Literal, vars: kind == Kind::Plan };
+        let templates_of = |(index, task): (_, &Task)| {
+            task.check_kind().and_then(|()| TaskTemplates::new(task, known)).map_err(|why| source.error(index, why))
         };
-        let recipes = tasks.iter().enumerate().map(recipe).collect::<Result<_, _>>()?;
+        let templates = tasks.iter().enumerate().map(templates_of).collect::<Result<_, _>>()?;
         let positions = source.index("task", tasks.iter().map(Task::entry))?;
         let mut needs = vec![Vec::new(); tasks.len()];
         let mut dependants = vec![Vec::new(); tasks.len()];
         for (index, task) in tasks.iter().enumerate() {
-            for need in task.feeder().into_iter().chain(&task.needs) {
+            for need in task.item_source().into_iter().chain(&task.needs) {
                 let &position = positions.get(&need.to_lowercase()).ok_or_else(|| {
                     let hint =
                         did_you_mean(need, tasks.iter().map(|other| other.id.as_str()).filter(|&id| id != task.id));
@@ -209,7 +212,7 @@ impl Plan {
                 }
             }
         }
-        let plan = Self { kind, tasks, recipes, vars, needs, dependants, source };
+        let plan = Self { kind, tasks, templates, vars, needs, dependants, source };
         match plan.cycle() {
             Some(cycle) => Err(plan.cycle_error(&cycle)),
             None => Ok(plan),
@@ -218,12 +221,14 @@ impl Plan {
 
     /// Some cycle, if there is one: each of its tasks needs the next, and the last the first.
     fn cycle(&self) -> Option<Vec<usize>> {
-        let mut frontier = Frontier::new(self);
-        while let Some(index) = frontier.ready.pop() {
-            frontier.complete(index);
+        let mut frontier = Frontier::new(&self.needs, &self.dependants);
+        while let Some(ready) = frontier.take_ready() {
+            for index in ready {
+                frontier.complete(index);
+            }
         }
         // A task that never became ready needs another such task, so following those needs must come round.
-        let is_stuck = |index: &usize| frontier.unmet[*index] > 0;
+        let is_stuck = |index: &usize| frontier.is_waiting(*index);
         let mut path = Vec::new();
         let mut seen = HashSet::new();
         let mut next = (0..self.tasks.len()).find(is_stuck)?;
@@ -247,31 +252,6 @@ impl Plan {
 
 fn did_you_mean<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> String {
     nearest(word, known).map(|meant| format!("; did you mean `{meant}`?")).unwrap_or_default()
-}
-
-/// Follows which tasks have all that they need.
-pub(crate) struct Frontier<'a> {
-    plan: &'a Plan,
-    /// For each task, how many of its needs have not completed.
-    unmet: Vec<usize>,
-    /// The tasks that have become ready, for the caller to take.
-    pub(crate) ready: Vec<usize>,
-}
-
-impl<'a> Frontier<'a> {
-    pub(crate) fn new(plan: &'a Plan) -> Self {
-        let unmet: Vec<_> = plan.needs.iter().map(Vec::len).collect();
-        Self { plan, ready: (0..unmet.len()).filter(|&index| unmet[index] == 0).collect(), unmet }
-    }
-
-    pub(crate) fn complete(&mut self, index: usize) {
-        for &dependant in &self.plan.dependants[index] {
-            self.unmet[dependant] -= 1;
-            if self.unmet[dependant] == 0 {
-                self.ready.push(dependant);
-            }
-        }
-    }
 }
 
 #[cfg(test)]

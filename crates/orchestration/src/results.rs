@@ -57,7 +57,7 @@ struct ItemResult<'a> {
 }
 
 /// The results of the needed tasks, each with its task's id, within `room` bytes.
-pub(crate) fn given(needed: &[(&str, &DelegateRecord)], room: usize) -> String {
+pub(crate) fn for_prompt(needed: &[(&str, &DelegateRecord)], room: usize) -> String {
     let (of_items, whole): (Vec<_>, Vec<_>) = needed.iter().partition(|(_, record)| record.item.is_some());
     let label =
         |record: &DelegateRecord| format!("{:.ITEM_CHARS$}", record.item.as_deref().map(text_of).unwrap_or_default());

@@ -25,6 +25,7 @@ struct ScheduleFile {
     job: Vec<Spanned<Written>>,
 }
 
+/// A job as its file has it.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Written {

@@ -16,8 +16,9 @@ pub(crate) struct Tally<'a> {
     plan: &'a Plan,
     tasks: Vec<TaskTally>,
     /// The first of the faults in the plan's order, by task and item.
-    named: BTreeMap<(usize, usize), String>,
-    faults: usize,
+    named_faults: BTreeMap<(usize, usize), String>,
+    /// How many tasks and items have ended without completing.
+    fault_count: usize,
     /// The statuses with which the faults ended.
     statuses: HashSet<Status>,
     /// Whether anything has completed.
@@ -47,8 +48,8 @@ impl<'a> Tally<'a> {
         Self {
             plan,
             tasks: vec![TaskTally::default(); plan.tasks().len()],
-            named: BTreeMap::new(),
-            faults: 0,
+            named_faults: BTreeMap::new(),
+            fault_count: 0,
             statuses: HashSet::new(),
             has_progress: false,
             has_met_limit: false,
@@ -81,12 +82,12 @@ impl<'a> Tally<'a> {
             Some(item) => format!("`{id}` for `{item:.60}`"),
             None => format!("`{id}`"),
         };
-        self.faults += 1;
+        self.fault_count += 1;
         self.statuses.insert(end.status());
-        self.named.insert((task, place), format!("{name} ({how})"));
+        self.named_faults.insert((task, place), format!("{name} ({how})"));
         let most_named = if self.plan.is_map() { NAMED_IN_MAP } else { NAMED_FAULTS };
-        if self.named.len() > most_named {
-            self.named.pop_last();
+        if self.named_faults.len() > most_named {
+            self.named_faults.pop_last();
         }
     }
 
@@ -111,7 +112,14 @@ impl<'a> Tally<'a> {
         {
             self.statuses.insert(halt);
         }
-        let status = match Vec::from_iter(self.statuses.iter().copied())[..] {
+        let status = self.status();
+        Outcome { status, output: self.output().into(), error: self.error(status, unstarted) }
+    }
+
+    /// The status that all faults share. Of several, one that a resume can continue comes before a failure.
+    fn status(&self) -> Status {
+        let statuses: Vec<_> = self.statuses.iter().copied().collect();
+        match statuses[..] {
             [] => Status::Completed,
             // A plan that ran into a limit on its way was not refused as a whole.
             [Status::Refused] if self.has_met_limit && self.has_progress => Status::Failed,
@@ -120,18 +128,17 @@ impl<'a> Tally<'a> {
             ref several if several.contains(&Status::Interrupted) => Status::Interrupted,
             ref several if several.contains(&Status::AwaitingApproval) => Status::AwaitingApproval,
             _ => Status::Failed,
-        };
-        Outcome { status, output: self.output().into(), error: self.error(status, unstarted) }
+        }
     }
 
     /// Says what did not complete. The report lists every delegation and refusal, but skipped tasks are named only here.
     fn error(&self, status: Status, unstarted: usize) -> Option<String> {
-        let mut faults: Vec<_> = self.named.values().cloned().collect();
-        if self.faults > self.named.len() {
-            faults.push(format!("and {} more", self.faults - self.named.len()));
+        let mut faults: Vec<_> = self.named_faults.values().cloned().collect();
+        if self.fault_count > self.named_faults.len() {
+            faults.push(format!("and {} more", self.fault_count - self.named_faults.len()));
         }
         let kind = if self.plan.is_map() { "items" } else { "tasks" };
-        let faults = (self.faults > 0).then(|| format!("{kind} that did not complete: {}", faults.join(", ")));
+        let faults = (self.fault_count > 0).then(|| format!("{kind} that did not complete: {}", faults.join(", ")));
 
         let skipped = self.plan.tasks().iter().zip(&self.tasks).filter(|(_, tally)| tally.total.is_none());
         let skipped: Vec<_> = skipped.map(|(task, _)| format!("`{}`", task.id)).collect();

@@ -100,7 +100,7 @@ impl Task {
     }
 
     /// The id of the task whose result has its items.
-    pub(crate) fn feeder(&self) -> Option<&String> {
+    pub(crate) fn item_source(&self) -> Option<&String> {
         if let Some(Each::Result { result }) = &self.each { Some(result) } else { None }
     }
 

@@ -11,7 +11,7 @@ pub(crate) type Vars = BTreeMap<String, String>;
 
 /// Which placeholders there are. Any other `{{…}}` is plain text.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Known {
+pub(crate) struct KnownPlaceholders {
     pub(crate) item: bool,
     pub(crate) vars: bool,
 }
@@ -33,7 +33,7 @@ enum Placeholder {
 }
 
 impl Template {
-    pub(crate) fn text(text: &str, known: Known) -> Self {
+    pub(crate) fn text(text: &str, known: KnownPlaceholders) -> Self {
         let mut template = Self::default();
         let mut rest = text;
         while let Some(start) = rest.find("{{") {
@@ -54,7 +54,7 @@ impl Template {
     }
 
     /// A bash command, in which each placeholder gives one word or part of one.
-    pub(crate) fn command(line: &str, known: Known) -> Result<Self, String> {
+    pub(crate) fn command(line: &str, known: KnownPlaceholders) -> Result<Self, String> {
         if line.contains(HOLE) {
             return Err("a command cannot have a NUL character".into());
         }
@@ -107,7 +107,7 @@ impl Template {
 
 impl Placeholder {
     /// Reads what follows a `{{`, and gives the text after its `}}`.
-    fn parse(text: &str, known: Known) -> Option<(Self, &str)> {
+    fn parse(text: &str, known: KnownPlaceholders) -> Option<(Self, &str)> {
         let text = text.trim_start_matches(' ');
         let (name, rest) = text.split_at(text.find(|c: char| !c.is_alphanumeric() && !"_-.".contains(c))?);
         let rest = rest.trim_start_matches(' ').strip_prefix("}}")?;
@@ -151,7 +151,7 @@ mod tests {
 
     use super::*;
 
-    const ALL: Known = Known { item: true, vars: true };
+    const ALL: KnownPlaceholders = KnownPlaceholders { item: true, vars: true };
 
     #[test]
     fn placeholders_are_filled_once_and_other_braces_stay() {

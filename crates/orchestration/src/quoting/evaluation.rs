@@ -39,13 +39,14 @@ const IN_SCRIPT: &str = "in the script of another shell (pass it on, as in `sh -
 const IN_STREAM: &str = "in a command whose text another shell reads from its input";
 const IN_EVALUATOR: &str = "after `eval`, `trap`, `let`, `declare` or another builtin that evaluates it";
 
+/// The error names the place where an item could run, in words that follow "a placeholder cannot be kept as text".
 type Verdict<T = ()> = Result<T, &'static str>;
 
 /// One command's words without their quotes and redirections.
 pub(super) struct SimpleCommand {
     pub(super) words: Vec<String>,
     /// Whether a pipe, a here-string or a process substitution may give it text.
-    pub(super) may_be_fed: bool,
+    pub(super) may_have_input: bool,
 }
 
 impl SimpleCommand {
@@ -64,25 +65,38 @@ impl SimpleCommand {
         }
     }
 
-    /// Fails if it could run an item. Otherwise it gives the scripts that it has other shells run. `is_stored` says
+    /// Fails if it could run an item. Otherwise it gives the scripts that it has other shells run. `is_in_variable` says
     /// that a variable may hold an item.
-    pub(super) fn check(&self, is_stored: bool) -> Verdict<Vec<&str>> {
-        let has_item = |word: &String| word.contains(HOLE) || (is_stored && word.contains([VARIABLE, BARE_VARIABLE]));
+    pub(super) fn check(&self, is_in_variable: bool) -> Verdict<Vec<&str>> {
+        let has_item =
+            |word: &String| word.contains(HOLE) || (is_in_variable && word.contains([VARIABLE, BARE_VARIABLE]));
         let is_evaluated = |word: &String| assigned_name(word).is_some_and(|name| EVALUATED_VARIABLES.contains(&name));
-        if self.words.iter().any(|word| is_evaluated(word) && (is_stored || has_item(word))) && self.may_assign() {
+        if self.words.iter().any(|word| is_evaluated(word) && (is_in_variable || has_item(word))) && self.may_assign() {
             return Err("in or beside a variable that bash evaluates, such as `PS4` or `RANDOM`");
         }
         let program = self.program();
-        if is_stored && program.iter().any(|word| word.contains(BARE_VARIABLE)) {
+        if is_in_variable && program.iter().any(|word| word.contains(BARE_VARIABLE)) {
             return Err("in a variable, if the command uses any variable without double quotes");
         }
         let Some((name, arguments)) = program.split_first() else { return Ok(Vec::new()) };
-        check_builtin(name, arguments, is_stored, &has_item)?;
+        check_builtin(name, arguments, is_in_variable, &has_item)?;
         let is_sourced = ["source", "."].contains(&name.as_str());
-        if is_sourced && self.may_be_fed && arguments.first().is_some_and(|file| is_stream(file)) {
+        if is_sourced && self.may_have_input && arguments.first().is_some_and(|file| is_stream(file)) {
             return Err(IN_STREAM);
         }
 
+        self.check_started_programs(name, is_in_variable, &has_item)
+    }
+
+    /// The part of [`check`](Self::check) that is about shells and interpreters. Any word may name one, since the command
+    /// `name` may start its arguments.
+    fn check_started_programs(
+        &self,
+        name: &str,
+        is_in_variable: bool,
+        has_item: &impl Fn(&String) -> bool,
+    ) -> Verdict<Vec<&str>> {
+        let program = self.program();
         let is_wrapper = WRAPPERS.contains(&base_name(name));
         // These put text of their own into the words of what they run.
         let fills_in = ["find", "parallel", "xargs"].contains(&base_name(name));
@@ -97,7 +111,7 @@ impl SimpleCommand {
             if code_given_to(own, rest).is_some_and(has_item) {
                 return Err("in the code of an interpreter (pass it on as an argument)");
             }
-            if self.may_be_fed && may_run && reads_code(own, rest) {
+            if self.may_have_input && may_run && reads_code(own, rest) {
                 return Err("in text that an interpreter reads as code from its input");
             }
             // A name that is not spelled out, such as `$SHELL`, may be that of a shell.
@@ -114,11 +128,11 @@ impl SimpleCommand {
                     return Err(IN_SCRIPT);
                 }
                 ShellInput::Script(Some(script))
-                    if runs_script && (is_stored || fills_in || rest.iter().any(has_item)) =>
+                    if runs_script && (is_in_variable || fills_in || rest.iter().any(has_item)) =>
                 {
                     scripts.push(script.as_str());
                 }
-                ShellInput::Stream if self.may_be_fed && may_run && (is_shell || program.len() == 1) => {
+                ShellInput::Stream if self.may_have_input && may_run && (is_shell || program.len() == 1) => {
                     return Err(IN_STREAM);
                 }
                 _ => {}
@@ -127,6 +141,7 @@ impl SimpleCommand {
         Ok(scripts)
     }
 
+    /// Whether a word of the form `a=b` can be an assignment in it, and not just an argument.
     fn may_assign(&self) -> bool {
         let assigns = |name: &String| name == "export" || WRAPPERS.contains(&base_name(name));
         !self.prefix().is_empty() || self.program().first().is_some_and(assigns)
@@ -152,12 +167,18 @@ pub(super) fn may_evaluate(text: &str) -> bool {
     text.contains("$_") || words.any(|word| [SHELLS, EVALUATORS, READERS].iter().any(|names| names.contains(&word)))
 }
 
-fn check_builtin(name: &str, arguments: &[String], is_stored: bool, has_item: &dyn Fn(&String) -> bool) -> Verdict {
+/// Fails if `name` is a builtin that would evaluate an item among its `arguments`.
+fn check_builtin(
+    name: &str,
+    arguments: &[String],
+    is_in_variable: bool,
+    has_item: &dyn Fn(&String) -> bool,
+) -> Verdict {
     let has_any = arguments.iter().any(has_item);
     let mut after_v = arguments.iter().skip_while(|word| !word.starts_with("-v")).take(2);
     let is_refused = match name {
         // Arithmetic reads a variable by its bare name, and `declare -i` makes a later assignment arithmetic.
-        _ if EVALUATORS.contains(&name) => has_any || is_stored,
+        _ if EVALUATORS.contains(&name) => has_any || is_in_variable,
         _ if READERS.contains(&name) => {
             has_any || arguments.iter().any(|word| EVALUATED_VARIABLES.contains(&word.as_str()))
         }
@@ -166,7 +187,7 @@ fn check_builtin(name: &str, arguments: &[String], is_stored: bool, has_item: &d
         "test" | "[" => after_v.any(has_item),
         // As the format, an item could be the option `-v`.
         "printf" => arguments.first().is_some_and(has_item) || after_v.any(has_item),
-        "[[" => is_stored,
+        "[[" => is_in_variable,
         _ => false,
     };
     if is_refused { Err(IN_EVALUATOR) } else { Ok(()) }

@@ -36,27 +36,28 @@ pub(crate) fn quotes_at_holes(command: &str) -> Result<Vec<Quotes>, &'static str
     if command.contains(HOLE) { read(command, false) } else { Ok(Vec::new()) }
 }
 
-/// Reads a command and the scripts in it, and gives the quotes at its holes. `is_stored` says that a variable may hold
+/// Reads a command and the scripts in it, and gives the quotes at its holes. `is_in_variable` says that a variable may hold
 /// an item from the start, as in a script that is passed one.
-fn read(command: &str, is_stored: bool) -> Result<Vec<Quotes>, &'static str> {
-    let mut reader = Reader { rest: command, may_store: is_stored, ..Reader::default() };
+fn read(command: &str, is_in_variable: bool) -> Result<Vec<Quotes>, &'static str> {
+    let mut reader = Reader { rest: command, may_store: is_in_variable, ..Reader::default() };
     let mut stopped_at = None;
     while stopped_at.is_none() && !reader.rest.is_empty() {
         let rest = reader.rest;
         stopped_at = reader.step().err().map(|place| (place, rest));
     }
     reader.finish();
-    let is_stored = reader.may_store || reader.commands.iter().any(SimpleCommand::may_store);
+    let is_in_variable = reader.may_store || reader.commands.iter().any(SimpleCommand::may_store);
+    // What was not understood does no harm only if it has no hole, and can neither reach an item nor run one.
     if let Some((place, unread)) = stopped_at
-        && (unread.contains(HOLE) || is_stored || may_evaluate(unread))
+        && (unread.contains(HOLE) || is_in_variable || may_evaluate(unread))
     {
         return Err(place);
     }
-    if is_stored && reader.may_evaluate_variables {
+    if is_in_variable && reader.may_evaluate_variables {
         return Err("in a variable, if the command has arithmetic, a subscript or backticks, which could evaluate it");
     }
     for command in &reader.commands {
-        for script in command.check(is_stored)? {
+        for script in command.check(is_in_variable)? {
             read(script, true)?;
         }
     }
@@ -160,6 +161,7 @@ impl<'a> Reader<'a> {
         taken
     }
 
+    /// Notes a placeholder, unless bash would split or evaluate it here despite its quotes.
     fn hole(&mut self, quotes: Quotes) -> Step {
         if self.outer.iter().any(|level| level.word.ends_with('$') && !level.is_in_double_quotes) {
             return Err("in a `$(…)` that has no double quotes around it, whose output is split into words");
@@ -226,6 +228,7 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
+    /// Notes the expansion of a variable. `name` is empty where that is not a plain one, as for `$@`.
     fn variable(&mut self, name: &str) {
         // These hold the words of earlier commands.
         self.may_store |= ["_", "BASH_COMMAND", "BASH_EXECUTION_STRING"].contains(&name);
@@ -280,6 +283,7 @@ impl<'a> Reader<'a> {
             }
             _ => {}
         }
+        // The digits in `2>file` are no argument.
         let is_descriptor = matches!(c, '<' | '>') && word.bytes().all(|byte| byte.is_ascii_digit());
         if is_descriptor {
             self.level.text.clear();
@@ -333,7 +337,7 @@ impl<'a> Reader<'a> {
     fn end_command(&mut self) {
         let words = std::mem::take(&mut self.level.words);
         self.level.redirection = None;
-        self.commands.push(SimpleCommand { words, may_be_fed: self.has_stream });
+        self.commands.push(SimpleCommand { words, may_have_input: self.has_stream });
     }
 
     fn open(&mut self, is_in_word: bool) {
@@ -341,6 +345,7 @@ impl<'a> Reader<'a> {
         self.outer.push(std::mem::replace(&mut self.level, inner));
     }
 
+    /// Ends a pair of parentheses. If they are part of a word, their output stands there as one character.
     fn close(&mut self) {
         self.end_command();
         let Some(outer) = self.outer.pop() else { return };

@@ -7,11 +7,15 @@ use serde_json::{Value, json};
 
 use crate::{
     Each, Task,
-    template::{Known, Template, Vars, text_of},
+    template::{KnownPlaceholders, Template, Vars, text_of},
 };
 
+/// A schema may be only so deep. A deeper field is still looked for when it is used.
+const MAX_SCHEMA_DEPTH: usize = 16;
+
+/// The texts of one task that may have placeholders.
 #[derive(Clone, Debug)]
-pub(crate) struct Recipe {
+pub(crate) struct TaskTemplates {
     /// The agent's task, or the command.
     work: Template,
     check: Option<Template>,
@@ -28,8 +32,8 @@ pub(crate) enum Items {
     FromResult,
 }
 
-impl Recipe {
-    pub(crate) fn new(task: &Task, known: Known) -> Result<Self, String> {
+impl TaskTemplates {
+    pub(crate) fn new(task: &Task, known: KnownPlaceholders) -> Result<Self, String> {
         let command = |key, line| Template::command(line, known).map_err(|why| format!("in `{key}`, {why}"));
         let work = match &task.run {
             Some(line) => command("run", line)?,
@@ -40,23 +44,23 @@ impl Recipe {
             Some(Check::Command(line)) => Some(command("check", line)?),
             _ => None,
         };
-        let with_vars = |text: &str| Template::text(text, Known { item: false, ..known });
+        let with_vars = |text: &str| Template::text(text, KnownPlaceholders { item: false, ..known });
         let each = match &task.each {
             Some(Each::List(items)) => items.iter().map(|item| with_vars(item.as_str().unwrap_or_default())).collect(),
             Some(Each::Glob { glob: text } | Each::Lines { lines: text }) => vec![with_vars(text)],
             Some(Each::Result { .. }) | None => Vec::new(),
         };
-        let recipe = Self { work, check, each };
-        if task.each.is_none() && recipe.templates().any(Template::has_item) {
+        let templates = Self { work, check, each };
+        if task.each.is_none() && templates.all().any(Template::has_item) {
             return Err("it has `{{item}}`, but no `each` to give it items".into());
         }
-        if task.each.is_some() && task.run.is_some() && !recipe.work.has_item() {
+        if task.each.is_some() && task.run.is_some() && !templates.work.has_item() {
             return Err("it has `each`, but its command has no `{{item}}`".into());
         }
-        Ok(recipe)
+        Ok(templates)
     }
 
-    pub(crate) fn templates(&self) -> impl Iterator<Item = &Template> {
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Template> {
         [&self.work].into_iter().chain(&self.check).chain(&self.each)
     }
 
@@ -107,12 +111,11 @@ impl Recipe {
 }
 
 /// The schema of an array whose elements have every field that `readers` ask of an item.
-pub(crate) fn array_for<'a>(readers: impl Iterator<Item = &'a Recipe>) -> Option<ResultSchema> {
+pub(crate) fn array_schema_for<'a>(readers: impl Iterator<Item = &'a TaskTemplates>) -> Option<ResultSchema> {
     let mut item = json!({});
-    for fields in readers.flat_map(Recipe::templates).flat_map(Template::item_fields) {
+    for fields in readers.flat_map(TaskTemplates::all).flat_map(Template::item_fields) {
         let mut schema = &mut item;
-        // A schema may be only so deep. A deeper field is still looked for when it is used.
-        for field in fields.iter().take(16) {
+        for field in fields.iter().take(MAX_SCHEMA_DEPTH) {
             schema["type"] = "object".into();
             if schema["properties"][field].is_null() {
                 schema["properties"][field] = json!({});
