@@ -41,7 +41,14 @@ pub(crate) async fn run_checks(
         agent.unless_stopped(agent.begin_side_effects(Vec::new())).await??;
         let is_limited = verifier.limited_rights().is_some();
         let made = check_copy::make(agent.run(), agent.id(), &work.folder, is_limited, agent.control().token()).await;
-        copy = made.map_err(|error| agent.check_not_stopping().err().unwrap_or_else(|| could_not_run(&error)))?;
+        copy = match made {
+            Ok(copy) => copy,
+            Err(error) => {
+                // A cancellation also ends the making of the copy, and is then the true cause.
+                agent.check_not_stopping()?;
+                return Err(could_not_run(&error));
+            }
+        };
     }
     let mut run = CheckRun { agent, verifier, work, copy: copy.as_ref(), on_merged, kept: Vec::new() };
     let verdict = run.run_all().await;
@@ -107,8 +114,8 @@ impl CheckRun<'_> {
         let Some(copy) = self.copy else { return run_one(self.agent, check, self.work.clone(), Place::Folder).await };
         let work = Submission { folder: copy.worktree.path.as_path().into(), ..self.work.clone() };
         let output = run_one(self.agent, check, work, Place::Copy).await?;
-        let has_work = self.agent.resolved().is_some_and(|resolved| resolved.authority.can_change_files());
-        if output.is_error || !has_work {
+        let can_change_files = self.agent.resolved().is_some_and(|resolved| resolved.authority.can_change_files());
+        if output.is_error || !can_change_files {
             return Ok(output);
         }
         let Rewrites { kept, forbidden } = self.rewrites(copy).await.map_err(|error| could_not_run(&error))?;
@@ -126,6 +133,7 @@ impl CheckRun<'_> {
     async fn rewrites(&self, copy: &CheckCopy) -> Result<Rewrites, AgentError> {
         let run = self.agent.run();
         let to_apply = self.verifier.applies_as().filter(|_| self.on_merged).map(WriteRights::of);
+        // Each right comes with the files that are exempt from it: the apply of the agent's own work is approved already.
         let mut rights = Vec::new();
         if let Some(own) = self.verifier.limited_rights() {
             rights.push((own, &[][..]));
@@ -138,6 +146,7 @@ impl CheckRun<'_> {
         check_copy::rewrites(run, copy, &rights).await
     }
 
+    /// What the agent is told of a failed check, cut to fit its window.
     fn failure(&self, name: &str, output: &str) -> Rejection {
         let when = if self.on_merged { " on the merged result" } else { "" };
         let context = if self.on_merged {
@@ -171,6 +180,7 @@ impl CheckRun<'_> {
         tools.is_some_and(|tools| tools.iter().any(|tool| tool.is_in(group::SHELL)))
     }
 
+    /// The installed files that the agent has changed and the copy has as they were, listed for a message.
     fn left_out(&self) -> Option<String> {
         self.copy.filter(|copy| !copy.left_out.is_empty()).map(|copy| listed(&copy.left_out))
     }
@@ -188,6 +198,7 @@ pub(crate) async fn run_one(
         Ok::<_, Stop>(check.run(agent.run().options(), agent.run().caller(agent.id()), work, place).await)
     };
     let output = agent.unless_stopped(running).await??;
+    // Without one of these records, the agent's list of changed files counts as incomplete.
     if place == Place::Copy {
         agent.record(Record::FilesChanged(Vec::new()));
     } else if !output.has_unlisted_changes {

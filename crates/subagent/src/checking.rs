@@ -138,7 +138,8 @@ async fn check_and_merge(
     }
 }
 
-/// Takes the agent's turn in the queue of the folder above it.
+/// Takes the agent's turn in the queue of the folder above it. Each round rebases the work, checks it, and applies it
+/// unless the folder has changed meanwhile.
 async fn merge_and_apply(
     agent: &LiveAgent,
     verifier: &Verifier,
@@ -214,6 +215,7 @@ pub(crate) async fn clear_sources(agent: &LiveAgent) {
     }
 }
 
+/// Rejects work that has conflicts in `files`. If that ends an apply, the record says so.
 fn conflict(agent: &LiveAgent, files: &[String], has_attempts_left: bool) -> Rejection {
     let feedback = conflicts::advice(files);
     let files = conflicts::listed(files);

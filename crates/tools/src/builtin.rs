@@ -15,7 +15,7 @@ use crate::{
     blocking::blocking,
     files::{
         EDIT, READ, WRITE, permit, read, search,
-        write::{self, Change},
+        write::{self, WriteCall},
     },
     folders::Folders,
     setup::Setup,
@@ -69,8 +69,8 @@ impl BuiltinTools {
                 blocking(move |cancel| search(&access, &arguments, cancel)).await.map(ToolOutput::ok)
             }
             WRITE | EDIT => {
-                let change = Change::new(access()?, call, context)?;
-                Ok(blocking(move |_| change.make()).await)
+                let write = WriteCall::new(access()?, call, context)?;
+                Ok(blocking(move |_| write.run()).await)
             }
             // Boxed, or its large future would be part of every read's.
             #[cfg(feature = "shell")]
@@ -86,7 +86,7 @@ impl BuiltinTools {
         let folder =
             self.folders.of(&self.setup, context).map_err(|error| format!("Cannot open your folder: {error}"))?;
         let mut access = FileAccess::new(self.setup.clone(), folder, context, &call.name);
-        access.enough = match call.name.as_str() {
+        access.min_verdict = match call.name.as_str() {
             READ | WRITE | EDIT => Access::Ask,
             // An approval is for the call, so it opens no file that would need one of its own.
             search::GLOB | search::GREP => access.policy.best().max(Access::Ask),
@@ -134,7 +134,7 @@ impl ToolExecutor for BuiltinTools {
         if ![WRITE, EDIT].contains(&call.name.as_str()) {
             return None;
         }
-        let change = Change::new(self.access(call, context).ok()?, call, context).ok()?;
-        blocking(move |_| change.diff()).await
+        let write = WriteCall::new(self.access(call, context).ok()?, call, context).ok()?;
+        blocking(move |_| write.diff()).await
     }
 }

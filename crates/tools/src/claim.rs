@@ -21,8 +21,11 @@ pub(crate) enum Purpose {
     Scratch,
     /// A worktree that the journal may not know of yet.
     Making,
+    /// A worktree of the first release that is being converted.
     Upgrading,
+    /// A merge that is under way, with the notes to finish or undo it.
     Applying,
+    /// A worktree that is being removed.
     Discarding,
 }
 
@@ -44,7 +47,7 @@ impl Purpose {
 
 /// The folder of a claim, whose owner may live or not.
 #[derive(Debug)]
-pub(crate) struct Listed {
+pub(crate) struct ListedClaim {
     pub(crate) path: PathBuf,
     pub(crate) purpose: Purpose,
     /// The claim's id, which for a claim on a worktree is that worktree's.
@@ -52,7 +55,7 @@ pub(crate) struct Listed {
     pub(crate) id: String,
 }
 
-impl Listed {
+impl ListedClaim {
     /// `None` for any other name. `$DEPUTE_HOME` can be a folder whose `tmp` has the user's own files too.
     fn new(path: PathBuf) -> Option<Self> {
         let (word, id) = path.file_name()?.to_str()?.split_once('-')?;
@@ -111,9 +114,10 @@ impl Claim {
         }
     }
 
-    pub(crate) fn all(setup: &Setup) -> impl Iterator<Item = Listed> + use<> {
+    /// The claims of all processes, live or dead.
+    pub(crate) fn all(setup: &Setup) -> impl Iterator<Item = ListedClaim> + use<> {
         let entries = fs::read_dir(Self::folder(setup)).into_iter().flatten().flatten();
-        entries.filter_map(|entry| Listed::new(entry.path()))
+        entries.filter_map(|entry| ListedClaim::new(entry.path()))
     }
 
     fn folder(setup: &Setup) -> PathBuf {

@@ -19,7 +19,7 @@ use crate::{
     folders,
     paths::both_spellings,
     process::tail_of,
-    sandbox::{Extras, Guest, Job, Pipes, Rights, Running, Sandbox, Scratch},
+    sandbox::{AgentTemp, ExternalAgent, Extras, Job, Pipes, Rights, Running, Sandbox},
     setup::Setup,
     shell::{NAME, check_script, receiver},
 };
@@ -145,16 +145,17 @@ fn launch(
     check_script(&script).map_err(io::Error::other)?;
 
     let readable = program.readable.iter().flat_map(|path| both_spellings(&setup.paths.resolve(path)));
-    let guest = Guest::new(place.may_write, state_folders(setup, &program)?, readable.collect(), program.habits)?;
+    let external =
+        ExternalAgent::new(place.may_write, state_folders(setup, &program)?, readable.collect(), program.habits)?;
     let places = setup.places();
-    let mut shown = guest.referred_to(places.user_home.as_deref(), &places.top);
+    let mut shown = external.referred_to(places.user_home.as_deref(), &places.top);
     shown.retain(|path| !places.is_deputes(path, &places.top));
-    shown.extend(guest.readable.iter().cloned().chain(both_spellings(&file)));
+    shown.extend(external.readable.iter().cloned().chain(both_spellings(&file)));
     shown.sort();
     let proxies =
         env::vars_os().filter(|(name, _)| PROXY_VARIABLES.iter().any(|proxy| name.eq_ignore_ascii_case(proxy)));
     let own_variables = program.env.into_iter().map(|(name, value)| (name.into(), value.into()));
-    let extras = Extras { variables: proxies.chain(own_variables).collect(), shown, guest: Some(guest) };
+    let extras = Extras { variables: proxies.chain(own_variables).collect(), shown, external: Some(external) };
 
     let folder = Arc::new(folders::open(setup, &place.folder)?);
     let job = Job { script, folder: folder.path.clone(), rights: Rights::Usual };
@@ -163,7 +164,7 @@ fn launch(
     spec.policy = place.paths;
     let context = ToolContext::new("external", place.folder).with_tools([spec]);
     let access = FileAccess::new(setup.clone(), folder, &context, NAME);
-    let (running, output) = sandbox.start(&job, &extras, access, &Scratch::default(), pipes)?;
+    let (running, output) = sandbox.start(&job, &extras, access, &AgentTemp::default(), pipes)?;
     Ok((running, output, known_as))
 }
 

@@ -23,6 +23,13 @@ use crate::{
 
 const MAX_PATH_BYTES: usize = 4096;
 
+/// A file has up to three paths, which differ only in a worktree:
+///
+/// | path | is | from |
+/// | --- | --- | --- |
+/// | known | where the agent sees it: in the workspace | [`as_known`](Self::as_known) |
+/// | on disk | where this process opens it: through the view, borrowed files included | [`on_disk`](Self::on_disk) |
+/// | stored | where a written file really lies: in `$DEPUTE_HOME/worktrees` | [`stored_at`](Self::stored_at) |
 #[derive(Debug)]
 pub(crate) struct Folder {
     /// Its real path, as the agent knows it.
@@ -46,7 +53,7 @@ impl Folder {
             let top = worktree.shown_at().to_owned();
             return Ok(Self {
                 path: top.iter().chain(inside).collect(),
-                handle: paths::open_folder(&worktree.reach().join(inside))?,
+                handle: paths::open_folder(&worktree.view_top().join(inside))?,
                 top,
                 given: given.clone(),
                 worktree: Some(worktree),
@@ -114,7 +121,7 @@ impl Folder {
     pub(crate) fn on_disk<'a>(&self, path: &'a Path) -> Cow<'a, Path> {
         #[cfg(feature = "worktree")]
         if let (Some(worktree), Ok(inside)) = (&self.worktree, path.strip_prefix(&self.top)) {
-            return worktree.reach().join(inside).into();
+            return worktree.view_top().join(inside).into();
         }
         path.into()
     }
@@ -122,7 +129,7 @@ impl Folder {
     /// The path by which the agent knows the file that this process finds at `on_disk`.
     pub(crate) fn as_known<'a>(&self, on_disk: &'a Path) -> Cow<'a, Path> {
         #[cfg(feature = "worktree")]
-        if let Some(inside) = self.worktree.as_ref().and_then(|it| on_disk.strip_prefix(it.reach()).ok()) {
+        if let Some(inside) = self.worktree.as_ref().and_then(|it| on_disk.strip_prefix(it.view_top()).ok()) {
             return self.top.join(inside).into();
         }
         on_disk.into()

@@ -19,11 +19,12 @@ pub(crate) struct Folders {
 
 /// An agent's folder, which stays open until the agent stops.
 #[derive(Default)]
-struct Own(OnceLock<Arc<Folder>>);
+struct AgentFolder(OnceLock<Arc<Folder>>);
 
 impl Folders {
+    /// The folder of the calling agent, brought up to date if it is a worktree.
     pub(crate) fn of(&self, setup: &Setup, context: &ToolContext) -> io::Result<Arc<Folder>> {
-        let own = context.state::<Own>();
+        let own = context.state::<AgentFolder>();
         if let Some(folder) = own.0.get() {
             folder.refresh()?;
             return Ok(folder.clone());

@@ -1,12 +1,14 @@
 //! What the command hooks of a workspace run.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeSet,
     path::{Path, PathBuf},
-    sync::{Arc, Weak},
+    sync::Arc,
 };
 
 use parking_lot::Mutex;
+
+use crate::shared::SharedByPath;
 
 /// The paths that decide what some hooks do. None need exist.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -23,15 +25,8 @@ impl HookScripts {
     /// A workspace's hook scripts. All the tools of this process share them, so that a merge knows what the file tools
     /// do, and one host's agents cannot change what another's hooks run.
     pub(crate) fn of_workspace(workspace: &Path) -> Arc<Mutex<Self>> {
-        static IN_USE: Mutex<BTreeMap<PathBuf, Weak<Mutex<HookScripts>>>> = Mutex::new(BTreeMap::new());
-        let mut in_use = IN_USE.lock();
-        if let Some(known) = in_use.get(workspace).and_then(Weak::upgrade) {
-            return known;
-        }
-        in_use.retain(|_, scripts| scripts.strong_count() > 0);
-        let new = Arc::default();
-        in_use.insert(workspace.into(), Arc::downgrade(&new));
-        new
+        static IN_USE: SharedByPath<Mutex<HookScripts>> = SharedByPath::new();
+        IN_USE.get(workspace)
     }
 
     #[cfg(feature = "shell")]

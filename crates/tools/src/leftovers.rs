@@ -3,7 +3,7 @@
 use depute_config::{Paths, Settings};
 
 use crate::{
-    claim::{Claim, Listed},
+    claim::{Claim, ListedClaim},
     setup::Setup,
 };
 
@@ -21,7 +21,7 @@ pub fn clear_leftovers(settings: &Settings, paths: &Paths) {
 }
 
 #[cfg(feature = "worktree")]
-fn clear(setup: &Setup, listed: &Listed) {
+fn clear(setup: &Setup, listed: &ListedClaim) {
     if let Err(error) = crate::worktree::recover(setup, listed) {
         tracing::warn!(%error, "{} cannot be cleared away yet", listed.path.display());
     }
@@ -29,7 +29,7 @@ fn clear(setup: &Setup, listed: &Listed) {
 
 /// Clears only a temp folder. Another claim may hold the one way to undo a merge, which this build cannot do.
 #[cfg(not(feature = "worktree"))]
-fn clear(_: &Setup, listed: &Listed) {
+fn clear(_: &Setup, listed: &ListedClaim) {
     if listed.purpose == crate::claim::Purpose::AgentTemp {
         // Dropping a claim removes its folder.
         drop(Claim::take_over(&listed.path));

@@ -47,6 +47,7 @@ mod process;
 #[cfg(feature = "shell")]
 mod sandbox;
 mod setup;
+mod shared;
 #[cfg(feature = "shell")]
 mod shell;
 #[cfg(feature = "worktree")]

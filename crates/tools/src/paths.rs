@@ -87,9 +87,9 @@ pub(crate) fn folder_around<'a>(path: &'a Path, names: &[&str]) -> Option<&'a Pa
 
 /// `path` as seen from `folder`, which need not hold it, with forward slashes.
 pub(crate) fn name_from(folder: &Path, path: &Path) -> String {
-    let mut above = folder.ancestors().enumerate();
-    let (steps, rest) = above.find_map(|(steps, it)| Some((steps, path.strip_prefix(it).ok()?))).unwrap_or((0, path));
-    "../".repeat(steps) + &rest.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/")
+    let from_ancestor = |(steps_up, ancestor)| Some((steps_up, path.strip_prefix::<&Path>(ancestor).ok()?));
+    let (steps_up, rest) = folder.ancestors().enumerate().find_map(from_ancestor).unwrap_or((0, path));
+    "../".repeat(steps_up) + &rest.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/")
 }
 
 /// Opens a folder, following any symlink in its path.
@@ -186,7 +186,11 @@ pub(crate) fn nanoseconds(time: SystemTime) -> i128 {
 /// A path under its own name and under that of what it leads to. A symlink in a hidden folder has to appear as both.
 #[cfg(feature = "shell")]
 pub(crate) fn both_spellings(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let as_named =
-        path.parent().zip(path.file_name()).and_then(|(parent, name)| Some(real_path(parent).ok()?.join(name)));
-    as_named.into_iter().chain(real_path(path))
+    with_real_parent(path).into_iter().chain(real_path(path))
+}
+
+/// `path` with the symlinks above it followed, but not one at its end.
+#[cfg(feature = "shell")]
+pub(crate) fn with_real_parent(path: &Path) -> Option<PathBuf> {
+    Some(real_path(path.parent()?).ok()?.join(path.file_name()?))
 }

@@ -97,7 +97,8 @@ mod watchdog {
         kill -KILL 0
     "#;
 
-    const PATIENCE: Duration = Duration::from_secs(2);
+    /// How long the watchdog has to finish, before its group is killed from here.
+    const KILL_TIMEOUT: Duration = Duration::from_secs(2);
 
     /// A small process that does the killing, since this one can do nothing after a `SIGKILL`. It leads the group
     /// that it kills, so the group's id cannot pass to a stranger.
@@ -117,12 +118,12 @@ mod watchdog {
 
     impl Drop for Watchdog {
         fn drop(&mut self) {
-            if let Some(mut lifeline) = self.0.stdin.take() {
-                let _ = lifeline.write_all(b"\n");
+            if let Some(mut input) = self.0.stdin.take() {
+                let _ = input.write_all(b"\n");
             }
             let start = Instant::now();
             while matches!(self.0.try_wait(), Ok(None)) {
-                if start.elapsed() > PATIENCE {
+                if start.elapsed() > KILL_TIMEOUT {
                     let _ = kill_process_group(Pid::from_child(&self.0), Signal::KILL);
                     let _ = self.0.wait();
                 }

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 
 use crate::{environment::Environment, hook_scripts::HookScripts, paths::real_or_given};
 
+/// The context of every tool. It has nothing to do with `worktree.setup`, the user's script.
 #[derive(Debug)]
 pub(crate) struct Setup {
     pub(crate) settings: Settings,
@@ -61,18 +62,13 @@ impl Setup {
     pub(crate) fn places(&self) -> &Places {
         self.places.get_or_init(|| {
             let paths = &self.paths;
+            let writable = self.settings.sandbox.writable.iter();
             Places {
                 workspace: real_or_given(&paths.workspace),
                 top: real_or_given(&top_of(paths)),
                 home: real_or_given(&paths.home),
                 user_home: paths.user_home.as_deref().map(real_or_given),
-                writable: self
-                    .settings
-                    .sandbox
-                    .writable
-                    .iter()
-                    .map(|path| real_or_given(&paths.resolve(path)))
-                    .collect(),
+                writable: writable.map(|path| real_or_given(&paths.resolve(path))).collect(),
             }
         })
     }
@@ -90,6 +86,7 @@ impl Setup {
         Ok(command)
     }
 
+    /// Finds a program in the [trusted](Self::trusted_path) part of `PATH`.
     pub(crate) fn program(&self, name: &str) -> io::Result<PathBuf> {
         which::which_in(name, Some(self.trusted_path()), "/")
             .map_err(|_| io::Error::new(io::ErrorKind::NotFound, format!("`{name}` is not installed")))
@@ -129,10 +126,10 @@ impl Places {
         path.starts_with(&self.home) && !is_in_workspace
     }
 
-    /// Whether Depute's own folder is `folder` or lies below it.
-    #[cfg(feature = "worktree")]
-    pub(crate) fn home_is_within(&self, folder: &Path) -> bool {
-        self.home.starts_with(folder)
+    /// Whether agents may be able to put files at this real path: it lies in the repository or in `sandbox.writable`.
+    #[cfg(feature = "shell")]
+    pub(crate) fn is_open_to_agents(&self, path: &Path) -> bool {
+        self.writable.iter().chain([&self.top]).any(|open| path.starts_with(open))
     }
 
     /// A real path in the form that path rules are matched against.

@@ -82,7 +82,7 @@ pub(crate) struct FileAccess {
     pub(crate) folder: Arc<Folder>,
     pub(crate) policy: ToolPolicy,
     /// The weakest verdict that counts as a yes: `Ask` for a call that has been approved.
-    pub(crate) enough: Access,
+    pub(crate) min_verdict: Access,
     /// True for a hook, which may keep logs in protected folders.
     pub(crate) may_write_logs: bool,
     own_files: OwnFiles,
@@ -104,7 +104,7 @@ impl FileAccess {
             setup,
             folder,
             policy,
-            enough: Access::Allow,
+            min_verdict: Access::Allow,
             may_write_logs: false,
             own_files,
             denied_links,
@@ -205,7 +205,8 @@ impl FileAccess {
     /// Whether a rule names the file, or one of the folders from `from` down that hold it.
     fn is_named(&self, file_use: FileUse, path: &Path, kind: Kind, from: &Path) -> bool {
         let places = self.setup.places();
-        let opens = |path, is_folder| self.policy.opens(file_use, places.for_rules(path, is_folder)) >= self.enough;
+        let opens =
+            |path, is_folder| self.policy.opens(file_use, places.for_rules(path, is_folder)) >= self.min_verdict;
         let mut folders = path.ancestors().skip(1).take_while(|folder| folder.starts_with(from));
         opens(path, kind == Kind::Folder) || folders.any(|folder| opens(folder, true))
     }

@@ -20,15 +20,15 @@ use rmcp::{
 
 use super::explain::Failure;
 
-pub(super) type Client = RunningService<RoleClient, Listener>;
+pub(super) type Client = RunningService<RoleClient, Handler>;
 
 /// Depute's side of a connection. It offers a server nothing, and notes when that one's tools change.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Listener {
+pub(super) struct Handler {
     have_tools_changed: Arc<AtomicBool>,
 }
 
-impl Listener {
+impl Handler {
     pub(super) fn note_change(&self) {
         self.have_tools_changed.store(true, Ordering::Relaxed);
     }
@@ -39,7 +39,7 @@ impl Listener {
     }
 }
 
-impl Service<RoleClient> for Listener {
+impl Service<RoleClient> for Handler {
     fn get_info(&self) -> ClientConfig {
         let identity = Implementation::new("depute", env!("CARGO_PKG_VERSION"));
         let mut config = ClientConfig::new(ClientCapabilities::default(), identity);
@@ -83,13 +83,13 @@ where
     E: std::error::Error + Send + Sync + 'static,
 {
     let pipes = start()?;
-    let refusal = match Listener::default().serve_with_lifecycle(pipes, ClientLifecycleMode::Initialize).await {
+    let refusal = match Handler::default().serve_with_lifecycle(pipes, ClientLifecycleMode::Initialize).await {
         Err(refusal @ ClientInitializeError::JsonRpcError(_)) => refusal,
         other => return Ok(other?),
     };
     let pipes = start()?;
     let discover = ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] };
-    match Listener::default().serve_with_lifecycle(pipes, discover).await {
+    match Handler::default().serve_with_lifecycle(pipes, discover).await {
         Ok(client) => Ok(client),
         Err(error @ ClientInitializeError::NoCompatibleProtocolVersion { .. }) => Err(error.into()),
         Err(_) => Err(refusal.into()),
@@ -104,7 +104,7 @@ pub(super) async fn on_http(
     let transport = StreamableHttpClientTransport::with_client(http.clone(), config.clone());
     let preferred_versions = vec![ProtocolVersion::V_2026_07_28];
     let either = ClientLifecycleMode::Auto { preferred_versions, legacy_version: None };
-    let error = match Listener::default().serve_with_lifecycle(transport, either).await {
+    let error = match Handler::default().serve_with_lifecycle(transport, either).await {
         Ok(client) => return Ok(client),
         Err(error) => error,
     };
@@ -113,7 +113,7 @@ pub(super) async fn on_http(
     }
     // rmcp falls back only after a proper refusal, but an older server may meet an unknown method with a 500.
     let transport = StreamableHttpClientTransport::with_client(http, config);
-    match Listener::default().serve_with_lifecycle(transport, ClientLifecycleMode::Initialize).await {
+    match Handler::default().serve_with_lifecycle(transport, ClientLifecycleMode::Initialize).await {
         Ok(client) => Ok(client),
         Err(_) if matches!(error, ClientInitializeError::NoCompatibleProtocolVersion { .. }) => Err(error.into()),
         Err(error) => Err(error.into()),

@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 use self::{
     catalog::Catalog,
     endpoint::Endpoint,
-    session::{Caller, Session},
+    session::{Session, SessionHandle},
 };
 pub use self::{error::ConnectorError, oauth::ConnectorLogin};
 use crate::{Environment, folder::Folder, folders::Folders, setup::Setup};
@@ -94,11 +94,12 @@ impl Connectors {
         {
             *server.catalog.write() = Some(catalog);
         }
+        // A start sets the catalog, so this goes round twice at most.
         loop {
             if let Some(catalog) = &*server.catalog.read() {
                 return Ok(catalog.specs.clone());
             }
-            self.shared_caller(server).await?;
+            self.shared_session(server).await?;
         }
     }
 
@@ -118,10 +119,10 @@ impl Connectors {
         .await;
     }
 
-    /// The way to the instance of a server that this agent is to use.
-    async fn caller_for(&self, server: &Server, context: &ToolContext) -> Result<Caller, ConnectorError> {
+    /// The instance of a server that this agent is to use.
+    async fn session_for(&self, server: &Server, context: &ToolContext) -> Result<SessionHandle, ConnectorError> {
         if server.settings.command.is_none() || !Folder::is_worktree(&self.setup, context.folder()) {
-            return self.shared_caller(server).await;
+            return self.shared_session(server).await;
         }
         let folder = Folders::default().of(&self.setup, context);
         let folder = folder.map_err(|error| ConnectorError::new(&server.name, format!("has no folder: {error}")))?;
@@ -130,23 +131,23 @@ impl Connectors {
         let state = own.entry(server.name.clone()).or_default();
         let start_in = self.start_folder(server);
         // What one agent's instance lists is not for the others.
-        let (caller, _) =
-            self.caller(server, state, |command| folder.enter_view(command.as_std_mut(), &start_in)).await?;
-        Ok(caller)
+        let (handle, _) =
+            self.ensure_running(server, state, |command| folder.enter_view(command.as_std_mut(), &start_in)).await?;
+        Ok(handle)
     }
 
-    /// The way to the instance that all agents share. After a success, `server.catalog` is set.
-    async fn shared_caller(&self, server: &Server) -> Result<Caller, ConnectorError> {
+    /// The instance that all agents share. After a success, `server.catalog` is set.
+    async fn shared_session(&self, server: &Server) -> Result<SessionHandle, ConnectorError> {
         let place = |command: &mut Command| {
             command.current_dir(self.start_folder(server));
             Ok(())
         };
         let mut state = server.state.lock().await;
-        let (caller, catalog) = self.caller(server, &mut state, place).await?;
+        let (handle, catalog) = self.ensure_running(server, &mut state, place).await?;
         if catalog.is_some() {
             *server.catalog.write() = catalog;
         }
-        Ok(caller)
+        Ok(handle)
     }
 
     fn start_folder(&self, server: &Server) -> PathBuf {
@@ -154,15 +155,15 @@ impl Connectors {
         server.settings.cwd.as_ref().map_or_else(|| paths.workspace.clone(), |folder| paths.resolve(folder))
     }
 
-    /// The way to a running instance, with its catalog if it had to be started. `place` says where its program starts.
-    async fn caller(
+    /// Starts the instance unless it runs, and then gives its catalog too. `place` says where its program starts.
+    async fn ensure_running(
         &self,
         server: &Server,
         state: &mut State,
         place: impl Fn(&mut Command) -> io::Result<()> + Sync,
-    ) -> Result<(Caller, Option<Catalog>), ConnectorError> {
+    ) -> Result<(SessionHandle, Option<Catalog>), ConnectorError> {
         match &*state {
-            State::Running(session) if session.is_alive() => return Ok((session.caller(), None)),
+            State::Running(session) if session.is_alive() => return Ok((session.handle(), None)),
             State::Failed(error, at) if at.elapsed() < RETRY_AFTER => return Err(error.clone()),
             _ => *state = State::Idle,
         }
@@ -183,9 +184,9 @@ impl Connectors {
                 return Err(error);
             }
         };
-        let caller = session.caller();
+        let handle = session.handle();
         *state = State::Running(Box::new(session));
-        Ok((caller, Some(catalog)))
+        Ok((handle, Some(catalog)))
     }
 
     async fn call(&self, call: &ToolCall, context: &ToolContext) -> Result<ToolOutput, String> {
@@ -194,8 +195,8 @@ impl Connectors {
         let (server, tool) = found.ok_or_else(|| format!("No connector has a tool `{}`.", call.name))?;
         let request = CallToolRequestParams::new(tool).with_arguments(call.parse::<JsonObject>()?);
         let failed = |reason: String| format!("The connector `{}` {reason}", server.name);
-        let caller = self.caller_for(server, context).await.map_err(|error| failed(error.reason))?;
-        let result = caller.call(request).await.map_err(failed)?;
+        let handle = self.session_for(server, context).await.map_err(|error| failed(error.reason))?;
+        let result = handle.call(request).await.map_err(failed)?;
         Ok(result::output(result).await)
     }
 }

@@ -15,6 +15,7 @@ pub(super) fn plain_object(schema: &Map<String, Value>) -> Value {
     let mut merger = Merger { whole: &whole, followed: BTreeSet::new(), properties: BTreeMap::new(), is_open: false };
     let required = merger.add(&whole, 0);
     let is_open = merger.is_open;
+    // The top level's own form of a property wins. Otherwise it may take the form of any branch.
     let properties = merger.properties.into_iter().map(|(name, forms)| {
         let form = match (whole["properties"].get(name), &forms[..]) {
             (Some(own), _) | (None, &[own]) => own.clone(),

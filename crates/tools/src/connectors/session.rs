@@ -35,7 +35,7 @@ const SHOWN_OF_STDERR: usize = 500;
 
 #[derive(Debug)]
 pub(super) struct Session {
-    caller: Caller,
+    handle: SessionHandle,
     process: Option<Process>,
     /// The subscription by which a server of 2026-07-28 tells of changes to its tools.
     watch: Option<AbortOnDropHandle<()>>,
@@ -43,7 +43,7 @@ pub(super) struct Session {
 
 /// Makes calls on a session, side by side and without its lock.
 #[derive(Clone)]
-pub(super) struct Caller {
+pub(super) struct SessionHandle {
     client: Arc<Client>,
     endpoint: Arc<Endpoint>,
     paths: Arc<Paths>,
@@ -82,8 +82,9 @@ impl Session {
         let cause = match timeout(limit, start).await {
             Ok(Ok((client, catalog))) => {
                 let watch = watch(&client);
-                let caller = Caller { client: client.into(), endpoint: endpoint.into(), paths: paths.clone().into() };
-                return Ok((Self { caller, process, watch }, catalog));
+                let handle =
+                    SessionHandle { client: client.into(), endpoint: endpoint.into(), paths: paths.clone().into() };
+                return Ok((Self { handle, process, watch }, catalog));
             }
             Ok(Err(error)) => oauth::redact(&explain(&*error, &endpoint), &endpoint, paths),
             Err(_) => format!("it timed out after {}", duration::format(limit)),
@@ -99,16 +100,16 @@ impl Session {
     }
 
     pub(super) fn is_alive(&self) -> bool {
-        !self.caller.client.is_transport_closed()
+        !self.handle.client.is_transport_closed()
     }
 
-    pub(super) fn caller(&self) -> Caller {
-        self.caller.clone()
+    pub(super) fn handle(&self) -> SessionHandle {
+        self.handle.clone()
     }
 
     /// Its tools, if they may have changed since they were listed and it lists them now.
     pub(super) async fn changed_catalog(&mut self) -> Option<Catalog> {
-        let Caller { client, endpoint, .. } = self.caller();
+        let SessionHandle { client, endpoint, .. } = self.handle();
         if self.watch.as_ref().is_some_and(AbortOnDropHandle::is_finished) {
             client.service().note_change();
             self.watch = watch(&client);
@@ -126,7 +127,7 @@ impl Session {
     /// Closes the server's input or its HTTP session, which is how MCP asks a server to stop.
     pub(super) async fn close(self) {
         drop(self.watch);
-        match Arc::try_unwrap(self.caller.client) {
+        match Arc::try_unwrap(self.handle.client) {
             Ok(mut client) => {
                 let _ = client.close_with_timeout(GRACE).await;
             }
@@ -155,7 +156,7 @@ impl Drop for UnlistedChange<'_> {
     }
 }
 
-impl Caller {
+impl SessionHandle {
     /// An error is the rest of a sentence that begins with the connector.
     pub(super) async fn call(&self, request: CallToolRequestParams) -> Result<CallToolResult, String> {
         let limit = self.endpoint.settings.timeout.unwrap_or(CALL_TIMEOUT);
@@ -187,9 +188,9 @@ impl Caller {
     }
 }
 
-impl fmt::Debug for Caller {
+impl fmt::Debug for SessionHandle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Caller").field("connector", &self.endpoint.name).finish_non_exhaustive()
+        f.debug_struct("SessionHandle").field("connector", &self.endpoint.name).finish_non_exhaustive()
     }
 }
 
@@ -248,14 +249,14 @@ fn watch(client: &Client) -> Option<AbortOnDropHandle<()>> {
         return None;
     }
     let peer = client.peer().clone();
-    let listener = client.service().clone();
+    let handler = client.service().clone();
     Some(AbortOnDropHandle::new(tokio::spawn(async move {
         let filter = SubscriptionFilter::builder().tools_list_changed().build();
         let Ok(mut changes) = peer.listen(filter).await else { return };
         // They may have changed between the listing and now.
-        listener.note_change();
+        handler.note_change();
         while let Ok(Some(_)) = changes.next().await {
-            listener.note_change();
+            handler.note_change();
         }
     })))
 }

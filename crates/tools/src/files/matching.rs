@@ -53,6 +53,6 @@ fn access_under_ceiling(settings: &Settings, paths: &Paths) -> io::Result<FileAc
     });
     let context = ToolContext::new("host", workspace).with_tools(specs);
     let mut access = FileAccess::new(setup, folder.into(), &context, GLOB);
-    access.enough = Access::Ask;
+    access.min_verdict = Access::Ask;
     Ok(access)
 }

@@ -73,10 +73,9 @@ pub(crate) fn resolve_to_read(access: &FileAccess, given: &str) -> io::Result<(P
 /// The real path of a file that the agent may write.
 pub(super) fn resolve_to_write(access: &FileAccess, given: &str) -> io::Result<PathBuf> {
     let Resolved { real, aliases } = access.folder.resolve(given)?;
-    [&real]
-        .into_iter()
-        .chain(&aliases)
-        .try_for_each(|path| access.change(path, Kind::File, Change::Write).map(drop))?;
+    for path in [&real].into_iter().chain(&aliases) {
+        access.change(path, Kind::File, Change::Write)?;
+    }
     check_own_rules(access, FileUse::Write, &real)?;
     Ok(real)
 }
@@ -95,8 +94,8 @@ pub(super) fn may_list_folder(access: &FileAccess, path: &Path) -> bool {
 
 /// Whether a call on this path runs at once or needs approval. A call that will fail runs, so that it can say why.
 pub(crate) fn verdict(access: &mut FileAccess, file_use: FileUse, given: &str) -> Access {
-    let mut succeeds_with = |enough| {
-        access.enough = enough;
+    let mut succeeds_with = |min_verdict| {
+        access.min_verdict = min_verdict;
         match file_use {
             FileUse::Read => resolve_to_read(access, given).is_ok(),
             FileUse::Write => resolve_to_write(access, given).is_ok(),
@@ -117,7 +116,7 @@ fn may_read(access: &FileAccess, path: &Path, kind: Kind) -> io::Result<Reading>
 
 /// A rule such as `write(docs/**)` limits the file tools, and not commands.
 fn check_own_rules(access: &FileAccess, file_use: FileUse, path: &Path) -> io::Result<()> {
-    if access.policy.on_file(file_use, access.setup.places().for_rules(path, false)) >= access.enough {
+    if access.policy.on_file(file_use, access.setup.places().for_rules(path, false)) >= access.min_verdict {
         return Ok(());
     }
     let (rule, policy) = (access.rule_for(file_use, path), access.policy.to_string());

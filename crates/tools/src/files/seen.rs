@@ -41,7 +41,7 @@ impl Seen {
 
 /// What an agent knows of a file from before it was resumed.
 #[derive(Debug)]
-pub(super) enum Recollection {
+pub(super) enum SeenBeforeResume {
     /// It never met the file.
     None,
     /// It last wrote this.
@@ -52,7 +52,8 @@ pub(super) enum Recollection {
     Part,
 }
 
-impl Recollection {
+impl SeenBeforeResume {
+    /// Goes by the agent's latest successful call on `path` in its history.
     pub(super) fn of(path: &str, folder: &Folder, context: &ToolContext) -> Self {
         #[derive(Deserialize)]
         struct Arguments {

@@ -52,9 +52,8 @@ pub(super) fn edited(file: &[u8], old: &str, new: &str, all: bool) -> Result<Vec
     }
     // Unlike a count, this also sees occurrences that overlap.
     if !all && file.find(&old) != file.rfind(&old) {
-        let lines: Vec<_> =
-            file.find_iter(&old).take(10).map(|at| (file[..at].find_iter("\n").count() + 1).to_string()).collect();
-        let lines = lines.join(", ");
+        let line_of = |at: usize| (file[..at].find_iter("\n").count() + 1).to_string();
+        let lines = file.find_iter(&old).take(10).map(line_of).collect::<Vec<_>>().join(", ");
         return Err(format!("`old` occurs more than once (at line {lines}); add the lines around it, or set `all`"));
     }
     if file.find_iter(&old).count().saturating_mul(new.len()) as u64 > super::MAX_FILE_BYTES {

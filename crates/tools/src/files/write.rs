@@ -20,7 +20,7 @@ use super::{
     EDIT, MAX_FILE_BYTES, WRITE, lookalike, permit,
     recent::WRITES,
     regular,
-    seen::{Recollection, Seen},
+    seen::{Seen, SeenBeforeResume},
     text,
 };
 use crate::{access::FileAccess, folder::Folder, utf16::transcoded};
@@ -76,12 +76,12 @@ impl Action {
 }
 
 /// One call of either tool, ready to move to another thread.
-pub(crate) struct Change {
+pub(crate) struct WriteCall {
     action: Action,
     access: FileAccess,
     began: SystemTime,
     seen: Arc<Seen>,
-    recalled: Recollection,
+    before_resume: SeenBeforeResume,
 }
 
 /// What a call would do to the file as it is now.
@@ -91,17 +91,17 @@ struct Plan {
     after: Vec<u8>,
 }
 
-impl Change {
+impl WriteCall {
     pub(crate) fn new(access: FileAccess, call: &ToolCall, context: &ToolContext) -> Result<Self, String> {
         let action = if call.name == WRITE { Action::Write(call.parse()?) } else { Action::Edit(call.parse()?) };
-        let recalled = Recollection::of(action.path(), &access.folder, context);
-        Ok(Self { action, access, began: context.began(), seen: context.state(), recalled })
+        let before_resume = SeenBeforeResume::of(action.path(), &access.folder, context);
+        Ok(Self { action, access, began: context.began(), seen: context.state(), before_resume })
     }
 
-    pub(crate) fn make(&self) -> ToolOutput {
+    pub(crate) fn run(&self) -> ToolOutput {
         let explained =
             |error| ToolOutput::error(lookalike::explain(&self.access, "write", self.action.path(), &error));
-        self.try_make().unwrap_or_else(explained)
+        self.try_run().unwrap_or_else(explained)
     }
 
     /// The change as a unified diff, unless the call would fail.
@@ -115,7 +115,7 @@ impl Change {
         Some(format!("--- {old_name}\n+++ b/{name}\n{}", crate::unified_diff(&before, &after)))
     }
 
-    fn try_make(&self) -> io::Result<ToolOutput> {
+    fn try_run(&self) -> io::Result<ToolOutput> {
         let path = self.resolve()?;
         let _writing = lock(&self.access.folder.stored_at(&path));
         let Plan { before, metadata, after } = self.plan(&path)?;
@@ -148,18 +148,18 @@ impl Change {
 
     /// Fails if replacing the file could lose work that the agent has not seen.
     fn check_seen(&self, path: &Path, metadata: Option<&Metadata>, content: &[u8]) -> Result<(), String> {
-        let is_stale = match (metadata, &self.recalled) {
-            // What the agent has seen in this turn is more recent than anything that it recalls.
+        let is_stale = match (metadata, &self.before_resume) {
+            // What the agent has seen in this turn is more recent than anything from before a resume.
             _ if self.seen.knows(path) => self.seen.is_stale(path, metadata),
             (None, _) => false,
-            (Some(file), Recollection::None) => {
+            (Some(file), SeenBeforeResume::None) => {
                 let stored = self.access.folder.stored_at(path);
                 if WRITES.lock().any_since(self.began, &stored, file.modified().ok()) {
                     return Err("another agent has written it since you began; read it first".into());
                 }
                 false
             }
-            (Some(_), recalled) => recalled.is_stale(content),
+            (Some(_), before_resume) => before_resume.is_stale(content),
         };
         if is_stale { Err("it has changed since you read it; read it again first".into()) } else { Ok(()) }
     }

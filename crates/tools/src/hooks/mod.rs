@@ -17,7 +17,7 @@ use crate::{
     blocking::blocking,
     folders,
     paths::real_or_given,
-    sandbox::{Extras, Finished, Job, Pipes, Rights, Running, Sandbox, Scratch},
+    sandbox::{AgentTemp, Extras, Finished, Job, Pipes, Rights, Running, Sandbox},
     setup::Setup,
     shell::{NAME, check_script, finish_within, program::ProgramOutput, read_until, receiver},
 };
@@ -190,7 +190,7 @@ fn start(
     // An agent could otherwise plant a program of the same name.
     variables.push(("PATH".into(), setup.trusted_path().clone()));
     let job = Job { script: line, folder: start, rights: Rights::Usual };
-    sandbox.start(&job, &Extras { variables, shown, guest: None }, access, &Scratch::default(), pipes)
+    sandbox.start(&job, &Extras { variables, shown, external: None }, access, &AgentTemp::default(), pipes)
 }
 
 /// The folders that hold the files and the git objects of the worktree around `folder`, if it is in one.

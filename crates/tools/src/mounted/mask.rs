@@ -35,14 +35,14 @@ struct Watched {
 
 impl Mask {
     pub(super) fn new(top: PathBuf, origin: &Origin) -> io::Result<Self> {
-        let ways = ways_to_borrowed(origin);
+        let parents = parents_of_borrowed(origin);
         let mut watched = Vec::new();
         let sources = origin.sources();
-        for &name in &ways {
+        for &name in &parents {
             fs::create_dir_all(top.join(name))?;
             watched.extend(sources.iter().map(|it| Watched { path: it.join(name), name: name.into(), version: None }));
         }
-        let unmasked = ways.into_iter().chain(origin.borrowed()).map(PathBuf::from).collect();
+        let unmasked = parents.into_iter().chain(origin.borrowed()).map(PathBuf::from).collect();
         let mut mask = Self { top, unmasked, watched };
         mask.refresh()?;
         Ok(mask)
@@ -72,7 +72,7 @@ impl Mask {
 }
 
 /// The folders that hold something borrowed, however deep.
-pub(super) fn ways_to_borrowed(origin: &Origin) -> BTreeSet<&Path> {
+pub(super) fn parents_of_borrowed(origin: &Origin) -> BTreeSet<&Path> {
     origin.borrowed().flat_map(|name| name.ancestors().skip(1)).collect()
 }
 

@@ -39,7 +39,7 @@ pub(crate) struct Mounted {
     origin: Origin,
     /// Without a view, the file tools still work, on the worktree's own folder.
     view: Result<Arc<View>, String>,
-    reach: PathBuf,
+    view_top: PathBuf,
     mask: Mutex<Mask>,
     builds: Mutex<BuildWatch>,
     written: Mutex<BTreeSet<PathBuf>>,
@@ -88,7 +88,7 @@ impl Mounted {
             view => view.map(Arc::new).map_err(|cause| cause.to_string()),
         };
         Ok(Self {
-            reach: view.as_ref().map_or_else(|_| layout.top.clone(), |view| view.top()),
+            view_top: view.as_ref().map_or_else(|_| layout.top.clone(), |view| view.top()),
             written: layout.written()?.into(),
             builds: BuildWatch::new(&origin).into(),
             mask: mask.into(),
@@ -105,8 +105,8 @@ impl Mounted {
     }
 
     /// The top as this process reaches it, borrowed files and all.
-    pub(crate) fn reach(&self) -> &Path {
-        &self.reach
+    pub(crate) fn view_top(&self) -> &Path {
+        &self.view_top
     }
 
     /// The top of the folder that holds all but the borrowed files.
@@ -114,6 +114,7 @@ impl Mounted {
         &self.layout.top
     }
 
+    /// Whether the worktree itself has the file `name`, and does not merely borrow it.
     pub(crate) fn has_own(&self, name: &Path) -> bool {
         self.layout.top.join(name).symlink_metadata().is_ok()
     }
@@ -148,20 +149,20 @@ impl Mounted {
         if self.origin.is_overlaid {
             self.view()?.forget_lower_files()?;
         }
-        self.builds.lock().check(&self.layout, &self.origin, &self.reach)
+        self.builds.lock().check(&self.layout, &self.origin, &self.view_top)
     }
 
     /// Whether the file at `path` is a borrowed one that someone else has built since the command began.
     pub(crate) fn is_foreign_build(&self, path: &Path) -> bool {
         let name = path.strip_prefix(self.shown_at());
-        name.is_ok_and(|name| self.builds.lock().is_foreign_build(name, &self.layout, &self.reach))
+        name.is_ok_and(|name| self.builds.lock().is_foreign_build(name, &self.layout, &self.view_top))
     }
 
     /// Notes that the agent is about to write this file on purpose.
     pub(crate) fn note_written(&self, name: &Path) -> io::Result<()> {
         let mut written = self.written.lock();
         if !written.contains(name) {
-            Source::new(&self.reach)?.copy_over(name, &self.layout.before_writing())?;
+            Source::new(&self.view_top)?.copy_over(name, &self.layout.before_writing())?;
             self.layout.add_written(name)?;
             written.insert(name.into());
         }
@@ -187,7 +188,8 @@ impl Mounted {
 
         let leads_to_source = |value: &_| std::env::split_paths(value).any(|path| path.starts_with(self.shown_at()));
         let variable = setup.environment.variables().find(|(name, value)| name != "HOME" && leads_to_source(value));
-        let Some(sign) = file.map(PathBuf::into_os_string).or(variable.map(|(name, _)| name)) else { return Ok(()) };
+        let variable = variable.map(|(name, _)| name);
+        let Some(sign) = file.map(PathBuf::into_os_string).or(variable) else { return Ok(()) };
         let why = format!("At another path, `{}` could make it run the user's files", sign.display());
         self.view().map(drop).map_err(|cause| io::Error::other(format!("{cause}. {why}")))
     }

@@ -14,7 +14,7 @@ use std::{
     time::SystemTime,
 };
 
-use super::mask::ways_to_borrowed;
+use super::mask::parents_of_borrowed;
 use crate::{
     dependencies::{holds_dependencies, is_dependency},
     paths::{Version, nanoseconds, open_below, open_folder},
@@ -48,8 +48,8 @@ impl BuildWatch {
         Self { outputs, sample: None, checked_at: origin.made_at, has_met_a_newer_build: false }
     }
 
-    /// Runs before each command. `reach` is the top of the view.
-    pub(super) fn check(&mut self, layout: &Layout, origin: &Origin, reach: &Path) -> io::Result<()> {
+    /// Runs before each command.
+    pub(super) fn check(&mut self, layout: &Layout, origin: &Origin, view_top: &Path) -> io::Result<()> {
         if self.outputs.is_empty() {
             return Ok(());
         }
@@ -57,7 +57,7 @@ impl BuildWatch {
         let mut sample = self.sample.take().unwrap_or_else(|| self.take_sample(origin));
         if self.has_met_a_newer_build || sample.iter().any(|path| self.is_new(path)) {
             sample = self.take_sample(origin);
-            touch_what_differs(layout, origin, reach)?;
+            touch_what_differs(layout, origin, view_top)?;
             self.checked_at = now;
             self.has_met_a_newer_build = false;
         }
@@ -66,12 +66,12 @@ impl BuildWatch {
     }
 
     /// Whether the file called `name` is a borrowed one that someone else has written since the last check.
-    pub(super) fn is_foreign_build(&mut self, name: &Path, layout: &Layout, reach: &Path) -> bool {
+    pub(super) fn is_foreign_build(&mut self, name: &Path, layout: &Layout, view_top: &Path) -> bool {
         let is_foreign = name.ancestors().any(|output| self.outputs.contains(output))
             && !is_dependency(name)
             && !is_log(name)
             && layout.top.join(name).symlink_metadata().is_err()
-            && self.is_new(&reach.join(name));
+            && self.is_new(&view_top.join(name));
         self.has_met_a_newer_build |= is_foreign;
         is_foreign
     }
@@ -87,7 +87,7 @@ impl BuildWatch {
         let mut sample = Vec::new();
         let mut ahead = VecDeque::new();
         for source in built_sources(origin) {
-            sample.extend(ways_to_borrowed(origin).into_iter().take(SAMPLE_SIZE / 2).map(|name| source.join(name)));
+            sample.extend(parents_of_borrowed(origin).into_iter().take(SAMPLE_SIZE / 2).map(|name| source.join(name)));
             ahead.extend(self.outputs.iter().map(|name| (source.join(name), 0)));
         }
         while sample.len() < SAMPLE_SIZE
@@ -112,15 +112,17 @@ fn is_log(path: &Path) -> bool {
 
 /// The sources whose files someone else builds. The masks of the worktrees above are layers too, but hold no files.
 fn built_sources(origin: &Origin) -> impl Iterator<Item = PathBuf> {
-    origin.sources().into_iter().filter(|source| source.join(".git").is_dir() || source.join(".git").is_file())
+    // A mask has a `.git` too, but that is a whiteout.
+    let is_checkout = |source: &Path| source.join(".git").metadata().is_ok_and(|git| git.is_dir() || git.is_file());
+    origin.sources().into_iter().filter(move |source| is_checkout(source))
 }
 
 /// Gives the present time to each of the worktree's files that differs from a source's, so that a build redoes it.
-fn touch_what_differs(layout: &Layout, origin: &Origin, reach: &Path) -> io::Result<()> {
+fn touch_what_differs(layout: &Layout, origin: &Origin, view_top: &Path) -> io::Result<()> {
     let mut start: Start = start::load(&layout.start_file())?;
     let mut sources = built_sources(origin).map(|source| Source::new(&source)).collect::<io::Result<Vec<_>>>()?;
     let mut own = Source::new(&layout.top)?;
-    let view = open_folder(reach)?;
+    let view = open_folder(view_top)?;
     let mut has_new_stamps = false;
     for (name, file) in &mut start {
         let name = Path::new(name);

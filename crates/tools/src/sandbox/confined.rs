@@ -39,41 +39,28 @@ impl Launcher {
         job: &Job,
         extras: &Extras,
         access: FileAccess,
-        scratch: Arc<Claim>,
+        temp_claim: Arc<Claim>,
         output: PipeWriter,
         pipes: Pipes,
     ) -> io::Result<Running> {
-        let (setup, folder) = (access.setup.clone(), access.folder.clone());
+        let setup = access.setup.clone();
+        let folder = access.folder.clone();
         let settings = &setup.settings.sandbox;
         // The command could unlock or close the claim's own folder, so it gets one inside.
-        let temp = scratch.path().join("tmp");
+        let temp = temp_claim.path().join("tmp");
         fs::create_dir_all(&temp)?;
         let mut mounts = Mounts::new(&setup, self.toolchains.get_or_init(|| Toolchains::find(&setup)), &folder, &temp)?;
         mounts.show(&setup, &folder, &extras.shown);
         let is_usual = job.rights == Rights::Usual;
-        if !is_usual || extras.guest.as_ref().is_some_and(|guest| !guest.may_write) {
+        if !is_usual || extras.external.as_ref().is_some_and(|external| !external.may_write) {
             mounts.protect_all_but(&temp);
         }
-        if let Some(guest) = &extras.guest {
-            mounts.open_state_of(guest);
+        if let Some(external) = &extras.external {
+            mounts.open_state_of(external);
         }
-        let network = (settings.network && is_usual) || extras.guest.is_some();
+        let network = (settings.network && is_usual) || extras.external.is_some();
 
-        let environment = if is_usual { &setup.environment } else { &setup.environment.only_usual() };
-        let mut variables: BTreeMap<_, _> = environment.variables().collect();
-        variables.extend(caches::redirected(&setup, &mounts, &temp).map(|(name, path)| (name.into(), path.into())));
-        variables.extend(variables_for_git(&temp).into_iter().map(|(name, value)| (name.into(), value)));
-        if !settings.network && folder.stored_at(&folder.top) != folder.top {
-            // uv goes by when the project's files were created, so in a worktree it would fetch its build tools again.
-            variables.entry("UV_NO_SYNC".into()).or_insert("1".into());
-        }
-        // The JVM does not heed `TMPDIR`.
-        let java_options = variables.entry("JAVA_TOOL_OPTIONS".into()).or_default();
-        java_options.push(format!(" -Djava.io.tmpdir='{}'", temp.display()));
-        variables.insert("TMPDIR".into(), temp.clone().into());
-        if !is_usual {
-            variables.insert("PATH".into(), setup.trusted_path().clone());
-        }
+        let mut variables = variables(&access, job.rights, &mounts, &temp);
         variables.extend(extras.variables.clone());
         let mut words: Vec<_> = FIRST_PROCESS.map(OsString::from).into();
         words.extend([setup.program("bash")?.into(), "--norc".into(), "-c".into(), job.script.as_str().into()]);
@@ -98,10 +85,10 @@ impl Launcher {
         };
         let (report, ended) = oneshot::channel();
         let limits = sandbox.limits;
-        let guard = CommandGuard::new(access, mounts, temp, job.rights, extras.guest.clone());
+        let guard = CommandGuard::new(access, mounts, temp, job.rights, extras.external.clone());
         let process = sandbox.start(program, guard, move |ending, guard| {
             // Held until now, so that the folder is not removed under a process that is still dying.
-            drop(scratch);
+            drop(temp_claim);
             let status = match &ending {
                 Ok(Ending::Exited(status)) => status.code(),
                 _ => None,
@@ -130,6 +117,31 @@ impl Running {
         };
         (finished.unwrap_or_else(lost), was_in_time)
     }
+}
+
+/// The environment of a confined command whose temp folder is `temp`.
+fn variables(access: &FileAccess, rights: Rights, mounts: &Mounts, temp: &Path) -> BTreeMap<OsString, OsString> {
+    let FileAccess { setup, folder, .. } = access;
+    let mut variables: BTreeMap<_, _> = match rights {
+        Rights::Usual => setup.environment.variables().collect(),
+        Rights::ReadOnly => setup.environment.only_usual().variables().collect(),
+    };
+    variables.extend(caches::redirected(setup, mounts, temp).map(|(name, path)| (name.into(), path.into())));
+    variables.extend(variables_for_git(temp).into_iter().map(|(name, value)| (name.into(), value)));
+    let is_worktree = folder.stored_at(&folder.top) != folder.top;
+    if is_worktree && !setup.settings.sandbox.network {
+        // uv goes by when the project's files were created, so in a worktree it would fetch its build tools again.
+        variables.entry("UV_NO_SYNC".into()).or_insert("1".into());
+    }
+    // The JVM does not heed `TMPDIR`.
+    let java_options = variables.entry("JAVA_TOOL_OPTIONS".into()).or_default();
+    java_options.push(format!(" -Djava.io.tmpdir='{}'", temp.display()));
+    variables.insert("TMPDIR".into(), temp.into());
+    if rights == Rights::ReadOnly {
+        // The line runs unasked because of its programs' names, so no agent may have supplied those programs.
+        variables.insert("PATH".into(), setup.trusted_path().clone());
+    }
+    variables
 }
 
 fn limits(settings: &SandboxSettings) -> Limits {
@@ -161,8 +173,8 @@ fn variables_for_git(temp: &Path) -> Vec<(String, OsString)> {
     let mut variables = vec![("GIT_OPTIONAL_LOCKS".into(), "0".into())];
     variables.push(("GIT_CONFIG_COUNT".into(), settings.len().to_string().into()));
     for (index, (key, value)) in settings.into_iter().enumerate() {
-        variables
-            .extend([(format!("GIT_CONFIG_KEY_{index}"), key.into()), (format!("GIT_CONFIG_VALUE_{index}"), value)]);
+        variables.push((format!("GIT_CONFIG_KEY_{index}"), key.into()));
+        variables.push((format!("GIT_CONFIG_VALUE_{index}"), value));
     }
     variables
 }

@@ -6,7 +6,7 @@ use bstr::ByteSlice;
 use depute_config::patterns::FileUse;
 use depute_os::{Entry, EntryKind, Guard, Reading};
 
-use super::{Finished, Guest, Rights, mounts::Mounts, toolchains::is_git_setting};
+use super::{ExternalAgent, Finished, Rights, mounts::Mounts, toolchains::is_git_setting};
 use crate::access::{self, Change, FileAccess, Grant, Kind, Refusal, is_env_file, redact};
 
 /// How many refused files a result names.
@@ -37,14 +37,20 @@ pub(super) struct CommandGuard {
     mounts: Mounts,
     temp: PathBuf,
     rights: Rights,
-    guest: Option<Guest>,
+    external: Option<ExternalAgent>,
     refused: Vec<(PathBuf, Refusal)>,
     has_changed_files: bool,
 }
 
 impl CommandGuard {
-    pub(super) fn new(access: FileAccess, mounts: Mounts, temp: PathBuf, rights: Rights, guest: Option<Guest>) -> Self {
-        Self { access, mounts, temp, rights, guest, refused: Vec::new(), has_changed_files: false }
+    pub(super) fn new(
+        access: FileAccess,
+        mounts: Mounts,
+        temp: PathBuf,
+        rights: Rights,
+        external: Option<ExternalAgent>,
+    ) -> Self {
+        Self { access, mounts, temp, rights, external, refused: Vec::new(), has_changed_files: false }
     }
 
     pub(super) fn finish(self, status: Option<i32>, failure: Option<String>) -> Finished {
@@ -61,14 +67,14 @@ impl CommandGuard {
     fn is_open(&self, path: &Path) -> bool {
         let is_system = || SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder));
         let is_in_repository = path.starts_with(&self.access.folder.top);
-        let is_own = path.starts_with(&self.temp) || self.mounts.is_lent(path) || self.is_guests_own(path);
+        let is_own = path.starts_with(&self.temp) || self.mounts.is_lent(path) || self.is_external_agents_state(path);
         is_own || (!is_in_repository && is_system())
     }
 
     /// Whether it is an external agent's state: in its own folders, or in a dot file that ends with it.
-    fn is_guests_own(&self, path: &Path) -> bool {
-        self.guest.as_ref().is_some_and(|guest| {
-            guest.owns(path, &self.access.folder.top) || self.mounts.in_throwaway_home(path).is_some_and(is_state)
+    fn is_external_agents_state(&self, path: &Path) -> bool {
+        self.external.as_ref().is_some_and(|external| {
+            external.owns(path, &self.access.folder.top) || self.mounts.in_throwaway_home(path).is_some_and(is_state)
         })
     }
 
@@ -125,8 +131,8 @@ impl Guard for CommandGuard {
 
     fn may_change(&mut self, entry: Entry<'_>, is_removal: bool) -> bool {
         let top = &self.access.folder.top;
-        if let Some(guest) = self.guest.as_ref().filter(|guest| guest.owns(entry.path, top)) {
-            return guest.may_change(entry.path, top);
+        if let Some(external) = self.external.as_ref().filter(|external| external.owns(entry.path, top)) {
+            return external.may_change(entry.path, top);
         }
         if self.is_open(entry.path) {
             return true;
@@ -137,7 +143,7 @@ impl Guard for CommandGuard {
         }
         let change = if is_removal { Change::Remove } else { Change::Write };
         let mut verdict = self.access.change(entry.path, kind(entry), change);
-        if verdict.is_err() && self.guest.is_some() && entry.kind == EntryKind::Folder && !is_removal {
+        if verdict.is_err() && self.external.is_some() && entry.kind == EntryKind::Folder && !is_removal {
             // `write(src/**)` does not cover `src` itself, which may have to be made first.
             verdict = self.access.change(&entry.path.join("any"), Kind::File, change).or(verdict);
         }

@@ -7,11 +7,11 @@
 mod caches;
 #[cfg(target_os = "linux")]
 mod confined;
+mod external_agent;
 #[cfg(target_os = "linux")]
 mod guard;
 #[cfg(target_os = "linux")]
 mod mounts;
-mod state;
 #[cfg(target_os = "linux")]
 mod toolchains;
 
@@ -25,7 +25,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-pub(crate) use self::state::Guest;
+pub(crate) use self::external_agent::ExternalAgent;
 use crate::{
     ProcessTree,
     access::FileAccess,
@@ -58,7 +58,7 @@ pub(crate) struct Extras {
     /// Files and folders that it can read even where the sandbox shows nothing else.
     pub(crate) shown: Vec<PathBuf>,
     /// Set for an external agent, which also has the network.
-    pub(crate) guest: Option<Guest>,
+    pub(crate) external: Option<ExternalAgent>,
 }
 
 /// A command's ends of the pipes that it may have besides the one for its output.
@@ -81,7 +81,7 @@ pub(crate) enum Rights {
 
 /// An agent's private temp folder. It is made for the first command and removed when the agent stops.
 #[derive(Debug, Default)]
-pub(crate) struct Scratch(Mutex<Option<Arc<Claim>>>);
+pub(crate) struct AgentTemp(Mutex<Option<Arc<Claim>>>);
 
 /// A started command. Dropping it kills its processes.
 pub(crate) enum Running {
@@ -116,7 +116,7 @@ impl Sandbox {
         job: &Job,
         extras: &Extras,
         access: FileAccess,
-        scratch: &Scratch,
+        agent_temp: &AgentTemp,
         pipes: Pipes,
     ) -> io::Result<(Running, PipeReader)> {
         let (reader, output) = io::pipe()?;
@@ -125,12 +125,10 @@ impl Sandbox {
             worktree.prepare_for_command()?;
         }
         if !self.setup.settings.sandbox.enabled {
-            return Ok((
-                Running::Unconfined(self.start_unconfined(job, extras, &access, output, pipes)?.into()),
-                reader,
-            ));
+            let tree = self.start_unconfined(job, extras, &access, output, pipes)?;
+            return Ok((Running::Unconfined(tree.into()), reader));
         }
-        let temp = scratch.claim(&self.setup)?;
+        let temp = agent_temp.claim(&self.setup)?;
         let confined: io::Result<Running> = cfg_select! {
             target_os = "linux" => { self.launcher.start(job, extras, access, temp, output, pipes).map(Running::Confined) }
             _ => { Err(io::Error::other("this is not Linux")) }
@@ -147,20 +145,27 @@ impl Sandbox {
     /// What to add to the `output` of a failed command if the sandbox may be the cause, which its error does not name.
     pub(crate) fn hint(&self, output: &str) -> Option<&'static str> {
         let settings = &self.setup.settings.sandbox;
+        if !settings.enabled {
+            return None;
+        }
+        // Programs differ in the case of these messages, so their first letters are left off.
         let was_refused = ["EPERM", "peration not permitted"].iter().any(|words| output.contains(words));
         let home = self.setup.paths.user_home.as_deref().and_then(|home| home.to_str());
         let misses_home = |line: &str| home.is_some_and(|home| line.contains(home)) && line.contains("No such file");
         let writes_tmp = |line: &str| line.contains("/tmp/") && line.contains("ead-only file system");
-        match settings.enabled {
-            true if was_refused && !settings.unix_sockets => Some(
+        if was_refused && !settings.unix_sockets {
+            Some(
                 "If it needs a Unix socket of the host's, or one for datagrams, the user can set `unix_sockets = true` \
                  under `[sandbox]`.",
-            ),
-            true if output.lines().any(writes_tmp) => Some("`/tmp` is read-only: use `$TMPDIR`."),
-            true if output.lines().any(misses_home) => Some(
+            )
+        } else if output.lines().any(writes_tmp) {
+            Some("`/tmp` is read-only: use `$TMPDIR`.")
+        } else if output.lines().any(misses_home) {
+            Some(
                 "Commands see only toolchains in the home folder. The user can list more as `readable` under `[sandbox]`.",
-            ),
-            _ => None,
+            )
+        } else {
+            None
         }
     }
 
@@ -189,7 +194,7 @@ impl Sandbox {
     }
 }
 
-impl Scratch {
+impl AgentTemp {
     fn claim(&self, setup: &Setup) -> io::Result<Arc<Claim>> {
         let mut made = self.0.lock();
         match &*made {

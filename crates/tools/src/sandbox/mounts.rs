@@ -8,7 +8,7 @@ use std::{
 
 use depute_os::Mount;
 
-use super::{Guest, toolchains::Toolchains};
+use super::{ExternalAgent, toolchains::Toolchains};
 use crate::{
     folder::Folder,
     git::Repository,
@@ -25,6 +25,7 @@ pub(super) struct Mounts {
 }
 
 impl Mounts {
+    /// A later entry replaces an earlier one for the same path, so the order below is one of precedence.
     pub(super) fn new(setup: &Setup, toolchains: &Toolchains, folder: &Folder, temp: &Path) -> io::Result<Self> {
         let places = setup.places();
         if folder.path == places.home {
@@ -41,11 +42,13 @@ impl Mounts {
         let named = setup.settings.sandbox.readable.iter().chain(&setup.settings.sandbox.writable);
         let named = named.flat_map(|path| both_spellings(&setup.paths.resolve(path)));
         let readable = named.chain(toolchains.paths().iter().cloned());
+        // The deepest mount wins, so a read-only one would close a part of a writable folder.
         mounts.add(readable.filter(|path| !writable.iter().any(|open| path.starts_with(open))), Mount::ReadOnly);
         mounts.add(writable, Mount::Writable);
         let hidden = setup.settings.sandbox.hidden.iter().filter_map(|path| real_path(&setup.paths.resolve(path)).ok());
         mounts.add(hidden.filter(|path| path.is_dir() && *path != folder.path), Mount::Hidden);
 
+        // No setting brings a part of Depute's own folder into view.
         mounts.all.retain(|path, _| !places.is_deputes(path, &folder.top));
         let skills = setup.skill_folders.lock().clone();
         let hidden_skills: Vec<_> =
@@ -73,15 +76,18 @@ impl Mounts {
     }
 
     /// Gives an external agent its state folders.
-    pub(super) fn open_state_of(&mut self, guest: &Guest) {
-        self.add(guest.writable.iter().cloned(), Mount::Writable);
-        self.add(guest.scratch.iter().cloned(), Mount::Throwaway);
+    pub(super) fn open_state_of(&mut self, external: &ExternalAgent) {
+        self.add(external.writable.iter().cloned(), Mount::Writable);
+        self.add(external.scratch.iter().cloned(), Mount::Throwaway);
     }
 
     /// Makes every folder that outlasts the command read-only, apart from `temp`.
     pub(super) fn protect_all_but(&mut self, temp: &Path) {
-        let writable = self.all.iter_mut().filter(|(path, mount)| **mount == Mount::Writable && *path != temp);
-        writable.for_each(|(_, mount)| *mount = Mount::ReadOnly);
+        for (path, mount) in &mut self.all {
+            if *mount == Mount::Writable && path != temp {
+                *mount = Mount::ReadOnly;
+            }
+        }
     }
 
     pub(super) fn all(&self) -> &BTreeMap<PathBuf, Mount> {

@@ -10,7 +10,7 @@ use std::{
 
 use crate::{
     git::{Config, Repository},
-    paths::real_path,
+    paths::{real_path, with_real_parent},
     setup::Setup,
 };
 
@@ -61,9 +61,8 @@ impl Toolchains {
         found.extend(named_by_git(setup));
 
         // A symlink, as dotfile managers make, appears under its own name as what it leads to.
-        let as_named = |path: PathBuf| Some(real_path(path.parent()?).ok()?.join(path.file_name()?));
-        let spellings =
-            found.into_iter().filter(|path| path.exists()).flat_map(|path| [under(home, setup, &path), as_named(path)]);
+        let existing = found.into_iter().filter(|path| path.exists());
+        let spellings = existing.flat_map(|path| [from_real_home(home, setup, &path), with_real_parent(&path)]);
         let inside: BTreeSet<_> = spellings.flatten().filter(|path| path.starts_with(home) && path != home).collect();
         Self(inside.into_iter().collect())
     }
@@ -74,7 +73,7 @@ impl Toolchains {
 }
 
 /// A path below the home folder, spelled from that folder's real path.
-fn under(home: &Path, setup: &Setup, path: &Path) -> Option<PathBuf> {
+fn from_real_home(home: &Path, setup: &Setup, path: &Path) -> Option<PathBuf> {
     let given = setup.paths.user_home.as_deref()?;
     let inside = path.strip_prefix(given).or_else(|_| path.strip_prefix(home)).ok()?;
     Some(home.join(inside)).filter(|path| crate::paths::is_plain(path))
@@ -84,27 +83,34 @@ fn under(home: &Path, setup: &Setup, path: &Path) -> Option<PathBuf> {
 fn program_folders(setup: &Setup, home: &Path) -> BTreeSet<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let listed: Vec<_> = env::split_paths(&path).filter(|folder| folder.is_absolute()).collect();
-    // An agent could leave a link to anything in a folder that it can write.
     let places = setup.places();
-    let is_writable = |folder: &Path| places.writable.iter().chain([&places.top]).any(|open| folder.starts_with(open));
-    let real = listed.iter().filter_map(|folder| fs::canonicalize(folder).ok().map(|real| (folder, real)));
-
     let mut folders = BTreeSet::new();
-    for (folder, real) in real.filter(|(folder, real)| !is_writable(folder) && !is_writable(real)) {
-        if real.starts_with(home) {
-            let links = fs::read_dir(&real).into_iter().flatten().flatten().map(|entry| entry.path());
-            let targets = links.filter(|path| path.is_symlink()).filter_map(|link| fs::canonicalize(link).ok());
-            folders.extend(targets.map(|it| if it.parent().is_some_and(is_bin) { it.with_file_name("") } else { it }));
+    for folder in listed {
+        let Ok(real) = fs::canonicalize(&folder) else { continue };
+        // An agent could leave a link to anything in a folder that it can write.
+        if places.is_open_to_agents(&folder) || places.is_open_to_agents(&real) {
+            continue;
         }
-        folders.extend([folder.clone(), real]);
+        if real.starts_with(home) {
+            folders.extend(link_targets_in(&real));
+        }
+        folders.extend([folder, real]);
     }
     folders
+}
+
+/// What the symlinks in `folder` lead to. A program in a `bin` stands for that whole folder.
+fn link_targets_in(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let targets = entries.filter(|path| path.is_symlink()).filter_map(|link| fs::canonicalize(link).ok());
+    targets.map(|target| if target.parent().is_some_and(is_bin) { target.with_file_name("") } else { target })
 }
 
 fn is_bin(folder: &Path) -> bool {
     folder.ends_with("bin")
 }
 
+/// A folder of programs, and what those programs look for beside it.
 fn with_its_prefix(folder: &Path, home: &Path) -> Vec<PathBuf> {
     // `~/share` and `~/.local/share` are the user's data.
     let prefix = folder.parent().filter(|prefix| is_bin(folder) && *prefix != home && !prefix.ends_with(".local"));

@@ -36,10 +36,7 @@ fn first_program(script: &str) -> Option<String> {
 
 /// Whether agents can write a folder of `PATH`, as when the project's virtual environment is active.
 fn can_agents_install(setup: &Setup) -> bool {
-    let places = setup.places();
-    let is_writable = |folder: PathBuf| {
-        let real = real_or_given(&folder);
-        folder.is_relative() || places.writable.iter().chain([&places.top]).any(|open| real.starts_with(open))
-    };
+    let is_writable =
+        |folder: PathBuf| folder.is_relative() || setup.places().is_open_to_agents(&real_or_given(&folder));
     !setup.settings.sandbox.enabled || env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(is_writable)
 }

@@ -157,13 +157,13 @@ impl Shell {
         check_script(&job.script)?;
         let script = job.script.clone();
         let sandbox = self.sandbox.clone();
-        let scratch = context.state();
+        let agent_temp = context.state();
         let cannot_run = |error| format!("Cannot run the command: {error}");
         // A model reads both streams as one, but a program needs the standard output alone.
         let error_pipe = if context.is_for_program() { Some(io::pipe().map_err(cannot_run)?) } else { None };
         let (errors, errors_writer) = error_pipe.unzip();
         let pipes = Pipes { input: None, errors: errors_writer };
-        let started = blocking(move |_| sandbox.start(&job, &Extras::default(), access, &scratch, pipes)).await;
+        let started = blocking(move |_| sandbox.start(&job, &Extras::default(), access, &agent_temp, pipes)).await;
         let (running, pipe) = started.map_err(cannot_run)?;
 
         let ending = finish_within(running, limit);

@@ -90,7 +90,7 @@ pub(super) fn apply_if_current(setup: &Setup, layout: &Layout, folder: &Path) ->
     let _alone = FolderLock::exclusive(&top)?;
     let origin: Origin = load(&layout.origin_file())?;
     let is_its_source = origin.sources.first().is_some_and(|source| Path::new(source) == top);
-    if !is_its_source || !last_apply::is_remembered(setup, &top, layout)? {
+    if !is_its_source || !last_apply::is_current(setup, &top, layout)? {
         return Ok(None);
     }
     let planned = Planned::new(setup, layout, &target)?;
@@ -141,6 +141,7 @@ impl<'a> Planned<'a> {
             process,
         };
         save(&claim.path().join(INTENT), &intent)?;
+        // From here on a failure leaves something to undo, so it must not return early.
         let attempt = write_receipt(&claim, layout, &applied)
             .and_then(|()| note_deliveries(&claim, &work, &plan, &delivered))
             .and_then(|()| swap_files(setup, &claim, &work, &plan, target));
@@ -171,6 +172,7 @@ fn write_receipt(claim: &Claim, layout: &Layout, applied: &Applied) -> io::Resul
     file.sync_data()
 }
 
+/// After a conflict the worktree stays, so the next apply has to know what this one has already carried over.
 fn note_deliveries(claim: &Claim, work: &Work, plan: &Plan, delivered: &Delivered) -> io::Result<()> {
     if plan.conflicts.is_empty() {
         return Ok(());
@@ -185,6 +187,7 @@ fn note_deliveries(claim: &Claim, work: &Work, plan: &Plan, delivered: &Delivere
     delivered.write_next(&carried, &work.after(), &claim.path().join(DELIVERED))
 }
 
+/// Changes the files, and commits the apply by moving the receipt out of the claim.
 fn swap_files(setup: &Setup, claim: &Claim, work: &Work, plan: &Plan, folder: &Folder) -> io::Result<()> {
     Swap::carry_out(work, plan, folder, |swap, target| {
         if !plan.changes.is_empty() {

@@ -114,7 +114,7 @@ impl Lender<'_> {
         let top = self.own_top();
         let mut names = Vec::new();
         for folder in folders {
-            let Some(entries) = unless_closed(unless_missing(fs::read_dir(top.join(folder))))? else { continue };
+            let Some(entries) = unless_unreadable(unless_missing(fs::read_dir(top.join(folder))))? else { continue };
             for entry in entries {
                 let name = entry?.file_name();
                 // Python trusts its compiled files by the second, and makes them again in no time.
@@ -158,7 +158,7 @@ impl Lender<'_> {
         for name in names {
             let to = self.layout.top.join(&name);
             if to.symlink_metadata().is_err() {
-                unless_closed(source.copy(&name, &to))?;
+                unless_unreadable(source.copy(&name, &to))?;
             }
         }
         Ok(())
@@ -188,7 +188,7 @@ pub(super) fn folders_of(start: &Start) -> HashSet<&Path> {
 }
 
 /// What the user cannot read is passed over, as git passes it over.
-pub(super) fn unless_closed<T>(result: io::Result<Option<T>>) -> io::Result<Option<T>> {
+pub(super) fn unless_unreadable<T>(result: io::Result<Option<T>>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(None),
         other => other,

@@ -10,7 +10,7 @@ use std::{
 };
 
 use super::{
-    borrow::{Lender, unless_closed},
+    borrow::{Lender, unless_unreadable},
     git_folder::make_git_folder,
     last_apply,
     lock::FolderLock,
@@ -42,7 +42,7 @@ pub(super) fn check_out(setup: &Setup, layout: &Layout, source: &Folder) -> io::
     {
         return Err(io::Error::other(format!("the repository at {} ignores this folder", source.top.display())));
     }
-    if setup.places().home_is_within(&source.top) {
+    if setup.places().home.starts_with(&source.top) {
         scan.files.retain(|name, _| !setup.places().is_deputes(&source.top.join(name), &source.top));
     }
 
@@ -64,6 +64,7 @@ pub(super) fn check_out(setup: &Setup, layout: &Layout, source: &Folder) -> io::
     Ok(folder)
 }
 
+/// Copies the scanned files into the worktree. Those that git could not give back later are saved a second time.
 fn copy_files(layout: &Layout, top: &Path, scan: &Scan, made_at: i128) -> io::Result<Start> {
     let mut source = Source::new(top)?;
     let mut copies = Source::new(&layout.top)?;
@@ -71,7 +72,7 @@ fn copy_files(layout: &Layout, top: &Path, scan: &Scan, made_at: i128) -> io::Re
     let mut start = Vec::with_capacity(scan.files.len());
     for (key, blob) in &scan.files {
         let name = Path::new(key);
-        let Some(metadata) = unless_closed(source.copy(name, &layout.top.join(name)))? else { continue };
+        let Some(metadata) = unless_unreadable(source.copy(name, &layout.top.join(name)))? else { continue };
         let mut file = StartFile::new(&metadata, blob.clone());
         // It was written after git had looked at it.
         if file.stamp.version.modified >= made_at {

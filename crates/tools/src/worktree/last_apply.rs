@@ -32,7 +32,7 @@ pub(super) fn remember(setup: &Setup, top: &Path, layout: &Layout) -> io::Result
 
 /// Whether nothing has been applied to the folder at `top` since the worktree was made. A worktree without a number was
 /// made before the first apply that left one.
-pub(super) fn is_remembered(setup: &Setup, top: &Path, layout: &Layout) -> io::Result<bool> {
+pub(super) fn is_current(setup: &Setup, top: &Path, layout: &Layout) -> io::Result<bool> {
     Ok(read(&file_of(setup, top))? == read(&layout.last_apply_to_source())?)
 }
 

@@ -1,19 +1,22 @@
 //! Lets one merge at a time into a repository, and no copying of it meanwhile.
 
 use std::{
-    collections::BTreeMap,
     fs::{File, TryLockError},
     io::{self, ErrorKind},
-    path::{Path, PathBuf},
-    sync::{Arc, Weak},
+    path::Path,
     thread,
     time::{Duration, Instant},
 };
 
-use parking_lot::{ArcRwLockReadGuard, ArcRwLockWriteGuard, Mutex, RawRwLock, RwLock};
+use parking_lot::{ArcRwLockReadGuard, ArcRwLockWriteGuard, RawRwLock, RwLock};
+
+use crate::shared::SharedByPath;
 
 /// How long another process may hold a lock before it is taken to have stopped.
-const PATIENCE: Duration = Duration::from_secs(20);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// Where the threads of this process queue for each folder.
+static QUEUES: SharedByPath<RwLock<()>> = SharedByPath::new();
 
 /// A lock on the repository's top folder itself, so it leaves no file and concerns no other repository.
 ///
@@ -30,39 +33,30 @@ enum QueuePlace {
 
 impl FolderLock {
     pub(super) fn shared(top: &Path) -> io::Result<Self> {
-        Self::take(top, QueuePlace::Shared { _guard: queue(top).read_arc() }, File::try_lock_shared)
+        Self::take(top, QueuePlace::Shared { _guard: QUEUES.get(top).read_arc() }, File::try_lock_shared)
     }
 
     pub(super) fn exclusive(top: &Path) -> io::Result<Self> {
-        Self::take(top, QueuePlace::Exclusive { _guard: queue(top).write_arc() }, File::try_lock)
+        Self::take(top, QueuePlace::Exclusive { _guard: QUEUES.get(top).write_arc() }, File::try_lock)
     }
 
     fn take(top: &Path, turn: QueuePlace, try_lock: fn(&File) -> Result<(), TryLockError>) -> io::Result<Self> {
         let folder = File::open(top)?;
-        patiently(top, || Ok(try_lock(&folder)?))?;
+        retry_while_locked(top, || Ok(try_lock(&folder)?))?;
         Ok(Self { _folder: folder, _turn: turn })
     }
 }
 
-fn queue(top: &Path) -> Arc<RwLock<()>> {
-    static QUEUES: Mutex<BTreeMap<PathBuf, Weak<RwLock<()>>>> = Mutex::new(BTreeMap::new());
-    let mut queues = QUEUES.lock();
-    queues.retain(|_, queue| queue.strong_count() > 0);
-    let queue = queues.get(top).and_then(Weak::upgrade).unwrap_or_default();
-    queues.insert(top.into(), Arc::downgrade(&queue));
-    queue
-}
-
 /// Repeats `attempt` while it finds `path` locked, but not for ever.
-pub(super) fn patiently<T>(path: &Path, mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+pub(super) fn retry_while_locked<T>(path: &Path, mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     let began = Instant::now();
     loop {
         match attempt() {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             other => return other,
         }
-        if began.elapsed() > PATIENCE {
-            let (path, seconds) = (path.display(), PATIENCE.as_secs());
+        if began.elapsed() > LOCK_TIMEOUT {
+            let (path, seconds) = (path.display(), LOCK_TIMEOUT.as_secs());
             let why =
                 format!("another process has kept {path} locked for {seconds}s; continue or end it, and try again");
             return Err(io::Error::new(ErrorKind::TimedOut, why));

@@ -14,7 +14,7 @@ use depute_subagent::Applied;
 
 use super::{
     delivered::Delivered,
-    holding::Holding,
+    held_back::HoldBack,
     legacy::open_folder,
     original::MAX_SAVED_BYTES,
     scan,
@@ -53,7 +53,7 @@ pub(super) struct Plan {
 impl Plan {
     /// What carrying it out does, by the names that the files have in `folder`.
     pub(super) fn outcome(&self, folder: &Folder) -> Applied {
-        Applied { files: as_shown(folder, self.changes.keys()), conflicts: as_shown(folder, &self.conflicts) }
+        Applied { files: sorted_names(folder, self.changes.keys()), conflicts: sorted_names(folder, &self.conflicts) }
     }
 
     /// Whether the folder has each of the changed files as the worktree found it.
@@ -73,7 +73,7 @@ impl Plan {
     }
 }
 
-fn as_shown<'a>(folder: &Folder, names: impl IntoIterator<Item = &'a PathBuf>) -> Vec<String> {
+fn sorted_names<'a>(folder: &Folder, names: impl IntoIterator<Item = &'a PathBuf>) -> Vec<String> {
     let sorted: BTreeSet<_> = names.into_iter().map(|name| folder.name(&folder.top.join(name))).collect();
     sorted.into_iter().collect()
 }
@@ -88,6 +88,7 @@ pub(super) fn open_target(setup: &Setup, layout: &Layout, folder: &Path) -> io::
     Ok(target)
 }
 
+/// A three-way merge while it is worked out. "Ours" is the target folder, and "theirs" the agent's worktree.
 pub(super) struct Merge<'a> {
     setup: &'a Setup,
     work: &'a Work,
@@ -107,7 +108,7 @@ impl<'a> Merge<'a> {
         withheld: &BTreeSet<PathBuf>,
     ) -> io::Result<Plan> {
         let mut merge = Self { setup, work, target, ours: work.scratch.path().join("ours"), versions: BTreeMap::new() };
-        merge.take_our_side(work.changed.union(&delivered.names))?;
+        merge.copy_our_side(work.changed.union(&delivered.names))?;
         let label = format!("{THEIR_LABEL}{}", work.layout.id);
         let was_applied_before = !delivered.names.is_empty();
         let unresolved = if was_applied_before { merge.still_marked(&label)? } else { Vec::new() };
@@ -122,12 +123,8 @@ impl<'a> Merge<'a> {
         let ours = trees.tree_of(&merge.ours)?;
         let theirs = trees.tree_of(&work.after())?;
         let outcome = trees.merge(&merge.ours, &base, [(OUR_LABEL, &ours), (&label, &theirs)])?;
-        let mut plan = Plan {
-            merged: work.scratch.path().join("merged"),
-            conflicts: outcome.conflicts,
-            ours: merge.ours.clone(),
-            ..Plan::default()
-        };
+        let merged = work.scratch.path().join("merged");
+        let mut plan = Plan { merged, conflicts: outcome.conflicts, ours: merge.ours.clone(), ..Plan::default() };
         fs::create_dir(&plan.merged)?;
         // While the markers of an earlier apply remain, nothing is merged at all.
         if !unresolved.is_empty() {
@@ -136,8 +133,8 @@ impl<'a> Merge<'a> {
         }
         let names = trees.extract_changes(&ours, &outcome.tree, &plan.merged)?;
         plan.changes = names.into_iter().map(|name| (name.clone(), merge.versions.get(&name).copied())).collect();
-        let holding = Holding { setup, work, target, withheld, ours: &merge.ours, merged: &plan.merged };
-        let held = holding.held_among(&plan.changes, &plan.conflicts)?;
+        let hold_back = HoldBack { setup, work, target, withheld, ours: &merge.ours, merged: &plan.merged };
+        let held = hold_back.held_among(&plan.changes, &plan.conflicts)?;
         plan.changes.retain(|name, _| !held.contains(name));
         plan.conflicts.extend(held);
         let is_deliberate = |name: &&PathBuf| work.written.contains(*name) || work.ignored.contains(*name);
@@ -147,12 +144,15 @@ impl<'a> Merge<'a> {
 
     /// Copies the target's files of these names, the attributes that say how to merge them, and any new file that one
     /// of them may have been renamed to.
-    fn take_our_side<'n>(&mut self, names: impl Iterator<Item = &'n PathBuf>) -> io::Result<()> {
+    fn copy_our_side<'n>(&mut self, names: impl Iterator<Item = &'n PathBuf>) -> io::Result<()> {
         fs::create_dir(&self.ours)?;
         let mut source = Source::new(&self.target.on_disk(&self.target.top))?;
         let mut names: BTreeSet<_> = names.cloned().collect();
-        let is_gone = |name: &&PathBuf| source.stamp(name).is_ok_and(|stamp| stamp.is_none());
-        if names.iter().filter(is_gone).any(|name| self.work.start.contains_key(name.as_os_str())) {
+        let may_be_renamed = |name: &PathBuf| {
+            let is_gone = source.stamp(name).is_ok_and(|stamp| stamp.is_none());
+            is_gone && self.work.start.contains_key(name.as_os_str())
+        };
+        if names.iter().any(may_be_renamed) {
             names.extend(self.rename_candidates()?);
         }
         let folders: BTreeSet<_> = names.iter().flat_map(|name| name.ancestors().skip(1)).collect();

@@ -54,7 +54,7 @@ pub(super) fn mirror(setup: &Setup, work: &Work, copy: &Layout) -> io::Result<BT
         }
     }
     if has_changed {
-        Work::gather(setup, copy, &BTreeSet::new())?.make_the_start()?;
+        Work::gather(setup, copy, &BTreeSet::new())?.adopt_as_start()?;
     }
     Ok(left_out)
 }

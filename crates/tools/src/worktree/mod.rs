@@ -4,7 +4,7 @@
 //! | --- | --- |
 //! | Making one | `scan` lists the files, `checkout` copies them, `borrow` adds the ignored ones, and `git_folder` a `.git`. |
 //! | Finding the work | `work` compares each suspect file with its `original`. |
-//! | Applying it | `merge` plans, `holding` keeps back what must not be written, `swap` changes the files, and `apply` makes that all or nothing. |
+//! | Applying it | `merge` plans, `held_back` finds what must not be written, `swap` changes the files, and `apply` makes that all or nothing. |
 //! | Merging it into another worktree | `transfer` uses `merge` and `swap` too. `unresolved` finds the conflicts that remain of that, and `last_apply` and `source_edits` tell whether the result is still current. |
 //! | Checking it | `mirror` gives a new worktree the same files. |
 //! | After a kill | `recovery` finishes or undoes whatever was under way. |
@@ -16,7 +16,7 @@ mod borrow;
 mod checkout;
 mod delivered;
 mod git_folder;
-mod holding;
+mod held_back;
 mod last_apply;
 mod legacy;
 mod lock;
@@ -101,6 +101,12 @@ impl Worktrees {
         Some(layout)
     }
 
+    /// The file that says that an unrecorded worktree is whole. A recorded one has none.
+    fn ready_marker(&self, worktree: &Worktree) -> Option<PathBuf> {
+        let (layout, _) = Layout::around(&self.setup, &worktree.path)?;
+        Some(self.unrecorded.lock().get(&layout.id)?.path().join(recovery::READY))
+    }
+
     /// Makes the worktree `id` from `source`, runs `script` in it, and has `finish` do the last step. It counts as half
     /// made, and is cleared away after a kill, unless that step marks its claim as [ready](recovery::READY).
     async fn make<T: Send + 'static>(
@@ -134,7 +140,7 @@ impl Worktrees {
             self.unrecorded.lock().insert(id, claim);
         } else {
             // The failure to make it is the one worth telling.
-            let _ = self.run("remove", move |setup| claim.keep_if_failed(removal::remove(setup, &layout))).await;
+            let _ = self.run("remove", move |setup| remove_claimed(setup, &layout, claim)).await;
         }
         made
     }
@@ -162,7 +168,7 @@ impl Worktrees {
             return Err(IsolationError(format!("`worktree.setup`, which runs under `[sandbox]`, failed:\n{output}")));
         }
         let worktree = worktree.clone();
-        self.run("make", move |setup| gather(setup, &worktree)?.make_the_start()).await
+        self.run("make", move |setup| gather(setup, &worktree)?.adopt_as_start()).await
     }
 }
 
@@ -202,20 +208,20 @@ impl Isolation for Worktrees {
             return self.run("remove", discard).await.map(|()| Applied::default());
         };
         let folder = folder.to_owned();
-        self.run("apply", move |setup| apply::apply(setup, &settled(setup, &worktree)?, &folder)).await
+        self.run("apply", move |setup| apply::apply(setup, &recovered(setup, &worktree)?, &folder)).await
     }
 
     async fn copy_work(&self, from: &Worktree, into: &Worktree) -> Result<Applied, IsolationError> {
-        let id = Layout::around(&self.setup, &into.path).map(|(layout, _)| layout.id);
-        let ready = id.and_then(|id| Some(self.unrecorded.lock().get(&id)?.path().join(recovery::READY)));
-        let (from, into) = (from.clone(), into.clone());
+        let ready = self.ready_marker(into);
+        let from = from.clone();
+        let into = into.clone();
         self.run("copy the work of", move |setup| {
             // Meanwhile it counts as half made, so that after a kill it is cleared away.
             if let Some(ready) = &ready {
                 fs::remove_file(ready)?;
             }
             let copy = |from| transfer::copy_work(setup, &from, &layout_of(setup, &into)?, &into.path);
-            let copied = settled(setup, &from).and_then(copy);
+            let copied = recovered(setup, &from).and_then(copy);
             // It is ready again even if the copy has failed, since that was undone.
             if let Some(ready) = &ready {
                 fs::write(ready, "")?;
@@ -278,7 +284,7 @@ impl Isolation for Worktrees {
             // No journal asks for it.
             let _ = fs::remove_file(&layout.receipt);
             if let Some(claim) = claim {
-                let _ = claim.keep_if_failed(removal::remove(setup, &layout));
+                let _ = remove_claimed(setup, &layout, claim);
             }
             kept
         })
@@ -288,8 +294,7 @@ impl Isolation for Worktrees {
     async fn remove_check_copy(&self, copy: CheckCopy) {
         let Some((layout, _)) = Layout::around(&self.setup, &copy.worktree.path) else { return };
         let Some(claim) = self.unrecorded.lock().remove(&layout.id) else { return };
-        // If this fails, the claim stays, and the next process tries again.
-        let _ = self.run("remove", move |setup| claim.keep_if_failed(removal::remove(setup, &layout))).await;
+        let _ = self.run("remove", move |setup| remove_claimed(setup, &layout, claim)).await;
     }
 
     async fn has_source_changed(&self, worktree: &Worktree) -> Result<bool, IsolationError> {
@@ -300,7 +305,7 @@ impl Isolation for Worktrees {
     async fn apply_if_current(&self, worktree: &Worktree, folder: &Path) -> Result<Option<Applied>, IsolationError> {
         self.release(worktree);
         let (worktree, folder) = (worktree.clone(), folder.to_owned());
-        self.run("apply", move |setup| apply::apply_if_current(setup, &settled(setup, &worktree)?, &folder)).await
+        self.run("apply", move |setup| apply::apply_if_current(setup, &recovered(setup, &worktree)?, &folder)).await
     }
 
     async fn receipt(&self, worktree: &Worktree) -> Result<Option<Applied>, IsolationError> {
@@ -330,6 +335,11 @@ fn begin(setup: &Setup, layout: &Layout) -> io::Result<Claim> {
     Ok(claim)
 }
 
+/// Removes a worktree that the journal does not know. If that fails, the claim stays, and the next process tries again.
+fn remove_claimed(setup: &Setup, layout: &Layout, claim: Claim) -> io::Result<()> {
+    claim.keep_if_failed(removal::remove(setup, layout))
+}
+
 fn changes(setup: &Setup, worktree: &Worktree) -> io::Result<Changes> {
     let work = gather(setup, worktree)?;
     if work.changed.is_empty() {
@@ -338,6 +348,7 @@ fn changes(setup: &Setup, worktree: &Worktree) -> io::Result<Changes> {
     work.sync()?;
     let top = &work.layout.top;
     let files = as_shown(worktree, &work, &work.changed);
+    // The diff's paths start from the agent's folder, unless the work reaches above that.
     let is_all_inside =
         |inside: &&Path| !inside.as_os_str().is_empty() && work.changed.iter().all(|it| it.starts_with(inside));
     let inside = worktree.path.strip_prefix(top).ok().filter(is_all_inside);
@@ -369,9 +380,10 @@ fn keep_files(setup: &Setup, copy: &Worktree, files: &BTreeSet<String>, folder: 
     let target = open_folder(setup, &folder.into())?;
     let is_source = others.origin.sources().first().is_some_and(|top| *top == target.stored_at(&target.top));
     // Every other change becomes part of the copy's start, so that only `files` are left as its work.
-    others.changed =
-        others.changed.iter().filter(|name| !files.contains(&shown_name(copy, &others, name))).cloned().collect();
-    others.make_the_start()?;
+    let mut changed = std::mem::take(&mut others.changed);
+    changed.retain(|name| !files.contains(&shown_name(copy, &others, name)));
+    others.changed = changed;
+    others.adopt_as_start()?;
     // Others may write the folder that the copy was made from, and must get no markers. An agent's own worktree stood still.
     let applied = if is_source {
         apply::apply_if_current(setup, &layout, folder)?
@@ -389,14 +401,16 @@ fn gather(setup: &Setup, worktree: &Worktree) -> io::Result<Work> {
 }
 
 /// The worktree, once whatever a dead process had begun with it is finished or undone.
-fn settled(setup: &Setup, worktree: &Worktree) -> io::Result<Layout> {
+fn recovered(setup: &Setup, worktree: &Worktree) -> io::Result<Layout> {
     let layout = upgraded(setup, worktree)?;
     recovery::clear_for(setup, &layout)?;
     Ok(layout)
 }
 
+/// The worktree, upgraded if the first release made it.
 fn upgraded(setup: &Setup, worktree: &Worktree) -> io::Result<Layout> {
     let layout = layout_of(setup, worktree)?;
+    // It becomes an argument of git, so it must be nothing but a commit's id.
     let base = worktree.state["base"].as_str().filter(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit()));
     legacy::upgrade(setup, &layout, base)?;
     Ok(layout)

@@ -4,9 +4,9 @@ use std::{collections::BTreeSet, fs, io};
 
 use depute_subagent::Applied;
 
-use super::{apply, lock::patiently, removal::remove, work::Work};
+use super::{apply, lock::retry_while_locked, removal::remove, work::Work};
 use crate::{
-    claim::{Claim, Listed, Purpose},
+    claim::{Claim, ListedClaim, Purpose},
     paths::unless_missing,
     setup::Setup,
     store::{copy::with_folders, layout::Layout},
@@ -48,7 +48,7 @@ pub(super) fn clear_for(setup: &Setup, layout: &Layout) -> io::Result<()> {
 }
 
 /// Deals with a claim if its owner is dead. If that fails, the claim stays for another try.
-pub(crate) fn recover(setup: &Setup, listed: &Listed) -> io::Result<()> {
+pub(crate) fn recover(setup: &Setup, listed: &ListedClaim) -> io::Result<()> {
     let Some(claim) = take_over(listed)? else { return Ok(()) };
     let layout = Layout::new(setup, &listed.id);
     let recovered = match listed.purpose {
@@ -64,10 +64,10 @@ pub(crate) fn recover(setup: &Setup, listed: &Listed) -> io::Result<()> {
 }
 
 /// `None` if its owner lives.
-fn take_over(listed: &Listed) -> io::Result<Option<Claim>> {
+fn take_over(listed: &ListedClaim) -> io::Result<Option<Claim>> {
     // The renames of an apply outlive their process by a moment, and hold its claim meanwhile.
     if listed.purpose == Purpose::Applying && apply::is_orphan(&listed.path) {
-        return patiently(&listed.path, || Claim::take_over(&listed.path));
+        return retry_while_locked(&listed.path, || Claim::take_over(&listed.path));
     }
     match Claim::take_over(&listed.path) {
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),

@@ -46,7 +46,9 @@ pub(super) struct Swap {
 #[derive(Debug, Serialize, Deserialize)]
 struct FileSwap {
     name: OsString,
+    /// `None` for a file that is added.
     before: Option<Version>,
+    /// `None` for a file that is deleted.
     after: Option<Version>,
 }
 
@@ -115,7 +117,7 @@ impl Swap {
             let staged = target.new_file(index);
             if merged.copy(name, &staged)?.is_some_and(|copy| copy.is_file()) {
                 let model = if before.is_some() { target.top.join(name) } else { theirs.join(name) };
-                take_after(&staged, &model, before.is_some())?;
+                inherit_mode(&staged, &model, before.is_some())?;
             }
             swap.files.push(FileSwap { name: name.into(), before, after: Version::of(&staged) });
         }
@@ -218,7 +220,7 @@ impl Swap {
 
 /// Gives a staged file the mode of `model`, but for whether it can be run, which the merge has decided. If
 /// `model` is the file that it replaces, it also gets its owner and attributes.
-fn take_after(staged: &Path, model: &Path, is_replaced: bool) -> io::Result<()> {
+fn inherit_mode(staged: &Path, model: &Path, is_replaced: bool) -> io::Result<()> {
     let file = File::open(staged)?;
     // A build must see it as changed now.
     file.set_modified(SystemTime::now())?;

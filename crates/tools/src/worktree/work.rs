@@ -52,6 +52,7 @@ impl Work {
         for folder in [work.before(), work.after(), layout.before_writing()] {
             fs::create_dir_all(folder)?;
         }
+        // The suspects are the files that may differ. Only those are copied and compared.
         let mut suspects = work.touched()?;
         suspects.extend(also.iter().cloned());
         work.restore_originals(setup, &suspects)?;
@@ -82,8 +83,8 @@ impl Work {
         sync(&self.layout.top, &self.changed.iter().map(PathBuf::as_path).collect::<Vec<_>>())
     }
 
-    /// Makes the worktree's present state its start.
-    pub(super) fn make_the_start(mut self) -> io::Result<()> {
+    /// Makes the `changed` files part of the worktree's start, so that they no longer count as work.
+    pub(super) fn adopt_as_start(mut self) -> io::Result<()> {
         let mut own = Source::new(&self.layout.top)?;
         let mut before_setup = BTreeMap::new();
         for name in &self.changed {

@@ -3,7 +3,7 @@
 //! Most are known by name, at any depth (`names`). Others are found by looking (`survey`): what a protected symlink leads
 //! to, and the scripts (`scripts`) of the hooks and the other programs that settings name (`programs`).
 
-mod hooked;
+mod beside_hooks;
 mod names;
 mod programs;
 mod scripts;
@@ -11,7 +11,7 @@ mod survey;
 
 use std::path::{Path, PathBuf};
 
-pub(crate) use self::hooked::is_log;
+pub(crate) use self::beside_hooks::is_log;
 #[cfg(feature = "shell")]
 pub(crate) use self::scripts::of_hook as scripts_of_hook;
 use self::survey::Survey;

@@ -13,7 +13,7 @@ use ignore::{DirEntry, WalkBuilder};
 
 use super::{
     Protected,
-    hooked::shadows_python_library,
+    beside_hooks::shadows_python_library,
     names::{self, Owner, fold},
     programs,
 };
@@ -87,10 +87,10 @@ impl Survey {
         }
         self.add_all(&programs::run_by_depute(setup), Owner::Other);
 
-        let hooked = setup.hook_scripts.lock().clone();
-        self.add_all(&hooked.scripts, Owner::Depute);
-        self.add_all(&hooked.folders, Owner::Other);
-        self.searched_by_python.extend(hooked.searched_by_python);
+        let of_hooks = setup.hook_scripts.lock().clone();
+        self.add_all(&of_hooks.scripts, Owner::Depute);
+        self.add_all(&of_hooks.folders, Owner::Other);
+        self.searched_by_python.extend(of_hooks.searched_by_python);
     }
 
     fn look_at(&mut self, setup: &Setup, folder: &Path) {

@@ -33,6 +33,7 @@ const HOME: &str = "/HOME-OF-THE-USER";
 pub(crate) fn of_hook(line: &str, folder: &Path, places: &Places) -> HookScripts {
     let mut search = Search::new(folder, places);
     search.line(&with_known_variables(line));
+    // The parser could not name all that is run, so the line's words are guessed at.
     if search.is_unsure || search.is_unparsed {
         for file in named::files(named::rough_words(line), folder) {
             let Some(name) = file.strip_prefix(folder).ok().and_then(Path::to_str) else { continue };
@@ -194,7 +195,9 @@ impl<'a> Search<'a> {
                 continue;
             }
             let next = arguments.get(index + 1);
+            // Short options can be joined, as in `-um`, and only the last takes a value.
             let is_option = |letter| word.starts_with('-') && !word.starts_with("--") && word.ends_with(letter);
+            // Without a script, Python searches the current folder before its library.
             if is_python && (is_option('c') || is_option('m') || word == "-") {
                 self.found.searched_by_python.extend(self.starts.clone());
                 if is_option('m')

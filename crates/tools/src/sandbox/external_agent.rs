@@ -59,19 +59,26 @@ const SETTINGS_FILES: [&str; 3] = ["config.toml", "hooks.json", "settings.json"]
 
 /// What an external agent has beyond an agent's command. The paths are real ones.
 #[derive(Clone, Debug)]
-pub(crate) struct Guest {
+pub(crate) struct ExternalAgent {
     /// Whether it may write its folder.
     pub(crate) may_write: bool,
     pub(crate) writable: Vec<PathBuf>,
     pub(crate) readable: Vec<PathBuf>,
     /// The folders within `writable` that it gets empty, and whose content ends with it.
     pub(crate) scratch: Vec<PathBuf>,
-    /// The folders in which it may change only what these globs match.
-    kept: Option<(Vec<PathBuf>, GlobSet)>,
+    allow_list: Option<AllowList>,
+}
+
+/// All that a known program may change in its main state folder.
+#[derive(Clone, Debug)]
+struct AllowList {
+    /// The folder under each of its spellings.
+    folders: Vec<PathBuf>,
+    globs: GlobSet,
 }
 
 #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
-impl Guest {
+impl ExternalAgent {
     /// `writable` has each folder under all its spellings, and `habits` are about the first.
     pub(crate) fn new(
         may_write: bool,
@@ -87,8 +94,9 @@ impl Guest {
 
         let glob = |text: &&str| GlobBuilder::new(text).literal_separator(true).empty_alternates(true).build();
         let globs = habits.keeps.iter().map(glob).collect::<Result<Vec<_>, _>>().and_then(GlobSet::new);
-        let kept = (!habits.keeps.is_empty()).then_some((main, globs.map_err(io::Error::other)?));
-        Ok(Self { may_write, writable: writable.concat(), readable, scratch, kept })
+        let globs = globs.map_err(io::Error::other)?;
+        let allow_list = (!habits.keeps.is_empty()).then_some(AllowList { folders: main, globs });
+        Ok(Self { may_write, writable: writable.concat(), readable, scratch, allow_list })
     }
 
     /// Whether `path` is in one of its own folders, for an agent whose repository is at `top`.
@@ -101,12 +109,24 @@ impl Guest {
         if self.scratch.iter().any(|folder| path.starts_with(folder) && path != folder) {
             return true;
         }
-        let is_kept = |folder: &PathBuf, name: &Path| match &self.kept {
-            Some((folders, globs)) if folders.contains(folder) => globs.is_match(name) || name.as_os_str().is_empty(),
+        // Its folders may lie in one another, and each that holds the path has a say.
+        let mut is_writable = false;
+        for folder in &self.writable {
+            let Some(name) = inside(folder, path, top) else { continue };
+            if !self.is_listed(folder, name) || is_obeyed(name) {
+                return false;
+            }
+            is_writable = true;
+        }
+        is_writable
+    }
+
+    /// Whether the allow-list has `name`, or does not apply to `folder`.
+    fn is_listed(&self, folder: &PathBuf, name: &Path) -> bool {
+        match &self.allow_list {
+            Some(list) if list.folders.contains(folder) => name.as_os_str().is_empty() || list.globs.is_match(name),
             _ => true,
-        };
-        let mut names = self.writable.iter().filter_map(|folder| Some((folder, inside(folder, path, top)?))).peekable();
-        names.peek().is_some() && names.all(|(folder, name)| is_kept(folder, name) && !is_obeyed(name))
+        }
     }
 
     /// What its settings lead to elsewhere: the targets of symlinks, as dotfile managers make, and the scripts of hooks
@@ -150,6 +170,7 @@ fn inside<'a>(folder: &Path, path: &'a Path, top: &Path) -> Option<&'a Path> {
     path.strip_prefix(folder).ok().filter(|_| !(top.starts_with(folder) && path.starts_with(top)))
 }
 
+/// Whether the program would run, or take instructions from, the entry `name` of a state folder.
 fn is_obeyed(name: &Path) -> bool {
     if name.iter().any(|part| MEMORY_FOLDERS.iter().any(|memory| part.eq_ignore_ascii_case(memory))) {
         return true;
@@ -167,16 +188,19 @@ mod tests {
 
     #[test]
     fn an_agent_may_change_its_sessions_and_its_login_but_not_what_it_would_later_obey() {
-        let guest = Guest::new(false, vec![vec!["/s".into()]], vec!["/r".into()], Habits::default()).unwrap();
-        let may_change = |name| guest.may_change(&Path::new("/s").join(name), "/work".as_ref());
+        let external =
+            ExternalAgent::new(false, vec![vec!["/s".into()]], vec!["/r".into()], Habits::default()).unwrap();
+        let may_change = |name| external.may_change(&Path::new("/s").join(name), "/work".as_ref());
         for name in ["projects/a/hooks.jsonl", ".credentials.json", "auth.json", "opencode.db-wal", "configs"] {
             assert!(may_change(name), "{name}");
         }
         for name in ["settings.local.json", "Config.toml", "hooks/a", "CLAUDE.md", "AGENTS.override.md", "line.sh"] {
             assert!(!may_change(name), "{name}");
         }
-        assert!(guest.owns("/r/a".as_ref(), "/work".as_ref()) && !guest.may_change("/r/a".as_ref(), "/work".as_ref()));
-        assert!(!guest.owns("/s/work/.env".as_ref(), "/s/work".as_ref()));
+        assert!(
+            external.owns("/r/a".as_ref(), "/work".as_ref()) && !external.may_change("/r/a".as_ref(), "/work".as_ref())
+        );
+        assert!(!external.owns("/s/work/.env".as_ref(), "/s/work".as_ref()));
     }
 
     #[test]
@@ -189,8 +213,8 @@ mod tests {
             ("opencode", "auth.json opencode.db-wal", "mcp-auth.json snapshot"),
         ] {
             let habits = depute_config::ExternalSettings::default().with_preset(preset, true).habits;
-            let guest = Guest::new(false, vec![vec![state.path().into()]], Vec::new(), habits).unwrap();
-            let may_change = |name: &str| guest.may_change(&state.path().join(name), "/work".as_ref());
+            let external = ExternalAgent::new(false, vec![vec![state.path().into()]], Vec::new(), habits).unwrap();
+            let may_change = |name: &str| external.may_change(&state.path().join(name), "/work".as_ref());
             assert!(kept.split(' ').all(may_change) && !closed.split(' ').any(may_change), "{preset}");
         }
     }

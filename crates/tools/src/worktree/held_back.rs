@@ -15,7 +15,8 @@ use crate::{
     store::copy::{Source, are_alike, files_below},
 };
 
-pub(super) struct Holding<'a> {
+/// What is needed to tell which changes of one merge are held back.
+pub(super) struct HoldBack<'a> {
     pub(super) setup: &'a Setup,
     pub(super) work: &'a Work,
     pub(super) target: &'a Folder,
@@ -27,7 +28,7 @@ pub(super) struct Holding<'a> {
     pub(super) merged: &'a Path,
 }
 
-impl Holding<'_> {
+impl HoldBack<'_> {
     /// The changes that are held back. `changes` has the target's version of each file, if it has the file.
     pub(super) fn held_among(
         &self,
