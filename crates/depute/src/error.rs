@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use depute_config::ConfigError;
-use depute_control_plane::{ModelError, ResolvedAgent};
+use depute_control_plane::ModelError;
 use depute_definitions::Diagnostic;
 use depute_llm::ModelRef;
 use depute_subagent::{AgentError, JournalError, RunId, Tenant};
@@ -142,23 +142,6 @@ pub enum Error {
     /// The manager could not find, read or take over a run or an agent.
     #[error(transparent)]
     Agent(#[from] AgentError),
-}
-
-impl Error {
-    /// Fails if `agent` asks for what a lead does not get.
-    pub(crate) fn unless_it_can_lead(agent: &ResolvedAgent) -> Result<(), Self> {
-        if agent.can_lead() {
-            return Ok(());
-        }
-        let name = agent.definition.name.clone();
-        if agent.is_external() {
-            Err(Self::ExternalLead(name))
-        } else if agent.definition.verification.needs_sub_agent() {
-            Err(Self::NeedsVerifying(name))
-        } else {
-            Err(Self::NeedsWorktree(name))
-        }
-    }
 }
 
 fn line_of(diagnostic: &Diagnostic) -> String {

@@ -7,9 +7,9 @@ use depute_llm::Data;
 use depute_subagent::{Tenant, accounts::Quota};
 use depute_turn_runner::Approver;
 
-use crate::{Error, Host, parts::Parts, tenancy};
+use crate::{Error, parts::Parts};
 
-/// The options of one request to a service. Give them to [`Host::with`].
+/// The options of one request to a service. Give them to [`Host::with`](crate::Host::with).
 ///
 /// ```
 /// use depute::{JobOptions, config::{Allowance, Period}};
@@ -49,11 +49,11 @@ impl JobOptions {
         Self { tenant: Some(tenant.into()), ..self }
     }
 
-    /// Gives the run an id of the caller's own, so that to start it twice starts it once. A second [`Host::run`] waits
-    /// for the first if that is live, continues it if it was interrupted, parked or out of budget, and else gives its report.
+    /// Gives the run an id of the caller's own, so that to start it twice starts it once. A second [`Host::run`](crate::Host::run)
+    /// waits for the first if that is live, continues it if it was interrupted, parked or out of budget, and else gives its report.
     ///
     /// Each tenant has its own ids. They need a journal, and last as long as their runs stay in it. Another prompt or
-    /// task under the same id is [`Error::IdReused`](crate::Error::IdReused).
+    /// task under the same id is [`Error::IdReused`].
     pub fn id(self, id: impl Into<String>) -> Self {
         Self { id: Some(id.into()), ..self }
     }
@@ -97,7 +97,16 @@ impl JobOptions {
         Self { streams_workers: true, ..self }
     }
 
-    fn apply_to(self, parts: &mut Parts) {
+    /// Fails if a host whose tenant is `hosts_tenant` cannot take these options.
+    pub(crate) fn check_fit(&self, hosts_tenant: Option<&Tenant>) -> Result<(), Error> {
+        match (hosts_tenant, &self.tenant) {
+            (Some(own), Some(asked)) if own != asked => Err(Error::AlreadyForTenant(own.clone())),
+            (None, None) if !self.allowances.is_empty() => Err(Error::AllowanceWithoutTenant),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn apply_to(self, parts: &mut Parts) {
         if self.tenant.is_some() && parts.identity.tenant.is_none() {
             parts.identity.tenant = self.tenant;
             parts.owns_connectors = false;
@@ -117,31 +126,6 @@ impl JobOptions {
         parts.parks |= self.parks;
         parts.data.extend(&self.data);
         parts.streams_workers |= self.streams_workers;
-    }
-}
-
-impl Host {
-    /// This host, with these options on top of any that it has. All else is shared and nothing is read, so a service
-    /// can call it for each request.
-    ///
-    /// It fails if this host is another tenant's already, or if an allowance has no tenant or no journal to count it.
-    pub fn with(&self, options: JobOptions) -> Result<Self, Error> {
-        match (self.manager.tenant(), &options.tenant) {
-            (Some(own), Some(asked)) if own != asked => return Err(Error::AlreadyForTenant(own.clone())),
-            (None, None) if !options.allowances.is_empty() => return Err(Error::AllowanceWithoutTenant),
-            _ => {}
-        }
-        let mut host = self.changed(|parts| options.apply_to(parts));
-        if host.parts.identity.tenant.as_ref() != host.manager.tenant() {
-            host.manager = host.manager.for_tenant(host.manager.defaults().clone());
-        }
-        tenancy::check_accounts(&host.parts, &host.manager)?;
-        Ok(host)
-    }
-
-    /// This host, as one tenant sees it: [`with`](Self::with) only [`JobOptions::tenant`].
-    pub fn for_tenant(&self, tenant: impl Into<Tenant>) -> Result<Self, Error> {
-        self.with(JobOptions::new().tenant(tenant))
     }
 }
 

@@ -16,7 +16,7 @@ use crate::{Error, Notice, Status, inbox::Inbox};
 pub struct Launch {
     run: Run,
     notices: Vec<Notice>,
-    start: Option<Kickoff>,
+    kickoff: Option<Kickoff>,
     /// False if the job takes place in a run that someone else in this process drives.
     pub(crate) owns_run: bool,
     /// Keeps a session from taking another prompt until this turn is over.
@@ -48,16 +48,13 @@ pub(crate) enum Kickoff {
     #[cfg(feature = "orchestration")]
     Plan {
         execution: Box<depute_orchestration::Execution>,
-        retries: bool,
+        mode: ResumeMode,
     },
     #[cfg(feature = "orchestration")]
     Draft(Box<Lead>),
     #[cfg(feature = "orchestration")]
     ContinueDraft,
-    /// Whatever the run had not finished goes on.
-    Continue,
-    /// As `Continue`, and the agent of a direct command goes on however it had ended.
-    Retry,
+    Resume(ResumeMode),
     ResumeAgent {
         id: String,
         prompt: Option<String>,
@@ -65,9 +62,18 @@ pub(crate) enum Kickoff {
     },
 }
 
+/// What a run that is taken up again does about its earlier work.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum ResumeMode {
+    /// Whatever it had not finished goes on.
+    Continue,
+    /// Besides, a plan's tasks, or the agent of a direct command, are tried again if they ended without completing.
+    Retry,
+}
+
 impl Launch {
-    pub(crate) fn new(run: Run, notices: Vec<Notice>, start: Option<Kickoff>) -> Self {
-        Self { run, notices, start, owns_run: true, turn: None, resting: None, inbox: None }
+    pub(crate) fn new(run: Run, notices: Vec<Notice>, kickoff: Option<Kickoff>) -> Self {
+        Self { run, notices, kickoff, owns_run: true, turn: None, resting: None, inbox: None }
     }
 
     /// The run, to subscribe to, to cancel, or to drive if the job is [`Job::Open`](crate::Job::Open).
@@ -96,15 +102,16 @@ impl Launch {
     /// of any length needs little memory.
     #[cfg(feature = "orchestration")]
     pub fn take_items(&mut self) -> Option<tokio::sync::mpsc::Receiver<depute_orchestration::ItemEvent>> {
-        if let Some(Kickoff::Plan { execution, .. }) = &mut self.start { execution.take_items() } else { None }
+        if let Some(Kickoff::Plan { execution, .. }) = &mut self.kickoff { execution.take_items() } else { None }
     }
 
-    /// The run as a workflow. A retry takes its last conclusion back, so that a crash from here on leaves it unfinished.
-    pub(crate) fn workflow(&self, retries: bool) -> Workflow {
-        let flow = Workflow::new(self.run.clone());
-        if !retries {
-            return flow;
-        }
+    pub(crate) fn workflow(&self) -> Workflow {
+        Workflow::new(self.run.clone())
+    }
+
+    /// This takes the run's last conclusion back, so that a crash from here on leaves it unfinished.
+    pub(crate) fn workflow_to_retry(&self) -> Workflow {
+        let flow = self.workflow();
         self.run.conclude(Outcome { status: Status::Interrupted, output: "".into(), error: None });
         flow.retrying()
     }
@@ -123,7 +130,7 @@ impl Launch {
 
     async fn drive(&mut self) -> Result<RunReport, Error> {
         let run = &self.run;
-        let started = match self.start.take() {
+        let started = match self.kickoff.take() {
             Some(Kickoff::Lead(lead)) => run.lead(*lead).map(drop),
             Some(Kickoff::Turn { lead, inbox, max_news_bytes }) => {
                 let lead = match inbox.take(max_news_bytes) {
@@ -140,17 +147,21 @@ impl Launch {
             }
             Some(Kickoff::Spawn(request)) => run.spawn(*request).map(drop).map_err(AgentError::from),
             #[cfg(feature = "orchestration")]
-            Some(Kickoff::Plan { execution, retries }) => {
-                run.conclude(execution.drive(&self.workflow(retries)).await);
+            Some(Kickoff::Plan { execution, mode }) => {
+                let flow = match mode {
+                    ResumeMode::Continue => self.workflow(),
+                    ResumeMode::Retry => self.workflow_to_retry(),
+                };
+                run.conclude(execution.drive(&flow).await);
                 Ok(())
             }
             #[cfg(feature = "orchestration")]
             Some(Kickoff::Draft(lead)) => crate::draft::draft(run, *lead).await,
             #[cfg(feature = "orchestration")]
             Some(Kickoff::ContinueDraft) => crate::draft::continue_draft(run).await,
-            Some(Kickoff::Continue) => run.continue_unfinished(),
-            Some(Kickoff::Retry) => {
-                self.workflow(false).retry_command();
+            Some(Kickoff::Resume(ResumeMode::Continue)) => run.continue_unfinished(),
+            Some(Kickoff::Resume(ResumeMode::Retry)) => {
+                self.workflow().retry_command();
                 run.continue_unfinished()
             }
             Some(Kickoff::ResumeAgent { id, prompt, origin }) if !self.owns_run => {
@@ -161,22 +172,25 @@ impl Launch {
             Some(Kickoff::ResumeAgent { id, prompt, origin }) => run.resume(&id, prompt.as_deref(), origin).map(drop),
             None => Ok(()),
         };
-        let report = match &self.resting {
-            None => run.finish().await,
-            Some(lead) => tokio::select! {
-                biased;
-                report = run.finish() => report,
-                report = lead.answer() => {
-                    // Its background agents work on, so dropping this launch must not interrupt the run.
-                    self.owns_run = false;
-                    report
-                }
-            },
-        };
+        let report = self.wait().await;
         match started {
             // The report tells of a refusal.
             Ok(()) | Err(AgentError::Refused(_)) => Ok(report),
             Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Waits until the run is closed, or its lead has answered and rests.
+    async fn wait(&mut self) -> RunReport {
+        let Some(lead) = &self.resting else { return self.run.finish().await };
+        tokio::select! {
+            biased;
+            report = self.run.finish() => report,
+            report = lead.answer() => {
+                // Its background agents work on, so dropping this launch must not interrupt the run.
+                self.owns_run = false;
+                report
+            }
         }
     }
 }

@@ -31,18 +31,17 @@
 
 // The way of a job through this crate:
 //
-// 1. `builder` makes the `Parts` of a `Host` from settings. `adapters` alone knows which features are on, `models` finds
-//    the providers and their keys, `rules` finds misspelled names, and `tenancy` gives the manager.
-// 2. `job` prepares a run: it finds the agents that could take part, starts their connectors, and has `survey`,
-//    `preflight` and `plan_survey` find what would go wrong. Nothing is spent yet. `session`, `plans`, `workflows`,
-//    `standby` and `repeat` prepare their kinds of run from the same steps.
+// 1. `host::builder` makes the `Parts` of a `Host` from settings. `adapters` alone knows which features are on, `models`
+//    finds the providers and their keys, `misspellings` checks names, and `host::tenancy` gives the manager.
+// 2. `preparer` makes a run's options: it finds the agents that could take part, starts their connectors, and has `survey`
+//    find what would go wrong. `plan_survey` does that for a plan's tasks. Then `host::opening` opens the run, or
+//    `host::resuming` takes over one that `records` has found. Nothing is spent yet.
 // 3. `launch` starts what was prepared, waits for it, and closes the run.
 //
 // While it runs, `toolbox`, `briefing` and `command_hooks` serve its agents.
 
 mod adapters;
 mod briefing;
-mod builder;
 mod command_hooks;
 mod describe;
 mod description;
@@ -54,6 +53,7 @@ mod inbox;
 mod job;
 mod job_options;
 mod launch;
+mod misspellings;
 mod models;
 mod notice;
 mod overrides;
@@ -62,24 +62,18 @@ mod parts;
 mod plan_survey;
 #[cfg(feature = "orchestration")]
 mod plans;
-mod preflight;
+mod preparer;
 #[cfg(feature = "orchestration")]
 pub mod preview;
 mod records;
-mod repeat;
-mod rules;
 mod session;
 mod slash;
-mod standby;
 mod survey;
-mod tenancy;
 pub mod text;
 mod tool;
 mod toolbox;
 mod typed;
-mod workflows;
 
-pub use builder::HostBuilder;
 pub use depute_config::{self as config, Paths, Settings, SpawnOrigin};
 pub use depute_control_plane as control_plane;
 pub use depute_definitions::{self as definitions, AgentDefinition};
@@ -104,14 +98,14 @@ pub use depute_turn_runner::{
 };
 pub use description::AgentDescription;
 pub use error::Error;
-pub use host::Host;
+pub use host::{Host, HostBuilder};
+#[cfg(feature = "orchestration")]
+pub use host::{JobEvent, Timing};
 pub use job::{Job, Prompt};
 pub use job_options::JobOptions;
 pub use launch::Launch;
 pub use notice::Notice;
 pub use overrides::Overrides;
-#[cfg(feature = "orchestration")]
-pub use plans::{JobEvent, Timing};
 pub use schemars;
 pub use session::{Reply, Session};
 pub use tool::{Tool, ToolError};
@@ -121,9 +115,9 @@ pub use typed::Typed;
 /// a chat's slash commands, a run that opens only once it is needed, and the settings file that a run remembers.
 pub mod front_end {
     pub use crate::{
+        host::Standby,
         overrides::SettingsFile,
         slash::{SlashCommand, SlashError, SlashHelp},
-        standby::Standby,
     };
 }
 

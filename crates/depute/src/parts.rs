@@ -3,16 +3,16 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use depute_config::{Access, Paths, Settings, ToolRule, ToolRules, mcp_file::McpFile, trust::Trust};
-use depute_control_plane::Resolver;
-use depute_definitions::{AgentDefinition, Definitions, Diagnostic, Discovery};
+use depute_control_plane::{Resolver, find_definition};
+use depute_definitions::{AgentDefinition, Definitions, Diagnostic, Discovery, Restriction, Severity};
 use depute_llm::{Data, ProviderRegistry, group};
 use depute_subagent::{
-    Isolation, RunOptions, Worker, accounts::Quota, check_function::CheckFunction, hook::Hook, record::Identity,
+    Isolation, RunId, RunOptions, Worker, accounts::Quota, check_function::CheckFunction, hook::Hook, record::Identity,
 };
 use depute_turn_runner::{Approver, ResultSchema};
 
 use crate::{
-    Overrides,
+    Error, Overrides,
     adapters::{BuiltIn, Connectors},
     briefing,
     command_hooks::CommandHooks,
@@ -63,7 +63,47 @@ pub(crate) struct Parts {
 }
 
 impl Parts {
+    /// The definition with this id or trailing name. If its file did not load, the error says why.
+    pub(crate) fn find(&self, name: &str) -> Result<&Arc<AgentDefinition>, Error> {
+        find_definition(&self.definitions, name).map_err(|error| {
+            let why = match self.diagnostics_about(name, Severity::Error).next() {
+                Some(broken_file) => broken_file.to_string(),
+                None => format!("{error} (`depute agent list` shows them all)"),
+            };
+            Error::UnknownAgent { name: name.to_owned(), why }
+        })
+    }
+
+    /// The definition of this name, or without one the built-in lead.
+    pub(crate) fn find_lead(&self, name: Option<&str>) -> Result<Arc<AgentDefinition>, Error> {
+        match name {
+            Some(name) => self.find(name).cloned(),
+            None => Ok(AgentDefinition::built_in_lead().into()),
+        }
+    }
+
+    /// The diagnostics about an agent's file that are at least this severe.
+    pub(crate) fn diagnostics_about(&self, agent: &str, least: Severity) -> impl Iterator<Item = &Diagnostic> {
+        self.diagnostics.iter().filter(move |it| it.severity >= least && it.agent.as_deref() == Some(agent))
+    }
+
+    /// Fails if no job at all can begin, because nobody knows what one of the repository's settings files denies.
+    pub(crate) fn check_ready(&self) -> Result<(), Error> {
+        match self.definitions.restrictions().iter().find_map(Restriction::failure) {
+            Some(failure) => Err(Error::UnreadableRestrictions(failure.clone().into())),
+            None => Ok(()),
+        }
+    }
+
+    /// The id that a run gets, if there is a caller's id to derive it from.
+    pub(crate) fn run_id(&self) -> Option<RunId> {
+        RunId::of(&self.identity)
+    }
+
     /// Reads the agent files and the skills as they are now.
+    ///
+    /// The order counts. Files are vetted before the agents from code join them, those replace a file's namesake, and
+    /// the built-in ones take only the names that are left.
     pub(crate) fn discover(&mut self) {
         let Discovery { mut definitions, mut diagnostics } = if self.reads_agent_files {
             CommandHooks::discover(&self.paths, &self.settings.agents.dirs)
@@ -108,6 +148,7 @@ impl Parts {
         files.filter(|file| file.trust(&self.paths) == Trust::Unknown).map(|file| file.path().to_owned()).collect()
     }
 
+    /// Applies `overrides` to the settings, and to what was made from those.
     pub(crate) fn lay_over(&mut self, overrides: &Overrides) {
         overrides.apply_to(&mut self.settings);
         if let Some(model) = &overrides.model {
@@ -145,7 +186,8 @@ impl Parts {
         options
     }
 
-    pub(crate) fn can_ask(&self) -> bool {
+    /// Whether an ask can be answered: by an approver now, or by a person once the run has parked.
+    fn can_ask(&self) -> bool {
         self.approver.is_some() || self.parks
     }
 

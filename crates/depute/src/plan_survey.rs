@@ -8,38 +8,46 @@ use depute_subagent::{RunOptions, front_end::Prospect};
 use depute_turn_runner::{Refusal, RefusalReason};
 
 use crate::{
-    Error, Host, Notice, adapters,
-    job::Prepared,
-    preflight::check_worktrees,
+    Error, Notice, adapters,
+    parts::Parts,
+    preparer::{Prepared, Preparer, check_worktrees},
     preview::{PlanPreview, TaskPreview},
 };
 
-impl Host {
-    /// What a plan's tasks are and what they may use. It fails where running the plan would, but for a refusal, which
-    /// is part of the preview. It sends no request and records nothing, but starts the connectors that the agents name.
-    pub async fn preview_plan(&self, plan: &Plan) -> Result<PlanPreview, Error> {
-        self.check_ready()?;
+/// A plan, and the host that would run it.
+pub(crate) struct PlanSurvey<'a> {
+    preparer: Preparer<'a>,
+    plan: &'a Plan,
+}
+
+impl<'a> PlanSurvey<'a> {
+    pub(crate) fn new(preparer: Preparer<'a>, plan: &'a Plan) -> Self {
+        Self { preparer, plan }
+    }
+
+    pub(crate) async fn preview(&self) -> Result<PlanPreview, Error> {
+        self.preparer.parts().check_ready()?;
         let mut tasks = Vec::new();
         let show = |outline: &Outline<'_>, prospect: &Prospect, is_certain| {
             tasks.push(TaskPreview::new(outline, prospect, is_certain));
         };
-        let (prepared, refusal) = self.survey_plan(plan, show).await?;
-        Ok(PlanPreview { tasks, refusal: self.refusal_by_mode(plan).or(refusal), notices: prepared.notices })
+        let (prepared, refusal) = self.look_over(show).await?;
+        Ok(PlanPreview { tasks, refusal: self.refusal_by_mode().or(refusal), notices: prepared.notices })
     }
 
     /// Gives what the plan's run needs, and the first check, command or apply that the gate would refuse.
     ///
     /// `each_task` sees every task, and whether its prospect is certain: a command that is denied with a placeholder
     /// in it may still be allowed for the real items.
-    pub(crate) async fn survey_plan(
+    pub(crate) async fn look_over(
         &self,
-        plan: &Plan,
         mut each_task: impl FnMut(&Outline<'_>, &Prospect, bool),
     ) -> Result<(Prepared, Option<Refusal>), Error> {
-        let agents = plan.agents(|name| self.find(name).cloned())?;
-        let outlines = Outline::all(plan, &self.file_lister())?;
-        let mut prepared = self.prepare_workers(agents).await?;
-        let config = &self.settings().agents;
+        let parts = self.preparer.parts();
+        let agents = self.plan.agents(|name| parts.find(name).cloned())?;
+        let outlines = Outline::all(self.plan, &file_lister(parts))?;
+        let mut prepared = self.preparer.workers(agents).await?;
+        let config = &parts.settings.agents;
         let options = &prepared.options;
         let mut refusal = None;
         let mut needs_worktrees = false;
@@ -48,10 +56,10 @@ impl Host {
             let invalid = |message: String| ConfigError::Invalid { place: outline.place(), message };
             let prospect = match worst_prospect(options, outline) {
                 Ok(prospect) => prospect,
-                Err(_) if self.refusal_by_mode(plan).is_some() => continue,
+                Err(_) if self.refusal_by_mode().is_some() => continue,
                 Err(error) => return Err(invalid(format!("agent `{}`: {}", error.agent_id, error.message)).into()),
             };
-            match self.check_prospect(outline.request(), &prospect) {
+            match self.preparer.check_prospect(outline.request(), &prospect) {
                 Err(error @ Error::NothingToCheck) => return Err(invalid(error.to_string()).into()),
                 checked => checked?,
             }
@@ -80,17 +88,12 @@ impl Host {
     }
 
     /// Why the delegation mode refuses the whole plan, if it does. A map counts as a person's explicit request.
-    pub(crate) fn refusal_by_mode(&self, plan: &Plan) -> Option<Refusal> {
-        let mode = self.settings().agents.effective_mode();
-        let is_admitted = if plan.is_map() { mode.permits_explicit() } else { mode.permits_autonomous() };
+    pub(crate) fn refusal_by_mode(&self) -> Option<Refusal> {
+        let mode = self.preparer.parts().settings.agents.effective_mode();
+        let is_admitted = if self.plan.is_map() { mode.permits_explicit() } else { mode.permits_autonomous() };
         let reason =
             if mode.permits_explicit() { RefusalReason::ExplicitOnly } else { RefusalReason::DelegationDisabled };
-        (!is_admitted).then(|| Refusal::new(plan.name(), reason))
-    }
-
-    pub(crate) fn file_lister(&self) -> ListFiles {
-        let parts = self.parts.clone();
-        Arc::new(move |glob| adapters::matching_files(&parts.settings, &parts.paths, glob))
+        (!is_admitted).then(|| Refusal::new(self.plan.name(), reason))
     }
 
     /// Whether its command has an item that is not known yet, and a rule for the same program could tell items apart.
@@ -100,11 +103,17 @@ impl Host {
             let program = pattern.split([' ', '*']).next().unwrap_or_default();
             command.contains(program)
         };
-        let permissions = &self.settings().permissions;
+        let permissions = &self.preparer.parts().settings.permissions;
         let rules = permissions.allow.iter().chain(permissions.ask.iter().flatten());
         let mut patterns = rules.filter_map(|rule| rule.pattern()).map(ToString::to_string);
         outline.has_item_in_command() && outline.items().is_none() && patterns.any(is_for_its_program)
     }
+}
+
+/// What lists the files of a task whose items are a glob.
+pub(crate) fn file_lister(parts: &Arc<Parts>) -> ListFiles {
+    let parts = parts.clone();
+    Arc::new(move |glob| adapters::matching_files(&parts.settings, &parts.paths, glob))
 }
 
 /// The task's prospect. Where its command differs between items that are known, each is judged, and the worst counts.

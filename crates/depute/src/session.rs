@@ -5,14 +5,18 @@ use std::sync::Arc;
 use depute_config::{ModelSelector, PermissionMode};
 use depute_control_plane::{ResolvedAgent, Resolver, saved::SavedAgent};
 use depute_llm::{Content, History, ModelRef};
-use depute_subagent::{Lead, RunQuery, Spending, StoredRun, front_end::RestingLead};
+use depute_subagent::{Lead, Spending, StoredRun, front_end::RestingLead};
 use depute_turn_runner::ResultSchema;
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 
 use crate::{
     AgentDefinition, Error, Host, Job, Launch, Overrides, Run, RunId, SpawnOrigin, SpawnRequest,
-    front_end::SlashCommand, inbox::Inbox, job::Prepared, launch::Kickoff, text,
+    front_end::SlashCommand,
+    inbox::Inbox,
+    launch::Kickoff,
+    preparer::{Prepared, check_can_lead},
+    text,
 };
 
 /// Among how many of a folder's latest runs the conversation that was used last is looked for first.
@@ -106,7 +110,7 @@ impl Session {
         if !is_conversation(&stored) {
             return Err(Error::NotAConversation(run));
         }
-        host.check_own(&stored)?;
+        host.records().check_own(&stored)?;
         let lead = stored.leads.first().map(|first| &first.definition).filter(|first| !is_built_in(first));
         let lead = lead.map(|definition| definition.name.clone());
         let past = Past::Stored { run, leads: stored.leads, charged: stored.report.spending };
@@ -268,9 +272,9 @@ impl Session {
             run.finish().await;
         }
         let host = conversation.current_host(&self.host);
-        host.check_ready()?;
+        host.parts().check_ready()?;
         let (first, handoffs) = conversation.definitions(&host)?;
-        let (Prepared { mut options, notices }, _) = host.prepare_lead(&first).await?;
+        let (Prepared { mut options, notices }, _) = host.preparer().lead(&first).await?;
         let agent = conversation.resolve(&host, &options.resolver, &first, &handoffs)?;
 
         let imported = conversation.past.unrecorded();
@@ -326,16 +330,13 @@ impl Session {
         Ok(Reply::Text(match command {
             SlashCommand::Spawn { name, task } => return launch(SpawnRequest::new(name, task).explicit().into()).await,
             SlashCommand::SpawnExternal { name, task } => {
-                let has_worker = host.parts.workers.contains_key(&name);
-                let is_defined = host.find(&name).is_ok_and(|found| found.external.is_some() || !has_worker);
-                let request = if is_defined { SpawnRequest::new } else { SpawnRequest::external };
-                return launch(request(name, task).explicit().into()).await;
+                return launch(external_request(host, name, task).explicit().into()).await;
             }
             SlashCommand::Resume { id, prompt } => return launch(Job::ResumeAgent { id, prompt, origin }).await,
             SlashCommand::Send { id, text } => {
-                let mut runs = manager.runs().into_iter();
-                let agent = manager.status(&id).await?;
-                match runs.find(|run| agent.status.is_live() && run.status(&id).is_ok()) {
+                let open_runs = manager.runs();
+                let is_live = manager.status(&id).await?.status.is_live();
+                match open_runs.into_iter().find(|run| is_live && run.status(&id).is_ok()) {
                     Some(run) => format!("sent to {}", run.send(&id, &text, origin).await?.id()),
                     None => return launch(Job::ResumeAgent { id, prompt: Some(text), origin }).await,
                 }
@@ -384,10 +385,7 @@ impl Conversation {
 
     /// Today's definitions of the first lead, and of each agent that was handed the conversation.
     fn definitions(&self, host: &Host) -> Result<(Arc<AgentDefinition>, Vec<Arc<AgentDefinition>>), Error> {
-        let first = match &self.lead {
-            Some(name) => host.find(name)?.clone(),
-            None => AgentDefinition::built_in_lead().into(),
-        };
+        let first = host.parts().find_lead(self.lead.as_deref())?;
         let leads = match &self.past {
             Past::Unrecorded(_) => Vec::new(),
             Past::Stored { leads, .. } => leads.clone(),
@@ -417,15 +415,15 @@ impl Conversation {
         for next in handoffs {
             lead = resolver.resolve(&with_choice(next), Some(&lead))?;
         }
-        Error::unless_it_can_lead(&lead)?;
-        host.survey().check_prices(&lead)?;
+        check_can_lead(&lead)?;
+        host.preparer().survey().check_prices(&lead)?;
         Ok(lead)
     }
 
     fn model_on(&self, host: &Host) -> Result<ModelRef, Error> {
         let host = self.current_host(host);
         let (first, handoffs) = self.definitions(&host)?;
-        let lead = self.resolve(&host, &host.plain_options().resolver, &first, &handoffs)?;
+        let lead = self.resolve(&host, &host.preparer().plain_options().resolver, &first, &handoffs)?;
         Ok(lead.models.first().model.clone())
     }
 }
@@ -439,6 +437,13 @@ impl Past {
             Self::Stored { .. } | Self::Held { .. } => History::default(),
         }
     }
+}
+
+/// What `/subagent spawn` starts. The name means an external agent's definition, else a bare worker, else any definition.
+fn external_request(host: &Host, name: String, task: String) -> SpawnRequest {
+    let has_worker = host.parts().workers.contains_key(&name);
+    let means_definition = host.find(&name).is_ok_and(|found| found.external.is_some() || !has_worker);
+    if means_definition { SpawnRequest::new(name, task) } else { SpawnRequest::external(name, task) }
 }
 
 fn is_conversation(run: &StoredRun) -> bool {
@@ -455,9 +460,10 @@ fn is_built_in(definition: &AgentDefinition) -> bool {
 /// conversation.
 async fn latest_conversation(host: &Host) -> Result<RunId, Error> {
     let last_used = |run: StoredRun| is_conversation(&run).then(|| (run.summary().updated_at, run.report.run));
+    let records = host.records();
     let mut limit = RECENT_RUNS;
     loop {
-        let runs = host.read_runs(RunQuery::Workspace(&host.paths().workspace), limit, last_used).await?;
+        let runs = records.read_each(records.all(), limit, last_used).await?;
         // Of equals, `max_by_key` takes the last, which must be the one that began last.
         match runs.iter().rev().flatten().max_by_key(|(at, _)| *at) {
             Some((_, run)) => return Ok(*run),

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
     sync::Arc,
 };
 
@@ -15,6 +16,17 @@ use depute_definitions::{AgentDefinition, Severity};
 use depute_llm::{ToolPolicy, ToolSpec};
 
 use crate::{Error, Notice, notice::by_group, parts::Parts};
+
+/// The tools that agents ask for and will not get, by what withholds them.
+#[derive(Default)]
+struct WithheldTools {
+    /// `--allow` would grant these.
+    not_allowed: BTreeSet<String>,
+    /// `permissions.deny` holds these.
+    denied: BTreeSet<String>,
+    /// By the settings file for another product that restricts them.
+    restricted: BTreeMap<PathBuf, BTreeSet<String>>,
+}
 
 pub(crate) struct Survey<'a> {
     parts: &'a Parts,
@@ -32,11 +44,9 @@ impl<'a> Survey<'a> {
         agents: &[Arc<AgentDefinition>],
         lead: Option<&ResolvedAgent>,
     ) -> Result<Vec<Notice>, Error> {
-        let mut not_allowed = BTreeSet::new();
-        let mut denied = BTreeSet::new();
+        let mut withheld = WithheldTools::default();
         let mut without_model = Vec::new();
         let mut first_model_error = None;
-        let mut restricted = BTreeMap::<_, BTreeSet<_>>::new();
         for definition in agents {
             match resolver.resolve(definition, lead) {
                 Ok(agent) => self.check_prices_of_all_attempts(resolver, &agent)?,
@@ -46,30 +56,11 @@ impl<'a> Survey<'a> {
                 }
             }
             for note in resolver.explain(definition, None) {
-                let (tool, reason) = match note {
-                    Note::ToolDropped { tool, reason } => (tool, reason),
-                    Note::ToolNarrowed(tool) => (tool, DropReason::AboveCeiling),
-                    Note::ToolRestricted { tool, file } => {
-                        restricted.entry(file).or_default().insert(tool.to_string());
-                        continue;
-                    }
-                    _ => continue,
-                };
-                let is_denied = self.is_denied(&tool);
-                match reason {
-                    DropReason::AboveCeiling if is_denied => {
-                        denied.insert(tool.to_string());
-                    }
-                    // A connector's tools have a notice of their own.
-                    DropReason::AboveCeiling if tool.name().starts_with("mcp__") => {}
-                    DropReason::AboveCeiling | DropReason::CannotAsk if !is_denied => {
-                        not_allowed.insert(tool.to_string());
-                    }
-                    _ => {}
-                }
+                self.sort_into(&mut withheld, note);
             }
         }
 
+        let WithheldTools { not_allowed, denied, restricted } = withheld;
         let mut notices = Vec::new();
         if !not_allowed.is_empty() {
             notices.push(Notice::NotAllowed(by_group(not_allowed)));
@@ -87,6 +78,28 @@ impl<'a> Survey<'a> {
         notices.extend(restricted.into_iter().map(|(file, tools)| Notice::Restricted { file, tools: by_group(tools) }));
         notices.extend(self.parts.untrusted_mcp_files.iter().cloned().map(Notice::UntrustedServers));
         Ok(notices)
+    }
+
+    /// Adds the tool that `note` is about to the list that says what the user can do about it, if anything.
+    fn sort_into(&self, withheld: &mut WithheldTools, note: Note) {
+        let (tool, reason) = match note {
+            Note::ToolDropped { tool, reason } => (tool, reason),
+            Note::ToolNarrowed(tool) => (tool, DropReason::AboveCeiling),
+            Note::ToolRestricted { tool, file } => {
+                withheld.restricted.entry(file).or_default().insert(tool.to_string());
+                return;
+            }
+            _ => return,
+        };
+        let is_denied = self.is_denied(&tool);
+        let list = match reason {
+            DropReason::AboveCeiling if is_denied => &mut withheld.denied,
+            // A connector's tools have a notice of their own.
+            DropReason::AboveCeiling if tool.name().starts_with("mcp__") => return,
+            DropReason::AboveCeiling | DropReason::CannotAsk if !is_denied => &mut withheld.not_allowed,
+            _ => return,
+        };
+        list.insert(tool.to_string());
     }
 
     /// Tells of the `acting` tools, each with its connector, that `agents` would get if only a rule granted them.

@@ -1,6 +1,6 @@
 //! A run whose answer is a value of a Rust type.
 
-use std::{marker::PhantomData, sync::Arc};
+use std::marker::PhantomData;
 
 use depute_llm::async_trait;
 use depute_subagent::hook::{Caller, Finishing, Hook, Veto};
@@ -8,9 +8,9 @@ use depute_turn_runner::{ResultSchema, Status};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-use crate::{Error, Host, Job, Prompt, RunReport, tool::schema_of};
+use crate::{Error, Job, Prompt, RunReport, tool::schema_of};
 
-/// What [`Host::run_as`] gives.
+/// What [`Host::run_as`](crate::Host::run_as) gives.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Typed<T> {
@@ -20,33 +20,32 @@ pub struct Typed<T> {
     pub report: RunReport,
 }
 
-impl Host {
-    /// Does a job as [`run`](Self::run) does, for an answer of type `T`. The schema of `T` is given to the lead of a
-    /// prompt, or to the agent of a [`SpawnRequest`](crate::SpawnRequest). An answer that does not fit it goes back to
-    /// the model with the reason, and so does one that fits but that `T` will not parse.
-    ///
-    /// Resume such a run through this method too.
-    pub async fn run_as<T>(&self, job: impl Into<Job>) -> Result<Typed<T>, Error>
-    where
-        T: DeserializeOwned + JsonSchema + 'static,
-    {
-        let schema = ResultSchema::try_from(schema_of::<T>())?;
-        let job = match job.into() {
-            Job::Prompt(prompt) => Job::Prompt(Prompt { result_schema: Some(schema.clone()), ..prompt }),
-            Job::Spawn(request) => Job::Spawn(request.answering(schema.clone())),
-            other => other,
-        };
-        let parser = Arc::new(Parser::<T> { schema, value: PhantomData });
-        let report = self.changed(|parts| parts.hooks.push(parser)).run(job).await?;
+impl<T: DeserializeOwned> Typed<T> {
+    pub(crate) fn of(report: RunReport) -> Self {
         let value = serde_json::from_str(&report.output).ok().filter(|_| report.status == Status::Completed);
-        Ok(Typed { value, report })
+        Self { value, report }
     }
 }
 
 /// Sends back an answer that `T` will not parse. A type can demand more than its schema says, such as a valid date.
-struct Parser<T> {
+pub(crate) struct Parser<T> {
     schema: ResultSchema,
     value: PhantomData<fn() -> T>,
+}
+
+impl<T: JsonSchema> Parser<T> {
+    pub(crate) fn new() -> Result<Self, Error> {
+        Ok(Self { schema: ResultSchema::try_from(schema_of::<T>())?, value: PhantomData })
+    }
+
+    /// `job`, with the schema of `T` for its answer. A job that resumes a run has its schema on record.
+    pub(crate) fn with_schema(&self, job: Job) -> Job {
+        match job {
+            Job::Prompt(prompt) => Job::Prompt(Prompt { result_schema: Some(self.schema.clone()), ..prompt }),
+            Job::Spawn(request) => Job::Spawn(request.answering(self.schema.clone())),
+            other => other,
+        }
+    }
 }
 
 #[async_trait]

@@ -2,19 +2,20 @@
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
-use depute_config::{Loader, Paths, Settings, ToolRule};
+use depute_config::{Paths, Settings, ToolRule};
 use depute_definitions::AgentDefinition;
 use depute_llm::{Data, Endpoint, ToolSpec, group};
 use depute_subagent::{Storage, Tenant, Worker, check_function::CheckFunction, hook::Hook, record::Identity};
 use depute_turn_runner::{Approver, is_reserved_name};
 
+use super::tenancy::{self, Sharing};
 use crate::{
     Error, Host, Overrides, Tool,
     adapters::{self, BuiltIn, Connectors},
     command_hooks::CommandHooks,
+    misspellings,
     models::ModelSources,
     parts::{Parts, READING_CONNECTOR_TOOLS},
-    tenancy::{self, Sharing},
     toolbox::Toolbox,
 };
 
@@ -38,24 +39,8 @@ pub struct HostBuilder {
     parks: bool,
 }
 
-impl Host {
-    /// A host for the current folder, with the settings, keys and agent files that the `depute` command would find there.
-    pub fn load() -> Result<Self, Error> {
-        let paths = Paths::from_env()?;
-        Self::builder(Loader::new(&paths).load()?, paths).process_environment().build()
-    }
-
-    /// Starts a host from these settings, to which the builder adds tools, agents, providers and an approver.
-    ///
-    /// It has only the providers that the settings and the builder name, and reads no variable for them that the
-    /// settings do not name. So no agent can spend a key that merely happens to be in the environment.
-    pub fn builder(settings: Settings, paths: Paths) -> HostBuilder {
-        HostBuilder::new(settings, paths)
-    }
-}
-
 impl HostBuilder {
-    fn new(settings: Settings, paths: Paths) -> Self {
+    pub(super) fn new(settings: Settings, paths: Paths) -> Self {
         Self {
             settings,
             paths,
@@ -213,8 +198,8 @@ impl HostBuilder {
         let built_in = BuiltIn::new(&settings, &paths);
         let tools = toolbox_of(built_in.tools().into_iter().chain(self.tools))?;
 
-        crate::rules::check(&settings, &tools.specs)?;
-        let fault_of_rule = |rule: &ToolRule| crate::rules::fault(rule, &settings, &tools.specs);
+        misspellings::check_permissions(&settings, &tools.specs)?;
+        let fault_of_rule = |rule: &ToolRule| misspellings::fault_of_rule(rule, &settings, &tools.specs);
 
         let mut identity = Identity::default();
         identity.tenant = self.tenant;
@@ -246,7 +231,7 @@ impl HostBuilder {
             tools,
         };
         parts.discover();
-        crate::rules::check_own_agents(&parts)?;
+        misspellings::check_own_agents(&parts)?;
         let manager = match &self.sharing {
             Some(Sharing::Beside(other)) => tenancy::manager_beside(&mut parts, self.storage, other)?,
             Some(Sharing::TenantOf(operator)) => tenancy::shared_manager(&mut parts, self.storage, operator)?,

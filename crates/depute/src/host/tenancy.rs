@@ -1,24 +1,36 @@
-//! Where a host keeps its runs, and what it has in common with a host whose slots it shares.
+//! Whose runs a host reaches, where it keeps them, and what it has in common with a host whose slots it shares.
 
 use depute_subagent::{Storage, SubAgentManager, Tenant, accounts::Quota};
 
-use crate::{Error, Host, adapters, parts::Parts};
+use crate::{Error, Host, JobOptions, adapters, parts::Parts};
 
 /// How a host stands to another whose slots it shares.
-pub(crate) enum Sharing {
+pub(super) enum Sharing {
     TenantOf(Host),
     Beside(Host),
 }
 
+/// `host` with one caller's options on top. If they name a tenant, the view reaches only that tenant's runs.
+pub(super) fn view_with(host: &Host, options: JobOptions) -> Result<Host, Error> {
+    options.check_fit(host.manager.tenant())?;
+    let mut view = host.changed(|parts| options.apply_to(parts));
+    let has_new_tenant = view.parts.identity.tenant.as_ref() != view.manager.tenant();
+    if has_new_tenant {
+        view.manager = view.manager.for_tenant(view.manager.defaults().clone());
+    }
+    check_accounts(&view.parts, &view.manager)?;
+    Ok(view)
+}
+
 /// The manager of a host that stands alone.
-pub(crate) fn own_manager(parts: &mut Parts, storage: Option<Storage>) -> Result<SubAgentManager, Error> {
+pub(super) fn own_manager(parts: &mut Parts, storage: Option<Storage>) -> Result<SubAgentManager, Error> {
     add_own_allowance(parts);
     let storage = storage.or_else(|| adapters::storage(&parts.settings, &parts.paths));
     checked(parts, SubAgentManager::new(parts.options(parts.tools.clone()), storage))
 }
 
 /// The manager of a tenant of `operator`. Each of its own stricter settings holds, or this fails.
-pub(crate) fn shared_manager(
+pub(super) fn shared_manager(
     parts: &mut Parts,
     storage: Option<Storage>,
     operator: &Host,
@@ -41,7 +53,7 @@ pub(crate) fn shared_manager(
 }
 
 /// The manager of a host that has the same owner as `other`.
-pub(crate) fn manager_beside(
+pub(super) fn manager_beside(
     parts: &mut Parts,
     storage: Option<Storage>,
     other: &Host,
@@ -68,7 +80,10 @@ fn with_journal(
         return checked(parts, manager.with_storage(storage));
     }
     let is_kept_longer = manager.storage().is_some() && parts.settings.journal.keep < other.settings().journal.keep;
-    if is_kept_longer { Err(Error::CannotShare(SHORTER_KEEP)) } else { checked(parts, manager) }
+    if is_kept_longer {
+        return Err(Error::CannotShare(SHORTER_KEEP));
+    }
+    checked(parts, manager)
 }
 
 const SHORTER_KEEP: &str =
@@ -87,7 +102,7 @@ fn checked(parts: &Parts, manager: SubAgentManager) -> Result<SubAgentManager, E
 }
 
 /// Fails if there is an allowance, and nowhere to count against it.
-pub(crate) fn check_accounts(parts: &Parts, manager: &SubAgentManager) -> Result<(), Error> {
+fn check_accounts(parts: &Parts, manager: &SubAgentManager) -> Result<(), Error> {
     let keeps_accounts = manager.storage().is_some_and(|storage| storage.journal.accounts().is_some());
     if parts.quotas.is_empty() || keeps_accounts { Ok(()) } else { Err(Error::NoAccounts) }
 }

@@ -24,11 +24,11 @@ const BUILT_IN: [&str; 11] = [
 ];
 
 /// Fails at the first rule of `[permissions]` that names no tool.
-pub(crate) fn check(settings: &Settings, tools: &[ToolSpec]) -> Result<(), ConfigError> {
+pub(crate) fn check_permissions(settings: &Settings, tools: &[ToolSpec]) -> Result<(), ConfigError> {
     let permissions = &settings.permissions;
     let ask = permissions.ask.as_deref().unwrap_or_default();
     for (key, rules) in [("deny", &*permissions.deny), ("allow", &permissions.allow), ("ask", ask)] {
-        if let Some(message) = rules.iter().find_map(|rule| fault(rule, settings, tools)) {
+        if let Some(message) = rules.iter().find_map(|rule| fault_of_rule(rule, settings, tools)) {
             return Err(ConfigError::Invalid { place: format!("permissions.{key}"), message });
         }
     }
@@ -49,7 +49,7 @@ pub(crate) fn check_own_agents(parts: &Parts) -> Result<(), Error> {
 fn fault_of_agent(agent: &AgentDefinition, parts: &Parts) -> Option<String> {
     let lists = [&agent.tools].into_iter().chain(&agent.can_grant).chain(&agent.limits);
     let mut rules = lists.flat_map(|list| list.iter());
-    if let Some(why) = rules.find_map(|(rule, _)| fault(rule, &parts.settings, &parts.tools.specs)) {
+    if let Some(why) = rules.find_map(|(rule, _)| fault_of_rule(rule, &parts.settings, &parts.tools.specs)) {
         return Some(why);
     }
     let delegates = if let Targets::Named(names) = &agent.can_delegate_to { &names[..] } else { &[] };
@@ -62,7 +62,7 @@ fn fault_of_agent(agent: &AgentDefinition, parts: &Parts) -> Option<String> {
 }
 
 /// Why `rule` names no tool, with the nearest name. `None` if it names one.
-pub(crate) fn fault(rule: &ToolRule, settings: &Settings, tools: &[ToolSpec]) -> Option<String> {
+pub(crate) fn fault_of_rule(rule: &ToolRule, settings: &Settings, tools: &[ToolSpec]) -> Option<String> {
     if BUILT_IN.iter().any(|name| rule.covers(name)) || tools.iter().any(|tool| tool.is_covered_by(rule)) {
         return None;
     }
