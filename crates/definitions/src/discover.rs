@@ -10,7 +10,7 @@ use depute_config::Paths;
 
 use crate::{
     Definitions, Diagnostic, Format, Severity,
-    claude_hooks::read::Site,
+    claude_hooks::read::HookSite,
     diagnostic::Finding,
     folder::Folder,
     load::{Loaded, Source},
@@ -72,7 +72,7 @@ fn load_all(paths: &Paths, dirs: &[PathBuf], runs_hooks: bool) -> Discovery {
         if is_repeat {
             continue;
         }
-        let site = Site { paths, folder: project_folder.as_ref().unwrap_or(&paths.workspace) };
+        let site = HookSite { paths, folder: project_folder.as_ref().unwrap_or(&paths.workspace) };
         let mut files = folder.load(runs_hooks.then_some(site));
         if let Some(above) = project_folder.filter(|folder| *folder != paths.workspace) {
             for file in &mut files {
@@ -104,30 +104,50 @@ pub fn parse(path: &Path, text: &str, format: Format) -> Discovery {
     Discovery::of(vec![file])
 }
 
-/// The folders of agents, first choice first, each with the project folder that it belongs to.
+/// The folders of agents, first choice first, each with the project folder from which its path rules start.
 fn folders(paths: &Paths, dirs: &[PathBuf]) -> Vec<(Option<PathBuf>, Folder)> {
-    let under = |root: &Path, &(path, format): &(&str, Format)| Folder::of_product(root.join(path), format);
-    let named = |dir: &PathBuf| {
-        let path = paths.resolve(dir);
-        let known = IN_WORKSPACE.iter().chain(IN_USER_HOME).find(|(tail, _)| path.ends_with(tail));
-        Folder::named(path, known.map(|&(_, format)| format))
-    };
-    let mut unplaced: Vec<_> = dirs.iter().map(named).collect();
-    let mut folders = Vec::new();
     let roots = paths.settings_folders();
+    let mut folders = Vec::new();
+    for folder in project_folders(paths, &roots, dirs) {
+        let nearest_root = roots.iter().rev().find(|root| folder.path.starts_with(root));
+        folders.push((nearest_root.cloned(), folder));
+    }
+    // The user's own agents are for every project, so their paths start from the workspace.
+    folders.extend(user_folders(paths).into_iter().map(|folder| (None, folder)));
+    folders
+}
+
+/// The products' folders in each of `roots`, from the workspace up, with the folders of `agents.dirs` among them.
+fn project_folders(paths: &Paths, roots: &[PathBuf], dirs: &[PathBuf]) -> Vec<Folder> {
+    let mut unplaced: Vec<_> = dirs.iter().map(|dir| named_folder(paths.resolve(dir))).collect();
+    let mut folders = Vec::new();
     for root in roots.iter().rev() {
-        let of_products = IN_WORKSPACE.iter().map(|folder| under(root, folder));
+        folders.extend(product_folders(root, IN_WORKSPACE));
         // The setting's own order holds, so all that stands before a folder of this root comes with it.
-        let count = unplaced.iter().rposition(|folder| folder.path.starts_with(root)).map_or(0, |last| last + 1);
-        folders.extend(of_products.chain(unplaced.drain(..count)));
+        if let Some(last) = unplaced.iter().rposition(|folder| folder.path.starts_with(root)) {
+            folders.extend(unplaced.drain(..=last));
+        }
     }
     folders.extend(unplaced);
-    // The user's own agents are for every project, so their paths start from the workspace.
-    let holder = |folder: &Folder| roots.iter().rev().find(|root| folder.path.starts_with(root)).cloned();
-    let of_project = folders.into_iter().map(|folder| (holder(&folder), folder));
-    let in_user_home = paths.user_home.iter().flat_map(|home| IN_USER_HOME.iter().map(|folder| under(home, folder)));
-    let of_user = [under(&paths.home, &("agents", Format::Native))].into_iter().chain(in_user_home);
-    of_project.chain(of_user.map(|folder| (None, folder))).collect()
+    folders
+}
+
+fn user_folders(paths: &Paths) -> Vec<Folder> {
+    let mut folders = vec![Folder::of_product(paths.home.join("agents"), Format::Native)];
+    if let Some(home) = &paths.user_home {
+        folders.extend(product_folders(home, IN_USER_HOME));
+    }
+    folders
+}
+
+fn product_folders(root: &Path, table: &[(&str, Format)]) -> impl Iterator<Item = Folder> {
+    table.iter().map(|&(path, format)| Folder::of_product(root.join(path), format))
+}
+
+/// A folder of `agents.dirs`. If it is named as a product's folder is, its files have that product's format.
+fn named_folder(path: PathBuf) -> Folder {
+    let known = IN_WORKSPACE.iter().chain(IN_USER_HOME).find(|(tail, _)| path.ends_with(tail));
+    Folder::named(path, known.map(|&(_, format)| format))
 }
 
 impl Discovery {

@@ -6,11 +6,11 @@ use depute_config::{Access, ToolRule, ToolRules};
 
 use crate::{
     AgentDefinition, ClaudeHooks, Severity,
-    claude_hooks::read::Site,
+    claude_hooks::read::HookSite,
     diagnostic::{Finding, Place, is_unprintable},
     narrow,
     syntax::{Field, Node, same_word},
-    targets::{TargetRules, Unlinked},
+    targets::{TargetRule, TargetRules, Unlinked},
 };
 
 const MAX_NAME_BYTES: usize = 200;
@@ -20,13 +20,14 @@ const TEMPERATURES: RangeInclusive<f64> = 0.0..=2.0;
 pub(crate) struct Draft<'a> {
     pub(crate) fields: &'a [Field],
     pub(crate) agent: AgentDefinition,
+    /// See [`Unlinked::label`].
     pub(crate) label: Option<String>,
     /// The lists of rules that a target must all pass: see [`Unlinked::delegation`].
     pub(crate) delegation: Vec<TargetRules>,
     /// Whether the file switches its agent off.
     pub(crate) disabled: bool,
     /// Its file, and where that one's hooks would run, if the host runs any.
-    pub(crate) hook_site: Option<(&'a Path, Site<'a>)>,
+    pub(crate) hook_site: Option<(&'a Path, HookSite<'a>)>,
     pub(crate) hooks: Option<ClaudeHooks>,
     pub(crate) remarks: Vec<(Severity, Finding)>,
 }
@@ -118,11 +119,15 @@ impl<'a> Draft<'a> {
     }
 
     /// Lets it delegate only to those whom these rules and all earlier ones allow.
-    pub(crate) fn limit_targets(&mut self, rules: impl IntoIterator<Item = (String, bool)>) {
+    pub(crate) fn limit_targets(&mut self, rules: impl IntoIterator<Item = TargetRule>) {
         self.delegation.push(rules.into_iter().collect());
     }
 
-    pub(crate) fn describe(&mut self) {
+    pub(crate) fn forbid_delegation(&mut self) {
+        self.limit_targets([]);
+    }
+
+    pub(crate) fn read_description(&mut self) {
         match self.lenient("description", Node::text) {
             Some(text) => self.agent.description = text.to_owned(),
             None => self.warn(None, "there is no description, so a model cannot tell when to use it", "add one"),

@@ -11,7 +11,7 @@ use walkdir::{DirEntry, WalkDir};
 
 use crate::{
     Format,
-    claude_hooks::read::Site,
+    claude_hooks::read::HookSite,
     diagnostic::Finding,
     load::{Loaded, MAX_FILE_BYTES, Source},
 };
@@ -44,7 +44,7 @@ impl Folder {
     }
 
     /// Its files, in the order of their paths.
-    pub(crate) fn load(&self, hook_site: Option<Site<'_>>) -> Vec<Loaded> {
+    pub(crate) fn load(&self, hook_site: Option<HookSite<'_>>) -> Vec<Loaded> {
         let mut linked = HashSet::new();
         // Each linked folder is entered once, or a few links could multiply the walk without end.
         let enter = |entry: &DirEntry| {
@@ -118,7 +118,7 @@ impl Folder {
     }
 }
 
-fn read<'a>(mut source: Source<'a>, hook_site: Option<Site<'a>>, entry: &DirEntry, buffer: &mut Vec<u8>) -> Loaded {
+fn read<'a>(mut source: Source<'a>, hook_site: Option<HookSite<'a>>, entry: &DirEntry, buffer: &mut Vec<u8>) -> Loaded {
     // Opening a FIFO would wait for a writer.
     if !entry.file_type().is_file() {
         return source.refuse("", Finding::new(None, "this is not a regular file", "remove it"));

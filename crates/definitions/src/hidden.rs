@@ -37,7 +37,8 @@ pub fn check_hidden_folders(definitions: &mut Definitions, paths: &Paths, hidden
     if hidden.is_empty() {
         return Vec::new();
     }
-    let (top, hidden) = (top_of(paths), HiddenFolders::new(paths, hidden));
+    let top = top_of(paths);
+    let hidden = HiddenFolders::new(paths, hidden);
     let is_leak = |path: &Path| path.starts_with(&top) && hidden.hold(path);
 
     let mut errors = Vec::new();
@@ -47,7 +48,9 @@ pub fn check_hidden_folders(definitions: &mut Definitions, paths: &Paths, hidden
             errors.push(error_at(path, Some(agent.name.clone()), message));
         }
     }
-    errors.iter().flat_map(|error| &error.agent).for_each(|name| definitions.take_out(name));
+    for name in errors.iter().flat_map(|error| &error.agent) {
+        definitions.take_out(name);
+    }
 
     // Refusals and errors would quote such a file. To pass over it would lift what it denies.
     for restriction in definitions.restrictions.iter_mut().filter(|it| is_leak(it.path())) {

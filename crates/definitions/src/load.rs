@@ -9,7 +9,7 @@ use depute_config::Paths;
 
 use crate::{
     Diagnostic, Format, Severity,
-    claude_hooks::read::Site,
+    claude_hooks::read::HookSite,
     diagnostic::{Finding, Place},
     draft::{Draft, is_usable_name},
     formats,
@@ -62,6 +62,15 @@ impl Loaded {
     }
 }
 
+/// A file's text, taken apart.
+struct Parsed<'a> {
+    format: Format,
+    fields: Vec<Field>,
+    parts: Parts<'a>,
+    /// What there is to say about the header's syntax.
+    remark: Option<Finding>,
+}
+
 /// A file that may define an agent.
 pub(crate) struct Source<'a> {
     path: &'a Path,
@@ -70,7 +79,7 @@ pub(crate) struct Source<'a> {
     format: Option<Format>,
     pub(crate) is_link: bool,
     /// Where its hooks would run, if the host runs any.
-    pub(crate) hook_site: Option<Site<'a>>,
+    pub(crate) hook_site: Option<HookSite<'a>>,
 }
 
 impl<'a> Source<'a> {
@@ -122,19 +131,7 @@ impl<'a> Source<'a> {
 
     /// Reads a text that is not empty. `None` means that it is only notes.
     fn read(&self, text: &str) -> Result<Option<Loaded>, Finding> {
-        let (fields, remark, parts) = if self.format == Some(Format::Codex) {
-            (toml::parse(text)?, None, None)
-        } else if let Some(parts) = markdown::split(text)? {
-            let (fields, remark) = parts.fields(|key| formats::matters(self.format, key))?;
-            (fields, remark, Some(parts))
-        } else {
-            (Vec::new(), None, None)
-        };
-        let format = self.format.unwrap_or_else(|| formats::guess(&fields));
-        let parts = parts.unwrap_or(match format {
-            Format::Codex => Parts { header: text, header_line: 1, body: "", body_line: 1 },
-            _ => Parts { header: "", header_line: 1, body: text, body_line: 1 },
-        });
+        let Parsed { format, fields, parts, remark } = self.parse(text)?;
         if fields.is_empty()
             && let Some(finding) = parts.unopened_header()
         {
@@ -163,6 +160,24 @@ impl<'a> Source<'a> {
         Ok(Some(self.loaded(text, Some(name), agent, remarks)))
     }
 
+    /// Parts the header from the instructions, and settles the format.
+    fn parse<'t>(&self, text: &'t str) -> Result<Parsed<'t>, Finding> {
+        if self.format == Some(Format::Codex) {
+            // All of its file is header: the instructions are the value of a key.
+            let parts = Parts { header: text, header_line: 1, body: "", body_line: 1 };
+            return Ok(Parsed { format: Format::Codex, fields: toml::parse(text)?, parts, remark: None });
+        }
+        let headed = markdown::split(text)?;
+        let (fields, remark) = match &headed {
+            Some(parts) => parts.fields(|key| formats::matters(self.format, key))?,
+            None => (Vec::new(), None),
+        };
+        let parts = headed.unwrap_or(Parts { header: "", header_line: 1, body: text, body_line: 1 });
+        let format = self.format.unwrap_or_else(|| formats::guess(&fields));
+        Ok(Parsed { format, fields, parts, remark })
+    }
+
+    /// Whether the file means to define an agent, and is not just notes that lie among them.
     fn is_agent(&self, format: Format, fields: &[Field]) -> bool {
         // Copilot needs no header. A link is not taken on its name alone: it could put any file before a model.
         let by_name = || self.path.file_stem().is_some_and(|stem| stem.as_encoded_bytes().ends_with(b".agent"));

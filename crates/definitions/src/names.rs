@@ -96,6 +96,11 @@ const MODELS: &[(&str, &str)] = &[
     ("gemini-", "gemini/"),
 ];
 
+/// Whether one of our names in the table is a tool's, and not [`DELEGATION`] or [`NOTHING`].
+pub(crate) fn is_tool(ours: &str) -> bool {
+    ours != DELEGATION && ours != NOTHING
+}
+
 /// Each of a format's tool names with our name for it, or those of all formats.
 pub(crate) fn tools(format: Option<Format>) -> impl Iterator<Item = (&'static str, &'static str)> {
     TOOLS.iter().flat_map(move |(ours, cells)| {

@@ -49,6 +49,7 @@ impl Definitions {
         self.withheld.contains(&name.to_lowercase()) && self.get(name).is_none()
     }
 
+    /// Removes a definition, and [withholds](Self::is_withheld) its name.
     pub(crate) fn take_out(&mut self, name: &str) {
         self.loaded.remove(name);
         self.withhold(name);

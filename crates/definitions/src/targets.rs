@@ -6,8 +6,44 @@ use wildmatch::WildMatch;
 
 use crate::{AgentDefinition, ClaudeHooks, Targets};
 
-/// Names or globs, and whether each allows. The first that matches decides, and a name that none matches is denied.
-pub(crate) type TargetRules = Vec<(String, bool)>;
+/// Allows or denies delegation to the agents that a name or a glob matches.
+#[derive(Clone, Debug)]
+pub(crate) struct TargetRule {
+    pub(crate) glob: String,
+    pub(crate) allows: bool,
+}
+
+/// The first rule that matches decides, and a name that none matches is denied.
+pub(crate) type TargetRules = Vec<TargetRule>;
+
+impl TargetRule {
+    pub(crate) fn new(glob: impl Into<String>, allows: bool) -> Self {
+        Self { glob: glob.into(), allows }
+    }
+
+    pub(crate) fn for_everyone(allows: bool) -> Self {
+        Self::new("*", allows)
+    }
+
+    pub(crate) fn is_for_everyone(&self) -> bool {
+        self.glob == "*"
+    }
+
+    pub(crate) fn allows_everyone(&self) -> bool {
+        self.allows && self.is_for_everyone()
+    }
+
+    fn has_wildcard(&self) -> bool {
+        self.glob.contains(['*', '?'])
+    }
+
+    /// Whether the rule, whose glob `matcher` stands for, speaks of the agent `name`. A denial also holds where its
+    /// name would find this agent as a trailing name.
+    pub(crate) fn speaks_of(&self, name: &str, matcher: &WildMatch) -> bool {
+        let trailing = name.rsplit('/').next().unwrap_or(name);
+        matcher.matches(name) || (!self.allows && matcher.matches(trailing))
+    }
+}
 
 /// A definition whose targets may depend on which other agents there are.
 #[derive(Debug)]
@@ -39,6 +75,7 @@ impl Directory {
         Self { agents, aliases }
     }
 
+    /// The definition, with its delegation rules turned into the names that they allow.
     pub(crate) fn link(&self, Unlinked { mut definition, delegation, .. }: Unlinked) -> AgentDefinition {
         if let Some(targets) = delegation.iter().map(|rules| self.targets(rules)).reduce(common) {
             definition.can_delegate_to = targets;
@@ -56,31 +93,34 @@ impl Directory {
         find(written).or_else(|| find(written.rsplit_once(':')?.1)).map_or(written, String::as_str)
     }
 
-    fn targets(&self, rules: &[(String, bool)]) -> Targets {
-        let is_glob = |name: &str| name.contains(['*', '?']);
+    /// The agents that one list of rules allows.
+    fn targets(&self, rules: &[TargetRule]) -> Targets {
         // No rule after a bare `*` can ever decide.
-        let rules = match rules.iter().position(|(glob, _)| glob == "*") {
+        let rules = match rules.iter().position(TargetRule::is_for_everyone) {
             Some(last) => &rules[..=last],
             None => rules,
         };
-        if matches!(rules, [(glob, true)] if glob == "*") {
+        if matches!(rules, [only] if only.allows_everyone()) {
             return Targets::All;
         }
-        let matchers: Vec<_> = rules.iter().map(|(name, _)| WildMatch::new_case_insensitive(self.id(name))).collect();
-        let allowed = |name: &str, listed: bool| {
-            // A denial also holds where its name would find this agent as a trailing name.
-            let trailing = name.rsplit('/').next().unwrap_or(name);
-            let mut rules = rules.iter().zip(&matchers);
-            let rule = rules.find(|((_, allows), glob)| glob.matches(name) || (!allows && glob.matches(trailing)));
-            rule.is_some_and(|((glob, allows), _)| *allows && (listed || glob != "*"))
-        };
-        let allowing = || rules.iter().filter(|(_, allows)| *allows).map(|(name, _)| name.as_str());
-        let named = allowing().filter(|name| !is_glob(name)).map(|name| (self.id(name), true));
-        let agents = if allowing().any(is_glob) { self.agents.as_slice() } else { &[] };
-        let candidates = named.chain(agents.iter().map(|(name, listed)| (name.as_str(), *listed)));
-        let names: BTreeSet<_> =
-            candidates.filter(|&(name, listed)| allowed(name, listed)).map(|(name, _)| name).collect();
-        Targets::Named(names.into_iter().map(str::to_owned).collect())
+
+        // A name that is spelled out stays a target even if no such agent has loaded, so that the user hears of it.
+        let mut candidates = Vec::new();
+        let allowing = || rules.iter().filter(|rule| rule.allows);
+        candidates.extend(allowing().filter(|rule| !rule.has_wildcard()).map(|rule| (self.id(&rule.glob), true)));
+        if allowing().any(TargetRule::has_wildcard) {
+            candidates.extend(self.agents.iter().map(|(name, is_listed)| (name.as_str(), *is_listed)));
+        }
+
+        let matchers: Vec<_> = rules.iter().map(|rule| WildMatch::new_case_insensitive(self.id(&rule.glob))).collect();
+        let mut allowed = BTreeSet::new();
+        for (name, is_listed) in candidates {
+            let deciding = rules.iter().zip(&matchers).find(|(rule, matcher)| rule.speaks_of(name, matcher));
+            if deciding.is_some_and(|(rule, _)| rule.allows && (is_listed || !rule.is_for_everyone())) {
+                allowed.insert(name);
+            }
+        }
+        Targets::Named(allowed.into_iter().map(str::to_owned).collect())
     }
 }
 

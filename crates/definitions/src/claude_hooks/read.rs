@@ -9,7 +9,7 @@ use crate::syntax::{Node, same_word};
 
 /// The project in which a host would run a file's hooks.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Site<'a> {
+pub(crate) struct HookSite<'a> {
     pub(crate) paths: &'a Paths,
     pub(crate) folder: &'a Path,
 }
@@ -56,7 +56,7 @@ impl<'a> Runnable<'a> {
     }
 
     /// The hooks with the user's word on them, unless there are none.
-    pub(crate) fn of_file(&self, path: &Path, site: Site<'_>) -> Option<ClaudeHooks> {
+    pub(crate) fn of_file(&self, path: &Path, site: HookSite<'_>) -> Option<ClaudeHooks> {
         if self.hooks.is_empty() {
             return None;
         }

@@ -8,6 +8,7 @@ use crate::{
     draft::Draft,
     narrow::{self, WRITING},
     syntax::{Field, Node, Value, same_word},
+    targets::TargetRule,
 };
 
 pub(super) const KEYS: Keys = Keys {
@@ -48,7 +49,7 @@ pub(super) fn read(draft: &mut Draft<'_>) -> Result<(), Finding> {
         switched_off.push(ToolRule::named("shell"));
     }
     draft.deny(switched_off);
-    draft.limit_targets([("*".into(), !no_agents)]);
+    draft.limit_targets([TargetRule::for_everyone(!no_agents)]);
     for server in draft.strict("mcp_servers", Node::fields)?.unwrap_or_default() {
         connector(server, draft)?;
     }

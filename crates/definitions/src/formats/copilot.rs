@@ -5,6 +5,7 @@ use crate::{
     diagnostic::Finding,
     draft::Draft,
     syntax::{Node, Value},
+    targets::TargetRule,
 };
 
 pub(super) const KEYS: Keys = Keys {
@@ -16,8 +17,8 @@ pub(super) const KEYS: Keys = Keys {
 pub(super) fn read(draft: &mut Draft<'_>) -> Result<(), Finding> {
     draft.label = draft.lenient("name", Node::text).map(str::to_owned);
     match draft.strict("agents", Node::names)? {
-        Some(agents) => draft.limit_targets(agents.into_iter().map(|(_, name)| (name, true))),
-        None => draft.limit_targets([("*".into(), true)]),
+        Some(agents) => draft.limit_targets(agents.into_iter().map(|(_, name)| TargetRule::new(name, true))),
+        None => draft.limit_targets([TargetRule::for_everyone(true)]),
     }
     draft.agent.can_handoff_to = draft.lenient("handoffs", handoffs).unwrap_or_default();
     // The newer key decides where both are given.

@@ -23,7 +23,7 @@ pub(super) fn read(draft: &mut Draft<'_>) -> Result<(), Finding> {
         return Err(Finding::new(kind.at, "only local agents can run here", "write `kind: local`, or remove the file"));
     }
     // Its sub-agents never get to call one another, even with `*`.
-    draft.limit_targets([]);
+    draft.forbid_delegation();
     draft.agent.max_steps = draft.strict("max_turns", steps)?;
     let minutes =
         |node: &Node| duration::parse(&format!("{}m", node.text()?)).map_err(|_| node.expected("a number of minutes"));

@@ -63,7 +63,7 @@ pub(crate) fn read(draft: &mut Draft<'_>) {
 fn withhold(draft: &mut Draft<'_>, at: Place, guards: &[Guard<'_>], why: &str, fix: &str) {
     let mut withheld = guarded_tools(guards);
     if withheld.iter().any(|tool| ["*", DELEGATION].contains(&tool.as_str())) {
-        draft.limit_targets([]);
+        draft.forbid_delegation();
     }
     withheld.retain(|tool| tool != NOTHING);
     if !withheld.is_empty() {

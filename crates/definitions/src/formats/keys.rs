@@ -53,9 +53,9 @@ pub(super) fn check(format: Format, draft: &mut Draft<'_>) -> Result<(), Finding
             return Err(Finding::new(*at, message, "indent it under that key"));
         }
         let word: String = letters(key).collect();
-        let is_off = word == "readonly" && matches!(node.flag(), Ok(false));
-        let is_list = word.contains("tool") && !lists::has_allowlist(draft);
-        if !is_off && (is_list || RESTRICTING_STEMS.iter().any(|stem| word.contains(stem))) {
+        let is_switched_off = word == "readonly" && matches!(node.flag(), Ok(false));
+        let is_tool_list = word.contains("tool") && !lists::has_allowlist(draft);
+        if !is_switched_off && (is_tool_list || RESTRICTING_STEMS.iter().any(|stem| word.contains(stem))) {
             draft.limit_to_reading();
             let message = format!("`{key}` looks like a restriction but cannot be enforced, so the agent only reads");
             draft.warn(

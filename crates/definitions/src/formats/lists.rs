@@ -14,7 +14,7 @@ use crate::{
     narrow::{self, ShellGlob, contains},
     paths::{self, ignore_list},
     syntax::{Node, Value},
-    targets::TargetRules,
+    targets::{TargetRule, TargetRules},
 };
 
 /// The keys of lists that allow, and of those that deny. The products pass over all but the first of each, yet the
@@ -105,8 +105,8 @@ impl<'a> Item<'a> {
         }
     }
 
-    fn targets(&self, allows: bool) -> impl Iterator<Item = (String, bool)> {
-        self.argument.unwrap_or("*").split(',').map(move |name| (name.trim().to_owned(), allows))
+    fn targets(&self, allows: bool) -> impl Iterator<Item = TargetRule> {
+        self.argument.unwrap_or("*").split(',').map(move |name| TargetRule::new(name.trim(), allows))
     }
 }
 
@@ -121,7 +121,7 @@ fn allow(format: Option<Format>, start: Place, list: Vec<(Place, String)>, draft
     for (at, item) in Item::all_in(format, &list) {
         if item.argument.is_none() && item.name == "*" {
             rules.push(ToolRule::any());
-            targets.push(("*".into(), true));
+            targets.push(TargetRule::for_everyone(true));
             continue;
         }
         let name = item.name.strip_suffix("/*").filter(|set| COPILOT_SETS.contains(set)).unwrap_or(item.name);
@@ -209,7 +209,7 @@ pub(super) fn allowed_commands(at: Place, written: &str, glob: ShellGlob, draft:
 }
 
 /// The rule for a glob that denies or asks, with a warning if it takes more.
-pub(super) fn held_commands(at: Place, written: &str, glob: ShellGlob, draft: &mut Draft<'_>) -> ToolRule {
+pub(super) fn restricted_commands(at: Place, written: &str, glob: ShellGlob, draft: &mut Draft<'_>) -> ToolRule {
     if !glob.is_exact() {
         let message = format!("`{written}` cannot be matched by words, so it holds for all of `{}`", glob.around);
         draft.warn(at, message, WHOLE_WORDS);
@@ -237,14 +237,14 @@ pub(super) fn deny_or_ask(format: Option<Format>, access: Access, list: Vec<(Pla
         }
         let ours = names::resembling(format, item.name);
         if let (["shell", ..], Some(glob)) = (ours.as_slice(), item.condition()) {
-            rules.push(held_commands(at, glob, item.commands(format, glob), draft));
+            rules.push(restricted_commands(at, glob, item.commands(format, glob), draft));
             continue;
         }
         if ours.contains(&DELEGATION) {
             // A delegation cannot wait for approval, so an ask denies it.
             targets.extend(item.targets(false));
         }
-        let tools: Vec<_> = ours.into_iter().filter(|ours| ![DELEGATION, NOTHING].contains(ours)).collect();
+        let tools: Vec<_> = ours.into_iter().filter(|ours| names::is_tool(ours)).collect();
         let name = item.name;
         if !is_known && tools.is_empty() {
             draft.note(at, format!("no tool here stands for `{name}`"), "check the spelling");
@@ -276,7 +276,7 @@ pub(super) fn deny_or_ask(format: Option<Format>, access: Access, list: Vec<(Pla
     ignore_list::limit(FileUse::Read, access, reads, draft);
     ignore_list::limit(FileUse::Write, access, writes, draft);
     draft.limit(&narrow::except(access, rules));
-    draft.limit_targets(targets.into_iter().chain([("*".into(), true)]));
+    draft.limit_targets(targets.into_iter().chain([TargetRule::for_everyone(true)]));
 }
 
 /// What a denial such as `Web*` covers.
@@ -285,11 +285,11 @@ fn by_wildcard(format: Option<Format>, glob: &str, targets: &mut TargetRules) ->
     let matched = names::tools(format).filter(|(theirs, _)| matcher.matches(theirs)).map(|(_, ours)| ours);
     let ours: Vec<_> = matched.chain(names::resembling(format, glob)).collect();
     if ours.contains(&DELEGATION) {
-        targets.push(("*".into(), false));
+        targets.push(TargetRule::for_everyone(false));
     }
     let start = glob.split('*').next().unwrap_or_default();
     let rest = if start.is_empty() && glob != "*" { "mcp__*".to_owned() } else { format!("{start}*") };
-    let tools = ours.into_iter().filter(|ours| ![DELEGATION, NOTHING].contains(ours));
+    let tools = ours.into_iter().filter(|ours| names::is_tool(ours));
     tools.map(ToolRule::named).chain([ToolRule::named(rest)]).collect()
 }
 

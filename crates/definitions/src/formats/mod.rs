@@ -102,7 +102,7 @@ pub(crate) fn guess(fields: &[Field]) -> Format {
 pub(crate) fn distrust_guess(format: Format, draft: &mut Draft<'_>) {
     if format != Format::Native && !lists::has_allowlist(draft) {
         draft.limit_to_reading();
-        draft.limit_targets([]);
+        draft.forbid_delegation();
         let fix = "list its tools, or keep it in a folder named as its product's is, such as `.claude/agents`";
         draft.warn(None, "the file lists no tools and its folder does not tell its format, so it only reads", fix);
     }
@@ -111,7 +111,7 @@ pub(crate) fn distrust_guess(format: Format, draft: &mut Draft<'_>) {
 /// Fills a draft from its header.
 pub(crate) fn read(format: Format, parts: &Parts<'_>, draft: &mut Draft<'_>) -> Result<(), Finding> {
     draft.agent.format = Some(format);
-    draft.describe();
+    draft.read_description();
     let read = match format {
         Format::Native => return native::read(draft).and_then(|()| strays::check(format, parts, draft)),
         Format::ClaudeCode => claude::read,

@@ -9,6 +9,7 @@ use crate::{
     diagnostic::Finding,
     draft::{Draft, steps, temperature},
     syntax::{Field, Node, same_word},
+    targets::TargetRule,
 };
 
 pub(super) const KEYS: Keys = Keys {
@@ -94,7 +95,7 @@ pub(super) fn read(draft: &mut Draft<'_>) -> Result<(), Finding> {
     if names_all && targets.len() > 1 {
         // `*` leaves out the unlisted, so the names beside it still count.
         let rules = targets.iter().filter(|name| *name != "*").cloned().chain(["*".to_owned()]);
-        draft.limit_targets(rules.map(|name| (name, true)));
+        draft.limit_targets(rules.map(|name| TargetRule::new(name, true)));
     }
     draft.agent.can_delegate_to = if names_all { Targets::All } else { Targets::Named(targets) };
     draft.agent.can_handoff_to = draft.strict("can_handoff_to", names)?.unwrap_or_default();

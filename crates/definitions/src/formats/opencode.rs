@@ -13,7 +13,7 @@ use crate::{
     narrow::{self, ShellGlob, contains},
     paths::wildcard,
     syntax::{Field, Node, Value},
-    targets::TargetRules,
+    targets::{TargetRule, TargetRules},
 };
 
 pub(super) const KEYS: Keys = Keys {
@@ -46,7 +46,7 @@ pub(crate) fn read_settings(draft: &mut Draft<'_>) -> Result<(), Finding> {
             && node.flag()?
         {
             draft.limit(&ToolRules::default());
-            draft.limit_targets([]);
+            draft.forbid_delegation();
             draft.warn(node.at, "the agent is disabled, so it has no tools", format!("remove `{key}` to use it"));
         }
     }
@@ -103,14 +103,14 @@ struct Rules {
     /// The rules on reading and writing, by path or for the whole group.
     files: Vec<(ToolRule, Access)>,
     /// The rules that cover more than was written, which no path rule lifts.
-    held: Vec<(ToolRule, Access)>,
+    widened: Vec<(ToolRule, Access)>,
     targets: TargetRules,
 }
 
 impl Rules {
     fn new() -> Self {
         let tools = vec![(ToolRule::any(), Access::Allow)];
-        Self { tools, files: Vec::new(), held: Vec::new(), targets: vec![("*".into(), true)] }
+        Self { tools, files: Vec::new(), widened: Vec::new(), targets: vec![TargetRule::for_everyone(true)] }
     }
 
     /// Narrows the draft by these rules. In ours the first that matches wins, so each list is reversed.
@@ -126,8 +126,8 @@ impl Rules {
             // The limit now decides for each path, so the tool must get as far as that.
             if by_path.iter().any(|(_, access)| *access != Access::Deny) {
                 let tool = file_tool(file_use);
-                let held = self.held.iter().filter(|(rule, _)| contains(rule, &tool) || contains(&tool, rule));
-                let access = held.map(|(_, access)| *access).min().unwrap_or(Access::Allow);
+                let widened = self.widened.iter().filter(|(rule, _)| contains(rule, &tool) || contains(&tool, rule));
+                let access = widened.map(|(_, access)| *access).min().unwrap_or(Access::Allow);
                 self.tools.push((tool, access));
             }
         }
@@ -187,7 +187,7 @@ impl Rules {
             // Nothing is known of what the rule meant, so no other may lift this.
             let subject = Subject::of(key, Access::Deny);
             draft.deny(subject.tools);
-            draft.limit_targets([("*".into(), !subject.delegates)]);
+            draft.limit_targets([TargetRule::for_everyone(!subject.delegates)]);
             draft.warn_of(finding, &format!("`{key}` is denied"));
             Access::Deny
         });
@@ -205,7 +205,7 @@ impl Rules {
     fn add(&mut self, subject: &Subject, access: Access) {
         for rule in &subject.tools {
             if subject.is_guess {
-                self.hold(rule.clone(), access);
+                self.add_widened(rule.clone(), access);
                 continue;
             }
             self.tools.push((rule.clone(), access));
@@ -213,7 +213,7 @@ impl Rules {
             self.files.extend(uses.map(|file_use| (ToolRule::named(file_use.group()), access)));
         }
         if subject.delegates {
-            self.targets.push(("*".into(), access == Access::Allow));
+            self.targets.push(TargetRule::for_everyone(access == Access::Allow));
         }
     }
 
@@ -227,7 +227,7 @@ impl Rules {
             return self.add(subject, access);
         }
         if subject.delegates {
-            self.targets.push((glob.clone(), access == Access::Allow));
+            self.targets.push(TargetRule::new(glob, access == Access::Allow));
         }
         if subject.tools == [ToolRule::named("shell")] {
             let commands = ShellGlob::new(glob);
@@ -237,7 +237,9 @@ impl Rules {
                     // This is for its remarks. The rule that it gives is `within`, which is added below.
                     lists::allowed_commands(*at, glob, commands, draft);
                 }
-                Access::Ask | Access::Deny => self.hold(lists::held_commands(*at, glob, commands, draft), access),
+                Access::Ask | Access::Deny => {
+                    self.add_widened(lists::restricted_commands(*at, glob, commands, draft), access)
+                }
             }
             self.tools.extend(within.map(|rule| (rule, access)));
         } else if let Some(rules) = subject.file_use().and_then(|file_use| path_rules(file_use, glob, access)) {
@@ -249,13 +251,16 @@ impl Rules {
             for rule in subject.tools.iter().filter(|_| access != Access::Allow) {
                 // `grep` shows what `read_file` would, and `write_file` replaces what `edit_file` may not touch.
                 let group = file_tools::use_of(rule.name()).filter(|_| !["glob", "grep"].contains(&rule.name()));
-                self.hold(group.map_or_else(|| rule.clone(), |file_use| ToolRule::named(file_use.group())), access);
+                self.add_widened(
+                    group.map_or_else(|| rule.clone(), |file_use| ToolRule::named(file_use.group())),
+                    access,
+                );
             }
         }
     }
 
     /// Adds a rule that covers more than was written, so it must not lift an earlier, stricter one.
-    fn hold(&mut self, rule: ToolRule, mut access: Access) {
+    fn add_widened(&mut self, rule: ToolRule, mut access: Access) {
         for (earlier, verdict) in self.tools.iter().rev() {
             let is_last = contains(earlier, &rule);
             if is_last || contains(&rule, earlier) {
@@ -265,7 +270,7 @@ impl Rules {
                 break;
             }
         }
-        self.held.push((rule.clone(), access));
+        self.widened.push((rule.clone(), access));
         self.tools.push((rule, access));
     }
 }
@@ -295,17 +300,11 @@ impl Subject {
         resembled.retain(|tool| *tool != NOTHING && !ours.contains(tool));
         ours.extend(&resembled);
         let delegates = ours.contains(&DELEGATION);
-        // A key for both tools that write stands for their whole group.
-        let writes = ours.contains(&"write_file") && ours.contains(&"edit_file");
-        let ours = ours.into_iter().filter(|ours| ![DELEGATION, NOTHING].contains(ours));
-        let ours =
-            ours.map(|tool| if writes && tool.ends_with("_file") && tool != "read_file" { "write" } else { tool });
-        let mut tools: Vec<_> = ours.map(ToolRule::named).collect();
-        tools.dedup();
+        let mut tools = rules_for(&ours);
         match key {
             "*" => tools = vec![ToolRule::any()],
             _ if is_built_in => {}
-            _ if is_prefix => tools.extend(lists::joined_connector(key).into_iter().chain(custom(key, access))),
+            _ if is_prefix => tools.extend(lists::joined_connector(key).into_iter().chain(host_tool_rule(key, access))),
             _ if is_guess => tools.push(ToolRule::named("mcp__*")),
             _ => {}
         }
@@ -326,6 +325,19 @@ impl Subject {
     }
 }
 
+/// The rules that name these tools of ours. Where both tools that write are among them, their group stands for them.
+fn rules_for(ours: &[&str]) -> Vec<ToolRule> {
+    let writers = file_tools::tools_of(FileUse::Write);
+    let has_all_writers = writers.iter().all(|writer| ours.contains(writer));
+    let mut rules = Vec::new();
+    for &tool in ours.iter().filter(|tool| names::is_tool(tool)) {
+        let name = if has_all_writers && writers.contains(&tool) { FileUse::Write.group() } else { tool };
+        rules.push(ToolRule::named(name));
+    }
+    rules.dedup();
+    rules
+}
+
 /// What the keys `read` and `edit` stand for.
 fn file_tool(file_use: FileUse) -> ToolRule {
     ToolRule::named(match file_use {
@@ -344,10 +356,11 @@ fn path_rules(file_use: FileUse, glob: &str, access: Access) -> Option<Vec<ToolR
 }
 
 /// The rule for a tool that a host may add. It allows nothing, as the name could be one of ours by chance.
-fn custom(key: &str, access: Access) -> Option<ToolRule> {
+fn host_tool_rule(key: &str, access: Access) -> Option<ToolRule> {
     (access != Access::Allow).then(|| ToolRule::named(key))
 }
 
+/// Whether the key is one of those, such as `write` and `patch`, that opencode has folded into `edit`.
 fn is_edit_alias(key: &str) -> bool {
     !key.eq_ignore_ascii_case("edit") && names::ours(FORMAT, key).contains(&"edit_file")
 }

@@ -49,7 +49,7 @@ pub(super) fn check(format: Format, parts: &Parts<'_>, draft: &mut Draft<'_>) ->
         draft.warn(at, format!("{message}, so the agent only reads"), fix);
     } else {
         draft.limit(&ToolRules::default());
-        draft.limit_targets([]);
+        draft.forbid_delegation();
         draft.warn(at, format!("{message}, so the agent has no tools"), fix);
     }
     Ok(())
@@ -78,7 +78,7 @@ fn find(format: Format, parts: &Parts<'_>, draft: &Draft<'_>) -> Vec<Stray> {
             strays.push(Stray { line: number, key, is_nested: false });
         }
     }
-    if let Some((line, key)) = parted(format, parts, &owners) {
+    if let Some((line, key)) = key_parted_from_value(format, parts, &owners) {
         strays.push(Stray { line, key, is_nested: false });
     }
     strays
@@ -99,7 +99,8 @@ fn in_header_line(format: Format, line: &HeaderLine<'_>, missing: &[&'static str
     // A server has `tools` of its own.
     let is_in_server = (is_nested || is_in_list) && is_under("mcpServers");
     let mut candidates = missing.iter().copied().filter(|key| !(is_in_server && lists::ALLOWING.contains(key)));
-    let mut key = candidates.find(|&key| slip == Some(key) || holds(format, key, after_own_key.unwrap_or(text), next));
+    let mut key =
+        candidates.find(|&key| slip == Some(key) || has_as_key(format, key, after_own_key.unwrap_or(text), next));
     if key.is_none() && !super::restricting_keys(format).any(is_under) {
         key = denied_tool(format, text);
     }
@@ -128,7 +129,11 @@ fn denied_tool(format: Format, line: &str) -> Option<&'static str> {
 }
 
 /// A restricting key that a stray line has parted from its indented value.
-fn parted(format: Format, parts: &Parts<'_>, owners: &BTreeMap<usize, &Field>) -> Option<(usize, &'static str)> {
+fn key_parted_from_value(
+    format: Format,
+    parts: &Parts<'_>,
+    owners: &BTreeMap<usize, &Field>,
+) -> Option<(usize, &'static str)> {
     owners.iter().filter(|(_, field)| field.node.is_blank()).find_map(|(&line, field)| {
         let key = super::restricting_keys(format).find(|key| same_word(key, &field.key))?;
         let mut lines = parts.header.lines().chain(["---"]).chain(parts.body.lines());
@@ -150,7 +155,7 @@ fn slipped_key(format: Format, line: &str, next: &str) -> Option<&'static str> {
 }
 
 /// Whether a line has `key` as a key, and not as a word of prose.
-fn holds(format: Format, key: &str, line: &str, next: &str) -> bool {
+fn has_as_key(format: Format, key: &str, line: &str, next: &str) -> bool {
     if !line.contains(key) || line.trim_start().starts_with('#') {
         return false;
     }

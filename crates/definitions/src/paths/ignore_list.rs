@@ -68,7 +68,8 @@ fn add_exception(denials: &mut [Denial], text: &str) -> bool {
     let text = &exception.to_string();
     let mut is_used = false;
     for denial in denials.iter_mut().filter(|denial| denial.exceptions.len() < MAX_EXCEPTIONS) {
-        if !is_relative(&denial.text) || !is_relative(text) || !takes_in(last_name(&denial.text), last_name(text)) {
+        let are_comparable = is_relative(&denial.text) && is_relative(text);
+        if !are_comparable || !covers_name(last_name(&denial.text), last_name(text)) {
             continue;
         }
         // Two patterns of the same fixed depth speak of the same name, be it a file's or a folder's.
@@ -92,7 +93,7 @@ fn spares_folders_above(exception: &PathPattern, denial: &str) -> bool {
 
 /// Whether the name pattern `outer` matches every name that `inner` does. A `*` is taken for a character of `inner`,
 /// which only another `*` can match.
-fn takes_in(outer: &str, inner: &str) -> bool {
+fn covers_name(outer: &str, inner: &str) -> bool {
     let is_comparable = !outer.contains(['?', '[', '\\']) || !inner.contains(['*', '?', '[', '\\']);
     let has_set = inner.contains(['[', '\\']) && !outer.trim_matches('*').is_empty();
     let matches = || format!("./{outer}").parse().is_ok_and(|outer| matches_folder(&outer, inner));

@@ -7,7 +7,7 @@ use depute_config::{Access, ConfigError, Paths, ToolRule, ToolRules, patterns::F
 use super::{Restriction, Scope};
 use crate::{
     ClaudeHooks, Diagnostic, Format, Severity,
-    claude_hooks::read::Site,
+    claude_hooks::read::HookSite,
     diagnostic::{Finding, Place},
     draft::Draft,
     formats,
@@ -15,6 +15,7 @@ use crate::{
     narrow::contains,
     paths::ignore_list,
     syntax::{Field, json},
+    targets::TargetRule,
 };
 
 /// Each file, and the product whose agents it binds.
@@ -116,7 +117,8 @@ impl SettingsFile<'_> {
         if format == Format::ClaudeCode {
             // A hook denies nothing by itself, so one that guards reading binds no other product's agents.
             let mut guarded = unrestricted(&fields);
-            guarded.hook_site = self.runs_hooks.then_some((self.path, Site { paths: self.paths, folder: self.folder }));
+            guarded.hook_site =
+                self.runs_hooks.then_some((self.path, HookSite { paths: self.paths, folder: self.folder }));
             formats::hooks::read(&mut guarded);
             self.hooks = guarded.hooks.take();
             return self.add(Scope::Product(format), guarded);
@@ -142,7 +144,7 @@ impl SettingsFile<'_> {
         limits.retain(|rules| *rules != ToolRules::everything());
         let mut delegation = draft.delegation;
         // A list that begins by allowing everyone takes nothing away.
-        delegation.retain(|rules| !matches!(rules.first(), Some((glob, true)) if glob == "*"));
+        delegation.retain(|rules| !rules.first().is_some_and(TargetRule::allows_everyone));
         if !limits.is_empty() || !delegation.is_empty() {
             let path = self.path.to_owned();
             self.restrictions.push(Restriction { path, scope, limits, delegation, failure: None });

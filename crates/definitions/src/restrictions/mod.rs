@@ -10,7 +10,10 @@ use wildmatch::WildMatch;
 
 #[cfg(feature = "files")]
 pub(crate) use self::files::load;
-use crate::{Diagnostic, Format, targets::TargetRules};
+use crate::{
+    Diagnostic, Format,
+    targets::{TargetRule, TargetRules},
+};
 
 /// The limits that one of a repository's settings files puts on some agents.
 /// [`Definitions::restrictions_on`](crate::Definitions::restrictions_on) gives those that bind an agent.
@@ -58,14 +61,8 @@ impl Restriction {
 
     /// Whether an agent that it binds may start the agent of this name.
     pub fn allows_target(&self, name: &str) -> bool {
-        let trailing = name.rsplit('/').next().unwrap_or(name);
-        self.delegation.iter().all(|rules| {
-            let decides = |(glob, allows): &&(String, bool)| {
-                let glob = WildMatch::new_case_insensitive(glob);
-                glob.matches(name) || (!allows && glob.matches(trailing))
-            };
-            rules.iter().find(decides).is_some_and(|(_, allows)| *allows)
-        })
+        let speaks_of_it = |rule: &&TargetRule| rule.speaks_of(name, &WildMatch::new_case_insensitive(&rule.glob));
+        self.delegation.iter().all(|rules| rules.iter().find(speaks_of_it).is_some_and(|rule| rule.allows))
     }
 
     /// Why the file could not be read, if it could not. Nobody knows what it denies, so it leaves no agent any tool.

@@ -66,6 +66,10 @@ pub fn discover_skills(paths: &Paths, agents: &Definitions) -> (Vec<Skill>, Vec<
     (search.skills.into_values().collect(), search.diagnostics)
 }
 
+fn skill_file_in(folder: &Path) -> Option<PathBuf> {
+    FILE_NAMES.iter().map(|name| folder.join(name)).find(|file| file.is_file())
+}
+
 #[derive(Default)]
 struct Search {
     skills: BTreeMap<String, Skill>,
@@ -88,9 +92,7 @@ impl Search {
             let name = folder.file_name().to_string_lossy();
             if name.starts_with('.') || name == "node_modules" {
                 walk.skip_current_dir();
-            } else if let Some(file) =
-                FILE_NAMES.iter().map(|name| folder.path().join(name)).find(|file| file.is_file())
-            {
+            } else if let Some(file) = skill_file_in(folder.path()) {
                 walk.skip_current_dir();
                 if let Err(finding) = self.add(&file, top) {
                     self.diagnostics.push(finding.about(Severity::Warning, file, None, &[]));

@@ -1,6 +1,8 @@
 //! A Markdown file's header and body. A header that is not YAML is read one key at a time, so that a careless
 //! description costs no other key.
 
+use std::ops::Range;
+
 use super::{
     Field, Node, Value, unquoted,
     yaml::{self, Failure, Spent},
@@ -8,6 +10,7 @@ use super::{
 use crate::diagnostic::{Finding, Place};
 
 const MAX_HEADER_BYTES: usize = 128 << 10;
+/// How far into the body to look for keys that were meant for the header.
 const CUT_OFF_LINES: usize = 100;
 
 /// A file cut at its `---` lines.
@@ -23,25 +26,38 @@ fn is_fence(line: &str) -> bool {
     line.len() >= 3 && line.bytes().all(|byte| byte == b'-')
 }
 
+/// One line of a file, with its line end.
+struct Line<'a> {
+    number: usize,
+    text: &'a str,
+    /// Where it lies in the file, in bytes.
+    span: Range<usize>,
+}
+
+fn lines_of(file: &str) -> impl Iterator<Item = Line<'_>> {
+    let mut end = 0;
+    (1..).zip(file.split_inclusive('\n')).map(move |(number, text)| {
+        let start = end;
+        end += text.len();
+        Line { number, text, span: start..end }
+    })
+}
+
 /// Cuts a file, or gives `None` if it does not start with a header.
 pub(crate) fn split(text: &str) -> Result<Option<Parts<'_>>, Finding> {
-    let mut end = 0;
-    let mut lines = (1..).zip(text.split_inclusive('\n')).map(|(number, line)| {
-        end += line.len();
-        (number, line, end)
-    });
+    let mut lines = lines_of(text);
     // Files pasted from a chat start with a code fence, and generated ones with a comment.
     let is_wrapping = |line: &str| line.is_empty() || line.starts_with("```") || line.starts_with("<!--");
-    let first = lines.find(|(_, line, _)| !is_wrapping(line.trim()));
-    let Some((open, _, start)) = first.filter(|(_, line, _)| is_fence(line.trim_start())) else { return Ok(None) };
-    let refuse = |message| Finding::new(Place::line(open), message, "end the header with a `---` line");
-    let (close, fence, end) =
-        lines.find(|(_, line, _)| is_fence(line)).ok_or_else(|| refuse("the header is never closed"))?;
-    let header = &text[start..end - fence.len()];
+    let first = lines.find(|line| !is_wrapping(line.text.trim()));
+    let Some(opening) = first.filter(|line| is_fence(line.text.trim_start())) else { return Ok(None) };
+    let refuse = |message| Finding::new(Place::line(opening.number), message, "end the header with a `---` line");
+    let closing = lines.find(|line| is_fence(line.text)).ok_or_else(|| refuse("the header is never closed"))?;
+    let header = &text[opening.span.end..closing.span.start];
     if header.len() > MAX_HEADER_BYTES {
         return Err(refuse("the header is larger than 128 KiB"));
     }
-    Ok(Some(Parts { header, header_line: open + 1, body: &text[end..], body_line: close + 1 }))
+    let body = &text[closing.span.end..];
+    Ok(Some(Parts { header, header_line: opening.number + 1, body, body_line: closing.number + 1 }))
 }
 
 impl Parts<'_> {
@@ -98,6 +114,7 @@ impl Parts<'_> {
             let in_prose = entries.last().is_some_and(Entry::is_prose);
             let is_key = |key: &str| {
                 let is_word = key.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
+                // A description often quotes a dialogue, with lines such as `User: fix it`.
                 let is_speech = key.starts_with(char::is_uppercase) || ["user", "assistant"].contains(&key);
                 (is_word && !(in_prose && is_speech)) || matters(key)
             };
