@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use depute_config::{IsolationMode, ModelSelector};
 use depute_definitions::AgentDefinition;
-use depute_turn_runner::{DelegateDescriptor, InvalidSchema, ResultSchema, ToolKey};
+use depute_turn_runner::{DelegateDescriptor, InvalidSchema, ResultSchema};
 
-use crate::{Authority, ModelChoice, NATIVE_SEARCH_GROUNDING, saved::SavedAgent};
+use crate::{Authority, ModelChoice, NATIVE_SEARCH_GROUNDING, saved::SavedAgent, scope::keys_of};
 
 /// A definition, resolved under one parent.
 #[derive(Clone, Debug)]
@@ -84,11 +84,10 @@ impl ResolvedAgent {
         let mut definition = AgentDefinition::clone(&self.definition);
         definition.model = ModelSelector::chain(self.models.routes().iter().map(|route| route.model.to_string()));
         definition.permission_mode = Some(self.authority.mode());
-        let keys = |tools: &[_]| tools.iter().map(ToolKey::from).collect();
         SavedAgent {
             definition,
-            tools: keys(self.authority.tools()),
-            grant: keys(self.authority.grant()),
+            tools: keys_of(self.authority.tools()),
+            grant: keys_of(self.authority.grant()),
             path_denials: self.authority.path_denials().clone(),
         }
     }

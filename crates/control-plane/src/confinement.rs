@@ -1,9 +1,12 @@
 //! An agent's authority over files, in the terms in which a sandbox can hold another program to it.
 
 use depute_config::{Access, ToolRule, ToolRules, patterns::FileUse};
-use depute_llm::{ToolPolicy, ToolSpec, group};
+use depute_llm::ToolPolicy;
 
-use crate::{Authority, scope::allows_something};
+use crate::{
+    Authority,
+    scope::{allows_something, denying_paths_to_commands},
+};
 
 /// What an external agent may do with the files of its folder. It runs tools of its own, so no policy of a tool can
 /// bind it.
@@ -26,7 +29,7 @@ impl Confinement {
             let answered = tools.map(|tool| tool.policy.answering_asks(answer));
             let policies: Vec<_> = answered.filter(allows_something).collect();
             let denials = policies.iter().map(ToolPolicy::only_on_paths);
-            for denial in denials.chain(only_their_paths(file_use, &policies)) {
+            for denial in denials.chain(denying_other_paths(file_use, &policies)) {
                 confinement.paths = confinement.paths.limited_by(&denial);
             }
             confinement.may_write |= file_use == FileUse::Write && !policies.is_empty();
@@ -37,10 +40,9 @@ impl Confinement {
 
 /// The policy that denies a command this use of the whole workspace, but for the paths that `policies` are limited to.
 /// `None` if one of them is not limited to paths.
-pub(crate) fn only_their_paths(file_use: FileUse, policies: &[ToolPolicy]) -> Option<ToolPolicy> {
+pub(crate) fn denying_other_paths(file_use: FileUse, policies: &[ToolPolicy]) -> Option<ToolPolicy> {
     let limits: Vec<_> = policies.iter().map(ToolPolicy::limited_to_paths).collect::<Option<_>>()?;
     let rest = "./**".parse().ok().map(|everything| ToolRule::for_paths(file_use, everything));
     let rules = ToolRules::allowing(limits.into_iter().flatten().cloned()).then(Access::Deny, rest);
-    let command = ToolSpec::new(group::SHELL, "", &Default::default());
-    Some(ToolPolicy::default().narrowed(&command, &rules.only_path_denials()))
+    Some(denying_paths_to_commands(&ToolPolicy::default(), &rules))
 }

@@ -13,10 +13,14 @@ use crate::{
 
 /// The steps by which a tool gets from the host to an agent.
 pub(crate) struct Descent<'a> {
+    /// All that the host has.
     pub(crate) catalog: &'a [ToolSpec],
+    /// What the host's permissions leave of that.
     pub(crate) ceiling: &'a Authority,
     pub(crate) parent: &'a Authority,
+    /// The repository's limits on this agent.
     pub(crate) restrictions: &'a [&'a Restriction],
+    /// What the agent has got in the end.
     pub(crate) own: &'a Authority,
 }
 

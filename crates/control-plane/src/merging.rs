@@ -6,7 +6,7 @@ use depute_config::{
 };
 use depute_llm::{ToolPolicy, group};
 
-use crate::{Authority, confinement::only_their_paths};
+use crate::{Authority, confinement::denying_other_paths};
 
 /// What an agent, or a child of it, could write with a file tool.
 #[derive(Clone, Debug)]
@@ -35,7 +35,7 @@ impl WriteRights {
         if self.policies.is_empty() {
             return None;
         }
-        only_their_paths(FileUse::Write, &self.policies)
+        denying_other_paths(FileUse::Write, &self.policies)
     }
 
     /// The best verdict that any of the tools gives on writing this file.

@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use depute_config::{Access, Effort, ModelSelector, PermissionMode, SubAgentConfig, ToolRules};
 use depute_definitions::{AgentDefinition, Definitions, Targets};
 use depute_llm::{ProviderRegistry, ToolPolicy, ToolSpec, group};
-use depute_turn_runner::{FindError, ToolKey, delegation::find_by_name};
+use depute_turn_runner::{FindError, delegation::find_by_name};
 
 use crate::{
     Authority, ModelChoice, ModelError, NATIVE_SEARCH_GROUNDING, Note, ResolvedAgent,
@@ -13,6 +13,7 @@ use crate::{
     file_rights::Confinement,
     model::Expansion,
     saved::{SavedAgent, SavedCeiling},
+    scope::keys_of,
 };
 
 /// The definitions, providers and ceiling of a run.
@@ -172,9 +173,11 @@ impl Resolver {
             return None;
         }
         let allowed = self.authority(today, None);
-        let keys = |tools: &[ToolSpec]| tools.iter().map(ToolKey::from).collect::<Vec<_>>();
-        let authority =
-            agent.authority.clone().within(&keys(allowed.tools()), &keys(allowed.grant()), allowed.path_denials());
+        let authority = agent.authority.clone().within(
+            &keys_of(allowed.tools()),
+            &keys_of(allowed.grant()),
+            allowed.path_denials(),
+        );
         Some(ResolvedAgent { authority, ..agent.clone() })
     }
 
@@ -187,7 +190,7 @@ impl Resolver {
     /// Resolves each of `targets` as a child of `parent`.
     pub fn targets(&self, targets: &Targets, parent: Option<&ResolvedAgent>) -> ResolvedTargets {
         let mut resolved = ResolvedTargets::default();
-        for (name, found) in self.named(targets) {
+        for (name, found) in self.look_up(targets) {
             let found = found.map_err(|error| error.to_string());
             match found.and_then(|definition| self.resolve_target(definition, parent)) {
                 Ok(agent) => resolved.offered.push(agent),
@@ -234,43 +237,46 @@ impl Resolver {
         roots: impl IntoIterator<Item = Arc<AgentDefinition>>,
         levels: u32,
     ) -> Vec<Arc<AgentDefinition>> {
-        let mut found: Vec<_> = roots.into_iter().collect();
-        let mut seen: HashSet<_> = found.iter().map(Arc::as_ptr).collect();
-        let mut add = |found: &mut Vec<_>, targets: &Targets| {
-            let targets = self.named(targets).into_iter().filter_map(|(_, target)| target.ok());
-            found.extend(targets.filter(|target| seen.insert(Arc::as_ptr(target))).cloned());
-        };
+        let mut reached = Reached::new(roots);
         if levels == 0 {
-            return found;
+            return reached.in_order;
         }
         // Whoever is handed the conversation is a lead too, and may hand it on.
         let mut next = 0;
-        while let Some(lead) = found.get(next) {
+        while let Some(lead) = reached.in_order.get(next) {
             let handoffs = Targets::Named(lead.can_handoff_to.clone());
-            add(&mut found, &handoffs);
+            reached.extend(self.found(&handoffs));
             next += 1;
         }
-        let mut level = 0..found.len();
-        let mut has_all = false;
-        // Once a level finds nothing new, no later one can. So there are no more levels than there are definitions.
-        let most_levels = u32::try_from(self.definitions.iter().len()).unwrap_or(u32::MAX);
-        for _ in 0..levels.min(most_levels) {
-            for index in level.clone() {
-                let targets = found[index].can_delegate_to.clone();
-                // To walk all definitions again for each that names them all would take quadratic time.
-                let names_all = targets == Targets::All;
-                if !(names_all && has_all) {
-                    has_all |= names_all;
-                    add(&mut found, &targets);
-                }
+        let mut level = 0..reached.in_order.len();
+        let mut has_all_listed = false;
+        for _ in 0..levels {
+            if level.is_empty() {
+                break;
             }
-            level = level.end..found.len();
+            for index in level.clone() {
+                let targets = reached.in_order[index].can_delegate_to.clone();
+                // To walk all definitions again for each that names them all would take quadratic time.
+                if targets == Targets::All {
+                    if has_all_listed {
+                        continue;
+                    }
+                    has_all_listed = true;
+                }
+                reached.extend(self.found(&targets));
+            }
+            level = level.end..reached.in_order.len();
         }
-        found
+        reached.in_order
+    }
+
+    /// Those of `targets` that exist.
+    fn found<'a>(&'a self, targets: &'a Targets) -> impl Iterator<Item = &'a Arc<AgentDefinition>> {
+        self.look_up(targets).into_iter().filter_map(|(_, target)| target.ok())
     }
 
     /// Looks each target up, once.
-    fn named<'a>(&'a self, targets: &'a Targets) -> Vec<(&'a str, Result<&'a Arc<AgentDefinition>, FindError>)> {
+    fn look_up<'a>(&'a self, targets: &'a Targets) -> Vec<(&'a str, Result<&'a Arc<AgentDefinition>, FindError>)> {
         let Targets::Named(names) = targets else {
             let listed = self.definitions.iter().filter(|definition| definition.listed);
             return listed.map(|definition| (&*definition.name, Ok(definition))).collect();
@@ -317,6 +323,29 @@ impl Resolver {
             }
         }
         (choice, expansion.notes)
+    }
+}
+
+/// Definitions in the order in which a search has come upon them.
+struct Reached {
+    in_order: Vec<Arc<AgentDefinition>>,
+    /// By address, since a definition from a journal may have the name of today's and other targets.
+    seen: HashSet<*const AgentDefinition>,
+}
+
+impl Reached {
+    fn new(roots: impl IntoIterator<Item = Arc<AgentDefinition>>) -> Self {
+        let in_order: Vec<_> = roots.into_iter().collect();
+        Self { seen: in_order.iter().map(Arc::as_ptr).collect(), in_order }
+    }
+
+    /// Adds those that are new.
+    fn extend<'a>(&mut self, definitions: impl Iterator<Item = &'a Arc<AgentDefinition>>) {
+        for definition in definitions {
+            if self.seen.insert(Arc::as_ptr(definition)) {
+                self.in_order.push(definition.clone());
+            }
+        }
     }
 }
 

@@ -26,7 +26,7 @@ pub struct Authority {
 
 impl From<&Authority> for SavedCeiling {
     fn from(ceiling: &Authority) -> Self {
-        Self { grant: ceiling.grant.iter().map(ToolKey::from).collect(), mode: ceiling.mode }
+        Self { grant: keys_of(&ceiling.grant), mode: ceiling.mode }
     }
 }
 
@@ -117,16 +117,19 @@ impl Authority {
     /// paths are withheld from it.
     pub fn may_show_all_to(&self, child: &Self) -> bool {
         let Some(own) = self.reading() else { return true };
+        let own_denials = own.denied_paths();
         let is_as_wide = |other: &ToolPolicy| {
-            let denies_more = other.denied_paths().iter().any(|rule| !own.denied_paths().contains(rule));
-            !denies_more && other.limited_to_paths().is_none_or(|paths| Some(paths) == own.limited_to_paths())
+            let denies_more = other.denied_paths().iter().any(|rule| !own_denials.contains(rule));
+            let has_other_limits = other.limited_to_paths().is_some_and(|paths| Some(paths) != own.limited_to_paths());
+            !denies_more && !has_other_limits
         };
-        let denies_more_reads = |rule: &&ToolRule| {
-            rule.paths().is_some_and(|(file_use, _)| file_use == FileUse::Read) && !own.denied_paths().contains(rule)
-        };
-        reading_in(&self.grant).is_some_and(is_as_wide)
-            && child.reading().is_none_or(is_as_wide)
-            && !child.path_denials.denied_paths().iter().any(denies_more_reads)
+        let could_grant_it = reading_in(&self.grant).is_some_and(is_as_wide);
+        let child_reads_as_much = child.reading().is_none_or(is_as_wide);
+        let is_about_reading = |rule: &ToolRule| rule.paths().is_some_and(|(file_use, _)| file_use == FileUse::Read);
+        let child_denials = child.path_denials.denied_paths();
+        let child_is_denied_more =
+            child_denials.iter().any(|rule| is_about_reading(rule) && !own_denials.contains(rule));
+        could_grant_it && child_reads_as_much && !child_is_denied_more
     }
 
     /// Its mode.
@@ -136,18 +139,7 @@ impl Authority {
 
     /// Its tools as `name`, or as `name(pattern)` for each pattern that one is limited to.
     pub fn tool_names(&self) -> Vec<String> {
-        let names = |tool: &ToolSpec| {
-            let limited = |pattern: &dyn Display| format!("{}({pattern})", tool.name());
-            match (tool.policy.limited_to(), tool.policy.limited_to_paths()) {
-                (Some(commands), _) => commands.iter().map(|pattern| limited(pattern)).collect(),
-                (_, Some(rules)) => rules.iter().filter_map(|rule| Some(limited(rule.paths()?.1))).collect(),
-                (None, None) => match tool.policy.limited_to_hosts() {
-                    Some(hosts) => hosts.iter().map(|hosts| limited(hosts)).collect(),
-                    None => vec![tool.name().to_owned()],
-                },
-            }
-        };
-        self.tools.iter().flat_map(names).collect()
+        self.tools.iter().flat_map(names_of).collect()
     }
 
     /// Whether the provider's own search is switched on for it.
@@ -157,12 +149,9 @@ impl Authority {
 
     /// Whether it, or a child, could change its folder with a file tool or the shell.
     pub fn can_change_files(&self) -> bool {
-        self.best_of(|tool| tool.is_in(group::WRITE) || tool.name() == group::SHELL) != Access::Deny
-    }
-
-    fn best_of(&self, wanted: impl Fn(&ToolSpec) -> bool) -> Access {
-        let tools = self.tools.iter().chain(&self.grant).filter(|tool| wanted(tool));
-        tools.map(|tool| self.under_mode(tool).best()).max().unwrap_or(Access::Deny)
+        let changes_files = |tool: &&ToolSpec| tool.is_in(group::WRITE) || tool.name() == group::SHELL;
+        let mut tools = self.tools.iter().chain(&self.grant).filter(changes_files);
+        tools.any(|tool| self.under_mode(tool).best() != Access::Deny)
     }
 
     /// `tools` under this mode, less those of which nothing is left.
@@ -190,19 +179,33 @@ impl Authority {
     }
 }
 
-/// Narrows `tools` by each of these lists, and drops a tool of which nothing is left. The lists open no file, since they are no ceiling.
+/// Narrows `tools` by each of these lists, and drops a tool of which nothing is left. The lists open no file, since
+/// they are no ceiling.
 pub(crate) fn narrow<'a>(tools: &[ToolSpec], lists: impl Iterator<Item = &'a ToolRules> + Clone) -> Vec<ToolSpec> {
     with_policies(tools, |tool| lists.clone().fold(tool.policy.clone(), |policy, rules| policy.narrowed(tool, rules)))
 }
 
 /// Adds to `policy` what these lists deny by path, as that would bind a command.
 fn with_path_denials<'a>(policy: &ToolPolicy, lists: impl IntoIterator<Item = &'a ToolRules>) -> ToolPolicy {
-    lists.into_iter().filter(|rules| rules.has_path_rules()).fold(policy.clone(), |policy, rules| {
-        let command = ToolSpec::new(group::SHELL, "", &Default::default());
-        policy.narrowed(&command, &rules.only_path_denials())
-    })
+    lists
+        .into_iter()
+        .filter(|rules| rules.has_path_rules())
+        .fold(policy.clone(), |policy, rules| denying_paths_to_commands(&policy, rules))
 }
 
+/// `policy`, narrowed by the paths that `rules` deny. A policy is always some tool's, and the shell's is the one that
+/// denials of both reading and writing bind.
+pub(crate) fn denying_paths_to_commands(policy: &ToolPolicy, rules: &ToolRules) -> ToolPolicy {
+    let shell = ToolSpec::new(group::SHELL, "", &Default::default());
+    policy.narrowed(&shell, &rules.only_path_denials())
+}
+
+/// The tools as they are stored: by name and policy, without their schemas.
+pub(crate) fn keys_of(tools: &[ToolSpec]) -> Vec<ToolKey> {
+    tools.iter().map(ToolKey::from).collect()
+}
+
+/// `tools` with new policies, less those of which nothing is left.
 fn with_policies(tools: &[ToolSpec], policy_of: impl Fn(&ToolSpec) -> ToolPolicy) -> Vec<ToolSpec> {
     let changed = tools.iter().map(|tool| {
         let mut tool = tool.clone();
@@ -210,6 +213,20 @@ fn with_policies(tools: &[ToolSpec], policy_of: impl Fn(&ToolSpec) -> ToolPolicy
         tool
     });
     changed.filter(is_offered).collect()
+}
+
+/// The tool's name, or `name(pattern)` for each pattern that it is limited to.
+fn names_of(tool: &ToolSpec) -> Vec<String> {
+    let limited = |pattern: &dyn Display| format!("{}({pattern})", tool.name());
+    if let Some(commands) = tool.policy.limited_to() {
+        commands.iter().map(|pattern| limited(pattern)).collect()
+    } else if let Some(rules) = tool.policy.limited_to_paths() {
+        rules.iter().filter_map(|rule| rule.paths()).map(|(_, pattern)| limited(pattern)).collect()
+    } else if let Some(hosts) = tool.policy.limited_to_hosts() {
+        hosts.iter().map(|hosts| limited(hosts)).collect()
+    } else {
+        vec![tool.name().to_owned()]
+    }
 }
 
 fn reading_in(tools: &[ToolSpec]) -> Option<&ToolPolicy> {
