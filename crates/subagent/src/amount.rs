@@ -31,7 +31,7 @@ impl Amount {
 
     /// The difference of each part, which is never less than nothing.
     #[must_use]
-    pub fn minus(self, other: Self) -> Self {
+    pub(crate) fn minus(self, other: Self) -> Self {
         Self { tokens: self.tokens.saturating_sub(other.tokens), nanos: self.nanos.saturating_sub(other.nanos) }
     }
 

@@ -88,11 +88,11 @@ impl Deref for OpenCall {
 #[non_exhaustive]
 pub struct Batch {
     /// The results of those that need nothing to run, such as refusals.
-    pub results: Vec<ToolResult>,
+    pub(crate) results: Vec<ToolResult>,
     /// The calls that only read.
-    pub reads: Vec<(OpenCall, ToolSpec)>,
+    pub(crate) reads: Vec<(OpenCall, ToolSpec)>,
     /// The calls for the [`Delegator`](crate::Delegator).
-    pub delegations: Vec<(OpenCall, DelegatorCall)>,
+    pub(crate) delegations: Vec<(OpenCall, DelegatorCall)>,
 }
 
 /// The verdict of a tool's rules on one call.

@@ -61,7 +61,7 @@ pub struct Driven {
     /// What this call's requests cost.
     pub spending: Spending,
     /// Who gave the last reply to one of them.
-    pub answered_by: Option<ModelRef>,
+    pub(crate) answered_by: Option<ModelRef>,
 }
 
 /// Performs the actions of the thread in `around.store` until its turn ends.
