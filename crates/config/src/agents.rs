@@ -22,7 +22,7 @@ pub struct SubAgentConfig {
     pub max_spawn_depth: u32,
     /// How many sub-agents one run may start or resume.
     pub max_spawns: usize,
-    /// Whether a file or a flag set `max_spawns`, even to its default. Read it through
+    /// Whether the text of the settings gave `max_spawns`, even to its default. Read it through
     /// [`limits_listed_work`](Self::limits_listed_work).
     #[serde(skip)]
     pub is_max_spawns_set: bool,
@@ -77,6 +77,12 @@ impl SubAgentConfig {
             ..self.clone()
         }
     }
+}
+
+/// Whether these settings, as they were written, give `agents.max_spawns`. Once they are parsed, a value that equals the
+/// default looks like none.
+pub(crate) fn sets_max_spawns(settings: &toml::Table) -> bool {
+    settings.get("agents").is_some_and(|agents| agents.get("max_spawns").is_some())
 }
 
 impl Default for SubAgentConfig {

@@ -9,6 +9,7 @@ use toml::{Table, Value};
 
 use crate::{
     ConfigError, Paths, Settings,
+    agents::sets_max_spawns,
     file::{explain, parse_toml_except},
     hooks::Hooks,
     mcp_file::McpFile,
@@ -82,7 +83,7 @@ impl<'a> Loader<'a> {
             layers.add(variable_layer(key, value)?, None)?;
         }
         let Layers { merged, hooks } = layers;
-        let is_max_spawns_set = merged.get("agents").is_some_and(|agents| agents.get("max_spawns").is_some());
+        let is_max_spawns_set = sets_max_spawns(&merged);
         let mut settings: Settings = merged.try_into().map_err(|e| ConfigError::invalid("settings", explain(&e)))?;
         settings.agents.is_max_spawns_set = is_max_spawns_set;
         settings.hooks = hooks;

@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use crate::{
     Allowance, Budget, ConfigError, ConnectorSettings, ExternalSettings, ModelInfo, ModelSelector, Permissions,
-    ProviderSettings, SubAgentConfig, hooks::Hooks, parse_toml,
+    ProviderSettings, SubAgentConfig, agents::sets_max_spawns, hooks::Hooks, parse_toml,
 };
 
 /// Everything that a user can set. [`FromStr`] parses one TOML text; [`Loader`](crate::Loader) merges several.
@@ -89,7 +89,9 @@ impl FromStr for Settings {
     type Err = ConfigError;
 
     fn from_str(text: &str) -> Result<Self, ConfigError> {
-        parse_toml::<Self>(text, "settings")?.validated()
+        let mut settings: Self = parse_toml(text, "settings")?;
+        settings.agents.is_max_spawns_set = sets_max_spawns(&parse_toml(text, "settings")?);
+        settings.validated()
     }
 }
 
@@ -157,5 +159,17 @@ pub struct JournalSettings {
 impl Default for JournalSettings {
     fn default() -> Self {
         Self { enabled: true, keep: Duration::from_secs(30 * 24 * 3600) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_max_spawns_that_is_written_limits_listed_work_even_at_its_default_value() {
+        let limits_listed_work = |text: &str| text.parse::<Settings>().unwrap().agents.limits_listed_work();
+        assert!(limits_listed_work("agents.max_spawns = 100"));
+        assert!(!limits_listed_work("agents.max_steps = 100"));
     }
 }
