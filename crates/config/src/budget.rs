@@ -96,14 +96,17 @@ impl Usd {
     /// So many percent of this, rounded up.
     #[must_use]
     pub fn percent(self, percent: u64) -> Self {
-        // One percent is 10,000 millionths.
-        self.for_tokens(percent.saturating_mul(10_000))
+        self.scaled(percent, 100)
     }
 
     /// What `tokens` cost if a million cost `self`, rounded up.
     #[must_use]
     pub fn for_tokens(self, tokens: u64) -> Self {
-        let nanos = (u128::from(self.0) * u128::from(tokens)).div_ceil(1_000_000);
+        self.scaled(tokens, 1_000_000)
+    }
+
+    fn scaled(self, numerator: u64, denominator: u128) -> Self {
+        let nanos = (u128::from(self.0) * u128::from(numerator)).div_ceil(denominator);
         Self(nanos.try_into().unwrap_or(u64::MAX))
     }
 }

@@ -65,7 +65,7 @@ impl<'a> Loader<'a> {
         }
         let mut named_project_file = None;
         for file in self.paths.settings_files() {
-            if self.names(&file) {
+            if self.is_named_file(&file) {
                 named_project_file = Some(file);
             } else if let Some(content) = read_if_present(&file)? {
                 if !self.paths.trusts(&file, &content) {
@@ -113,12 +113,13 @@ impl<'a> Loader<'a> {
     /// Checks a file on its own, while an error can still be traced to its line.
     fn file_layer(&self, text: &str, path: &Path) -> Result<Table, ConfigError> {
         let source = path.display().to_string();
-        let own_tables = if self.names(path) { self.own_tables } else { &[] };
+        let own_tables = if self.is_named_file(path) { self.own_tables } else { &[] };
         parse_toml_except::<Settings>(text, &source, own_tables)?;
         parse_toml_except(text, &source, own_tables)
     }
 
-    fn names(&self, path: &Path) -> bool {
+    /// Whether `path` leads to the same file as the one given to [`file`](Self::file).
+    fn is_named_file(&self, path: &Path) -> bool {
         let Some(Ok(named)) = self.file.map(fs::canonicalize) else { return false };
         fs::canonicalize(path).is_ok_and(|path| path == named)
     }

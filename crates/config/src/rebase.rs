@@ -11,12 +11,9 @@ use crate::{
 
 /// Rewrites the relative paths of `layer`, which was read from `folder` and has been checked as settings.
 pub(crate) fn rebase(layer: &mut Table, folder: &Path, paths: &Paths) -> Result<(), String> {
-    let absolute = |path: &str| {
-        let resolved = Paths { workspace: folder.to_owned(), ..paths.clone() }.resolve(path.as_ref());
-        resolved.into_os_string().into_string().map_err(|_| format!("`{path}` leads to a path that is not UTF-8"))
-    };
+    let from_folder = Paths { workspace: folder.to_owned(), ..paths.clone() };
     for (table, key) in [("agents", "dirs"), ("sandbox", "readable"), ("sandbox", "writable"), ("sandbox", "hidden")] {
-        rewrite_list(layer, table, key, |path| Ok(vec![absolute(path)?]))?;
+        rewrite_list(layer, table, key, |path| Ok(vec![absolute(path, &from_folder)?]))?;
     }
     for key in ["allow", "ask", "deny"] {
         rewrite_list(layer, "permissions", key, |rule| {
@@ -30,37 +27,62 @@ pub(crate) fn rebase(layer: &mut Table, folder: &Path, paths: &Paths) -> Result<
 
     for provider in named_tables(layer, "providers") {
         if let Some(Value::String(script)) = provider.get_mut("script") {
-            *script = absolute(script)?;
+            *script = absolute(script, &from_folder)?;
         }
     }
-    for kind in ["connectors", "external"] {
-        for program in named_tables(layer, kind) {
-            // A bare name is looked for on `PATH`, and a variable may hold an absolute path.
-            if let Some(Value::String(command)) = program.get_mut("command")
-                && command.contains('/')
-                && !command.starts_with("${")
-            {
-                *command = absolute(command)?;
-            }
-        }
+    for connector in named_tables(layer, "connectors") {
+        rebase_connector(connector, &from_folder)?;
     }
     for program in named_tables(layer, "external") {
-        let lists = program.iter_mut().filter(|(key, _)| ["readable", "writable"].contains(&key.as_str()));
-        for path in lists.filter_map(|(_, list)| list.as_array_mut()).flatten() {
-            if let Some(written) = path.as_str().filter(|written| !written.starts_with("${")) {
-                *path = absolute(written)?.into();
-            }
-        }
+        rebase_external_agent(program, &from_folder)?;
     }
+    Ok(())
+}
+
+fn rebase_connector(connector: &mut Table, from_folder: &Paths) -> Result<(), String> {
+    rebase_command(connector, from_folder)?;
     // Nothing says which arguments are paths, so the server starts where they were written.
-    for connector in named_tables(layer, "connectors") {
-        let written = connector.get("cwd").and_then(Value::as_str);
-        let by_default = connector.contains_key("command").then_some("");
-        if let Some(cwd) = written.or(by_default) {
-            connector.insert("cwd".into(), absolute(cwd)?.into());
+    let written = connector.get("cwd").and_then(Value::as_str);
+    let by_default = connector.contains_key("command").then_some("");
+    if let Some(cwd) = written.or(by_default) {
+        connector.insert("cwd".into(), absolute(cwd, from_folder)?.into());
+    }
+    Ok(())
+}
+
+fn rebase_external_agent(program: &mut Table, from_folder: &Paths) -> Result<(), String> {
+    rebase_command(program, from_folder)?;
+    for key in ["readable", "writable"] {
+        let Some(Value::Array(list)) = program.get_mut(key) else { continue };
+        for path in list {
+            if let Some(written) = path.as_str().filter(|written| !starts_with_variable(written)) {
+                *path = absolute(written, from_folder)?.into();
+            }
         }
     }
     Ok(())
+}
+
+fn rebase_command(program: &mut Table, from_folder: &Paths) -> Result<(), String> {
+    // A bare name is looked for on `PATH`.
+    if let Some(Value::String(command)) = program.get_mut("command")
+        && command.contains('/')
+        && !starts_with_variable(command)
+    {
+        *command = absolute(command, from_folder)?;
+    }
+    Ok(())
+}
+
+/// Such a path is left as it is, since the variable may hold an absolute one.
+fn starts_with_variable(path: &str) -> bool {
+    path.starts_with("${")
+}
+
+/// Where `path` leads, with the settings file's folder as the workspace of `from_folder`.
+fn absolute(path: &str, from_folder: &Paths) -> Result<String, String> {
+    let resolved = from_folder.resolve(path.as_ref());
+    resolved.into_os_string().into_string().map_err(|_| format!("`{path}` leads to a path that is not UTF-8"))
 }
 
 /// Replaces each text of the list `table.key` with any number of others.

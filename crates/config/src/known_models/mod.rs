@@ -81,9 +81,11 @@ fn relative(rows: impl Iterator<Item = (&'static str, &'static Row)>, id: &str) 
     let rows = rows.filter(|(name, _)| name.starts_with(wanted.family));
     let complete = rows.filter(|&(name, &(_, window, cap, _))| window > 0 && cap > 0 && undated(name).is_none());
     let older = complete.map(|(name, row)| (Lineage::of(name), row)).filter(|(lineage, _)| wanted.follows(lineage));
-    let nearest = older
-        .max_by_key(|&(ref lineage, &(_, _, cap, _))| (lineage.line == wanted.line, lineage.version, Reverse(cap)));
-    nearest.map(|(_, row)| row)
+    let nearness = |(lineage, row): &(Lineage<'_>, &Row)| {
+        let &(_, _, cap, _) = *row;
+        (lineage.line == wanted.line, lineage.version, Reverse(cap))
+    };
+    older.max_by_key(nearness).map(|(_, row)| row)
 }
 
 /// The parts of an id such as `claude-opus-5-5`, `deepseek-v4-pro`, `o4-mini` or `gemini-flash-latest`.

@@ -106,7 +106,7 @@ enum Hit {
 
 impl PathPattern {
     /// The length of the longest pattern.
-    pub const MAX_BYTES: usize = 4096;
+    const MAX_BYTES: usize = 4096;
 
     /// Whether the pattern matches the file itself or a folder above it.
     pub fn matches(&self, file: FilePath<'_>) -> bool {
