@@ -60,8 +60,8 @@ pub(crate) fn compact(count: u64) -> String {
     }
 }
 
-/// `$0.0040`, or `~$0.0040` if that holds an estimate, or `$0.0040+` if an external agent left some out. `None` if it is
-/// not known.
+/// `$0.0040`, or `~$0.0040` if that holds an estimate, or `$0.0040+` if an external agent left some out. `None` if it
+/// is not known.
 pub(crate) fn short_cost(spending: &Spending) -> Option<String> {
     let about = if spending.is_estimated() { "~" } else { "" };
     let more = if spending.is_incomplete() { "+" } else { "" };

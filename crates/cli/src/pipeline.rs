@@ -1,7 +1,7 @@
 //! Tells a pipeline from a pipe that was only inherited.
 //!
-//! Both are silent pipes on standard input. But in `make test | depute run`, the writing end belongs to a process beside
-//! this one, while a program that starts this one and never writes keeps that end itself.
+//! Both are silent pipes on standard input. But in `make test | depute run`, the writing end belongs to a process
+//! beside this one, while a program that starts this one and never writes keeps that end itself.
 
 use std::{fs, iter, path::Path, process};
 

@@ -37,8 +37,8 @@ impl Activities {
     }
 }
 
-/// Sends heartbeats until `work` ends. If Temporal gives up on the activity, this fires `interrupt` and goes on waiting,
-/// so that the run is stopped in good order.
+/// Sends heartbeats until `work` ends. If Temporal gives up on the activity, this fires `interrupt` and goes on
+/// waiting, so that the run is stopped in good order.
 async fn with_heartbeats<T>(
     ctx: &ActivityContext,
     interrupt: &CancellationToken,

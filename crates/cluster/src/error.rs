@@ -25,7 +25,8 @@ pub enum ClusterError {
 }
 
 impl ClusterError {
-    /// Joins an error with its causes. The outermost of the SDK's messages seldom says why, and some repeat their causes.
+    /// Joins an error with its causes. The outermost of the SDK's messages seldom says why, and some repeat their
+    /// causes.
     pub(crate) fn from_sdk(error: impl Error) -> Self {
         let mut message = error.to_string();
         for cause in iter::successors(error.source(), |&cause| cause.source()).map(ToString::to_string) {

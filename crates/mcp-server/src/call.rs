@@ -1,4 +1,5 @@
-//! Answers one tool call before the client's timeout, with progress meanwhile, and cancels its agent if the client does.
+//! Answers one tool call before the client's timeout, with progress meanwhile, and cancels its agent if the client
+//! does.
 
 use std::time::Duration;
 

@@ -73,7 +73,8 @@ impl Page {
 
     /// The longest start of `text` that leaves room for a pointer once it is rendered.
     fn head(self, text: &str, render: impl Fn(&str) -> String) -> &str {
-        // Escaping makes the rendered size uneven, but it never falls as the text grows, so a binary search finds the end.
+        // Escaping makes the rendered size uneven, but it never falls as the text grows, so a binary search finds the
+        // end.
         let lengths: Vec<_> = (1..=text.len().min(self.0)).filter(|&end| text.is_char_boundary(end)).collect();
         let fitting = lengths.partition_point(|&end| escaped_len(&render(&text[..end])) + POINTER_BYTES <= self.0);
         &text[..lengths[..fitting].last().copied().unwrap_or(0)]

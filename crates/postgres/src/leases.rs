@@ -130,8 +130,8 @@ impl Leases {
         Ok(())
     }
 
-    /// Removes the dropped leases, renews the others and reads their inboxes, on the `dedicated` connection of invariant 3.
-    /// While there is no lease, it sends nothing.
+    /// Removes the dropped leases, renews the others and reads their inboxes, on the `dedicated` connection of
+    /// invariant 3. While there is no lease, it sends nothing.
     pub(crate) async fn maintain_forever(self: Arc<Self>, dedicated: Database) {
         let mut renewed_at = Instant::now();
         loop {
@@ -184,7 +184,8 @@ impl Leases {
     }
 }
 
-/// The task that [maintains](Leases::maintain_forever) the leases. It ends when the journal and all its leases are gone.
+/// The task that [maintains](Leases::maintain_forever) the leases. It ends when the journal and all its leases are
+/// gone.
 pub(crate) type RenewalTask = Arc<tokio_util::task::AbortOnDropHandle<()>>;
 
 struct PostgresLease {

@@ -1,8 +1,9 @@
 //! The `depute-server` command: Depute for many tenants, over the A2A protocol.
 //!
-//! A request passes `http`, is read by `protocol`, and is stored as a task by `task_api`. A `Runner` then has `drive` take
-//! that task through its run. The two sides meet only in the `TaskStore` and the journal, so they can be on different
-//! machines. `single` has the runner and the store of a server that is one process, and `cluster` those of a node.
+//! A request passes `http`, is read by `protocol`, and is stored as a task by `task_api`. A `Runner` then has `drive`
+//! take that task through its run. The two sides meet only in the `TaskStore` and the journal, so they can be on
+//! different machines. `single` has the runner and the store of a server that is one process, and `cluster` those of a
+//! node.
 
 mod account;
 mod cluster;

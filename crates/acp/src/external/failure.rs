@@ -28,7 +28,8 @@ pub(super) enum Failure {
     #[error("has no mode `{wanted}`, only: [{available:.400}]")]
     NoSuchMode { wanted: String, available: String },
     #[error(
-        "may only read, but the sandbox is off and it has no mode for that; set `read_mode` to one of: [{available:.400}]"
+        "may only read, but the sandbox is off and it has no mode for that; set `read_mode` to one of: \
+         [{available:.400}]"
     )]
     NoReadingMode { available: String },
     #[error("cannot be given an attachment of the type {0}")]

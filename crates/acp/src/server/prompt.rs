@@ -108,7 +108,8 @@ fn file_of(block: &ContentBlock, cwd: &Path) -> Result<(String, Attached), Error
     }
 }
 
-/// What a resource is called in the prompt. A file of the workspace gets a relative path, which also holds in a worktree.
+/// What a resource is called in the prompt. A file of the workspace gets a relative path, which also holds in a
+/// worktree.
 fn display_name(uri: &str, cwd: &Path) -> String {
     let Some(url) = Url::parse(uri).ok().filter(|url| url.scheme() == "file") else { return uri.to_owned() };
     let Ok(path) = url.to_file_path() else { return uri.to_owned() };

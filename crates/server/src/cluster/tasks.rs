@@ -96,8 +96,8 @@ impl TaskStore for PostgresTasks {
     }
 
     async fn replace(&self, task: &Task) -> Result<bool, JournalError> {
-        // `$6` says whether the task needs a worker. One that does not has nothing to hand over, and leaves its tenant's
-        // line. A parked task has no workflow, so one that leaves that state must be handed over again.
+        // `$6` says whether the task needs a worker. One that does not has nothing to hand over, and leaves its
+        // tenant's line. A parked task has no workflow, so one that leaves that state must be handed over again.
         let sql = "UPDATE depute.tasks SET state = $2, updated_at = $3, version = $4, details = $5,
                        handed_over = NOT $6 OR (handed_over AND state <> 'input_required'),
                        place = CASE WHEN $6 THEN place END, has_turn = has_turn AND $6
