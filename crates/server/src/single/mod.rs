@@ -64,5 +64,5 @@ async fn keep_schedule(api: &TaskApi, account: &Account) {
         }
         ControlFlow::Continue(())
     };
-    schedule.keep(on_wait, |job| fire(job)).await;
+    schedule.keep(on_wait, fire).await;
 }
