@@ -22,7 +22,7 @@ impl Paths {
     /// Any other repository stands alone, wherever it lies.
     pub fn settings_folders(&self) -> Vec<PathBuf> {
         let folders = searchable_folders(&self.workspace, &ceilings());
-        let mut top = repository_top(&folders, 0).unwrap_or(0);
+        let Some(mut top) = repository_top(&folders, 0) else { return vec![self.workspace.clone()] };
         while let Some(outer) = repository_top(&folders, top + 1)
             && has_submodule(&folders[outer], &folders[top])
         {
@@ -60,7 +60,7 @@ fn ceilings() -> Vec<PathBuf> {
 
 /// The workspace, then each folder above it that may belong to its project.
 fn searchable_folders(workspace: &Path, ceilings: &[PathBuf]) -> Vec<PathBuf> {
-    let real = fs::canonicalize(workspace).unwrap_or_else(|_| workspace.to_owned());
+    let Ok(real) = fs::canonicalize(workspace) else { return vec![workspace.to_owned()] };
     let is_searchable = |folder: &&Path| !ceilings.iter().any(|ceiling| ceiling == folder) && !is_shared(folder, &real);
     let above = real.ancestors().skip(1).take_while(is_searchable);
     [real.as_path()].into_iter().chain(above).map(Path::to_owned).collect()
@@ -71,7 +71,7 @@ fn repository_top(folders: &[PathBuf], start: usize) -> Option<usize> {
     let is_top = |folder: &Path| {
         let git = folder.join(".git");
         // Git passes over a `.git` folder that is no repository, and so must this, or the real top would be missed.
-        git.is_file() || git.join("HEAD").symlink_metadata().is_ok()
+        git.metadata().is_ok_and(|found| found.is_file() || git.join("HEAD").symlink_metadata().is_ok())
     };
     (start..folders.len()).find(|&index| is_top(&folders[index]))
 }
@@ -90,10 +90,13 @@ fn is_shared(folder: &Path, workspace: &Path) -> bool {
 
     const WRITABLE_BY_ALL: u32 = 0o002;
     const STICKY: u32 = 0o1000;
-    let (Ok(folder), Ok(workspace)) = (fs::metadata(folder), fs::metadata(workspace)) else { return true };
+    let Ok(folder) = fs::metadata(folder) else { return true };
+    if folder.mode() & WRITABLE_BY_ALL == 0 {
+        return false;
+    }
     // Some mounts show every folder as writable by all, so that alone says nothing.
-    let has_other_users = folder.mode() & STICKY != 0 || folder.uid() != workspace.uid();
-    folder.mode() & WRITABLE_BY_ALL != 0 && has_other_users
+    let has_same_owner = || fs::metadata(workspace).is_ok_and(|workspace| workspace.uid() == folder.uid());
+    folder.mode() & STICKY != 0 || !has_same_owner()
 }
 
 #[cfg(not(unix))]
