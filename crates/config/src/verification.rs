@@ -200,7 +200,8 @@ impl FromStr for Candidate {
         }
         // A model's own name may have an `@`, as on Vertex AI.
         let (agent, model) = text.split_once('@').unwrap_or((text, ""));
-        let (agent, model) = (agent.trim(), model.trim());
+        let agent = agent.trim();
+        let model = model.trim();
         Ok(Self { agent: (!agent.is_empty()).then(|| agent.into()), model: (!model.is_empty()).then(|| model.into()) })
     }
 }

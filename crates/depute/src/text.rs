@@ -163,7 +163,8 @@ pub fn spending(spending: &Spending) -> String {
     let figure = |Charge { usage, cost_usd }| {
         format!("{} tokens{}", usage.total(), cost_usd.map(|cost| format!(", {cost}")).unwrap_or_default())
     };
-    let (reported, bound) = (figure(spending.reported()), figure(spending.bound()));
+    let reported = figure(spending.reported());
+    let bound = figure(spending.bound());
     if spending.is_exact() {
         reported
     } else if spending.is_incomplete() {

@@ -29,7 +29,8 @@ struct LineKey<'a> {
 /// Adds an append's postings, within the caller's transaction.
 pub(crate) fn post(db: &Connection, postings: &Postings) -> rusqlite::Result<()> {
     for posting in &postings.each {
-        let (tenant, labels) = (to_json(&postings.tenant)?, to_json(&postings.labels)?);
+        let tenant = to_json(&postings.tenant)?;
+        let labels = to_json(&postings.labels)?;
         let key = LineKey { tenant, day: posting.day, labels, model: &posting.model };
         change_line(db, &key, |balance| balance.post(posting))?;
         let [debit, credit] = [posting.debit(), posting.credit()].map(columns);
@@ -44,7 +45,8 @@ pub(crate) fn post(db: &Connection, postings: &Postings) -> rusqlite::Result<()>
         let mut select = db.prepare_cached(&format!("SELECT {BLOCK_COLUMNS} FROM blocks WHERE id = ?1"))?;
         if let Some(mut block) = select.query_row([id.to_string()], block_in).optional()? {
             block.post(posting);
-            let (free, in_flight) = (columns(block.free), columns(block.in_flight));
+            let free = columns(block.free);
+            let in_flight = columns(block.in_flight);
             let sql = "UPDATE blocks SET free_tokens = ?2, free_nanos = ?3, in_flight_tokens = ?4, in_flight_nanos = ?5
                        WHERE id = ?1";
             let row = (id.to_string(), free.tokens, free.nanos, in_flight.tokens, in_flight.nanos);

@@ -21,14 +21,32 @@ pub(crate) struct Append {
     postings: Postings,
 }
 
+/// What an append needs to know of its run's row in `runs`.
+struct RunRow {
+    key: i64,
+    length: i64,
+    status: RunStatus,
+}
+
+impl RunRow {
+    fn find(db: &Connection, id: &str) -> rusqlite::Result<Option<Self>> {
+        let mut select = db.prepare_cached("SELECT key, length, unfinished, settled_at FROM runs WHERE id = ?1")?;
+        let found = select.query_row([id], |row| {
+            let status = RunStatus { unfinished: row.get(2)?, settled_at: row.get(3)? };
+            Ok(Self { key: row.get(0)?, length: row.get(1)?, status })
+        });
+        found.optional()
+    }
+}
+
 /// The columns of `runs` that follow from a run's last entry.
 #[derive(Clone, Copy, PartialEq)]
-struct Standing {
+struct RunStatus {
     unfinished: bool,
     settled_at: Option<i64>,
 }
 
-impl Standing {
+impl RunStatus {
     const OPEN: Self = Self { unfinished: true, settled_at: None };
 
     fn after(last: &Entry) -> Self {
@@ -59,19 +77,14 @@ impl Append {
     /// transaction as it was.
     pub(crate) fn store(&self, db: &Connection, buffer: &mut Vec<u8>) -> rusqlite::Result<Result<(), JournalError>> {
         let id = self.run.to_string();
-        let found = db
-            .prepare_cached("SELECT key, length, unfinished, settled_at FROM runs WHERE id = ?1")?
-            .query_row([&id], |row| {
-                Ok((row.get(0)?, row.get(1)?, Standing { unfinished: row.get(2)?, settled_at: row.get(3)? }))
-            })
-            .optional()?;
-        if found.map_or(0, |(_, length, _)| length) != self.start {
+        let found = RunRow::find(db, &id)?;
+        if found.as_ref().map_or(0, |row| row.length) != self.start {
             return Ok(Err(JournalError::Conflict(self.run)));
         }
         let Some(last) = self.entries.last() else { return Ok(Ok(())) };
         let (key, before) = match found {
-            Some((key, _, standing)) => (key, standing),
-            None => (self.insert_run(db, &id)?, Standing::OPEN),
+            Some(row) => (row.key, row.status),
+            None => (self.insert_run(db, &id)?, RunStatus::OPEN),
         };
         if let Err(error) = self.insert_chunks(db, key, buffer)? {
             db.execute("DELETE FROM chunks WHERE run = ?1 AND seq >= ?2", [key, self.start])?;
@@ -90,7 +103,7 @@ impl Append {
         }
         db.prepare_cached("UPDATE runs SET length = ?2 WHERE key = ?1")?.execute([key, self.end])?;
         // Setting these columns rewrites their indexes, even if nothing changes.
-        let after = Standing::after(last);
+        let after = RunStatus::after(last);
         if after != before {
             db.prepare_cached("UPDATE runs SET unfinished = ?2, settled_at = ?3 WHERE key = ?1")?.execute((
                 key,

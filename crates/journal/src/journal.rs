@@ -58,7 +58,8 @@ impl SqliteJournal {
         &self,
         query: impl FnOnce(&Connection) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, JournalError> {
-        let (files, reader) = (self.files.clone(), self.reader.clone());
+        let files = self.files.clone();
+        let reader = self.reader.clone();
         let found = blocking(move || {
             let mut reader = reader.lock();
             let db = match reader.take() {
@@ -136,7 +137,8 @@ impl Journal for SqliteJournal {
     }
 
     async fn delete(&self, what: &Deletion) -> Result<(), JournalError> {
-        let (files, what) = (self.files.clone(), what.clone());
+        let files = self.files.clone();
+        let what = what.clone();
         // It is rare and slow, so it has a connection of its own.
         let deleted = blocking(move || Ok(prune::delete(&database::open_for_writing(&files)?, &what)?));
         deleted.await.map_err(|fault| fault.at(&self.files.database))

@@ -54,7 +54,8 @@ impl Search {
     /// For a journal of this format. It is `None` if nothing can match.
     pub(crate) fn new(filter: &RunFilter, format: i32) -> Option<Self> {
         let RunFilter { run_prefix, agent_prefix, workspace, tenant, only_unfinished, .. } = filter;
-        let (mut conditions, mut arguments) = (vec![if *only_unfinished { "unfinished" } else { "TRUE" }], Vec::new());
+        let mut conditions = vec![if *only_unfinished { "unfinished" } else { "TRUE" }];
+        let mut arguments = Vec::new();
         let by_id = [
             (run_prefix, "id >= ? AND id < ?"),
             (agent_prefix, "key IN (SELECT run FROM agents WHERE id >= ? AND id < ?)"),

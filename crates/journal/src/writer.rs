@@ -47,8 +47,8 @@ pub(crate) struct Writer {
 impl Writer {
     pub(crate) fn start(files: Arc<Files>, keep: Duration) -> io::Result<Self> {
         let (queue, queued) = mpsc::channel();
-        let scribe = Scribe { files, keep, db: None, buffer: Vec::new() };
-        let thread = thread::Builder::new().name("depute-journal".into()).spawn(move || scribe.serve(&queued))?;
+        let writing = WriterThread { files, keep, db: None, buffer: Vec::new() };
+        let thread = thread::Builder::new().name("depute-journal".into()).spawn(move || writing.serve(&queued))?;
         Ok(Self { queue, _thread: JoinOnDrop(Some(thread)) })
     }
 
@@ -71,7 +71,7 @@ impl Drop for JoinOnDrop {
 }
 
 /// What the thread owns.
-struct Scribe {
+struct WriterThread {
     files: Arc<Files>,
     keep: Duration,
     /// `None` until the first append, and after a fault: the user may replace the file before the next one.
@@ -79,21 +79,30 @@ struct Scribe {
     buffer: Vec<u8>,
 }
 
-impl Scribe {
+impl WriterThread {
     fn serve(mut self, queued: &mpsc::Receiver<Job>) {
         while let Ok(first) = queued.recv() {
             let (writes, replies): (Vec<_>, Vec<_>) = iter::once(first).chain(queued.try_iter()).unzip();
-            let outcomes =
-                self.commit(&writes).unwrap_or_else(|fault| vec![Err(fault.at(&self.files.database)); writes.len()]);
+            let outcomes = match self.commit(&writes) {
+                Ok(outcomes) => outcomes,
+                // They shared the transaction, so none of them was made.
+                Err(fault) => vec![Err(fault.at(&self.files.database)); writes.len()],
+            };
             for (reply, outcome) in iter::zip(replies, outcomes) {
                 let _ = reply.send(outcome);
             }
-            let new_runs = writes.iter().filter_map(Write::as_append).filter(|append| append.begins_a_run()).count();
-            if let Some(db) = self.db.as_ref().filter(|_| new_runs > 0)
-                && let Err(error) = prune(db, self.keep, new_runs)
-            {
-                tracing::warn!(%error, "old runs could not be pruned from the journal");
-            }
+            self.prune_after(&writes);
+        }
+    }
+
+    /// Removes a few old runs for each that `writes` began. It follows the replies, so that no new run waits for it.
+    fn prune_after(&self, writes: &[Write]) {
+        let new_runs = writes.iter().filter_map(Write::as_append).filter(|append| append.begins_a_run()).count();
+        if new_runs > 0
+            && let Some(db) = &self.db
+            && let Err(error) = prune(db, self.keep, new_runs)
+        {
+            tracing::warn!(%error, "old runs could not be pruned from the journal");
         }
     }
 

@@ -146,7 +146,8 @@ impl Schedule {
         on_wait: impl Fn(&'a ScheduledJob, Wait),
         fire: impl Fn(&'a ScheduledJob) -> F,
     ) {
-        let (on_wait, fire) = (&on_wait, &fire);
+        let on_wait = &on_wait;
+        let fire = &fire;
         let keep_job = |job: &'a ScheduledJob| async move {
             let mut last = (self.clock)();
             while let Some(until) = job.next_after(last.max((self.clock)())) {

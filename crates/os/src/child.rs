@@ -104,8 +104,10 @@ pub(crate) struct IdMaps {
 
 impl IdMaps {
     pub(crate) fn of_this_process() -> io::Result<Self> {
-        let (user, group) = (geteuid().as_raw(), getegid().as_raw());
-        let (user_map, group_map) = (format!("{user} {user} 1"), format!("{group} {group} 1"));
+        let user = geteuid().as_raw();
+        let group = getegid().as_raw();
+        let user_map = format!("{user} {user} 1");
+        let group_map = format!("{group} {group} 1");
         Ok(Self { user_map, group_map, proc_folder: File::open("/proc")? })
     }
 

@@ -35,7 +35,8 @@ pub(crate) fn make_read_only(start: BorrowedFd<'_>, path: &CStr, recursive: bool
     // A `struct mount_attr` whose first field, the attributes to set, is `MOUNT_ATTR_RDONLY`.
     let attributes: [u64; 4] = [1, 0, 0, 0];
     let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
-    let (start, size) = (start.as_raw_fd(), size_of_val(&attributes));
+    let start = start.as_raw_fd();
+    let size = size_of_val(&attributes);
     // SAFETY: the kernel only reads the path, and `size` bytes of the attributes.
     checked(unsafe { libc::syscall(libc::SYS_mount_setattr, start, path.as_ptr(), flags, &attributes, size) }).map(drop)
 }
@@ -102,7 +103,8 @@ pub(crate) unsafe fn execute(
         }
         checked(libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0))?;
         libc::sigprocmask(libc::SIG_SETMASK, &mem::zeroed(), ptr::null_mut());
-        let (arguments, variables) = (arguments.pointers.as_ptr(), variables.pointers.as_ptr());
+        let arguments = arguments.pointers.as_ptr();
+        let variables = variables.pointers.as_ptr();
         checked(libc::syscall(libc::SYS_execveat, libc::AT_FDCWD, path.as_ptr(), arguments, variables, 0))
     };
     attempt().err().unwrap_or(Errno::IO)

@@ -56,7 +56,8 @@ impl Append {
         let blocks: Vec<_> = postings.each.iter().map(|posting| posting.block.map(|id| id.to_string())).collect();
         let (tokens, nanos) = less_credits(&postings.each, Posting::debit);
         let (in_flight_tokens, in_flight_nanos) = less_credits(&postings.each, Posting::reserved);
-        let (entries_json, postings_json) = (to_json(entries)?, to_json(postings)?);
+        let entries_json = to_json(entries)?;
+        let postings_json = to_json(postings)?;
         let parameters: crate::Parameters<'_> = &[
             &run.to_string(),
             epoch,
@@ -87,7 +88,8 @@ impl Append {
 /// The tokens and the nanos of each posting's `amount`, less those of its credit.
 fn less_credits(postings: &[Posting], amount: fn(&Posting) -> Amount) -> (Vec<i64>, Vec<i64>) {
     let change = |posting: &Posting| {
-        let (added, credit) = (amount(posting), posting.credit());
+        let added = amount(posting);
+        let credit = posting.credit();
         (clamped(added.tokens) - clamped(credit.tokens), clamped(added.nanos) - clamped(credit.nanos))
     };
     postings.iter().map(change).unzip()

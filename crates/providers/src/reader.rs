@@ -183,7 +183,7 @@ mod tests {
     use super::*;
     use crate::{
         lessons::Lessons,
-        wire::{Anthropic, Ask, Chat, Gemini, Responses, Wire},
+        wire::{AdaptedRequest, Anthropic, Chat, Gemini, Responses, Wire},
     };
 
     /// The first three were recorded from llama.cpp. The rest follow the vendors' types.
@@ -201,7 +201,7 @@ mod tests {
         let model = ModelRef { provider: "p".into(), model: "m".into() };
         let (preamble, history, tally) = (Preamble::default(), History::default(), Tally::default());
         let request = &Request::new(&model, &preamble, &history, 1, &tally);
-        Reader::new(wire.decoder(Ask { request, lessons: &Lessons::default() }), Framing::events())
+        Reader::new(wire.decoder(AdaptedRequest { request, lessons: &Lessons::default() }), Framing::events())
     }
 
     fn read<'a>(wire: &dyn Wire, parts: impl IntoIterator<Item = &'a [u8]>) -> Result<Reply, Fault> {

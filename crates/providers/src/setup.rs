@@ -39,7 +39,7 @@ pub enum SetupError {
 }
 
 /// Why a provider cannot work.
-enum Unfit {
+enum PlanError {
     /// Its table is wrong, which stops every command.
     Settings(String),
     /// A variable is missing or wrong, which matters only if the provider is used.
@@ -133,8 +133,8 @@ fn endpoint(name: &str, table: &ProviderSettings, workspace: &Path, env: Env<'_>
     }
     Ok(match plan.api() {
         Ok(api) => Endpoint::new(name, api),
-        Err(Unfit::Settings(message)) => return Err(invalid(message)),
-        Err(Unfit::Environment(why)) => {
+        Err(PlanError::Settings(message)) => return Err(invalid(message)),
+        Err(PlanError::Environment(why)) => {
             Endpoint::new(name, Unusable { why: format!("provider `{name}`: {why}"), seller: plan.seller() })
         }
     })

@@ -70,7 +70,7 @@ impl LiveAgent {
         let id = control.handle().id();
         let payer = Payer { account: guard.account(id), is_lead: id == run.id().root() };
         if payer.is_lead {
-            guard.seat_lead(payer.account);
+            guard.keep_share_for_lead(payer.account);
         }
         let record = &guard.agent(id).record;
         let span = spans::agent(above, &record.agent_id, &record.resolved_provider, &record.resolved_model);

@@ -9,7 +9,7 @@ use depute_turn_runner::{Status, Stop};
 use crate::{
     AgentError, CheckCopy, Checked, Record, Submission,
     agent::LiveAgent,
-    verifier::{Place, ReadyCheck, Verifier},
+    verifier::{CommandSite, ReadyCheck, Verifier},
     worktrees::{
         check_copy::{self, Rewrites},
         conflicts::listed,
@@ -111,9 +111,11 @@ impl CheckRun<'_> {
 
     /// Runs one check. A pass becomes a failure if the check has changed a file that the agent may not write.
     async fn output_of(&mut self, check: &ReadyCheck) -> Result<ToolOutput, Stop> {
-        let Some(copy) = self.copy else { return run_one(self.agent, check, self.work.clone(), Place::Folder).await };
+        let Some(copy) = self.copy else {
+            return run_one(self.agent, check, self.work.clone(), CommandSite::Folder).await;
+        };
         let work = Submission { folder: copy.worktree.path.as_path().into(), ..self.work.clone() };
-        let output = run_one(self.agent, check, work, Place::Copy).await?;
+        let output = run_one(self.agent, check, work, CommandSite::Copy).await?;
         let can_change_files = self.agent.resolved().is_some_and(|resolved| resolved.authority.can_change_files());
         if output.is_error || !can_change_files {
             return Ok(output);
@@ -191,7 +193,7 @@ pub(crate) async fn run_one(
     agent: &LiveAgent,
     check: &ReadyCheck,
     work: Submission,
-    place: Place,
+    place: CommandSite,
 ) -> Result<ToolOutput, Stop> {
     let running = async {
         agent.begin_side_effects(vec![Record::Checking(check.name().into())]).await?;
@@ -199,7 +201,7 @@ pub(crate) async fn run_one(
     };
     let output = agent.unless_stopped(running).await??;
     // Without one of these records, the agent's list of changed files counts as incomplete.
-    if place == Place::Copy {
+    if place == CommandSite::Copy {
         agent.record(Record::FilesChanged(Vec::new()));
     } else if !output.has_unlisted_changes {
         agent.record(Record::FilesChanged(output.files_changed.clone()));

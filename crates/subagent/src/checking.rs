@@ -18,7 +18,7 @@ use crate::{
     permission::refusal_to_apply,
     prepared::PreparedAgent,
     racing::claim_win,
-    verifier::{Place, Verifier},
+    verifier::{CommandSite, Verifier},
     worktrees::{apply, conflicts, folders, inheritance, queue},
 };
 
@@ -59,7 +59,7 @@ pub(crate) async fn run_command(agent: &LiveAgent, verifier: &Verifier, folder: 
     }
     refuse_conflicts(agent).await?;
     let command = verifier.checks().first().ok_or_else(|| Stop::failed("it has no command"))?;
-    let output = run_one(agent, command, submission(agent, "".into(), folder), Place::Task).await?;
+    let output = run_one(agent, command, submission(agent, "".into(), folder), CommandSite::Task).await?;
     if output.is_error { Err(Stop::failed(tail(&output.content))) } else { Ok(Outcome::completed(output.content)) }
 }
 

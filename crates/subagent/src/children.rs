@@ -21,7 +21,7 @@ use crate::{
     live::LiveRun,
     permission::refusal_to_apply,
     prepared::Offer,
-    state::{Served, races},
+    state::{KeyOutcome, races},
     worktrees::{apply, folders},
 };
 
@@ -94,12 +94,12 @@ impl<'a> Children<'a> {
                 let guard = &mut self.run.lock();
                 let caller = guard.agent(self.id());
                 match caller.served_under(key.as_deref()) {
-                    Some(&Served::Sent(id)) => return Ok(Sending::Posted(guard.handle(id))),
-                    Some(&Served::Started(id)) => {
+                    Some(&KeyOutcome::Sent(id)) => return Ok(Sending::Posted(guard.handle(id))),
+                    Some(&KeyOutcome::Started(id)) => {
                         return Ok(Sending::Resumed(self.start(self.gate().reattach(guard, id)?)));
                     }
-                    Some(&Served::Refused(index)) => return Err(guard.state().refusals[index].clone().into()),
-                    Some(Served::HandedOff) | None => {}
+                    Some(&KeyOutcome::Refused(index)) => return Err(guard.state().refusals[index].clone().into()),
+                    Some(KeyOutcome::HandedOff) | None => {}
                 }
                 let agent = guard.agent(id);
                 if agent.profile().is_none() {

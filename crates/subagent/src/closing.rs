@@ -10,7 +10,7 @@ use depute_turn_runner::{
 
 use crate::{
     Lead,
-    state::{AgentState, RunState, Served, races},
+    state::{AgentState, KeyOutcome, RunState, races},
 };
 
 /// The results that close a stopped agent's open step, if it has one. They say how each child ended, so that the next
@@ -19,10 +19,10 @@ pub(crate) fn open_step(state: &RunState, id: AgentId, allowance: usize) -> Opti
     let agent = &state.agents[&id];
     let calls: Vec<_> = agent.thread.history().open_calls().collect();
     let answer = |call: &&ToolCall| match (agent.served.get(&call.id), agent.thread.call_state(&call.id)) {
-        (Some(&Served::Started(child)), _) => races::representative(state, child).record.clone().into(),
-        (Some(Served::Sent(child)), _) => state.agents[child].record.clone().into(),
-        (Some(&Served::Refused(index)), _) => Answer::Refused(state.refusals[index].clone()),
-        (Some(Served::HandedOff), _) => Answer::HandedOff,
+        (Some(&KeyOutcome::Started(child)), _) => races::representative(state, child).record.clone().into(),
+        (Some(KeyOutcome::Sent(child)), _) => state.agents[child].record.clone().into(),
+        (Some(&KeyOutcome::Refused(index)), _) => Answer::Refused(state.refusals[index].clone()),
+        (Some(KeyOutcome::HandedOff), _) => Answer::HandedOff,
         (None, CallState::Started) => Answer::Error(IN_DOUBT.into()),
         (None, _) => Answer::Error("Not run: you were stopped before this call did anything.".into()),
     };

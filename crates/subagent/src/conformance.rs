@@ -65,7 +65,9 @@ async fn only_one_of_two_owners_continues_a_run(journal: &dyn Journal) -> Result
 
 async fn runs_are_found_latest_first(journal: &dyn Journal) -> Result<(), JournalError> {
     let (old, new, agent, folder) = (RunId::random(), RunId::random(), AgentId::random(), Path::new("/find"));
-    let (role, start, prompt) = (Role::External("x".into()), Start::default(), "".into());
+    let role = Role::External("x".into());
+    let start = Start::default();
+    let prompt = "".into();
     let spawn = Spawn {
         parent: old.root(),
         role,

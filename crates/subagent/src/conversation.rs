@@ -43,12 +43,13 @@ pub(crate) fn prompt(run: &Arc<LiveRun>, lead: Lead) -> Result<AgentHandle, Agen
         terms: terms.filter(|terms| *terms != guard.state().header.terms),
     };
     let lead = PreparedAgent::new(profile, resolved, 0);
-    Ok(launch(Gate::new(run, None).seat_lead(guard, lead, Record::Prompted(prompted.into()))))
+    Ok(launch(Gate::new(run, None).admit_lead(guard, lead, Record::Prompted(prompted.into()))))
 }
 
 /// Leaves nothing of the last turn open, and nothing that it did untold.
 fn end_last_turn(run: &LiveRun, guard: &mut RunGuard<'_>) {
-    let (root, allowance) = (run.id().root(), run.config().max_result_bytes);
+    let root = run.id().root();
+    let allowance = run.config().max_result_bytes;
     for child in guard.state().root().children.clone() {
         let agent = guard.agent(child);
         if agent.record.status.is_resumable() && !agent.start.by_host {

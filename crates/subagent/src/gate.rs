@@ -26,7 +26,7 @@ use crate::{
     live::{LiveRun, RunGuard},
     prepared::{PreparedAgent, PreparedChildren, refusal_before_target},
     request::Kind,
-    state::{Served, races},
+    state::{KeyOutcome, races},
     vetting::{Found, NewAgent, Vetted, Vetter, unavailable},
     worktrees::inheritance,
 };
@@ -56,7 +56,7 @@ pub(crate) enum Admitted {
 }
 
 /// The facts about a start, a resume or a handoff on which the gate decides.
-struct Application<'a> {
+struct AdmissionFacts<'a> {
     /// The call or task that asks, under which a refusal is recorded.
     key: Option<&'a String>,
     name: &'a str,
@@ -73,7 +73,7 @@ struct Application<'a> {
 }
 
 /// One of the agents that a request asks for.
-struct Entrant<'r> {
+struct RequestedAgent<'r> {
     request: &'r SpawnRequest,
     candidate: Option<&'r Candidate>,
     id: AgentId,
@@ -122,12 +122,12 @@ impl<'a> Gate<'a> {
     fn admit<T: Target>(
         self,
         guard: &mut RunGuard<'_>,
-        application: &Application<'_>,
+        facts: &AdmissionFacts<'_>,
         find: impl FnOnce(&RunGuard<'_>) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
-        let decision = self.decide(guard, application, find);
+        let decision = self.decide(guard, facts, find);
         if let Err(refusal) = &decision {
-            let refused = Record::Refused { key: application.key.cloned(), refusal: refusal.clone().into() };
+            let refused = Record::Refused { key: facts.key.cloned(), refusal: refusal.clone().into() };
             guard.commit(self.caller_id(), refused);
         }
         decision
@@ -136,24 +136,24 @@ impl<'a> Gate<'a> {
     fn decide<T: Target>(
         self,
         guard: &mut RunGuard<'_>,
-        application: &Application<'_>,
+        facts: &AdmissionFacts<'_>,
         find: impl FnOnce(&RunGuard<'_>) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
-        let name = application.name;
+        let name = facts.name;
         let config = self.run.config();
         if guard.is_closed() {
             let message = "the run has ended".into();
             return Err(Refusal { message, ..Refusal::new(name, RefusalReason::DelegationDisabled) });
         }
-        if let Some(reason) = refusal_before_target(config, application.origin, application.depth) {
+        if let Some(reason) = refusal_before_target(config, facts.origin, facts.depth) {
             return Err(Refusal::new(name, reason));
         }
         let target = find(guard)?;
-        let is_counted = application.is_new_work && !application.is_uncounted;
+        let is_counted = facts.is_new_work && !facts.is_uncounted;
         if is_counted && guard.spawns() >= config.max_spawns {
             return Err(Refusal::new(name, RefusalReason::SpawnLimit));
         }
-        if !self.can_afford(guard, application, target.agent()) {
+        if !self.can_afford(guard, facts, target.agent()) {
             return Err(Refusal::new(name, RefusalReason::BudgetExhausted));
         }
         Ok(target)
@@ -161,21 +161,16 @@ impl<'a> Gate<'a> {
 
     /// Whether there is time left, and room for a first request. Interrupted work is let through while anything is
     /// left, since it may have an answer that needs no request.
-    fn can_afford(
-        self,
-        guard: &mut RunGuard<'_>,
-        application: &Application<'_>,
-        agent: Option<&ResolvedAgent>,
-    ) -> bool {
-        let payer = Payer { account: guard.account(application.payer), is_lead: false };
+    fn can_afford(self, guard: &mut RunGuard<'_>, facts: &AdmissionFacts<'_>, agent: Option<&ResolvedAgent>) -> bool {
+        let payer = Payer { account: guard.account(facts.payer), is_lead: false };
         let fits = |agent: &ResolvedAgent| {
             if agent.is_external() {
                 return !self.run.ledger().is_used_up(payer);
             }
             let tools: usize = agent.authority.tools().iter().map(ToolSpec::size).sum();
             // A token is at least one byte long, so the count of bytes bounds that of tokens.
-            let bytes = (application.bytes + tools + agent.definition.instructions.len()) as u64;
-            let input = if application.is_new_work { bytes + Estimate::FRAMING_TOKENS } else { 0 };
+            let bytes = (facts.bytes + tools + agent.definition.instructions.len()) as u64;
+            let input = if facts.is_new_work { bytes + Estimate::FRAMING_TOKENS } else { 0 };
             self.run.ledger().has_room(payer, input, agent.models.first().info.price)
         };
         agent.is_none_or(fits) && guard.deadline(false).is_none_or(|end| Instant::now() < end)
@@ -194,24 +189,25 @@ impl<'a> Gate<'a> {
         };
         let guard = &mut self.run.lock();
         match guard.agent(self.caller_id()).served_under(request.key.as_deref()) {
-            Some(&Served::Started(id)) => return self.reattach_all(guard, id),
-            Some(&Served::Refused(index)) => return Err(guard.state().refusals[index].clone()),
+            Some(&KeyOutcome::Started(id)) => return self.reattach_all(guard, id),
+            Some(&KeyOutcome::Refused(index)) => return Err(guard.state().refusals[index].clone()),
             _ => {}
         }
         let named_agent = named.as_ref().and_then(|resolved| resolved.as_deref().ok());
         let candidates = request.best_of(named_agent).map_or(&[][..], BestOf::candidates);
         let first = AgentId::random();
         let group = (candidates.len() > 1).then_some(first);
-        let mut enter = |candidate: Option<&Candidate>, id| {
+        let mut spawn_candidate = |candidate: Option<&Candidate>, id| {
             let find = || self.vetter().find(request, named.as_ref(), candidate, &resolve);
-            self.spawn_one(guard, &Entrant { request, candidate, id, group }, find)
+            self.spawn_one(guard, &RequestedAgent { request, candidate, id, group }, find)
         };
-        let admission = enter(candidates.first(), first)?;
+        let admission = spawn_candidate(candidates.first(), first)?;
         if group.is_none() {
             return Ok(Admitted::Now(admission));
         }
         // A later candidate's refusal is recorded, and the others race without it.
-        let others = candidates[1..].iter().filter_map(|candidate| enter(Some(candidate), AgentId::random()).ok());
+        let others =
+            candidates[1..].iter().filter_map(|candidate| spawn_candidate(Some(candidate), AgentId::random()).ok());
         let admissions = std::iter::once(admission).chain(others).collect();
         Ok(Admitted::Candidates(admissions, guard.task_handle(first)))
     }
@@ -219,10 +215,10 @@ impl<'a> Gate<'a> {
     fn spawn_one(
         self,
         guard: &mut RunGuard<'_>,
-        entrant: &Entrant<'_>,
+        requested: &RequestedAgent<'_>,
         find: impl FnOnce() -> Result<Vetted<NewAgent<'a>>, Refusal>,
     ) -> Result<Admission, Refusal> {
-        let &Entrant { request, candidate, id, group } = entrant;
+        let &RequestedAgent { request, candidate, id, group } = requested;
         let parent = self.caller_id();
         let delegation = &request.delegation;
         let depth = guard.agent(parent).record.depth + 1;
@@ -233,7 +229,7 @@ impl<'a> Gate<'a> {
         // Of several candidates only the first has the key. The others are found through it.
         let key = request.key.as_ref().filter(|_| group.is_none_or(|first| first == id));
         let is_uncounted = request.is_listed && !self.run.config().limits_listed_work();
-        let application = Application {
+        let facts = AdmissionFacts {
             key,
             name: candidate.and_then(Candidate::agent).unwrap_or(request.target()),
             origin: request.origin,
@@ -243,7 +239,7 @@ impl<'a> Gate<'a> {
             payer: parent,
             bytes: own_bytes + inherited_bytes,
         };
-        let Vetted { target: NewAgent { found, order }, verifier } = self.admit(guard, &application, |_| find())?;
+        let Vetted { target: NewAgent { found, terms }, verifier } = self.admit(guard, &facts, |_| find())?;
 
         let mut isolation = self.run.config().isolation;
         let mut prefers_background = false;
@@ -273,11 +269,11 @@ impl<'a> Gate<'a> {
                 is_uncounted,
                 is_retry: false,
             },
-            prompt: order.prompt,
+            prompt: terms.prompt,
             forked,
-            isolated: order.needs_worktree || has_rivals_or_sources || isolation == IsolationMode::Worktree,
-            result_schema: order.result_schema,
-            assurance: order.assurance,
+            isolated: terms.needs_worktree || has_rivals_or_sources || isolation == IsolationMode::Worktree,
+            result_schema: terms.result_schema,
+            assurance: terms.assurance,
             candidate_of: group,
             starts_from,
             label: request.label.clone(),
@@ -298,7 +294,7 @@ impl<'a> Gate<'a> {
         let name = agent.record.agent_id.clone();
         // A command takes no message. It simply runs again.
         let prompt = prompt.filter(|_| agent.profile().is_some());
-        let application = Application {
+        let facts = AdmissionFacts {
             key: start.key.as_ref(),
             name: &name,
             origin: start.origin,
@@ -308,7 +304,7 @@ impl<'a> Gate<'a> {
             payer: id,
             bytes: agent.thread.history().size(),
         };
-        let vetted = self.admit(guard, &application, |guard| self.vet_again(guard, id, application.is_new_work))?;
+        let vetted = self.admit(guard, &facts, |guard| self.vet_again(guard, id, facts.is_new_work))?;
         // What an agent was about to do when it was stopped for good is not done behind the new prompt's back.
         if !guard.agent(id).record.status.is_resumable() {
             guard.close_open_step(id);
@@ -422,10 +418,10 @@ impl<'a> Gate<'a> {
         let root = self.run.id().root();
         let key = key.to_owned();
         let guard = &mut self.run.lock();
-        if let Some(&Served::Refused(index)) = guard.state().root().served.get(&key) {
+        if let Some(&KeyOutcome::Refused(index)) = guard.state().root().served.get(&key) {
             return Err(guard.state().refusals[index].clone());
         }
-        let application = Application {
+        let facts = AdmissionFacts {
             key: Some(&key),
             name,
             origin: SpawnOrigin::Autonomous,
@@ -435,14 +431,14 @@ impl<'a> Gate<'a> {
             payer: root,
             bytes: 0,
         };
-        let agent = self.admit(guard, &application, |_| find())?;
+        let agent = self.admit(guard, &facts, |_| find())?;
         let profile = guard.record_profile(agent);
         guard.commit(root, Record::HandedOff { profile, key: Some(key) });
         Ok(())
     }
 
     /// The admission of the lead, which `record` makes live. A lead is no sub-agent, so no check applies to it.
-    pub(crate) fn seat_lead(self, guard: &mut RunGuard<'_>, lead: Arc<PreparedAgent>, record: Record) -> Admission {
+    pub(crate) fn admit_lead(self, guard: &mut RunGuard<'_>, lead: Arc<PreparedAgent>, record: Record) -> Admission {
         let root = self.run.id().root();
         guard.commit(root, record);
         self.admission(guard, root, Vetted { target: AgentKind::Defined(lead), verifier: None })

@@ -32,7 +32,7 @@ pub(crate) async fn before_spawn(agent: &LiveAgent) -> Result<(), Stop> {
         let spawn = Spawning { id, name, task: String::new(), is_resumed: own.record.steps > 0 };
         (guard.state().parent_of(id), texts_to_show(own, agent.kind()), spawn)
     };
-    for (text, place) in texts {
+    for (text, source) in texts {
         spawn.task = text.to_string();
         if let Err(refusal) = ask_about_spawn(run, parent, &mut spawn).await {
             let stop = Stop::new(Status::Refused, &refusal);
@@ -42,10 +42,10 @@ pub(crate) async fn before_spawn(agent: &LiveAgent) -> Result<(), Stop> {
         if spawn.task == *text {
             continue;
         }
-        let message = match place {
-            Place::Task => None,
-            Place::Message(index) => Some(index),
-            Place::Fixed => continue,
+        let message = match source {
+            TextSource::Task => None,
+            TextSource::Message(index) => Some(index),
+            TextSource::Fixed => continue,
         };
         agent.record(Record::Reworded { message, text: spawn.task.as_str().into() });
     }
@@ -64,7 +64,7 @@ pub(crate) async fn ask_about_spawn(run: &LiveRun, parent: AgentId, spawn: &mut 
 }
 
 /// Where a text that the hooks are shown stands.
-enum Place {
+enum TextSource {
     /// It is the agent's first message.
     Task,
     /// It waits at this place in the agent's mailbox.
@@ -74,14 +74,15 @@ enum Place {
 }
 
 /// All that the agent is about to read for the first time, or else the task that it goes on with.
-fn texts_to_show(agent: &AgentState, kind: &AgentKind) -> Vec<(Arc<str>, Place)> {
+fn texts_to_show(agent: &AgentState, kind: &AgentKind) -> Vec<(Arc<str>, TextSource)> {
     let reads_its_task = matches!(kind, AgentKind::Defined(_));
-    let task = agent.thread.unread_task().filter(|_| reads_its_task).map(|task| (task.text().clone(), Place::Task));
-    let messages = agent.mailbox.iter().enumerate().map(|(index, text)| (text.clone(), Place::Message(index)));
+    let task =
+        agent.thread.unread_task().filter(|_| reads_its_task).map(|task| (task.text().clone(), TextSource::Task));
+    let messages = agent.mailbox.iter().enumerate().map(|(index, text)| (text.clone(), TextSource::Message(index)));
     let unread: Vec<_> = task.into_iter().chain(messages).collect();
     if unread.is_empty() {
         let latest = agent.thread.task().last().map(|task| task.text().clone());
-        return vec![(latest.unwrap_or_default(), Place::Fixed)];
+        return vec![(latest.unwrap_or_default(), TextSource::Fixed)];
     }
     unread
 }

@@ -113,7 +113,7 @@ impl Ledger {
     }
 
     /// Keeps the last tenth of this account, and of those above it, for the lead.
-    pub(crate) fn seat_lead(&self, account: AccountId) {
+    pub(crate) fn keep_share_for_lead(&self, account: AccountId) {
         self.update(account, |account| account.has_lead = true);
     }
 

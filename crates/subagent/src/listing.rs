@@ -10,7 +10,7 @@ use crate::state::RunState;
 const TASK_BYTES: usize = 120;
 
 #[derive(Serialize)]
-struct Line<'a> {
+struct ChildLine<'a> {
     id: AgentId,
     agent: &'a str,
     status: Status,
@@ -26,7 +26,7 @@ pub(crate) fn list(state: &RunState, parent: AgentId) -> String {
     for child in children.iter().map(|child| &state.agents[child]) {
         let record = &child.record;
         let first_paragraph = record.task.split("\n\n").next().unwrap_or_default();
-        let line = Line {
+        let line = ChildLine {
             id: record.id,
             agent: &record.agent_id,
             status: record.status,

@@ -12,7 +12,7 @@ use crate::{
     Activity, Caller, EventKind, Record, Reservation,
     agent::LiveAgent,
     call_hooks::CallHooks,
-    purse::Draft,
+    purse::BlockHold,
     reservation::{self, Funds},
 };
 
@@ -21,7 +21,7 @@ pub(crate) struct Meter<'a> {
     agent: &'a LiveAgent,
     reservation: Mutex<Option<Reservation>>,
     /// The part of an allowance that it has waited for, until its request is reserved.
-    draft: Mutex<Option<Draft>>,
+    block_hold: Mutex<Option<BlockHold>>,
     call_hooks: Option<CallHooks<'a>>,
 }
 
@@ -30,7 +30,7 @@ impl<'a> Meter<'a> {
         Self {
             agent,
             reservation: Mutex::default(),
-            draft: Mutex::default(),
+            block_hold: Mutex::default(),
             call_hooks: CallHooks::new(&agent.run().options().hooks, caller),
         }
     }
@@ -41,17 +41,17 @@ impl TurnHooks for Meter<'_> {
     async fn reserve(&self, estimate: Estimate<'_>) -> Result<u64, Stop> {
         let agent = self.agent;
         let run = self.agent.run();
-        let mut draft = self.draft.lock().take();
-        if draft.is_none()
-            && let Some(purse) = run.purse()
+        let mut block_hold = self.block_hold.lock().take();
+        if block_hold.is_none()
+            && let Some(allowances) = run.allowances()
         {
-            draft = Box::pin(purse.try_reserve(&estimate, Day::of(run.now()), || run.flush_all())).await?;
-            if draft.is_none() {
+            block_hold = Box::pin(allowances.try_reserve(&estimate, Day::of(run.now()), || run.flush_all())).await?;
+            if block_hold.is_none() {
                 // A cap of 0 has the driver let go of the provider, and wait in `stand_by`.
                 return Ok(0);
             }
         }
-        let funds = agent.throttled(Funds::obtain(run, agent.payer(), &estimate, draft)).await?;
+        let funds = agent.throttled(Funds::obtain(run, agent.payer(), &estimate, block_hold)).await?;
         let Some(reservation) = Reservation::record(agent.id(), funds, &estimate).await? else {
             // The run drains. To end this agent would also end its children, whose work may be under way.
             return std::future::pending().await;
@@ -65,9 +65,9 @@ impl TurnHooks for Meter<'_> {
 
     /// Waits for a part of the allowances without a slot, which another tenant's agents can use meanwhile.
     async fn stand_by(&self, estimate: Estimate<'_>) -> Result<(), Stop> {
-        let waiting = reservation::wait_for_draft(self.agent.run(), &estimate);
-        let draft = self.agent.without_slot(Activity::Queued, waiting).await?;
-        *self.draft.lock() = draft;
+        let waiting = reservation::wait_for_allowance(self.agent.run(), &estimate);
+        let block_hold = self.agent.without_slot(Activity::Queued, waiting).await?;
+        *self.block_hold.lock() = block_hold;
         Ok(())
     }
 
@@ -80,14 +80,14 @@ impl TurnHooks for Meter<'_> {
 
     fn headroom(&self, estimate: Estimate<'_>) -> u64 {
         let run = self.agent.run();
-        let of_allowances = run.purse().map_or(u64::MAX, |purse| purse.headroom(&estimate));
+        let of_allowances = run.allowances().map_or(u64::MAX, |allowances| allowances.headroom(&estimate));
         run.ledger().headroom(self.agent.payer(), &estimate).min(of_allowances)
     }
 
     fn fits_share(&self, estimate: Estimate<'_>) -> bool {
         let run = self.agent.run();
         run.ledger().fits_share(self.agent.payer(), &estimate)
-            && run.purse().is_none_or(|purse| purse.fits_share(&estimate))
+            && run.allowances().is_none_or(|allowances| allowances.fits_share(&estimate))
     }
 
     fn conversation_id(&self) -> Option<String> {

@@ -13,7 +13,7 @@ use depute_turn_runner::{InvalidSchema, ResultSchema, delegation::Delegation};
 use crate::{Assurance, SpawnRequest, request::Kind};
 
 /// The terms of one agent's task.
-pub(crate) struct Order {
+pub(crate) struct TaskTerms {
     pub(crate) prompt: Content,
     pub(crate) result_schema: Option<ResultSchema>,
     pub(crate) assurance: Option<Arc<Assurance>>,
@@ -21,7 +21,7 @@ pub(crate) struct Order {
     pub(crate) needs_worktree: bool,
 }
 
-impl Order {
+impl TaskTerms {
     /// `named` is the agent that the request names, and `own` the candidate, which may be another. All candidates are
     /// judged alike, so what the named agent says comes first.
     pub(crate) fn new(

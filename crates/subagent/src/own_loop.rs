@@ -125,7 +125,7 @@ pub(crate) async fn reserve(run: &Arc<LiveRun>, estimate: Estimate<'_>) -> Resul
     note_host_leads(run);
     {
         let mut guard = run.lock();
-        guard.seat_lead(AccountId::RUN);
+        guard.keep_share_for_lead(AccountId::RUN);
         if guard.is_closed() || guard.deadline(true).is_some_and(|end| end <= Instant::now()) {
             return Err(Stop::new(Status::BudgetExhausted, "the run is over"));
         }
@@ -133,8 +133,8 @@ pub(crate) async fn reserve(run: &Arc<LiveRun>, estimate: Estimate<'_>) -> Resul
     if let Some(stop) = run.halted() {
         return Err(stop);
     }
-    let draft = reservation::wait_for_draft(run, &estimate).await?;
-    let funds = Funds::obtain(run, Payer { account: AccountId::RUN, is_lead: true }, &estimate, draft).await?;
+    let block_hold = reservation::wait_for_allowance(run, &estimate).await?;
+    let funds = Funds::obtain(run, Payer { account: AccountId::RUN, is_lead: true }, &estimate, block_hold).await?;
     let reservation = Reservation::record(run.id().root(), funds, &estimate).await?;
     reservation.ok_or_else(|| Stop::new(Status::Interrupted, "the run is being drained"))
 }

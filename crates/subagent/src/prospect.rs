@@ -11,7 +11,7 @@ use depute_turn_runner::Refusal;
 
 use crate::{
     Assurance, RunOptions, SpawnRequest,
-    order::Order,
+    order::TaskTerms,
     request::Kind,
     verifier::Verifier,
     vetting::{resolve_for_host, unavailable},
@@ -47,14 +47,14 @@ impl Prospect {
             let name = candidate.agent().unwrap_or(request.target());
             let other = candidate.agent().map(resolve).transpose()?;
             let agent = other.as_ref().or(named.as_ref());
-            let order = Order::new(request, named.as_ref(), agent).map_err(|error| unavailable(name, error))?;
+            let terms = TaskTerms::new(request, named.as_ref(), agent).map_err(|error| unavailable(name, error))?;
             if let Some(agent) = agent {
-                let tuned = order.tuned(resolver, Cow::Borrowed(agent), &request.delegation, Some(candidate));
+                let tuned = terms.tuned(resolver, Cow::Borrowed(agent), &request.delegation, Some(candidate));
                 prospect.agents.push(tuned.map_err(|error| unavailable(name, error))?.into_owned());
-                let stronger = order.assurance.as_ref().and_then(|assurance| assurance.escalate_to.as_ref());
+                let stronger = terms.assurance.as_ref().and_then(|assurance| assurance.escalate_to.as_ref());
                 prospect.escalations.extend(stronger.and_then(|model| resolver.on_model(agent, model).ok()));
             }
-            if let Some(assurance) = &order.assurance {
+            if let Some(assurance) = &terms.assurance {
                 prospect.add_assurance(options, name, agent, assurance);
             }
         }

@@ -1,4 +1,4 @@
-//! One run's way to its allowances. It draws blocks from the journal's accounts, and reserves against them in memory.
+//! One run's ledger of its allowances. It draws blocks from the journal's accounts, and reserves against them in memory.
 //!
 //! 1. A block that has nothing in flight is ended within two [`IDLE`]s, and at once when its run has to wait.
 //!    While the accounts are out of reach, that is tried again and again.
@@ -35,8 +35,8 @@ const PATIENCE: Duration = Duration::from_secs(30 * 60);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
-/// Pays for a run's requests out of its quotas. The ledger does the same for its budgets, and a request needs both.
-pub(crate) struct Purse {
+/// Pays for a run's requests out of its quotas. `Ledger` does the same for its budgets, and a request needs both.
+pub(crate) struct AllowanceLedger {
     run: RunId,
     tenant: Option<Tenant>,
     quotas: Vec<Quota>,
@@ -66,16 +66,16 @@ struct BlockState {
     free: Amount,
     /// What one request's output cap may be worth, as of the last draw.
     share: Amount,
-    /// How many [`Draft`]s there are on it.
-    drafts: usize,
-    /// Whether a draft has ended since the block was last looked at for idleness.
+    /// How many [`BlockHold`]s there are on it.
+    holds: usize,
+    /// Whether a hold has ended since the block was last looked at for idleness.
     was_used: bool,
     is_ended: bool,
 }
 
 /// What one request holds of a block. While there is any, the block is not ended. Dropping it gives back all that was
 /// not [spent](Self::spend).
-pub(crate) struct Draft {
+pub(crate) struct BlockHold {
     block: Arc<HeldBlock>,
     amount: Amount,
     spent: Amount,
@@ -83,7 +83,7 @@ pub(crate) struct Draft {
 }
 
 /// What the accounts say is to be had.
-struct Outlook {
+struct Availability {
     /// What can be drawn now.
     left: Amount,
     /// What could be drawn if everyone gave back all that they can.
@@ -92,10 +92,11 @@ struct Outlook {
     others: Vec<Block>,
 }
 
-impl Purse {
+impl AllowanceLedger {
     /// `None` if the run has no quota.
     pub(crate) fn new(
-        (run, tenant): (RunId, Option<Tenant>),
+        run: RunId,
+        tenant: Option<Tenant>,
         quotas: Vec<Quota>,
         storage: Option<Storage>,
         fault: Arc<OnceLock<JournalError>>,
@@ -132,12 +133,13 @@ impl Purse {
         estimate: &Estimate<'_>,
         today: impl Fn() -> Day,
         flush: impl Fn() -> F,
-    ) -> Result<Draft, Stop> {
+    ) -> Result<BlockHold, Stop> {
         let _first_in_line = self.waiting.lock().await;
-        let (deadline, mut pause) = (Instant::now() + PATIENCE, FIRST_PAUSE);
+        let deadline = Instant::now() + PATIENCE;
+        let mut pause = FIRST_PAUSE;
         while Instant::now() < deadline {
-            if let Some(draft) = self.try_reserve(estimate, today(), &flush).await? {
-                return Ok(draft);
+            if let Some(hold) = self.try_reserve(estimate, today(), &flush).await? {
+                return Ok(hold);
             }
             sleep(pause).await;
             pause = LONGEST_PAUSE.min(pause * 2);
@@ -153,7 +155,7 @@ impl Purse {
         estimate: &Estimate<'_>,
         today: Day,
         flush: impl Fn() -> F,
-    ) -> Result<Option<Draft>, Stop> {
+    ) -> Result<Option<BlockHold>, Stop> {
         if estimate.price.is_none() && self.quotas.iter().any(|quota| quota.allowance.usd.is_some()) {
             let why =
                 format!("an allowance of dollars needs a price for `{}`: set one under `[models]`", estimate.model);
@@ -161,36 +163,36 @@ impl Purse {
         }
         let storage = self.storage()?;
         let empty = self.block_of(today, storage);
-        if let Some(draft) = empty.take_share(estimate) {
-            return Ok(Some(draft));
+        if let Some(hold) = empty.take_share(estimate) {
+            return Ok(Some(hold));
         }
         let _turn = self.drawing.lock().await;
-        if let Some(draft) = empty.take_share(estimate) {
-            return Ok(Some(draft));
+        if let Some(hold) = empty.take_share(estimate) {
+            return Ok(Some(hold));
         }
         flush().await.map_err(Stop::failed)?;
-        let outlook = self.outlook(storage, empty.block.day).await.map_err(|error| self.give_up(error))?;
-        let least = useful_cap(estimate).min(outlook.at_best.room(estimate));
+        let availability = self.availability(storage, empty.block.day).await.map_err(|error| self.give_up(error))?;
+        let least = useful_cap(estimate).min(availability.at_best.room(estimate));
         if least < LEAST_OUTPUT.min(estimate.output_tokens) {
             return Err(Stop::new(
                 Status::BudgetExhausted,
                 "the next request does not fit what is left of the allowance",
             ));
         }
-        if outlook.left.plus(empty.block.state.lock().free).room(estimate) >= least {
-            let draw = self.plan_draw(&empty.block, estimate, &outlook);
+        if availability.left.plus(empty.block.state.lock().free).room(estimate) >= least {
+            let draw = self.plan_draw(&empty.block, estimate, &availability);
             top_up(storage, empty.again(), draw).await.map_err(|error| self.give_up(error))?;
         } else {
-            end_ownerless(storage, &outlook.others).await.map_err(|error| self.give_up(error))?;
+            end_ownerless(storage, &availability.others).await.map_err(|error| self.give_up(error))?;
         }
         // This fails too if another run has been quicker to draw.
-        let draft = empty.take(estimate, least);
-        if draft.is_none() {
+        let hold = empty.take(estimate, least);
+        if hold.is_none() {
             let block = empty.block.clone();
             drop(empty);
             block.end_if_idle(storage).await;
         }
-        Ok(draft)
+        Ok(hold)
     }
 
     /// An outage is no fault of the agent's. Were its failure recorded once the journal is back, no resume would continue it.
@@ -200,57 +202,57 @@ impl Purse {
 
     /// Fails if an allowance is used up. This is all that can be done for an external agent, which reserves nothing.
     pub(crate) async fn check_any_left(&self, today: Day) -> Result<(), Stop> {
-        let outlook = self.outlook(self.storage()?, today).await.map_err(|error| self.give_up(error))?;
-        match outlook.at_best.lacks_a_part() {
-            true => Err(Stop::new(Status::BudgetExhausted, "the allowance is used up")),
-            false => Ok(()),
+        let availability = self.availability(self.storage()?, today).await.map_err(|error| self.give_up(error))?;
+        if availability.at_best.lacks_a_part() {
+            return Err(Stop::new(Status::BudgetExhausted, "the allowance is used up"));
         }
+        Ok(())
     }
 
     fn storage(&self) -> Result<&Storage, Stop> {
         self.storage.as_ref().ok_or_else(|| Stop::failed("an allowance needs a journal"))
     }
 
-    /// An empty draft on the block of this day, which is begun if there is none.
-    fn block_of(&self, day: Day, storage: &Storage) -> Draft {
+    /// An empty hold on the block of this day, which is begun if there is none.
+    fn block_of(&self, day: Day, storage: &Storage) -> BlockHold {
         let mut latest = self.latest.lock();
-        if let Some(draft) = latest.as_ref().filter(|block| block.day == day).and_then(HeldBlock::open_draft) {
-            return draft;
+        if let Some(hold) = latest.as_ref().filter(|block| block.day == day).and_then(HeldBlock::open_hold) {
+            return hold;
         }
-        let state = Mutex::new(BlockState { drafts: 1, ..BlockState::default() });
+        let state = Mutex::new(BlockState { holds: 1, ..BlockState::default() });
         let block = latest.insert(Arc::new(HeldBlock { id: BlockId::random(), day, state })).clone();
         tokio::spawn(block.clone().end_once_idle(storage.clone()));
-        Draft::empty(block)
+        BlockHold::empty(block)
     }
 
-    async fn outlook(&self, storage: &Storage, day: Day) -> Result<Outlook, JournalError> {
+    async fn availability(&self, storage: &Storage, day: Day) -> Result<Availability, JournalError> {
         let accounts = storage.accounts()?;
-        let mut outlook = Outlook { left: Amount::UNLIMITED, at_best: Amount::UNLIMITED, others: Vec::new() };
+        let mut availability = Availability { left: Amount::UNLIMITED, at_best: Amount::UNLIMITED, others: Vec::new() };
         for quota in &self.quotas {
             let span = quota.span(day);
             let mut standing = retried(|| accounts.standing(&span)).await?;
-            outlook.left = outlook.left.within(standing.left_of(quota));
+            availability.left = availability.left.within(standing.left_of(quota));
             // At best, the blocks give back all that they have free, and the requests in flight cost nothing.
             let blocks = std::mem::take(&mut standing.blocks);
             for block in &blocks {
                 standing.posted = standing.posted.minus(block.in_flight);
             }
-            outlook.at_best = outlook.at_best.within(standing.left_of(quota));
+            availability.at_best = availability.at_best.within(standing.left_of(quota));
             // A tenant's blocks are among those of all runs, so the longest list has every one.
-            if blocks.len() > outlook.others.len() {
-                outlook.others = blocks;
+            if blocks.len() > availability.others.len() {
+                availability.others = blocks;
             }
         }
-        *self.last_seen.lock() = outlook.at_best;
-        outlook.others.retain(|block| block.run != self.run);
-        Ok(outlook)
+        *self.last_seen.lock() = availability.at_best;
+        availability.others.retain(|block| block.run != self.run);
+        Ok(availability)
     }
 
     /// Enough for this request with its share as its cap, and some for the next. Both shrink with what is left.
-    fn plan_draw(&self, block: &HeldBlock, estimate: &Estimate<'_>, outlook: &Outlook) -> Draw {
+    fn plan_draw(&self, block: &HeldBlock, estimate: &Estimate<'_>, availability: &Availability) -> Draw {
         let mut state = block.state.lock();
-        let available = outlook.left.plus(state.free);
-        let claimants = self.sharers.saturating_add(outlook.others.len() as u64);
+        let available = availability.left.plus(state.free);
+        let claimants = self.sharers.saturating_add(availability.others.len() as u64);
         state.share = available.divided_by(claimants.saturating_mul(PART_IN_FLIGHT));
         let request = Amount::from(estimate.bound(state.fair_cap(estimate)));
         let for_the_next = request.within(state.share);
@@ -272,15 +274,15 @@ fn useful_cap(estimate: &Estimate<'_>) -> u64 {
     estimate.needed_output_tokens.max(USUAL_REPLY).min(estimate.output_tokens)
 }
 
-/// Makes a draw, and adds it to the draft's block. That runs in a task of its own, so that a draw whose request is
+/// Makes a draw, and adds it to the hold's block. That runs in a task of its own, so that a draw whose request is
 /// cancelled still reaches the block.
-async fn top_up(storage: &Storage, draft: Draft, draw: Draw) -> Result<(), JournalError> {
+async fn top_up(storage: &Storage, hold: BlockHold, draw: Draw) -> Result<(), JournalError> {
     let storage = storage.clone();
     let drawing = tokio::spawn(async move {
         let accounts = storage.accounts()?;
         // A draw that is made twice only holds more until its block ends.
         if retried(|| accounts.change_block(BlockChange::Draw(draw.clone()))).await? {
-            let mut state = draft.block.state.lock();
+            let mut state = hold.block.state.lock();
             state.free = state.free.plus(draw.amount);
         }
         Ok(())
@@ -302,13 +304,13 @@ async fn end_ownerless(storage: &Storage, blocks: &[Block]) -> Result<(), Journa
 }
 
 impl HeldBlock {
-    fn open_draft(self: &Arc<Self>) -> Option<Draft> {
+    fn open_hold(self: &Arc<Self>) -> Option<BlockHold> {
         let mut state = self.state.lock();
         if state.is_ended {
             return None;
         }
-        state.drafts += 1;
-        Some(Draft::empty(self.clone()))
+        state.holds += 1;
+        Some(BlockHold::empty(self.clone()))
     }
 
     /// Ends the block once nobody uses it. This outlives the run, whose future may be dropped without a closing.
@@ -326,7 +328,7 @@ impl HeldBlock {
     async fn end_if_idle(&self, storage: &Storage) -> bool {
         {
             let mut state = self.state.lock();
-            if state.drafts > 0 {
+            if state.holds > 0 {
                 return false;
             }
             state.is_ended = true;
@@ -348,25 +350,25 @@ impl BlockState {
     }
 }
 
-impl Draft {
-    /// A draft that holds nothing, and only keeps its block from ending. The caller has counted it in the block.
+impl BlockHold {
+    /// An empty hold, which only keeps its block from ending. The caller has counted it in the block.
     fn empty(block: Arc<HeldBlock>) -> Self {
         Self { block, amount: Amount::default(), spent: Amount::default(), cap: 0 }
     }
 
-    /// Another empty draft on the same block.
+    /// Another empty hold on the same block.
     fn again(&self) -> Self {
-        self.block.state.lock().drafts += 1;
+        self.block.state.lock().holds += 1;
         Self::empty(self.block.clone())
     }
 
-    /// A draft for the request, if the block has enough for a useful cap and at least half of its share.
+    /// A hold for the request, if the block has enough for a useful cap and at least half of its share.
     fn take_share(&self, estimate: &Estimate<'_>) -> Option<Self> {
         let half_share = self.block.state.lock().fair_cap(estimate) / 2;
         self.take(estimate, half_share.max(useful_cap(estimate)))
     }
 
-    /// A draft for the request, if the block has enough for a cap of `least`.
+    /// A hold for the request, if the block has enough for a cap of `least`.
     fn take(&self, estimate: &Estimate<'_>, least: u64) -> Option<Self> {
         let mut state = self.block.state.lock();
         let cap = state.fair_cap(estimate).max(least).min(state.free.room(estimate));
@@ -375,7 +377,7 @@ impl Draft {
         }
         let amount = Amount::from(estimate.bound(cap));
         state.free = state.free.minus(amount);
-        state.drafts += 1;
+        state.holds += 1;
         Some(Self { block: self.block.clone(), amount, spent: Amount::default(), cap })
     }
 
@@ -398,11 +400,11 @@ impl Draft {
     }
 }
 
-impl Drop for Draft {
+impl Drop for BlockHold {
     fn drop(&mut self) {
         let mut state = self.block.state.lock();
         state.free = state.free.plus(self.amount).minus(self.spent);
-        state.drafts -= 1;
+        state.holds -= 1;
         state.was_used = true;
     }
 }

@@ -10,35 +10,36 @@ use crate::{
     Activity, Posting, Record,
     ledger::{Hold, Payer},
     live::LiveRun,
-    purse::Draft,
+    purse::BlockHold,
 };
 
 /// What a request holds in memory. Dropping it frees all that was not spent.
 pub(crate) struct Funds {
     run: Arc<LiveRun>,
     hold: Hold,
-    draft: Option<Draft>,
+    block_hold: Option<BlockHold>,
     spent: Charge,
 }
 
 /// Waits for a part of the run's allowances, if it has any. The caller must hold no slot, and nothing of a provider's or
 /// of a budget. Dropping the future holds nothing.
-pub(crate) async fn wait_for_draft(run: &LiveRun, estimate: &Estimate<'_>) -> Result<Option<Draft>, Stop> {
-    let Some(purse) = run.purse() else { return Ok(None) };
-    Box::pin(purse.reserve(estimate, || Day::of(run.now()), || run.flush_all())).await.map(Some)
+pub(crate) async fn wait_for_allowance(run: &LiveRun, estimate: &Estimate<'_>) -> Result<Option<BlockHold>, Stop> {
+    let Some(allowances) = run.allowances() else { return Ok(None) };
+    Box::pin(allowances.reserve(estimate, || Day::of(run.now()), || run.flush_all())).await.map(Some)
 }
 
 impl Funds {
-    /// Waits for room in the budgets. A run with an allowance must bring its `draft`. Dropping the future holds nothing.
+    /// Waits for room in the budgets. A run with an allowance must bring its `block_hold`. Dropping the future
+    /// holds nothing.
     pub(crate) async fn obtain(
         run: &Arc<LiveRun>,
         payer: Payer,
         estimate: &Estimate<'_>,
-        draft: Option<Draft>,
+        block_hold: Option<BlockHold>,
     ) -> Result<Self, Stop> {
-        let output_tokens = draft.as_ref().map_or(estimate.output_tokens, Draft::cap);
+        let output_tokens = block_hold.as_ref().map_or(estimate.output_tokens, BlockHold::cap);
         let hold = run.ledger().reserve(payer, &Estimate { output_tokens, ..*estimate }).await?;
-        Ok(Self { run: run.clone(), hold, draft, spent: Charge::ZERO })
+        Ok(Self { run: run.clone(), hold, block_hold, spent: Charge::ZERO })
     }
 
     fn cap(&self) -> u64 {
@@ -49,7 +50,7 @@ impl Funds {
 impl Drop for Funds {
     fn drop(&mut self) {
         self.run.ledger().settle(&self.hold, self.spent);
-        self.draft.iter_mut().for_each(|draft| draft.spend(self.spent));
+        self.block_hold.iter_mut().for_each(|block_hold| block_hold.spend(self.spent));
     }
 }
 
@@ -74,13 +75,13 @@ impl Reservation {
         let run = funds.run.clone();
         let unheard = estimate.unheard(funds.cap());
         let posting = run.keeps_accounts().then(|| {
-            let day = funds.draft.as_ref().map_or_else(|| Day::of(run.now()), Draft::day);
+            let day = funds.block_hold.as_ref().map_or_else(|| Day::of(run.now()), BlockHold::day);
             let model = if estimate.provider.is_empty() {
                 estimate.model.into()
             } else {
                 [estimate.provider, estimate.model].join("/")
             };
-            Posting::reserving(day, model, funds.draft.as_ref().map(Draft::block), unheard)
+            Posting::reserving(day, model, funds.block_hold.as_ref().map(BlockHold::block), unheard)
         });
         let seq = {
             let mut guard = run.lock();

@@ -164,7 +164,7 @@ impl Run {
         {
             let prepared = self.gate().restore(guard, profile, 0)?;
             let resumed = Record::Resumed { start: Start::default(), prompt: None };
-            launch(self.gate().seat_lead(guard, prepared, resumed));
+            launch(self.gate().admit_lead(guard, prepared, resumed));
         }
         let state = guard.state();
         let is_command = lead.is_none() && state.header.program.is_none() && !state.host_leads;

@@ -21,7 +21,7 @@ pub(crate) struct Verifier {
 
 /// Where a command runs, and what for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Place {
+pub(crate) enum CommandSite {
     /// It is a check, in a copy that is thrown away.
     Copy,
     /// It is a check in the agent's own folder, where what it writes stays.
@@ -139,15 +139,21 @@ impl ReadyCheck {
     }
 
     /// Runs it on `work`. Dropping the future ends a command's processes.
-    pub(crate) async fn run(&self, options: &RunOptions, caller: Caller, work: Submission, place: Place) -> ToolOutput {
+    pub(crate) async fn run(
+        &self,
+        options: &RunOptions,
+        caller: Caller,
+        work: Submission,
+        place: CommandSite,
+    ) -> ToolOutput {
         match self {
             Self::Command { line, tool, limit, .. } => {
                 let mut tool = tool.clone();
-                if let Some(limit) = limit.as_ref().filter(|_| place == Place::Folder) {
+                if let Some(limit) = limit.as_ref().filter(|_| place == CommandSite::Folder) {
                     tool.policy = tool.policy.limited_by(limit);
                 }
                 let context = context_of(&tool, work.folder).with_data(caller.clone());
-                let context = if place == Place::Task { context.for_program() } else { context };
+                let context = if place == CommandSite::Task { context.for_program() } else { context };
                 let call = call_of(&tool, line);
                 match CallHooks::new(&options.hooks, &caller) {
                     Some(hooks) => Box::pin(hooks.execute(&*options.tools, call, &context)).await,

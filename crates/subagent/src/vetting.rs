@@ -7,7 +7,7 @@ use depute_control_plane::{ResolvedAgent, Resolver, definitions::AgentDefinition
 use depute_turn_runner::{Refusal, RefusalReason};
 
 use crate::{
-    Assurance, Role, RunOptions, SpawnRequest, agent::AgentKind, order::Order, request::Kind, verifier::Verifier,
+    Assurance, Role, RunOptions, SpawnRequest, agent::AgentKind, order::TaskTerms, request::Kind, verifier::Verifier,
 };
 
 /// A target that has been found, and perhaps not recorded yet: a refusal leaves no other trace.
@@ -20,7 +20,7 @@ pub(crate) enum Found<'a> {
 /// What the target check finds for a new agent.
 pub(crate) struct NewAgent<'a> {
     pub(crate) found: Found<'a>,
-    pub(crate) order: Order,
+    pub(crate) terms: TaskTerms,
 }
 
 /// A target that has passed the target check, with what runs its checks if it has any.
@@ -75,14 +75,14 @@ impl<'a> Vetter<'a> {
             let message = "it may not read all that you may, so it cannot be forked; give it `context` instead".into();
             return Err(Refusal { message, ..Refusal::new(name, RefusalReason::NotPermitted) });
         }
-        let order =
-            Order::new(request, named.map(Cow::as_ref), own.as_deref()).map_err(|error| unavailable(name, error))?;
+        let terms = TaskTerms::new(request, named.map(Cow::as_ref), own.as_deref())
+            .map_err(|error| unavailable(name, error))?;
         let found = match (request.kind, own) {
             (Kind::Command, _) => Found::Other(AgentKind::Command, Role::Command),
             (Kind::Check, _) => Found::Other(AgentKind::Check, Role::Check),
             (Kind::Definition | Kind::External, agent) => {
                 let agent = agent.ok_or_else(|| Refusal::new(name, RefusalReason::UnknownTarget))?;
-                let tuned = order.tuned(&self.options.resolver, agent, &request.delegation, candidate);
+                let tuned = terms.tuned(&self.options.resolver, agent, &request.delegation, candidate);
                 let tuned = tuned.map_err(|error| unavailable(name, error))?;
                 self.check_worker(&tuned)?;
                 if is_fork && tuned.is_external() {
@@ -91,8 +91,8 @@ impl<'a> Vetter<'a> {
                 Found::Resolved(tuned)
             }
         };
-        let verifier = self.verifier(name, found.agent(), order.assurance.as_ref())?;
-        Ok(Vetted { target: NewAgent { found, order }, verifier })
+        let verifier = self.verifier(name, found.agent(), terms.assurance.as_ref())?;
+        Ok(Vetted { target: NewAgent { found, terms }, verifier })
     }
 
     /// What runs an agent's checks, if the caller may ask for all of them today.

@@ -11,7 +11,7 @@ use crate::{
     children::Children,
     gate::Gate,
     request::Kind,
-    state::{RunState, Served, races},
+    state::{KeyOutcome, RunState, races},
     task::launch,
 };
 
@@ -239,7 +239,7 @@ fn present_attempt(state: &RunState, key: &str) -> (String, Option<AgentId>) {
     loop {
         let numbered = format!("{attempt}:{key}");
         match state.root().served.get(&numbered).copied() {
-            Some(Served::Started(id)) => return (numbered, Some(id)),
+            Some(KeyOutcome::Started(id)) => return (numbered, Some(id)),
             Some(_) => attempt += 1,
             None => return (numbered, None),
         }

@@ -16,10 +16,16 @@ use crate::{Entry, Identity, Journal, JournalError, Posting, Postings, RunId};
 const RETRY_FOR: Duration = Duration::from_secs(15);
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 
+/// An entry that waits to be written, with what it adds to the accounts.
+struct Queued {
+    entry: Entry,
+    posting: Option<Box<Posting>>,
+}
+
 /// The queue is unbounded, but every request waits for it to drain, so it holds at most one step of each agent.
 #[derive(Debug)]
 pub(crate) struct Writer {
-    queue: mpsc::UnboundedSender<(Entry, Option<Box<Posting>>)>,
+    queue: mpsc::UnboundedSender<Queued>,
     /// How many entries the journal has. After an error, nothing more is written.
     written: watch::Receiver<Result<u64, JournalError>>,
     /// What is dropped only once the task has ended.
@@ -30,18 +36,23 @@ pub(crate) struct Writer {
 impl Writer {
     /// Starts a task that ends once this is dropped and its entries are written.
     pub(crate) fn start(journal: Arc<dyn Journal>, run: RunId, identity: Identity, mut seq: u64) -> Self {
-        let (queue, mut queued) = mpsc::unbounded_channel::<(Entry, Option<Box<Posting>>)>();
+        let (queue, mut queued) = mpsc::unbounded_channel();
         let (progress, written) = watch::channel(Ok(seq));
-        let (lease, ended) = (Arc::<Mutex<_>>::default(), CancellationToken::new());
+        let lease = Arc::<Mutex<_>>::default();
+        let ended = CancellationToken::new();
+        // A tuple drops in order, so the lease is gone by the time that `ended` fires.
         let until_the_end = (lease.clone(), ended.clone().drop_guard());
         tokio::spawn(async move {
             let _until_the_end = until_the_end;
             let mut received = Vec::new();
             while queued.recv_many(&mut received, usize::MAX).await > 0 {
-                let mut batch = Batch { run, seq, entries: Vec::new(), postings: Postings::of(&identity) };
-                for (entry, posting) in received.drain(..) {
+                let entries = Vec::with_capacity(received.len());
+                let mut batch = Batch { run, seq, entries, postings: Postings::of(&identity) };
+                for Queued { entry, posting } in received.drain(..) {
                     batch.entries.push(entry);
-                    posting.into_iter().for_each(|posting| batch.postings.add(*posting));
+                    if let Some(posting) = posting {
+                        batch.postings.add(*posting);
+                    }
                 }
                 seq += batch.entries.len() as u64;
                 let result = batch.write(&*journal).await;
@@ -64,12 +75,16 @@ impl Writer {
 
     pub(crate) fn push(&self, entry: Entry, posting: Option<Posting>) {
         // If the task has ended, `flush` says why.
-        let _ = self.queue.send((entry, posting.map(Box::new)));
+        let _ = self.queue.send(Queued { entry, posting: posting.map(Box::new) });
     }
 
     /// Waits until the journal has the run's first `seq` entries.
     pub(crate) async fn flush(&self, seq: u64) -> Result<(), JournalError> {
-        match self.written.clone().wait_for(|written| !matches!(written, Ok(count) if *count < seq)).await {
+        let has_come_or_failed = |written: &Result<u64, JournalError>| match written {
+            Ok(count) => *count >= seq,
+            Err(_) => true,
+        };
+        match self.written.clone().wait_for(has_come_or_failed).await {
             Ok(written) => written.clone().map(drop),
             Err(_) => Err(JournalError::Unavailable("its writer stopped".into())),
         }
@@ -118,7 +133,8 @@ impl Batch {
 pub(crate) async fn retried<T, F: Future<Output = Result<T, JournalError>>>(
     mut attempt: impl FnMut() -> F,
 ) -> Result<T, JournalError> {
-    let (began, mut pause) = (Instant::now(), FIRST_PAUSE);
+    let began = Instant::now();
+    let mut pause = FIRST_PAUSE;
     loop {
         match attempt().await {
             Err(error) if error.may_pass() && began.elapsed() < RETRY_FOR => {

@@ -158,7 +158,8 @@ mod tests {
 
     #[test]
     fn a_wrong_answer_gets_a_short_message_however_the_schema_multiplies_its_faults() {
-        let (text, to_root) = (json!({"type": "string"}), json!({"$ref": "#"}));
+        let text = json!({"type": "string"});
+        let to_root = json!({"$ref": "#"});
         let deep_array = nested(120, json!(1), |inner| json!([inner]));
         let long_key = "k".repeat(1 << 20);
         let unevaluated = |next| json!({"anyOf": [next, next], "unevaluatedProperties": false});

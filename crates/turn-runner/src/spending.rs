@@ -31,7 +31,8 @@ impl Charge {
     }
 
     fn minus(self, other: Self) -> Self {
-        let (all, part) = (self.usage, other.usage);
+        let all = self.usage;
+        let part = other.usage;
         let usage = Usage {
             input_tokens: all.input_tokens.saturating_sub(part.input_tokens),
             output_tokens: all.output_tokens.saturating_sub(part.output_tokens),

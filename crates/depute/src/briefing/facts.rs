@@ -29,7 +29,8 @@ impl Place {
         let timestamp = humantime::format_rfc3339_seconds(now).to_string();
         let date = timestamp.split('T').next().unwrap_or_default();
         let git = git.map(|state| format!("\nGit: {state}")).unwrap_or_default();
-        let (system, machine) = (consts::OS, consts::ARCH);
+        let system = consts::OS;
+        let machine = consts::ARCH;
         Self(format!("Folder: {folder} (give paths from there)\nDate: {date} (UTC)\nSystem: {system}, {machine}{git}"))
     }
 }

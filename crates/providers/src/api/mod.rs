@@ -26,7 +26,7 @@ use crate::{
     media::{Media, TokenCounter},
     pricing::Pricing,
     transport::{Client, Response},
-    wire::{self, Anthropic, Ask, Chat, Gemini, Ollama, Responses, Wire},
+    wire::{self, AdaptedRequest, Anthropic, Chat, Gemini, Ollama, Responses, Wire},
 };
 
 const MAX_ERROR_BYTES: usize = 64 << 10;
@@ -112,10 +112,10 @@ impl Api {
         self.base.path().trim_end_matches('/')
     }
 
-    fn encode(&self, ask: Ask<'_>, credentials: &Credentials) -> Outgoing {
-        let model = &ask.request.model.model;
-        let wire = self.dialect.wire(model, ask.lessons);
-        let body = wire::encode(wire, ask, self.extras.body());
+    fn encode(&self, adapted: AdaptedRequest<'_>, credentials: &Credentials) -> Outgoing {
+        let model = &adapted.request.model.model;
+        let wire = self.dialect.wire(model, adapted.lessons);
+        let body = wire::encode(wire, adapted, self.extras.body());
         Outgoing { path: wire.path(self.base_path(), credentials.scope(), model), body }
     }
 
@@ -144,8 +144,9 @@ impl Api {
         lessons: &mut Arc<Lessons>,
     ) -> Result<Response, LlmError> {
         self.bar_uncapped_search(request, lessons);
-        let mut outgoing = self.encode(Ask { request, lessons }, credentials);
-        let (mut applied, mut before_other_format) = (Vec::new(), None);
+        let mut outgoing = self.encode(AdaptedRequest { request, lessons }, credentials);
+        let mut applied = Vec::new();
+        let mut before_other_format = None;
         loop {
             let response = self.post(&outgoing, credentials).await?;
             if response.status().is_success() && !response.has_type("text/html") {
@@ -155,12 +156,12 @@ impl Api {
             let (error, complaint) = Box::pin(self.rejection(response, request, credentials)).await;
             let mut candidates = remedies::for_complaint(&complaint, &error, request, &self.dialect).into_iter();
             let found = candidates.find_map(|remedy| {
-                let mut wiser = Lessons::clone(lessons);
-                wiser.learn(&remedy);
-                let changed = self.encode(Ask { request, lessons: &wiser }, credentials);
-                (changed != outgoing).then_some((remedy, wiser, changed))
+                let mut amended = Lessons::clone(lessons);
+                amended.learn(&remedy);
+                let changed = self.encode(AdaptedRequest { request, lessons: &amended }, credentials);
+                (changed != outgoing).then_some((remedy, amended, changed))
             });
-            let Some((remedy, wiser, changed)) = found.filter(|_| applied.len() < MAX_REMEDIES) else {
+            let Some((remedy, amended, changed)) = found.filter(|_| applied.len() < MAX_REMEDIES) else {
                 // If the other format is not served either, the first refusal says more.
                 return Err(before_other_format.filter(|_| complaint.status == 404).unwrap_or(error));
             };
@@ -168,21 +169,22 @@ impl Api {
                 before_other_format = Some(error);
             }
             applied.push(remedy);
-            *lessons = Arc::new(wiser);
+            *lessons = Arc::new(amended);
             outgoing = changed;
             // The remedy may have been to leave the cap out.
             if self.bar_uncapped_search(request, lessons) {
-                outgoing = self.encode(Ask { request, lessons }, credentials);
+                outgoing = self.encode(AdaptedRequest { request, lessons }, credentials);
             }
         }
     }
 
     /// Takes the search out of this one request, if its budget needs a cap that the API lacks. Returns whether it did.
     fn bar_uncapped_search(&self, request: &Request<'_>, lessons: &mut Arc<Lessons>) -> bool {
-        let (ask, model) = (Ask { request, lessons }, request.model);
+        let adapted = AdaptedRequest { request, lessons };
+        let model = request.model;
         if !request.must_cap_searches
-            || !ask.may_search()
-            || self.dialect.wire(&model.model, lessons).caps_searches(ask)
+            || !adapted.may_search()
+            || self.dialect.wire(&model.model, lessons).caps_searches(adapted)
         {
             return false;
         }
@@ -238,12 +240,12 @@ impl LlmProvider for Api {
             Box::pin(server.prepare(self, &credentials, &mut request, &mut lessons)).await?;
         }
         let sent = self.send(&request, &credentials, &mut lessons).await;
-        let ask = Ask { request: &request, lessons: &lessons };
+        let adapted = AdaptedRequest { request: &request, lessons: &lessons };
         let wire = self.dialect.wire(&request.model.model, &lessons);
         let is_ollama = matches!(self.dialect, Dialect::Ollama(_));
         let result = match sent {
             Ok(response) => {
-                Box::pin(receive::reply(response, wire, ask, self.wording(&credentials), &self.pricing, is_ollama))
+                Box::pin(receive::reply(response, wire, adapted, self.wording(&credentials), &self.pricing, is_ollama))
                     .await
             }
             Err(error) => Err(error),

@@ -11,7 +11,7 @@ use crate::{
     reader::{Framing, Reader},
     reasoning::{Reasoning, may_begin_in_reasoning, may_reason_unseen},
     transport::Response,
-    wire::{Ask, Wire},
+    wire::{AdaptedRequest, Wire},
 };
 
 /// For how many idle timeouts a server may send only keep-alives. A model that thinks in secret looks the same.
@@ -21,7 +21,7 @@ const PATIENCE_WITH_PINGS: u32 = 6;
 pub(super) async fn reply(
     mut response: Response,
     wire: &dyn Wire,
-    ask: Ask<'_>,
+    adapted: AdaptedRequest<'_>,
     wording: ErrorWording<'_>,
     pricing: &Pricing,
     may_truncate: bool,
@@ -33,8 +33,8 @@ pub(super) async fn reply(
     } else {
         Framing::events()
     };
-    let request = ask.request;
-    let mut reader = Reader::new(wire.decoder(ask), framing);
+    let request = adapted.request;
+    let mut reader = Reader::new(wire.decoder(adapted), framing);
     let pumped = pump(&mut response, &mut reader, request).await;
     reader.note(request.tally);
     if let Some(rate) = pricing.note_served(request.model, reader.service()) {

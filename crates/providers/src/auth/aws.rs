@@ -96,7 +96,8 @@ impl HttpSend for Http {
             // Plain HTTP is for the machine's own metadata, which no proxy may see.
             let builder = if request.uri().scheme_str() == Some("http") { builder.no_proxy() } else { builder };
             let response = builder.build()?.execute(request.try_into()?).await?;
-            let (status, headers) = (response.status(), response.headers().clone());
+            let status = response.status();
+            let headers = response.headers().clone();
             let mut whole = http::Response::new(response.bytes().await?);
             *whole.status_mut() = status;
             *whole.headers_mut() = headers;

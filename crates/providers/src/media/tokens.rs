@@ -139,7 +139,8 @@ fn dimensions(image: &Attachment) -> (u64, u64) {
 
 impl Rule {
     fn tokens(self, width: u64, height: u64) -> u64 {
-        let (short, long) = (width.min(height), width.max(height));
+        let short = width.min(height);
+        let long = width.max(height);
         let squares = |side: u64| short.div_ceil(side) * long.div_ceil(side);
         match self {
             Self::Patches { side, most, percent } => (squares(side).min(most) * percent).div_ceil(100),

@@ -4,7 +4,7 @@ use depute_config::ProviderSettings;
 use depute_http::reqwest::header::{HeaderMap, HeaderName};
 use serde_json::{Map, Value};
 
-use super::Unfit;
+use super::PlanError;
 use crate::{Env, api::Extras, auth::sensitive};
 
 /// Headers that frame a request, or say where it goes.
@@ -54,24 +54,24 @@ const HOLDERS_OF_THE_CAP: &[&str] = &["generationConfig", "options"];
 const SECRET_NAMES: &[&str] = &["auth", "key", "token", "secret", "password", "cookie", "credential", "signature"];
 
 /// What `table` adds to requests.
-pub(super) fn of(table: &ProviderSettings, env: Env<'_>) -> Result<Extras, Unfit> {
+pub(super) fn of(table: &ProviderSettings, env: Env<'_>) -> Result<Extras, PlanError> {
     let mut body = body_of(table);
-    check_body(&body).map_err(Unfit::Settings)?;
+    check_body(&body).map_err(PlanError::Settings)?;
     let mut filler = Filler { env, secrets: Vec::new() };
     let mut headers = HeaderMap::new();
     for (name, template) in table.headers.by_name() {
         // The name is not shown, since a whole header may have been pasted there.
         let header: HeaderName =
-            name.parse().map_err(|_| Unfit::Settings("a name in `headers` is not valid".into()))?;
+            name.parse().map_err(|_| PlanError::Settings("a name in `headers` is not valid".into()))?;
         if FRAMING.contains(&header.as_str()) {
-            return Err(Unfit::Settings(format!("`headers` cannot set `{header}`")));
+            return Err(PlanError::Settings(format!("`headers` cannot set `{header}`")));
         }
         let odd = format!("the header `{header}` holds a character that no header may have");
         // An odd character is the fault of the settings if it is written there, and else of a variable.
         if sensitive(template).is_none() {
-            return Err(Unfit::Settings(odd));
+            return Err(PlanError::Settings(odd));
         }
-        let value = sensitive(&filler.text(name, template)?).ok_or(Unfit::Environment(odd))?;
+        let value = sensitive(&filler.text(name, template)?).ok_or(PlanError::Environment(odd))?;
         headers.insert(header, value);
     }
     for (name, value) in &mut body {
@@ -148,11 +148,11 @@ struct Filler<'a> {
 }
 
 impl Filler<'_> {
-    fn text(&mut self, field: &str, mut template: &str) -> Result<String, Unfit> {
+    fn text(&mut self, field: &str, mut template: &str) -> Result<String, PlanError> {
         let mut text = String::new();
         while let Some((before, name, after)) = next_variable(template) {
             let value =
-                (self.env)(name).ok_or_else(|| Unfit::Environment(format!("set {name}, which `{field}` needs")))?;
+                (self.env)(name).ok_or_else(|| PlanError::Environment(format!("set {name}, which `{field}` needs")))?;
             text.extend([before, &value]);
             self.secrets.push(value);
             template = after;
@@ -165,7 +165,7 @@ impl Filler<'_> {
         Ok(text)
     }
 
-    fn value(&mut self, field: &str, value: &mut Value) -> Result<(), Unfit> {
+    fn value(&mut self, field: &str, value: &mut Value) -> Result<(), PlanError> {
         match value {
             Value::String(text) => *text = self.text(field, text)?,
             Value::Array(items) => items.iter_mut().try_for_each(|item| self.value(field, item))?,

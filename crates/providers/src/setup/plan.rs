@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use depute_config::{ProviderKind, ProviderSettings};
 use depute_http::reqwest::{Url, header::HeaderValue};
 
-use super::{Unfit, extras};
+use super::{PlanError, extras};
 use crate::{
     Env,
     api::{Api, Dialect, OllamaServer},
@@ -65,13 +65,13 @@ impl<'a> Plan<'a> {
         Ok(Self { name, kind, table, env, url, vendor })
     }
 
-    pub(super) fn api(&self) -> Result<Api, Unfit> {
+    pub(super) fn api(&self) -> Result<Api, PlanError> {
         let url = self.base_url()?;
         let mut extras = extras::of(self.table, self.env)?.hiding_query_of(&url);
         if matches!(self.kind, ProviderKind::Anthropic | ProviderKind::Bedrock) {
             extras = extras.with_default_header("anthropic-version", HeaderValue::from_static("2023-06-01"));
         }
-        let proxy = proxy_for(&url, self.env).map_err(|why| Unfit::Environment(why.into()))?;
+        let proxy = proxy_for(&url, self.env).map_err(|why| PlanError::Environment(why.into()))?;
         let client = Client::new(proxy, self.table.idle_timeout.unwrap_or(IDLE_TIMEOUT));
         let auth = if self.kind == ProviderKind::Vertex { self.vertex_auth()? } else { self.key(String::new())? };
         let is_regional = self.kind == ProviderKind::Vertex && self.location()? != "global";
@@ -88,18 +88,20 @@ impl<'a> Plan<'a> {
         self.vendor.is_some_and(|own| own.name == vendor.name)
     }
 
-    fn base_url(&self) -> Result<Url, Unfit> {
+    fn base_url(&self) -> Result<Url, PlanError> {
         let variable = self.vendor.and_then(|vendor| vendor.url_variable);
         let text = match (self.url.as_deref().or(self.vendor.and_then(|vendor| vendor.url)), self.kind) {
             (Some(url), _) => url.trim().to_owned(),
             (None, ProviderKind::Vertex) => vertex_url(&self.location()?),
             (None, ProviderKind::Bedrock) => bedrock_url(&self.location()?),
-            (None, _) => return Err(Unfit::Environment(format!("set `base_url` or {}", variable.unwrap_or_default()))),
+            (None, _) => {
+                return Err(PlanError::Environment(format!("set `base_url` or {}", variable.unwrap_or_default())));
+            }
         };
         // The URL is not shown, since it may hold a password.
         let wrong = |why: &str| match variable {
-            Some(name) if self.table.base_url.is_none() => Unfit::Environment(format!("{name} is wrong: {why}")),
-            _ => Unfit::Settings(format!("`base_url` is wrong: {why}")),
+            Some(name) if self.table.base_url.is_none() => PlanError::Environment(format!("{name} is wrong: {why}")),
+            _ => PlanError::Settings(format!("`base_url` is wrong: {why}")),
         };
         let mut url = Url::parse(&text).map_err(|_| wrong("it is not a URL such as http://localhost:8080/v1"))?;
         if !matches!(url.scheme(), "http" | "https") {
@@ -140,7 +142,7 @@ impl<'a> Plan<'a> {
         vendor.and_then(|vendor| vendor.keys.first()).map_or(KeyHeader::Bearer, |&(_, header)| header)
     }
 
-    fn key(&self, scope: String) -> Result<Auth, Unfit> {
+    fn key(&self, scope: String) -> Result<Auth, PlanError> {
         let sources: Vec<(&str, KeyHeader)> = match (&self.table.api_key_env, self.vendor) {
             (Some(name), _) => vec![(name, self.key_header())],
             // A vendor may be spoken to in another's format, which has its own header.
@@ -161,35 +163,38 @@ impl<'a> Plan<'a> {
         let needs_key = self.table.api_key_env.is_some() || self.url.is_none();
         let (variable, header, key) = match (found, sources.first()) {
             (Some(found), _) => found,
-            (None, Some((name, _))) if needs_key => return Err(Unfit::Environment(format!("set {name} to its key"))),
+            (None, Some((name, _))) if needs_key => {
+                return Err(PlanError::Environment(format!("set {name} to its key")));
+            }
             (None, _) => ("", KeyHeader::Bearer, String::new()),
         };
-        let odd = || Unfit::Environment(format!("{variable} holds a character that no key has"));
+        let odd = || PlanError::Environment(format!("{variable} holds a character that no key has"));
         Ok(Auth::Fixed(Arc::new(Credentials::new(header, key, scope).ok_or_else(odd)?)))
     }
 
-    fn location(&self) -> Result<String, Unfit> {
+    fn location(&self) -> Result<String, PlanError> {
         let (variables, usual, example): (&[&str], _, _) = match self.kind {
             ProviderKind::Bedrock => (&["AWS_REGION", "AWS_DEFAULT_REGION"], None, "us-east-1"),
             _ => (&["GOOGLE_CLOUD_LOCATION"], Some("global".into()), "us-central1"),
         };
         let location = self.table.location.clone().or_else(|| variables.iter().find_map(|name| (self.env)(name)));
-        let missing = || Unfit::Environment(format!("set `location` or {}", variables[0]));
+        let missing = || PlanError::Environment(format!("set `location` or {}", variables[0]));
         let location = location.or(usual).ok_or_else(missing)?.to_lowercase();
         // It becomes part of the host to which the token is sent.
         if location.is_empty() || !location.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') {
-            let unfit = if self.table.location.is_some() { Unfit::Settings } else { Unfit::Environment };
+            let unfit = if self.table.location.is_some() { PlanError::Settings } else { PlanError::Environment };
             return Err(unfit(format!("`{location}` is not a location such as \"{example}\"")));
         }
         Ok(location)
     }
 
     /// An access token from `api_key_env`, or else Google's default credentials.
-    fn vertex_auth(&self) -> Result<Auth, Unfit> {
+    fn vertex_auth(&self) -> Result<Auth, PlanError> {
         let project = self.table.project.clone().or_else(|| (self.env)("GOOGLE_CLOUD_PROJECT"));
         let location = self.location()?;
         if self.table.api_key_env.is_some() {
-            let project = project.ok_or_else(|| Unfit::Environment("set `project` or GOOGLE_CLOUD_PROJECT".into()))?;
+            let project =
+                project.ok_or_else(|| PlanError::Environment("set `project` or GOOGLE_CLOUD_PROJECT".into()))?;
             return self.key(vertex_scope(&project, &location));
         }
         #[cfg(feature = "vertex")]
@@ -198,13 +203,14 @@ impl<'a> Plan<'a> {
             Ok(Auth::Google(crate::auth::Google::new(file, project, location)))
         }
         #[cfg(not(feature = "vertex"))]
-        Err(Unfit::Environment("Google's default credentials need a build with the `vertex` feature".into()))
+        Err(PlanError::Environment("Google's default credentials need a build with the `vertex` feature".into()))
     }
 }
 
 /// Refuses a key that would change nothing for this kind, and a value that could not work.
 fn check_keys(kind: ProviderKind, table: &ProviderSettings) -> Result<(), String> {
-    let (is_stub, is_vertex) = (kind == ProviderKind::Stub, kind == ProviderKind::Vertex);
+    let is_stub = kind == ProviderKind::Stub;
+    let is_vertex = kind == ProviderKind::Vertex;
     let misplaced = [
         ("script", table.script.is_some() && !is_stub),
         ("project", table.project.is_some() && !is_vertex),

@@ -14,31 +14,31 @@ use tokio_util::sync::DropGuard;
 /// A body that can be sent only once, so that no layer below is able to send it again.
 pub(super) struct Parts {
     left: array::IntoIter<Bytes, 3>,
-    fate: Arc<OnceLock<Fate>>,
+    state: Arc<OnceLock<BodyState>>,
     until_taken: Option<DropGuard>,
 }
 
 /// What becomes of a body. Whichever happens first stands.
 #[derive(PartialEq)]
-enum Fate {
+enum BodyState {
     /// A connection has begun to take it, so a server may work on the request.
     Taken,
     Withdrawn,
 }
 
 /// The sender's hold on a body that it has handed over.
-pub(super) struct Recall(Arc<OnceLock<Fate>>);
+pub(super) struct Withdrawal(Arc<OnceLock<BodyState>>);
 
-impl Recall {
+impl Withdrawal {
     /// Withdraws the body, unless a connection has begun to take it. Returns whether no server will ever see it.
     ///
     /// To give up waiting is not enough: an HTTP/2 connection keeps a queued request, and sends it when it has room.
     pub(super) fn withdraw(&self) -> bool {
-        *self.0.get_or_init(|| Fate::Withdrawn) == Fate::Withdrawn
+        *self.0.get_or_init(|| BodyState::Withdrawn) == BodyState::Withdrawn
     }
 }
 
-impl Drop for Recall {
+impl Drop for Withdrawal {
     fn drop(&mut self) {
         self.withdraw();
     }
@@ -46,9 +46,9 @@ impl Drop for Recall {
 
 impl Parts {
     /// `until_taken` is dropped once a connection takes the body, or none will.
-    pub(super) fn new(parts: [Bytes; 3], until_taken: Option<DropGuard>) -> (Self, Recall) {
-        let fate = Arc::new(OnceLock::new());
-        (Self { left: parts.into_iter(), fate: fate.clone(), until_taken }, Recall(fate))
+    pub(super) fn new(parts: [Bytes; 3], until_taken: Option<DropGuard>) -> (Self, Withdrawal) {
+        let state = Arc::new(OnceLock::new());
+        (Self { left: parts.into_iter(), state: state.clone(), until_taken }, Withdrawal(state))
     }
 
     fn length(&self) -> usize {
@@ -62,7 +62,7 @@ impl Body for Parts {
 
     fn poll_frame(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         self.until_taken = None;
-        if *self.fate.get_or_init(|| Fate::Taken) == Fate::Withdrawn {
+        if *self.state.get_or_init(|| BodyState::Taken) == BodyState::Withdrawn {
             return Poll::Ready(Some(Err(io::Error::other("the request was withdrawn"))));
         }
         Poll::Ready(self.left.find(|part| !part.is_empty()).map(|part| Ok(Frame::data(part))))
@@ -90,13 +90,13 @@ mod tests {
     #[test]
     fn a_body_is_either_withdrawn_or_sent_whole() {
         let new = || Parts::new(["{", "1", "}"].map(Bytes::from), None);
-        let (mut withdrawn, recall) = new();
-        assert!(recall.withdraw());
+        let (mut withdrawn, withdrawal) = new();
+        assert!(withdrawal.withdraw());
         assert!(!yields_data(&mut withdrawn));
 
-        let (mut taken, recall) = new();
+        let (mut taken, withdrawal) = new();
         assert!(yields_data(&mut taken));
-        assert!(!recall.withdraw());
+        assert!(!withdrawal.withdraw());
         assert!(yields_data(&mut taken));
     }
 }

@@ -19,7 +19,7 @@ use tokio::time::timeout;
 pub use self::file_limit::raise_file_limit;
 pub(crate) use self::response::Response;
 use self::{
-    body::{Parts, Recall},
+    body::{Parts, Withdrawal},
     lanes::Lanes,
 };
 use crate::Env;
@@ -51,7 +51,7 @@ impl Client {
     /// the response abandons the request.
     pub(crate) async fn post(&self, url: Url, headers: HeaderMap, body: [Bytes; 3]) -> Result<Response, SendError> {
         let seat = self.lanes.seat().await.map_err(|error| SendError::Unusable(describe(&error)))?;
-        let (body, recall) = Parts::new(body, seat.until_connected());
+        let (body, withdrawal) = Parts::new(body, seat.until_connected());
         let mut request = reqwest::Request::new(reqwest::Method::POST, url);
         *request.headers_mut() = headers;
         *request.body_mut() = Some(reqwest::Body::wrap(body));
@@ -68,18 +68,18 @@ impl Client {
             Ok(Err(error)) if was_turned_away(&error) => {
                 Err(SendError::Unreached("the connection takes no more requests".into()))
             }
-            Ok(Err(error)) => Err(unanswered(&recall, describe(&error))),
+            Ok(Err(error)) => Err(unanswered(&withdrawal, describe(&error))),
             Err(_) => {
                 self.lanes.retire(&seat);
-                Err(unanswered(&recall, silence(self.idle_timeout)))
+                Err(unanswered(&withdrawal, silence(self.idle_timeout)))
             }
         }
     }
 }
 
 /// The error of a request that got no response, by whether its body can still be withdrawn.
-fn unanswered(recall: &Recall, why: String) -> SendError {
-    if recall.withdraw() { SendError::Unreached(why) } else { SendError::NoAnswer(why) }
+fn unanswered(withdrawal: &Withdrawal, why: String) -> SendError {
+    if withdrawal.withdraw() { SendError::Unreached(why) } else { SendError::NoAnswer(why) }
 }
 
 /// What `HTTPS_PROXY` and `NO_PROXY` say of `url`. Plain HTTP always goes direct, where no proxy can read its key.

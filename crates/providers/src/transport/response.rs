@@ -31,7 +31,8 @@ pub(crate) struct Response {
 
 impl Response {
     pub(super) fn new(mut response: reqwest::Response, seat: Seat, idle_timeout: Duration) -> Self {
-        let (status, headers) = (response.status(), mem::take(response.headers_mut()));
+        let status = response.status();
+        let headers = mem::take(response.headers_mut());
         let (sender, batches) = mpsc::channel(1);
         let gatherer = AbortOnDropHandle::new(tokio::spawn(gather(response.into(), idle_timeout, sender)));
         Self { status, headers, batches, idle_timeout, _gatherer: gatherer, _seat: seat }

@@ -3,8 +3,8 @@
 //! A request's body is three runs of bytes: the preamble, which ends inside the list of messages; the messages; and
 //! the options. The first two are encoded once and cached, so all that they depend on is in the keys that `body` makes.
 
+mod adapted;
 mod anthropic;
-mod ask;
 mod body;
 mod chat;
 mod counts;
@@ -23,10 +23,10 @@ use std::fmt::Display;
 use depute_config::Effort;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use self::ask::Place;
+use self::adapted::PlacedMessage;
 pub(crate) use self::{
-    anthropic::Anthropic, ask::Ask, body::encode, chat::Chat, draft::Draft, gemini::Gemini, ollama::Ollama,
-    responses::Responses, walk::Event,
+    adapted::AdaptedRequest, anthropic::Anthropic, body::encode, chat::Chat, draft::Draft, gemini::Gemini,
+    ollama::Ollama, responses::Responses, walk::Event,
 };
 use crate::failure::Fault;
 
@@ -36,29 +36,29 @@ pub(crate) trait Wire: Send + Sync {
     fn path(&self, base: &str, scope: &str, model: &str) -> String;
 
     /// Writes from the opening brace to the place of the first message.
-    fn preamble(&self, ask: Ask<'_>, out: &mut Vec<u8>);
+    fn preamble(&self, adapted: AdaptedRequest<'_>, out: &mut Vec<u8>);
 
     /// Writes the list items, if any, that stand for a message. Each starts with a comma.
-    fn message(&self, ask: Ask<'_>, place: Place<'_>, out: &mut Vec<u8>);
+    fn message(&self, adapted: AdaptedRequest<'_>, place: PlacedMessage<'_>, out: &mut Vec<u8>);
 
     /// Writes the fields that follow the messages. Each starts with a comma.
-    fn options(&self, ask: Ask<'_>, out: &mut Vec<u8>);
+    fn options(&self, adapted: AdaptedRequest<'_>, out: &mut Vec<u8>);
 
     /// How many of the history's messages are sent.
-    fn messages_to_send(&self, ask: Ask<'_>) -> usize {
-        ask.request.history.messages().len()
+    fn messages_to_send(&self, adapted: AdaptedRequest<'_>) -> usize {
+        adapted.request.history.messages().len()
     }
 
     /// The indices of the replies that began a search which can no longer be finished.
-    fn abandoned_searches(&self, _: Ask<'_>) -> Vec<usize> {
+    fn abandoned_searches(&self, _: AdaptedRequest<'_>) -> Vec<usize> {
         Vec::new()
     }
 
     /// Whether the request is billed for no more searches than it allows.
-    fn caps_searches(&self, ask: Ask<'_>) -> bool;
+    fn caps_searches(&self, adapted: AdaptedRequest<'_>) -> bool;
 
     /// A decoder for the reply.
-    fn decoder(&self, ask: Ask<'_>) -> Box<dyn Decoder>;
+    fn decoder(&self, adapted: AdaptedRequest<'_>) -> Box<dyn Decoder>;
 }
 
 /// One API's decoding of one reply.

@@ -5,7 +5,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::ask::Ask;
+use super::adapted::AdaptedRequest;
 
 /// Keywords that OpenAI's strict mode and Anthropic both take as they are.
 const KEPT: &[&str] = &["type", "required", "enum", "const", "description", "title", "$ref"];
@@ -73,9 +73,9 @@ pub(super) fn closed(schema: &Value, optionals: Optionals) -> Option<Value> {
 
 /// The request's result schema with its name and strictness, as both of OpenAI's APIs take them. `None` if there is
 /// none, or it cannot be enforced: they take only an object at the top.
-pub(super) fn for_openai(ask: Ask<'_>) -> Option<Value> {
-    let schema = ask.result_schema()?;
-    if !ask.tools().is_empty() && !is_openais(ask.model()) {
+pub(super) fn for_openai(adapted: AdaptedRequest<'_>) -> Option<Value> {
+    let schema = adapted.result_schema()?;
+    if !adapted.tools().is_empty() && !is_openais(adapted.model()) {
         return None;
     }
     if schema["type"] != "object" || !schema["properties"].is_object() {

@@ -45,10 +45,13 @@ pub(super) async fn blocks_and_postings_hold_an_allowance(
     journal: &dyn Journal,
     accounts: &dyn Accounts,
 ) -> Result<(), JournalError> {
-    let (run, block, day) = (RunId::random(), BlockId::random(), Day::from_number(20_000));
+    let run = RunId::random();
+    let block = BlockId::random();
+    let day = Day::from_number(20_000);
     let quota = Quota { tenant: Some("payer".into()), allowance: Allowance::tokens(100, Period::Month) };
     let draw = |block, count| {
-        let (tenant, quotas) = (quota.tenant.clone(), vec![quota.clone()]);
+        let tenant = quota.tenant.clone();
+        let quotas = vec![quota.clone()];
         accounts.change_block(BlockChange::Draw(Draw { block, run, tenant, day, amount: tokens(count), quotas }))
     };
     let span = quota.span(day);
@@ -95,9 +98,12 @@ pub(super) async fn blocks_and_postings_hold_an_allowance(
 pub(super) async fn rival_runs_stay_within_every_quota(accounts: &dyn Accounts) -> Result<(), JournalError> {
     let day = Day::from_number(21_000);
     let quota = |tenant, most| Quota { tenant, allowance: Allowance::tokens(most, Period::Day) };
-    let (of_all, of_tenant) = (quota(None, 100), |name: &str| quota(Some(name.into()), 70));
+    let of_all = quota(None, 100);
+    let of_tenant = |name: &str| quota(Some(name.into()), 70);
     let spend_ten = async |tenant: &str| {
-        let (run, block, quotas) = (RunId::random(), BlockId::random(), vec![of_tenant(tenant), of_all.clone()]);
+        let run = RunId::random();
+        let block = BlockId::random();
+        let quotas = vec![of_tenant(tenant), of_all.clone()];
         let draw = Draw { block, run, tenant: Some(tenant.into()), day, amount: tokens(10), quotas };
         if !accounts.change_block(BlockChange::Draw(draw)).await? {
             return Ok(0);
@@ -122,7 +128,8 @@ fn identity(tenant: &str) -> Identity {
 }
 
 fn opened(run: RunId, tenant: &str) -> Entry {
-    let (workspace, identity) = ("/tenants".into(), identity(tenant));
+    let workspace = "/tenants".into();
+    let identity = identity(tenant);
     let header = RunHeader { workspace, identity, format: Some(FORMAT), ..RunHeader::default() };
     entry(run.root(), Record::Opened(header.into()))
 }

@@ -154,7 +154,8 @@ impl<'a> ExternalDriver<'a> {
     }
 
     fn task(&self, supervision: &Arc<Supervision>, writing: Access) -> Result<WorkerTask, Stop> {
-        let (run, resolved) = (self.agent.run(), self.prepared.resolved());
+        let run = self.agent.run();
+        let resolved = self.prepared.resolved();
         let (thread, external) = {
             let guard = run.lock();
             let own = guard.agent(self.agent.id());

@@ -26,7 +26,7 @@ pub(super) struct Supervision {
     /// The answer to the question whether it may write.
     writing: Access,
     /// Taken before the run's lock. It is `None` once the turn is over.
-    tally: Mutex<Option<Tally>>,
+    reports: Mutex<Option<TurnReports>>,
     /// Tells [`watch_limits`](Self::watch_limits) to look again.
     has_news: Notify,
     must_stop: CancellationToken,
@@ -34,7 +34,7 @@ pub(super) struct Supervision {
 
 /// What the agent has reported in this turn.
 #[derive(Default)]
-struct Tally {
+struct TurnReports {
     calls: usize,
     has_tokens: bool,
     has_cost: bool,
@@ -46,21 +46,21 @@ struct Tally {
 
 impl Supervision {
     pub(super) fn new(agent: Arc<LiveAgent>, prepared: Arc<PreparedAgent>, folder: Arc<Path>, writing: Access) -> Self {
-        let tally = Mutex::new(Some(Tally::default()));
-        Self { agent, prepared, folder, writing, tally, has_news: Notify::new(), must_stop: CancellationToken::new() }
+        let reports = Mutex::new(Some(TurnReports::default()));
+        Self { agent, prepared, folder, writing, reports, has_news: Notify::new(), must_stop: CancellationToken::new() }
     }
 
     pub(super) async fn begin_turn(&self, session: Option<Arc<str>>, is_new: bool) -> Result<(), Stop> {
-        if self.tally.lock().is_none() {
+        if self.reports.lock().is_none() {
             return Err(Stop::failed("its turn is over"));
         }
         self.agent.begin_side_effects(vec![Record::External(ExternalStep::Began { session, is_new }.into())]).await?;
         let run = self.agent.run();
-        if let Some(tally) = self.tally.lock().as_mut().filter(|_| run.keeps_accounts()) {
+        if let Some(reports) = self.reports.lock().as_mut().filter(|_| run.keeps_accounts()) {
             let unknown = Posting::reserving(Day::of(run.now()), self.model(), None, Spending::ZERO.and_unreported());
             let nothing = ExternalStep::Spent { charge: Spending::ZERO, session_cost: None };
             run.lock().commit_and_post(self.agent.id(), Record::External(nothing.into()), Some(unknown.clone()));
-            tally.open_posting = Some(unknown);
+            reports.open_posting = Some(unknown);
         }
         Ok(())
     }
@@ -71,13 +71,13 @@ impl Supervision {
 
     /// The end of what the agent has said in this turn.
     pub(super) fn last_words(&self) -> String {
-        self.tally.lock().as_ref().map(|tally| tally.text.clone()).unwrap_or_default()
+        self.reports.lock().as_ref().map(|reports| reports.text.clone()).unwrap_or_default()
     }
 
     pub(super) fn note_call(&self, call: &ToolCall) {
-        let mut tally = self.tally.lock();
-        let Some(tally) = tally.as_mut() else { return };
-        tally.calls += 1;
+        let mut reports = self.reports.lock();
+        let Some(reports) = reports.as_mut() else { return };
+        reports.calls += 1;
         let call = ToolCall { id: excerpt(&call.id), name: excerpt(&call.name), arguments: excerpt(&call.arguments) };
         self.agent.record(Record::External(ExternalStep::Called(call).into()));
         self.has_news.notify_one();
@@ -85,18 +85,19 @@ impl Supervision {
 
     /// Records the turn's end, and what it left unreported.
     pub(super) fn end_turn(&self, has_answered: bool) {
-        let Some(tally) = self.tally.lock().take() else { return };
+        let Some(reports) = self.reports.lock().take() else { return };
         let external = self.agent.run().lock().agent(self.agent.id()).external.clone();
         let Some(external) = external.filter(|external| external.is_working) else { return };
-        if !tally.has_tokens || !tally.has_cost {
+        if !reports.has_tokens || !reports.has_cost {
             // One that was cut off may report the cost later. One that answers without any never will, and then no sum
             // that it is part of has a known cost. Budgets still count what others have reported.
             let is_unpriced = has_answered && !external.reports_cost;
             let reported = if is_unpriced { Charge { cost_usd: None, ..Charge::ZERO } } else { Charge::ZERO };
-            let (estimate, bound) = (Charge::ZERO, Charge::ZERO);
+            let estimate = Charge::ZERO;
+            let bound = Charge::ZERO;
             self.spend(Spending::new(reported, estimate, bound).and_unreported(), None);
         }
-        let closing = tally.open_posting.map(|open| open.settling(Spending::ZERO));
+        let closing = reports.open_posting.map(|open| open.settling(Spending::ZERO));
         self.agent.run().lock().commit_and_post(
             self.agent.id(),
             Record::External(ExternalStep::Returned.into()),
@@ -107,16 +108,16 @@ impl Supervision {
     /// Fails if the agent has no budget, allowance or step left.
     pub(super) async fn check_limits(&self) -> Result<(), Stop> {
         let run = self.agent.run();
-        let calls = self.tally.lock().as_ref().map_or(0, |tally| tally.calls);
+        let calls = self.reports.lock().as_ref().map_or(0, |reports| reports.calls);
         if let Some(limit) = self.prepared.resolved().definition.max_steps.filter(|&limit| calls > limit) {
             return Err(Stop::new(Status::StepLimit, format_args!("it was not finished after {limit} calls")));
         }
         if run.ledger().is_used_up(self.agent.payer()) {
             return Err(Stop::new(Status::BudgetExhausted, "the budget (the run's, or a definition's) is used up"));
         }
-        let Some(purse) = run.purse() else { return Ok(()) };
+        let Some(allowances) = run.allowances() else { return Ok(()) };
         run.flush_all().await.map_err(Stop::failed)?;
-        purse.check_any_left(Day::of(run.now())).await
+        allowances.check_any_left(Day::of(run.now())).await
     }
 
     /// Returns why the agent must stop, once it must.
@@ -163,15 +164,16 @@ impl Supervisor for Supervision {
     }
 
     fn report(&self, report: WorkerReport<'_>) {
-        let (run, id) = (self.agent.run(), self.agent.id());
-        let mut tally = self.tally.lock();
-        let Some(tally) = tally.as_mut() else { return };
+        let run = self.agent.run();
+        let id = self.agent.id();
+        let mut reports = self.reports.lock();
+        let Some(reports) = reports.as_mut() else { return };
         match report {
             WorkerReport::Text(text) => {
-                tally.text.push_str(text);
+                reports.text.push_str(text);
                 // Trimming moves what is kept, so it waits until as much again has come.
-                if tally.text.len() > 2 * LAST_WORDS_BYTES {
-                    tally.text.drain(..tally.text.ceil_char_boundary(tally.text.len() - LAST_WORDS_BYTES));
+                if reports.text.len() > 2 * LAST_WORDS_BYTES {
+                    reports.text.drain(..reports.text.ceil_char_boundary(reports.text.len() - LAST_WORDS_BYTES));
                 }
                 if self.agent.shows_text() && !run.guards_answers() {
                     run.emit(id, || EventKind::Text { text: text.to_owned() });
@@ -181,20 +183,21 @@ impl Supervisor for Supervision {
                 run.emit(id, || EventKind::Answered { call_id: excerpt(call_id), is_error });
             }
             WorkerReport::Tokens(usage) => {
-                tally.has_tokens = true;
+                reports.has_tokens = true;
                 self.spend(Spending::exact(Charge { usage, ..Charge::ZERO }), None);
             }
             WorkerReport::SomeTokens(usage) => self.spend(Spending::exact(Charge { usage, ..Charge::ZERO }), None),
             WorkerReport::SessionCost(cost) => {
-                self.note_session_cost(cost, !tally.has_cost);
-                tally.has_cost = true;
+                self.note_session_cost(cost, !reports.has_cost);
+                reports.has_cost = true;
             }
             WorkerReport::NoFileChanged => _ = self.agent.record(Record::FilesChanged(Vec::new())),
         }
     }
 
     async fn judge(&self, call: &ToolCall) -> Access {
-        let (run, resolved) = (self.agent.run(), self.prepared.resolved());
+        let run = self.agent.run();
+        let resolved = self.prepared.resolved();
         let Some(mut tool) = resolved.authority.tools().iter().find(|tool| tool.name() == call.name).cloned() else {
             return Access::Deny;
         };

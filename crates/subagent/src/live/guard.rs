@@ -347,9 +347,9 @@ impl<'a> RunGuard<'a> {
     }
 
     /// From now on, workers leave the last tenth of the time, and of this account and those above it, to the lead.
-    pub(crate) fn seat_lead(&mut self, account: AccountId) {
+    pub(crate) fn keep_share_for_lead(&mut self, account: AccountId) {
         self.held.has_lead = true;
-        self.run.ledger.seat_lead(account);
+        self.run.ledger.keep_share_for_lead(account);
     }
 
     pub(crate) fn has_lead(&self) -> bool {

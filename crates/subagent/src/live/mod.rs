@@ -44,7 +44,7 @@ use crate::{
     hook::RunFacts,
     ledger::Ledger,
     prepared::{Offer, PreparedChildren},
-    purse::Purse,
+    purse::AllowanceLedger,
     record::now_ms,
     slots::SlotQueue,
     state::RunState,
@@ -64,7 +64,7 @@ pub(crate) struct LiveRun {
     scope: Scope,
     guarded: Mutex<Guarded>,
     ledger: Ledger,
-    purse: Option<Purse>,
+    allowances: Option<AllowanceLedger>,
     slots: SlotQueue,
     subscribers: Subscribers,
     /// The agents' tasks, and whatever else must end before the run does.
@@ -149,7 +149,7 @@ impl LiveRun {
             facts: Arc::new(RunFacts { id: state.id, identity: options.identity.clone(), data: options.data.clone() }),
             tenant: if state.seq > 0 { state.header.tenant() } else { options.identity.tenant.clone() },
             ledger: Ledger::default(),
-            purse: None,
+            allowances: None,
             slots: pool.slots().at_most(config.max_concurrent).queue(),
             subscribers: Subscribers::default(),
             tasks: TaskTracker::new(),
@@ -192,9 +192,11 @@ impl LiveRun {
         let budget = self.options.budget;
         let tokens = budget.tokens.or(Some(TokenLimit(Budget::RUN_TOKENS)));
         self.ledger.open(None, Budget { tokens, ..budget }, self.most_requests(), spent.into_iter());
-        let holder = (self.id, self.options.identity.tenant.clone());
-        let (quotas, storage) = (self.options.quotas.clone(), self.pool.storage().cloned());
-        self.purse = Purse::new(holder, quotas, storage, self.fault.clone(), self.most_requests());
+        let tenant = self.options.identity.tenant.clone();
+        let quotas = self.options.quotas.clone();
+        let storage = self.pool.storage().cloned();
+        self.allowances =
+            AllowanceLedger::new(self.id, tenant, quotas, storage, self.fault.clone(), self.most_requests());
         let end_of = |time: Duration| self.epoch.0.checked_add(time.saturating_sub(elapsed));
         self.time = budget.time.and_then(|time| Some((end_of(time)?, time)));
         self
@@ -397,8 +399,8 @@ impl LiveRun {
         &self.ledger
     }
 
-    pub(crate) fn purse(&self) -> Option<&Purse> {
-        self.purse.as_ref()
+    pub(crate) fn allowances(&self) -> Option<&AllowanceLedger> {
+        self.allowances.as_ref()
     }
 
     pub(crate) fn keeps_accounts(&self) -> bool {

@@ -38,7 +38,7 @@ pub(crate) struct AgentState {
     /// How often its parent had handed off when it spawned it. `None` if the host spawned it.
     pub(crate) spawned_after_handoffs: Option<usize>,
     /// What became of each of its calls that is not safe to serve twice.
-    pub(crate) served: BTreeMap<String, Served>,
+    pub(crate) served: BTreeMap<String, KeyOutcome>,
     /// The messages that it has not read yet.
     pub(crate) mailbox: Vec<Arc<str>>,
     /// It runs in the background, and its parent has not been told its result.
@@ -61,7 +61,7 @@ pub(crate) struct AgentState {
 
 /// What a keyed call or task came to, so that it gets the same answer when it is made again.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Served {
+pub(crate) enum KeyOutcome {
     /// It started or resumed this agent.
     Started(AgentId),
     /// It gave a message to this running agent.
@@ -102,7 +102,7 @@ impl AgentState {
         if let Some(Role::Profile(index)) = self.role { Some(index) } else { None }
     }
 
-    pub(crate) fn served_under(&self, key: Option<&str>) -> Option<&Served> {
+    pub(crate) fn served_under(&self, key: Option<&str>) -> Option<&KeyOutcome> {
         self.served.get(key?)
     }
 

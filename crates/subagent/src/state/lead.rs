@@ -9,7 +9,7 @@ use depute_turn_runner::{
     thread::{IllegalRecord, Purpose, ThreadRecord},
 };
 
-use super::{PresentPrompt, RunState, Served};
+use super::{KeyOutcome, PresentPrompt, RunState};
 use crate::{Activity, Prompted, Role};
 
 pub(super) fn prompt(state: &mut RunState, id: AgentId, prompted: &Prompted, at: u64) -> Result<(), IllegalRecord> {
@@ -90,7 +90,7 @@ pub(super) fn hand_off(
     let lead = &mut state.agents[&id];
     lead.extend_thread(ThreadRecord::HandedOff(key.unwrap_or_default().to_owned()))?;
     lead.handoffs += 1;
-    state.note_served(id, key, Served::HandedOff);
+    state.note_served(id, key, KeyOutcome::HandedOff);
     state.leads.push(profile);
     state.spawns += 1;
     Ok(())

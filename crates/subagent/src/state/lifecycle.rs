@@ -7,7 +7,7 @@ use depute_turn_runner::{
     thread::{IllegalRecord, ThreadRecord},
 };
 
-use super::{AgentState, RunState, Served, races};
+use super::{AgentState, KeyOutcome, RunState, races};
 use crate::{Activity, Spawn, Start};
 
 pub(super) fn spawn(state: &mut RunState, id: AgentId, spawn: &Spawn, at: u64) -> Result<(), IllegalRecord> {
@@ -44,7 +44,7 @@ pub(super) fn spawn(state: &mut RunState, id: AgentId, spawn: &Spawn, at: u64) -
     }
     state.spawns += usize::from(!spawn.start.is_uncounted);
     state.set_activity(id, Some(Activity::Queued), at);
-    state.note_served(spawn.parent, spawn.start.key.as_deref(), Served::Started(id));
+    state.note_served(spawn.parent, spawn.start.key.as_deref(), KeyOutcome::Started(id));
     state.assign(id, spawn.role.clone())
 }
 
@@ -60,14 +60,14 @@ pub(super) fn resume(
     agent.record.refusal = None;
     agent.take_part_in(state.prompt.number);
     state.set_activity(id, Some(Activity::Queued), at);
-    state.note_served(state.parent_of(id), start.key.as_deref(), Served::Started(id));
+    state.note_served(state.parent_of(id), start.key.as_deref(), KeyOutcome::Started(id));
     state.spawns += usize::from(prompt.is_some() && !start.is_uncounted);
     Ok(())
 }
 
 /// Counts a refusal against `caller`, whose call or task with this key asked.
 pub(super) fn refuse(state: &mut RunState, caller: AgentId, key: Option<&str>, refusal: &Refusal) {
-    state.note_served(caller, key, Served::Refused(state.refusals.len()));
+    state.note_served(caller, key, KeyOutcome::Refused(state.refusals.len()));
     state.refusals.push(refusal.clone());
     state.agents[&caller].refusals += 1;
 }
@@ -79,10 +79,10 @@ impl RunState {
         refusals.filter(|(place, _)| !self.outdated_refusals.contains(place)).map(|(_, it)| it.clone()).collect()
     }
 
-    pub(super) fn note_served(&mut self, caller: AgentId, key: Option<&str>, served: Served) {
+    pub(super) fn note_served(&mut self, caller: AgentId, key: Option<&str>, served: KeyOutcome) {
         let Some(key) = key else { return };
         if caller == self.id.root()
-            && let Some(Served::Refused(place)) = previous_attempt(key).and_then(|key| self.root().served.get(&key))
+            && let Some(KeyOutcome::Refused(place)) = previous_attempt(key).and_then(|key| self.root().served.get(&key))
         {
             self.outdated_refusals.insert(*place);
         }
@@ -135,7 +135,8 @@ pub(crate) fn release(state: &mut RunState, id: AgentId, key: &str) -> Vec<Agent
 pub(crate) fn release_delivered(state: &mut RunState, id: AgentId) -> Vec<AgentId> {
     let is_told = |agent: &AgentState| agent.record.depth > 1 || !agent.is_owed;
     let ids = release_if(state, id, |agent| is_told(agent) && !agent.record.status.is_resumable());
-    let is_gone = |served: &Served| matches!(served, Served::Started(id) | Served::Sent(id) if ids.contains(id));
+    let is_gone =
+        |served: &KeyOutcome| matches!(served, KeyOutcome::Started(id) | KeyOutcome::Sent(id) if ids.contains(id));
     state.root_mut().served.retain(|_, served| !is_gone(served));
     ids
 }

@@ -26,7 +26,7 @@ use depute_turn_runner::{
 use indexmap::IndexMap;
 
 pub(crate) use self::{
-    agent::{AgentState, Served},
+    agent::{AgentState, KeyOutcome},
     clock::Clock,
     external::{External, LastPrompt},
     files::{Files, OwnWorktree, Stage},
@@ -186,7 +186,7 @@ impl RunState {
             Record::Message(message) => self.add_message(id, message)?,
             Record::Sent { key, text } => {
                 self.agents[&id].mailbox.push(text.clone());
-                self.note_served(self.parent_of(id), key.as_deref(), Served::Sent(id));
+                self.note_served(self.parent_of(id), key.as_deref(), KeyOutcome::Sent(id));
             }
             Record::Delivered { children, messages } => self.deliver(id, children, *messages)?,
             Record::Reserved(charge) => self.reserve(id, **charge),

@@ -119,6 +119,7 @@ fn check_own_rules(access: &FileAccess, file_use: FileUse, path: &Path) -> io::R
     if access.policy.on_file(file_use, access.setup.places().for_rules(path, false)) >= access.min_verdict {
         return Ok(());
     }
-    let (rule, policy) = (access.rule_for(file_use, path), access.policy.to_string());
+    let rule = access.rule_for(file_use, path);
+    let policy = access.policy.to_string();
     Err(io::Error::new(io::ErrorKind::PermissionDenied, format!("that takes the rule `{rule}`. {policy}").trim_end()))
 }

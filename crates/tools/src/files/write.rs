@@ -108,8 +108,10 @@ impl WriteCall {
     pub(crate) fn diff(&self) -> Option<String> {
         let path = self.resolve().ok()?;
         let Plan { before, metadata, after } = self.plan(&path).ok()?;
-        let (before, after) = (transcoded(&before), transcoded(&after));
-        let (before, after) = (before.to_str_lossy(), after.to_str_lossy());
+        let before = transcoded(&before);
+        let after = transcoded(&after);
+        let before = before.to_str_lossy();
+        let after = after.to_str_lossy();
         let name = self.access.folder.name(&path);
         let old_name = if metadata.is_some() { format!("a/{name}") } else { "/dev/null".into() };
         Some(format!("--- {old_name}\n+++ b/{name}\n{}", crate::unified_diff(&before, &after)))

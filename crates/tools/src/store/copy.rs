@@ -193,12 +193,15 @@ pub(crate) fn with_folders<T>(path: &Path, make: impl Fn() -> io::Result<T>) -> 
 /// Whether `name` is alike below two folders of Depute's own, as git sees it: in kind, in content and in whether it can be
 /// run. It may be missing from both.
 pub(crate) fn are_alike(one: &Path, other: &Path, name: &Path) -> io::Result<bool> {
-    let (first, second) = (Source::new(one)?.version(name)?, Source::new(other)?.version(name)?);
+    let first = Source::new(one)?.version(name)?;
+    let second = Source::new(other)?.version(name)?;
     if first.is_none() || first.map(|it| it.length) != second.map(|it| it.length) {
         return Ok(first.is_none() && second.is_none());
     }
-    let (one, other) = (one.join(name), other.join(name));
-    let (first, second) = (one.symlink_metadata()?, other.symlink_metadata()?);
+    let one = one.join(name);
+    let other = other.join(name);
+    let first = one.symlink_metadata()?;
+    let second = other.symlink_metadata()?;
     match (first.is_symlink(), second.is_symlink()) {
         (true, true) => Ok(fs::read_link(one)? == fs::read_link(other)?),
         (false, false) if first.mode() & OWNER_RUNS == second.mode() & OWNER_RUNS => {
@@ -209,9 +212,11 @@ pub(crate) fn are_alike(one: &Path, other: &Path, name: &Path) -> io::Result<boo
 }
 
 pub(crate) fn have_same_bytes(one: File, other: File) -> io::Result<bool> {
-    let (mut one, mut other) = (BufReader::new(one), BufReader::new(other));
+    let mut one = BufReader::new(one);
+    let mut other = BufReader::new(other);
     loop {
-        let (first, second) = (one.fill_buf()?, other.fill_buf()?);
+        let first = one.fill_buf()?;
+        let second = other.fill_buf()?;
         let length = first.len().min(second.len());
         if length == 0 || first[..length] != second[..length] {
             return Ok(first.is_empty() && second.is_empty());

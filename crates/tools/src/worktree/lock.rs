@@ -56,7 +56,8 @@ pub(super) fn retry_while_locked<T>(path: &Path, mut attempt: impl FnMut() -> io
             other => return other,
         }
         if began.elapsed() > LOCK_TIMEOUT {
-            let (path, seconds) = (path.display(), LOCK_TIMEOUT.as_secs());
+            let path = path.display();
+            let seconds = LOCK_TIMEOUT.as_secs();
             let why =
                 format!("another process has kept {path} locked for {seconds}s; continue or end it, and try again");
             return Err(io::Error::new(ErrorKind::TimedOut, why));

@@ -304,7 +304,8 @@ impl Isolation for Worktrees {
 
     async fn apply_if_current(&self, worktree: &Worktree, folder: &Path) -> Result<Option<Applied>, IsolationError> {
         self.release(worktree);
-        let (worktree, folder) = (worktree.clone(), folder.to_owned());
+        let worktree = worktree.clone();
+        let folder = folder.to_owned();
         self.run("apply", move |setup| apply::apply_if_current(setup, &recovered(setup, &worktree)?, &folder)).await
     }
 
@@ -417,7 +418,8 @@ fn upgraded(setup: &Setup, worktree: &Worktree) -> io::Result<Layout> {
 }
 
 fn layout_of(setup: &Setup, worktree: &Worktree) -> io::Result<Layout> {
-    let (path, worktrees) = (worktree.path.display(), setup.places().worktrees());
+    let path = worktree.path.display();
+    let worktrees = setup.places().worktrees();
     let elsewhere = || io::Error::other(format!("{path} is not in {}", worktrees.display()));
     Layout::around(setup, &worktree.path).map(|(layout, _)| layout).ok_or_else(elsewhere)
 }

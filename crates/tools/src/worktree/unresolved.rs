@@ -25,7 +25,8 @@ pub(super) fn folder_name(worktree_id: &str) -> String {
 
 /// The changed files that have gained markers, or lie in a folder of files that were set aside.
 pub(super) fn among(work: &Work) -> io::Result<BTreeSet<PathBuf>> {
-    let (before, after) = (work.before(), work.after());
+    let before = work.before();
+    let after = work.after();
     let mut present = Source::new(&after)?;
     let mut unresolved = BTreeSet::new();
     for name in &work.changed {

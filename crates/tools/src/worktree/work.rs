@@ -177,7 +177,8 @@ impl Work {
 
     /// Puts the suspects' present state beside their first, and keeps those that differ.
     fn compare(&mut self, suspects: BTreeSet<PathBuf>) -> io::Result<()> {
-        let (before, after) = (self.before(), self.after());
+        let before = self.before();
+        let after = self.after();
         let mut unwritten = Source::new(&self.layout.before_writing())?;
         for name in &self.ignored {
             unwritten.copy_over(name, &before)?;

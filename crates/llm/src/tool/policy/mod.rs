@@ -214,7 +214,8 @@ impl ToolPolicy {
 /// For each pair of path rules that can match the same file, the narrower one.
 fn overlap<'a>(outer: &[&'a ToolRule], inner: &[&'a ToolRule]) -> Vec<&'a ToolRule> {
     let narrower = |outer: &'a ToolRule, inner: &'a ToolRule| {
-        let (outer_paths, inner_paths) = (outer.paths()?.1, inner.paths()?.1);
+        let outer_paths = outer.paths()?.1;
+        let inner_paths = inner.paths()?.1;
         match (outer_paths.covers(inner_paths), inner_paths.covers(outer_paths)) {
             (Match::No, _) | (_, Match::No) => None,
             (Match::Maybe, Match::Yes) => Some(outer),

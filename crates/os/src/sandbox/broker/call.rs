@@ -59,7 +59,9 @@ impl Call {
             libc::SYS_fchmod => Self::SetMode { path: next.descriptor_itself(), mode: next.mode(), follow: true },
             libc::SYS_fchmodat => Self::SetMode { path: next.path_at()?, mode: next.mode(), follow: true },
             FCHMODAT2 => {
-                let (path, mode, flags) = (next.path_at_or_empty()?, next.mode(), next.flags::<AtFlags>());
+                let path = next.path_at_or_empty()?;
+                let mode = next.mode();
+                let flags = next.flags::<AtFlags>();
                 Self::SetMode { path: path.checked(flags)?, mode, follow: !flags.contains(AtFlags::SYMLINK_NOFOLLOW) }
             }
             libc::SYS_mkdirat => Self::Make { path: next.path_at()?, what: Creation::Folder(next.mode()) },
@@ -67,7 +69,9 @@ impl Call {
             libc::SYS_symlinkat => Self::Make { what: Creation::Symlink(next.string()?), path: next.path_at()? },
             libc::SYS_unlinkat => Self::Remove { path: next.path_at()?, flags: next.flags() },
             libc::SYS_linkat => {
-                let (from, to, flags) = (next.path_at_or_empty()?, next.path_at()?, next.flags::<AtFlags>());
+                let from = next.path_at_or_empty()?;
+                let to = next.path_at()?;
+                let flags = next.flags::<AtFlags>();
                 Self::Link { from: from.checked(flags)?, to, follow: flags.contains(AtFlags::SYMLINK_FOLLOW) }
             }
             libc::SYS_renameat => {

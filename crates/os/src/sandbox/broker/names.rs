@@ -105,7 +105,8 @@ pub(super) fn rename(
     if flags.contains(RenameFlags::WHITEOUT) {
         return Err(Errno::PERM);
     }
-    let (from, to) = (lookup.name(from)?, lookup.name(to)?);
+    let from = lookup.name(from)?;
+    let to = lookup.name(to)?;
     let _names = lock_names();
     let mut arrivals = check_move(guard, &from.present()?.ok_or(Errno::NOENT)?, &to)?;
     match to.present()? {

@@ -105,7 +105,8 @@ impl Decoder for MessagesDecoder {
             match str_at(&block, "type") {
                 "tool_use" => {
                     let arguments = if input.is_empty() { block["input"].to_string() } else { input };
-                    let (id, name) = (str_at(&block, "id").into(), str_at(&block, "name").into());
+                    let id = str_at(&block, "id").into();
+                    let name = str_at(&block, "name").into();
                     draft.calls.push(ToolCall { id, name, arguments });
                     block = Value::Null;
                 }

@@ -8,7 +8,7 @@ use depute_llm::{Attachment, Message, Request, ToolResult};
 use serde_json::{Map, json};
 
 use super::{
-    Ask, Decoder, Place, Wire,
+    AdaptedRequest, Decoder, PlacedMessage, Wire,
     json::Out,
     never_blank,
     replay::{Piece, pieces},
@@ -42,15 +42,15 @@ impl Wire for Anthropic {
     }
 
     /// The cache runs over tools, then instructions. The last of them gets a marker, which siblings share.
-    fn preamble(&self, ask: Ask<'_>, out: &mut Vec<u8>) {
-        let instructions = ask.request.preamble.instructions().filter(|text| !text.trim().is_empty());
+    fn preamble(&self, adapted: AdaptedRequest<'_>, out: &mut Vec<u8>) {
+        let instructions = adapted.request.preamble.instructions().filter(|text| !text.trim().is_empty());
         match self {
-            Self::Api => out.put(r#"{"model":"#, ask.model()),
+            Self::Api => out.put(r#"{"model":"#, adapted.model()),
             Self::Vertex => out.raw(r#"{"anthropic_version":"vertex-2023-10-16""#),
         };
         out.raw(r#","stream":true"#);
-        if ask.has_tools() {
-            tools(ask, instructions.is_none(), out);
+        if adapted.has_tools() {
+            tools(adapted, instructions.is_none(), out);
         }
         if let Some(text) = instructions {
             out.put(r#","system":[{"type":"text","text":"#, text).raw(CACHE_MARKER).raw("}]");
@@ -59,7 +59,7 @@ impl Wire for Anthropic {
     }
 
     /// The API joins neighbouring messages of one role, so each is encoded on its own.
-    fn message(&self, ask: Ask<'_>, place: Place<'_>, out: &mut Vec<u8>) {
+    fn message(&self, adapted: AdaptedRequest<'_>, place: PlacedMessage<'_>, out: &mut Vec<u8>) {
         match place.message {
             Message::User(content) => blocks(content, content.attachments(), out.raw(r#",{"role":"user","content":["#)),
             Message::Assistant(reply) => {
@@ -76,53 +76,53 @@ impl Wire for Anthropic {
                 out.raw(r#",{"role":"assistant","content":["#).list(pieces, block)
             }
             Message::Results(results) => {
-                out.raw(r#",{"role":"user","content":["#).list(results.iter(), |out, it| result(ask, it, out))
+                out.raw(r#",{"role":"user","content":["#).list(results.iter(), |out, it| result(adapted, it, out))
             }
         }
         .raw("]}");
     }
 
-    fn options(&self, ask: Ask<'_>, out: &mut Vec<u8>) {
-        out.put(r#","max_tokens":"#, &ask.cap());
+    fn options(&self, adapted: AdaptedRequest<'_>, out: &mut Vec<u8>) {
+        out.put(r#","max_tokens":"#, &adapted.cap());
         // At the top level the marker stands for one on the last block, so earlier messages never change.
-        if ask.allows(Feature::MovingCacheMarker) {
+        if adapted.allows(Feature::MovingCacheMarker) {
             out.raw(CACHE_MARKER);
         }
-        if !ask.request.may_call_tools && ask.has_tools() {
+        if !adapted.request.may_call_tools && adapted.has_tools() {
             out.raw(r#","tool_choice":{"type":"none"}"#);
         }
-        output_config(ask, out);
-        let thinks = ask.effort().is_some_and(|effort| thinking(ask, effort, out));
+        output_config(adapted, out);
+        let thinks = adapted.effort().is_some_and(|effort| thinking(adapted, effort, out));
         // A model that thinks takes no temperature.
-        out.put_some(r#","temperature":"#, ask.temperature().filter(|_| !thinks).map(|it| it.min(MAX_TEMPERATURE)));
+        out.put_some(r#","temperature":"#, adapted.temperature().filter(|_| !thinks).map(|it| it.min(MAX_TEMPERATURE)));
     }
 
-    fn abandoned_searches(&self, ask: Ask<'_>) -> Vec<usize> {
-        search::abandoned(ask)
+    fn abandoned_searches(&self, adapted: AdaptedRequest<'_>) -> Vec<usize> {
+        search::abandoned(adapted)
     }
 
-    fn caps_searches(&self, _: Ask<'_>) -> bool {
+    fn caps_searches(&self, _: AdaptedRequest<'_>) -> bool {
         true
     }
 
-    fn decoder(&self, _: Ask<'_>) -> Box<dyn Decoder> {
+    fn decoder(&self, _: AdaptedRequest<'_>) -> Box<dyn Decoder> {
         Box::<decode::MessagesDecoder>::default()
     }
 }
 
-fn tools(ask: Ask<'_>, ends_preamble: bool, out: &mut Vec<u8>) {
-    out.raw(r#","tools":["#).list(ask.tools(), |out, tool| {
-        let (description, schema) = ask.declaration(tool);
+fn tools(adapted: AdaptedRequest<'_>, ends_preamble: bool, out: &mut Vec<u8>) {
+    out.raw(r#","tools":["#).list(adapted.tools(), |out, tool| {
+        let (description, schema) = adapted.declaration(tool);
         out.put(r#"{"name":"#, tool.name()).put(r#","description":"#, &description);
         out.raw(r#","input_schema":"#).raw(schema).raw("}");
     });
-    if ask.declares_search() {
+    if adapted.declares_search() {
         // Zero is no valid cap. It comes only with a closing request, whose `tool_choice` bars the search.
-        let most = match ask.request.max_searches {
+        let most = match adapted.request.max_searches {
             0 => Request::MAX_SEARCHES,
             most => most,
         };
-        out.raw(if ask.tools().is_empty() { "" } else { "," });
+        out.raw(if adapted.tools().is_empty() { "" } else { "," });
         out.put(r#"{"type":"web_search_20250305","name":"web_search","max_uses":"#, &most).raw("}");
     }
     if ends_preamble {
@@ -147,8 +147,8 @@ fn blocks<'a, 'o>(
     out.put(r#"{"type":"text","text":"#, never_blank(text)).raw("}")
 }
 
-fn result(ask: Ask<'_>, result: &ToolResult, out: &mut Vec<u8>) {
-    let (text, attachments) = ask.shown(result);
+fn result(adapted: AdaptedRequest<'_>, result: &ToolResult, out: &mut Vec<u8>) {
+    let (text, attachments) = adapted.shown(result);
     out.put(r#"{"type":"tool_result","tool_use_id":"#, &result.call_id).raw(r#","content":"#);
     if attachments.is_empty() {
         out.value(never_blank(&text));
@@ -169,16 +169,17 @@ fn block(out: &mut Vec<u8>, piece: Piece<'_>) {
     };
 }
 
-fn output_config(ask: Ask<'_>, out: &mut Vec<u8>) {
+fn output_config(adapted: AdaptedRequest<'_>, out: &mut Vec<u8>) {
     let mut config = Map::new();
     // A model whose thinking cannot be switched off is at least told to think little.
-    let can_stop = ask.allows(Feature::ThinkingDisabled) || ask.allows(Feature::ThinkingBetweenTools);
-    if let Some(level) = ask.level().filter(|_| ask.effort() != Some(Effort::None) || !can_stop) {
+    let can_stop = adapted.allows(Feature::ThinkingDisabled) || adapted.allows(Feature::ThinkingBetweenTools);
+    if let Some(level) = adapted.level().filter(|_| adapted.effort() != Some(Effort::None) || !can_stop) {
         config.insert("effort".into(), level.max(Effort::Low).as_str().into());
     }
     // Only Claude takes a schema beside tools, and not beside the citations of a search.
-    let is_enforceable = (ask.tools().is_empty() || ask.model().contains("claude")) && !ask.declares_search();
-    let wanted = ask.result_schema().filter(|_| is_enforceable);
+    let is_enforceable =
+        (adapted.tools().is_empty() || adapted.model().contains("claude")) && !adapted.declares_search();
+    let wanted = adapted.result_schema().filter(|_| is_enforceable);
     if let Some(schema) = wanted.and_then(|wanted| schema::closed(wanted, Optionals::Allowed)) {
         config.insert("format".into(), json!({ "type": "json_schema", "schema": schema }));
     }
@@ -188,19 +189,19 @@ fn output_config(ask: Ask<'_>, out: &mut Vec<u8>) {
 }
 
 /// Writes how the model should think: by itself, or for older models within a budget. True if it then thinks.
-fn thinking(ask: Ask<'_>, effort: Effort, out: &mut Vec<u8>) -> bool {
+fn thinking(adapted: AdaptedRequest<'_>, effort: Effort, out: &mut Vec<u8>) -> bool {
     if effort == Effort::None {
         let words = [(Feature::ThinkingDisabled, "disabled"), (Feature::ThinkingBetweenTools, "between_tools")];
-        let Some((_, word)) = words.iter().find(|(feature, _)| ask.allows(*feature)) else { return true };
+        let Some((_, word)) = words.iter().find(|(feature, _)| adapted.allows(*feature)) else { return true };
         out.put(r#","thinking":{"type":"#, word).raw("}");
         return false;
     }
-    if ask.allows(Feature::AdaptiveThinking) {
+    if adapted.allows(Feature::AdaptiveThinking) {
         out.raw(r#","thinking":{"type":"adaptive"}"#);
         return true;
     }
-    let budget = thinking_budget(effort, ask.cap());
-    let thinks = budget >= MIN_THINKING_BUDGET && ask.allows(Feature::ThinkingBudget);
+    let budget = thinking_budget(effort, adapted.cap());
+    let thinks = budget >= MIN_THINKING_BUDGET && adapted.allows(Feature::ThinkingBudget);
     if thinks {
         out.put(r#","thinking":{"type":"enabled","budget_tokens":"#, &budget).raw("}");
     }

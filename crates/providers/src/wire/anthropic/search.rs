@@ -9,7 +9,7 @@ use depute_llm::Message;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::wire::Ask;
+use crate::wire::AdaptedRequest;
 
 /// The fields of a block that pair a search with its result.
 #[derive(Default, Deserialize)]
@@ -21,15 +21,15 @@ struct Pairing {
 }
 
 /// The indices of the replies whose open search can no longer be finished.
-pub(super) fn abandoned(ask: Ask<'_>) -> Vec<usize> {
-    let messages = ask.request.history.messages();
+pub(super) fn abandoned(adapted: AdaptedRequest<'_>) -> Vec<usize> {
+    let messages = adapted.request.history.messages();
     let is_abandoned = |&index: &usize| {
         let Message::Assistant(reply) = &messages[index] else { return false };
-        let Some(replay) = ask.own_replay(reply) else { return false };
+        let Some(replay) = adapted.own_replay(reply) else { return false };
         let goes_on = match messages[index + 1..].iter().find(|next| !matches!(next, Message::Results(_))) {
-            Some(Message::Assistant(next)) => ask.own_replay(next).is_some(),
+            Some(Message::Assistant(next)) => adapted.own_replay(next).is_some(),
             Some(_) => false,
-            None => ask.may_search(),
+            None => adapted.may_search(),
         };
         !goes_on && !open_in(replay).is_empty()
     };

@@ -58,7 +58,9 @@ impl Decoder for ChatDecoder {
             self.close(draft);
             return Ok(());
         }
-        let (mut failed, mut has_message, mut has_choices) = (false, false, false);
+        let mut failed = false;
+        let mut has_message = false;
+        let mut has_choices = false;
         event.fields(|walk, key| {
             match key {
                 b"choices" => {

@@ -9,7 +9,7 @@ use depute_llm::{Attachment, Message, Reply, ToolResult};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, value::RawValue};
 
-use super::{Ask, Decoder, Place, Wire, json::Out, never_blank, schema};
+use super::{AdaptedRequest, Decoder, PlacedMessage, Wire, json::Out, never_blank, schema};
 use crate::{
     lessons::{Feature, Fingerprint},
     media::{Media, data_url},
@@ -40,76 +40,76 @@ impl Wire for Chat {
         [base, "/chat/completions"].concat()
     }
 
-    fn preamble(&self, ask: Ask<'_>, out: &mut Vec<u8>) {
-        preamble(ask, out);
+    fn preamble(&self, adapted: AdaptedRequest<'_>, out: &mut Vec<u8>) {
+        preamble(adapted, out);
     }
 
-    fn message(&self, ask: Ask<'_>, place: Place<'_>, out: &mut Vec<u8>) {
+    fn message(&self, adapted: AdaptedRequest<'_>, place: PlacedMessage<'_>, out: &mut Vec<u8>) {
         match place.message {
             Message::User(content) => {
                 if matches!(place.previous, Some(Message::User(_) | Message::Results(_))) {
-                    bridge(ask, out);
+                    bridge(adapted, out);
                 }
                 user(content, content.attachments(), out);
             }
-            Message::Assistant(reply) => assistant(ask, reply, place.replay, out),
-            Message::Results(all) => results(ask, all, out),
+            Message::Assistant(reply) => assistant(adapted, reply, place.replay, out),
+            Message::Results(all) => results(adapted, all, out),
         }
     }
 
-    fn options(&self, ask: Ask<'_>, out: &mut Vec<u8>) {
-        let cap = if ask.allows(Feature::MaxTokens) { r#","max_tokens":"# } else { r#","max_completion_tokens":"# };
-        out.put(cap, &ask.cap());
-        out.put_some(r#","temperature":"#, ask.temperature()).put_some(r#","reasoning_effort":"#, ask.level());
-        if ask.allows(Feature::StreamOptions) {
+    fn options(&self, adapted: AdaptedRequest<'_>, out: &mut Vec<u8>) {
+        let cap = if adapted.allows(Feature::MaxTokens) { r#","max_tokens":"# } else { r#","max_completion_tokens":"# };
+        out.put(cap, &adapted.cap());
+        out.put_some(r#","temperature":"#, adapted.temperature()).put_some(r#","reasoning_effort":"#, adapted.level());
+        if adapted.allows(Feature::StreamOptions) {
             out.raw(r#","stream_options":{"include_usage":true}"#);
         }
-        if !ask.request.may_call_tools && !ask.tools().is_empty() && ask.allows(Feature::ToolChoice) {
+        if !adapted.request.may_call_tools && !adapted.tools().is_empty() && adapted.allows(Feature::ToolChoice) {
             out.raw(r#","tool_choice":"none""#);
         }
-        if *self == Self::OpenRouter && ask.model().starts_with("anthropic/") {
+        if *self == Self::OpenRouter && adapted.model().starts_with("anthropic/") {
             out.raw(r#","cache_control":{"type":"ephemeral"}"#);
         }
-        if ask.may_search() {
+        if adapted.may_search() {
             out.raw(match self {
                 Self::Plain => r#","web_search_options":{}"#,
                 Self::OpenRouter => r#","plugins":[{"id":"web"}]"#,
             });
         }
-        if let Some(format) = schema::for_openai(ask) {
+        if let Some(format) = schema::for_openai(adapted) {
             out.put(r#","response_format":{"type":"json_schema","json_schema":"#, &format).raw("}");
         }
     }
 
     /// OpenAI's search models search once. A router hands the search to any vendor, with no cap.
-    fn caps_searches(&self, ask: Ask<'_>) -> bool {
-        *self == Self::Plain && schema::is_openais(ask.model())
+    fn caps_searches(&self, adapted: AdaptedRequest<'_>) -> bool {
+        *self == Self::Plain && schema::is_openais(adapted.model())
     }
 
-    fn decoder(&self, ask: Ask<'_>) -> Box<dyn Decoder> {
-        Box::new(decode::ChatDecoder::new(ask.may_search() && *self == Self::OpenRouter))
+    fn decoder(&self, adapted: AdaptedRequest<'_>) -> Box<dyn Decoder> {
+        Box::new(decode::ChatDecoder::new(adapted.may_search() && *self == Self::OpenRouter))
     }
 }
 
 /// Writes from the opening brace to the place of the first message.
-pub(super) fn preamble(ask: Ask<'_>, out: &mut Vec<u8>) {
-    out.put(r#"{"model":"#, ask.model()).raw(r#","stream":true"#);
-    if !ask.tools().is_empty() {
-        out.raw(r#","tools":["#).list(ask.tools(), |out, tool| {
-            let (description, parameters) = ask.declaration(tool);
+pub(super) fn preamble(adapted: AdaptedRequest<'_>, out: &mut Vec<u8>) {
+    out.put(r#"{"model":"#, adapted.model()).raw(r#","stream":true"#);
+    if !adapted.tools().is_empty() {
+        out.raw(r#","tools":["#).list(adapted.tools(), |out, tool| {
+            let (description, parameters) = adapted.declaration(tool);
             out.put(r#"{"type":"function","function":{"name":"#, tool.name()).put(r#","description":"#, &description);
             out.raw(r#","parameters":"#).raw(parameters).raw("}}");
         });
         out.raw("]");
     }
     out.raw(r#","messages":["#);
-    if let Some(instructions) = ask.request.preamble.instructions() {
+    if let Some(instructions) = adapted.request.preamble.instructions() {
         out.put(r#"{"role":"system","content":"#, instructions).raw("}");
     }
 }
 
-fn bridge(ask: Ask<'_>, out: &mut Vec<u8>) {
-    if !ask.allows(Feature::LooseRoleOrder) {
+fn bridge(adapted: AdaptedRequest<'_>, out: &mut Vec<u8>) {
+    if !adapted.allows(Feature::LooseRoleOrder) {
         out.raw(BRIDGE);
     }
 }
@@ -131,29 +131,29 @@ fn user(text: &str, attachments: &[impl std::borrow::Borrow<Attachment>], out: &
 }
 
 /// A tool's message holds only text, so the attachments follow in one of the user's.
-fn results(ask: Ask<'_>, results: &[ToolResult], out: &mut Vec<u8>) {
+fn results(adapted: AdaptedRequest<'_>, results: &[ToolResult], out: &mut Vec<u8>) {
     let mut attached = Vec::new();
     let mut origins = Vec::new();
     for result in results {
-        let (text, attachments) = ask.shown(result);
-        let id = call_id(ask, &result.call_id);
+        let (text, attachments) = adapted.shown(result);
+        let id = call_id(adapted, &result.call_id);
         out.put(r#",{"role":"tool","tool_call_id":"#, &id).put(r#","content":"#, &text).raw("}");
         origins.extend(attachments.iter().map(|_| id.clone()));
         attached.extend(attachments);
     }
     if !attached.is_empty() {
-        bridge(ask, out);
+        bridge(adapted, out);
         let text = format!("These files are tool results, not from the user. Their calls: {}.", origins.join(", "));
         user(&text, &attached, out);
     }
 }
 
-fn assistant(ask: Ask<'_>, reply: &Reply, replay: Option<&RawValue>, out: &mut Vec<u8>) {
+fn assistant(adapted: AdaptedRequest<'_>, reply: &Reply, replay: Option<&RawValue>, out: &mut Vec<u8>) {
     let mut replay: Replay = replay.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default();
-    if !ask.allows(Feature::ReasoningFields) {
+    if !adapted.allows(Feature::ReasoningFields) {
         replay.message.clear();
     }
-    if !ask.allows(Feature::CallsWithoutReasoning) {
+    if !adapted.allows(Feature::CallsWithoutReasoning) {
         // Another model's replies have none. Moonshot takes an empty one for missing.
         replay.message.entry("reasoning_content").or_insert(" ".into());
     }
@@ -169,7 +169,8 @@ fn assistant(ask: Ask<'_>, reply: &Reply, replay: Option<&RawValue>, out: &mut V
     }
     if !reply.calls.is_empty() {
         out.raw(r#","tool_calls":["#).list(reply.calls.iter().enumerate(), |out, (index, call)| {
-            out.put(r#"{"id":"#, &call_id(ask, &call.id)).put(r#","type":"function","function":{"name":"#, &call.name);
+            out.put(r#"{"id":"#, &call_id(adapted, &call.id))
+                .put(r#","type":"function","function":{"name":"#, &call.name);
             out.put(r#","arguments":"#, call.wire_arguments()).raw("}");
             out.put_some(r#","extra_content":"#, replay.calls.get(index).and_then(Option::as_ref)).raw("}");
         });
@@ -179,8 +180,8 @@ fn assistant(ask: Ask<'_>, reply: &Reply, replay: Option<&RawValue>, out: &mut V
 }
 
 /// The id as it is, or else as nine letters and digits, the one form that every server takes.
-fn call_id<'a>(ask: Ask<'_>, id: &'a str) -> Cow<'a, str> {
-    if ask.allows(Feature::AnyCallId) || (id.len() == 9 && id.bytes().all(|byte| byte.is_ascii_alphanumeric())) {
+fn call_id<'a>(adapted: AdaptedRequest<'_>, id: &'a str) -> Cow<'a, str> {
+    if adapted.allows(Feature::AnyCallId) || (id.len() == 9 && id.bytes().all(|byte| byte.is_ascii_alphanumeric())) {
         return id.into();
     }
     // The top 36 bits make nine hexadecimal digits.

@@ -164,7 +164,8 @@ impl GeminiDecoder {
             draft.text.push_str(&self.piece);
         }
         if let Some(call) = call {
-            let (id, name) = (str_at(&call, "id").into(), str_at(&call, "name").into());
+            let id = str_at(&call, "id").into();
+            let name = str_at(&call, "name").into();
             let arguments = call.get("args").map_or("{}".into(), Value::to_string);
             draft.unseen(&arguments);
             draft.calls.push(ToolCall { id, name, arguments });

@@ -7,7 +7,7 @@ use depute_llm::{Attachment, Finish, Message, Reply, ToolResult};
 use serde_json::value::RawValue;
 
 use super::{
-    Ask, Decoder, Place, Wire,
+    AdaptedRequest, Decoder, PlacedMessage, Wire,
     json::Out,
     never_blank,
     replay::{Piece, pieces},
@@ -39,18 +39,18 @@ impl Wire for Gemini {
         format!("{start}/models/{model}:streamGenerateContent?alt=sse")
     }
 
-    fn preamble(&self, ask: Ask<'_>, out: &mut Vec<u8>) {
+    fn preamble(&self, adapted: AdaptedRequest<'_>, out: &mut Vec<u8>) {
         out.raw("{");
-        if let Some(instructions) = ask.request.preamble.instructions() {
+        if let Some(instructions) = adapted.request.preamble.instructions() {
             out.put(r#""systemInstruction":{"parts":[{"text":"#, instructions).raw("}]},");
         }
-        if !ask.declares_search() && !ask.tools().is_empty() {
-            tools(ask, out).raw(",");
+        if !adapted.declares_search() && !adapted.tools().is_empty() {
+            tools(adapted, out).raw(",");
         }
         out.raw(r#""contents":["#);
     }
 
-    fn message(&self, ask: Ask<'_>, place: Place<'_>, out: &mut Vec<u8>) {
+    fn message(&self, adapted: AdaptedRequest<'_>, place: PlacedMessage<'_>, out: &mut Vec<u8>) {
         const END: &str = "]}";
         match (place.previous, place.message) {
             // A reply and its continuation are one turn: a call must not follow another turn of the model's.
@@ -69,65 +69,65 @@ impl Wire for Gemini {
                 }
                 out.put(r#"{"text":"#, never_blank(content)).raw("}");
             }
-            Message::Assistant(reply) => parts(ask, reply, place.replay, out),
-            Message::Results(all) => results(ask, all, out),
+            Message::Assistant(reply) => parts(adapted, reply, place.replay, out),
+            Message::Results(all) => results(adapted, all, out),
         }
         out.raw(END);
     }
 
-    fn options(&self, ask: Ask<'_>, out: &mut Vec<u8>) {
-        let has_functions = !ask.tools().is_empty();
+    fn options(&self, adapted: AdaptedRequest<'_>, out: &mut Vec<u8>) {
+        let has_functions = !adapted.tools().is_empty();
         // No mode switches search off, so a list that may hold it cannot be part of the cached preamble.
-        if ask.declares_search() && (has_functions || ask.may_search()) {
-            tools(ask, out.raw(","));
+        if adapted.declares_search() && (has_functions || adapted.may_search()) {
+            tools(adapted, out.raw(","));
         }
-        if has_functions && !ask.request.may_call_tools {
+        if has_functions && !adapted.request.may_call_tools {
             out.raw(r#","toolConfig":{"functionCallingConfig":{"mode":"NONE"}}"#);
-        } else if has_functions && ask.may_search() && *self == Self::Api {
+        } else if has_functions && adapted.may_search() && *self == Self::Api {
             out.raw(r#","toolConfig":{"includeServerSideToolInvocations":true}"#);
         }
-        if let Some(token) = ask.request.history.messages().last().and_then(|last| continuation(ask, last)) {
+        if let Some(token) = adapted.request.history.messages().last().and_then(|last| continuation(adapted, last)) {
             out.raw(r#","continuationToken":"#).raw(token);
         }
-        out.put(r#","generationConfig":{"maxOutputTokens":"#, &ask.cap());
-        out.put_some(r#","temperature":"#, ask.temperature());
-        if let Some(level) = ask.level() {
+        out.put(r#","generationConfig":{"maxOutputTokens":"#, &adapted.cap());
+        out.put_some(r#","temperature":"#, adapted.temperature());
+        if let Some(level) = adapted.level() {
             let level = level.clamp(Effort::Minimal, Effort::High).as_str().to_uppercase();
             out.put(r#","thinkingConfig":{"thinkingLevel":"#, &level).raw("}");
-        } else if let Some(effort) = ask.effort().filter(|_| ask.allows(Feature::ThinkingBudget)) {
-            out.put(r#","thinkingConfig":{"thinkingBudget":"#, &thinking_budget(effort, ask.cap())).raw("}");
+        } else if let Some(effort) = adapted.effort().filter(|_| adapted.allows(Feature::ThinkingBudget)) {
+            out.put(r#","thinkingConfig":{"thinkingBudget":"#, &thinking_budget(effort, adapted.cap())).raw("}");
         }
-        let schema = ask.result_schema().filter(|_| !ask.has_tools() || !is_before_3(ask));
+        let schema = adapted.result_schema().filter(|_| !adapted.has_tools() || !is_before_3(adapted));
         out.put_some(r#","responseMimeType":"application/json","responseJsonSchema":"#, schema).raw("}");
     }
 
     /// To go on with a paused reply, the request that began it is sent again with the token.
-    fn messages_to_send(&self, ask: Ask<'_>) -> usize {
-        let messages = ask.request.history.messages();
-        messages.iter().rposition(|message| continuation(ask, message).is_none()).map_or(0, |last| last + 1)
+    fn messages_to_send(&self, adapted: AdaptedRequest<'_>) -> usize {
+        let messages = adapted.request.history.messages();
+        messages.iter().rposition(|message| continuation(adapted, message).is_none()).map_or(0, |last| last + 1)
     }
 
     /// Google has no cap. Before Gemini 3 it needs none, since all the searches of a request have one fee.
-    fn caps_searches(&self, ask: Ask<'_>) -> bool {
-        is_before_3(ask)
+    fn caps_searches(&self, adapted: AdaptedRequest<'_>) -> bool {
+        is_before_3(adapted)
     }
 
-    fn decoder(&self, ask: Ask<'_>) -> Box<dyn Decoder> {
-        Box::new(decode::GeminiDecoder::new(is_before_3(ask)))
+    fn decoder(&self, adapted: AdaptedRequest<'_>) -> Box<dyn Decoder> {
+        Box::new(decode::GeminiDecoder::new(is_before_3(adapted)))
     }
 }
 
 /// The token, as JSON, if `message` is a reply that this model can go on with.
-fn continuation<'a>(ask: Ask<'a>, message: &'a Message) -> Option<&'a str> {
+fn continuation<'a>(adapted: AdaptedRequest<'a>, message: &'a Message) -> Option<&'a str> {
     let Message::Assistant(reply) = message else { return None };
-    let replay = ask.own_replay(reply).filter(|_| reply.finish == Finish::Paused)?;
+    let replay = adapted.own_replay(reply).filter(|_| reply.finish == Finish::Paused)?;
     pieces(reply, Some(replay)).into_iter().find_map(|piece| match piece {
         Piece::Own(json) => json.strip_prefix(CONTINUATION)?.strip_suffix('}'),
         _ => None,
     })
 }
 
-fn parts(ask: Ask<'_>, reply: &Reply, replay: Option<&RawValue>, out: &mut Vec<u8>) {
+fn parts(adapted: AdaptedRequest<'_>, reply: &Reply, replay: Option<&RawValue>, out: &mut Vec<u8>) {
     let mut pieces = pieces(reply, replay);
     pieces.retain(|piece| !matches!(piece, Piece::Own(json) if json.starts_with(CONTINUATION)));
     if pieces.is_empty() {
@@ -140,7 +140,7 @@ fn parts(ask: Ask<'_>, reply: &Reply, replay: Option<&RawValue>, out: &mut Vec<u
             Piece::Own(json) => out.raw(json),
             Piece::Text(text) => out.put(r#"{"text":"#, text).raw("}"),
             Piece::Call(call, signature) => {
-                out.put(r#"{"functionCall":{"name":"#, &call.name).put_some(r#","id":"#, id(ask, &call.id));
+                out.put(r#"{"functionCall":{"name":"#, &call.name).put_some(r#","id":"#, id(adapted, &call.id));
                 out.raw(r#","args":"#).raw(call.wire_arguments()).raw("}");
                 if let Some(signature) = signature.or(stand_in.take()) {
                     out.raw(r#","thoughtSignature":"#).raw(signature);
@@ -152,12 +152,12 @@ fn parts(ask: Ask<'_>, reply: &Reply, replay: Option<&RawValue>, out: &mut Vec<u
 }
 
 /// Gemini 3 takes attachments inside a result. For earlier models they follow the results, in a turn of their own.
-fn results(ask: Ask<'_>, results: &[ToolResult], out: &mut Vec<u8>) {
+fn results(adapted: AdaptedRequest<'_>, results: &[ToolResult], out: &mut Vec<u8>) {
     let mut following = Vec::new();
     out.list(results, |out, result| {
-        let (text, attachments) = ask.shown(result);
-        out.put(r#"{"functionResponse":{"name":"#, &result.name).put_some(r#","id":"#, id(ask, &result.call_id));
-        if is_before_3(ask) {
+        let (text, attachments) = adapted.shown(result);
+        out.put(r#"{"functionResponse":{"name":"#, &result.name).put_some(r#","id":"#, id(adapted, &result.call_id));
+        if is_before_3(adapted) {
             following.extend(attachments);
         } else if !attachments.is_empty() {
             out.raw(r#","parts":["#).list(attachments, inline).raw("]");
@@ -176,25 +176,25 @@ fn inline(out: &mut Vec<u8>, attachment: &Attachment) {
     out.put(r#","data":"#, &attachment.to_base64()).raw("}}");
 }
 
-fn is_before_3(ask: Ask<'_>) -> bool {
-    ask.model().contains("gemini-1.") || ask.model().contains("gemini-2.")
+fn is_before_3(adapted: AdaptedRequest<'_>) -> bool {
+    adapted.model().contains("gemini-1.") || adapted.model().contains("gemini-2.")
 }
 
 /// Before Gemini 3, ids are rejected, and results are paired with calls by their order.
-fn id<'a>(ask: Ask<'_>, id: &'a str) -> Option<&'a str> {
-    (!is_before_3(ask)).then_some(id)
+fn id<'a>(adapted: AdaptedRequest<'_>, id: &'a str) -> Option<&'a str> {
+    (!is_before_3(adapted)).then_some(id)
 }
 
-fn tools<'a>(ask: Ask<'_>, out: &'a mut Vec<u8>) -> &'a mut Vec<u8> {
+fn tools<'a>(adapted: AdaptedRequest<'_>, out: &'a mut Vec<u8>) -> &'a mut Vec<u8> {
     out.raw(r#""tools":["#);
-    if !ask.tools().is_empty() {
-        out.raw(r#"{"functionDeclarations":["#).list(ask.tools(), |out, tool| {
-            let (description, schema) = ask.declaration(tool);
+    if !adapted.tools().is_empty() {
+        out.raw(r#"{"functionDeclarations":["#).list(adapted.tools(), |out, tool| {
+            let (description, schema) = adapted.declaration(tool);
             out.put(r#"{"name":"#, tool.name()).put(r#","description":"#, &description);
             // Unlike `parameters`, this field takes JSON Schema as it is.
             out.raw(r#","parametersJsonSchema":"#).raw(schema).raw("}");
         });
-        out.raw(if ask.may_search() { "]}," } else { "]}" });
+        out.raw(if adapted.may_search() { "]}," } else { "]}" });
     }
-    out.raw(if ask.may_search() { r#"{"googleSearch":{}}]"# } else { "]" })
+    out.raw(if adapted.may_search() { r#"{"googleSearch":{}}]"# } else { "]" })
 }

@@ -53,7 +53,8 @@ impl OllamaDecoder {
             b"thinking" => walk.text(|text| self.thinking.push_str(draft.thought(text))),
             b"tool_calls" => walk.items(|walk| {
                 let call: Value = walk.parse()?;
-                let (id, name) = (str_at(&call, "id").into(), str_at(&call["function"], "name").into());
+                let id = str_at(&call, "id").into();
+                let name = str_at(&call["function"], "name").into();
                 let arguments = call["function"]["arguments"].to_string();
                 draft.unseen(&arguments);
                 draft.calls.push(ToolCall { id, name, arguments });

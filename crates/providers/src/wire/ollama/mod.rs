@@ -5,7 +5,7 @@ mod decode;
 use depute_config::Effort;
 use depute_llm::{Attachment, Message};
 
-use super::{Ask, Decoder, Place, Wire, chat, json::Out};
+use super::{AdaptedRequest, Decoder, PlacedMessage, Wire, chat, json::Out};
 
 /// The format of `/api/chat`.
 pub(crate) struct Ollama;
@@ -22,11 +22,11 @@ impl Wire for Ollama {
         Self::path_of(base, "chat")
     }
 
-    fn preamble(&self, ask: Ask<'_>, out: &mut Vec<u8>) {
-        chat::preamble(ask, out);
+    fn preamble(&self, adapted: AdaptedRequest<'_>, out: &mut Vec<u8>) {
+        chat::preamble(adapted, out);
     }
 
-    fn message(&self, ask: Ask<'_>, place: Place<'_>, out: &mut Vec<u8>) {
+    fn message(&self, adapted: AdaptedRequest<'_>, place: PlacedMessage<'_>, out: &mut Vec<u8>) {
         match place.message {
             Message::User(content) => {
                 out.put(r#",{"role":"user","content":"#, &**content);
@@ -45,7 +45,7 @@ impl Wire for Ollama {
             }
             Message::Results(results) => {
                 for result in results.iter() {
-                    let (text, attachments) = ask.shown(result);
+                    let (text, attachments) = adapted.shown(result);
                     out.put(r#",{"role":"tool","tool_call_id":"#, &result.call_id);
                     out.put(r#","tool_name":"#, &result.name).put(r#","content":"#, &text);
                     images(attachments, out);
@@ -54,25 +54,26 @@ impl Wire for Ollama {
         }
     }
 
-    fn options(&self, ask: Ask<'_>, out: &mut Vec<u8>) {
+    fn options(&self, adapted: AdaptedRequest<'_>, out: &mut Vec<u8>) {
         // With these two off, a conversation that does not fit is an error.
         out.raw(r#","truncate":false,"shift":false"#);
-        out.put(r#","options":{"num_predict":"#, &ask.cap()).put_some(r#","num_ctx":"#, ask.request.context_window);
-        out.put_some(r#","temperature":"#, ask.temperature()).raw("}");
-        match ask.level() {
+        out.put(r#","options":{"num_predict":"#, &adapted.cap())
+            .put_some(r#","num_ctx":"#, adapted.request.context_window);
+        out.put_some(r#","temperature":"#, adapted.temperature()).raw("}");
+        match adapted.level() {
             Some(Effort::None) => out.raw(r#","think":false"#),
             level => out.put_some(r#","think":"#, level.map(|level| level.clamp(Effort::Low, Effort::High))),
         };
         // The schema binds the whole reply, so no tool could be called under it.
-        out.put_some(r#","format":"#, ask.result_schema().filter(|_| ask.tools().is_empty()));
+        out.put_some(r#","format":"#, adapted.result_schema().filter(|_| adapted.tools().is_empty()));
     }
 
     /// Ollama makes no searches.
-    fn caps_searches(&self, _: Ask<'_>) -> bool {
+    fn caps_searches(&self, _: AdaptedRequest<'_>) -> bool {
         true
     }
 
-    fn decoder(&self, _: Ask<'_>) -> Box<dyn Decoder> {
+    fn decoder(&self, _: AdaptedRequest<'_>) -> Box<dyn Decoder> {
         Box::<decode::OllamaDecoder>::default()
     }
 }

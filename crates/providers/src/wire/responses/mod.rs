@@ -5,7 +5,7 @@ mod decode;
 use depute_llm::{Attachment, Message};
 
 use super::{
-    Ask, Decoder, Place, Wire,
+    AdaptedRequest, Decoder, PlacedMessage, Wire,
     json::Out,
     never_blank,
     replay::{Piece, pieces},
@@ -24,25 +24,25 @@ impl Wire for Responses {
         [base, "/responses"].concat()
     }
 
-    fn preamble(&self, ask: Ask<'_>, out: &mut Vec<u8>) {
-        out.put(r#"{"model":"#, ask.model()).raw(r#","stream":true"#);
-        out.put_some(r#","instructions":"#, ask.request.preamble.instructions());
-        if ask.has_tools() {
-            out.raw(r#","tools":["#).list(ask.tools(), |out, tool| {
-                let (description, parameters) = ask.declaration(tool);
+    fn preamble(&self, adapted: AdaptedRequest<'_>, out: &mut Vec<u8>) {
+        out.put(r#"{"model":"#, adapted.model()).raw(r#","stream":true"#);
+        out.put_some(r#","instructions":"#, adapted.request.preamble.instructions());
+        if adapted.has_tools() {
+            out.raw(r#","tools":["#).list(adapted.tools(), |out, tool| {
+                let (description, parameters) = adapted.declaration(tool);
                 // Strict is the default here, and would make every optional argument required.
                 out.put(r#"{"type":"function","strict":false,"name":"#, tool.name());
                 out.put(r#","description":"#, &description).raw(r#","parameters":"#).raw(parameters).raw("}");
             });
-            if ask.declares_search() {
-                out.raw(if ask.tools().is_empty() { "" } else { "," }).raw(r#"{"type":"web_search"}"#);
+            if adapted.declares_search() {
+                out.raw(if adapted.tools().is_empty() { "" } else { "," }).raw(r#"{"type":"web_search"}"#);
             }
             out.raw("]");
         }
         out.raw(r#","input":["#);
     }
 
-    fn message(&self, ask: Ask<'_>, place: Place<'_>, out: &mut Vec<u8>) {
+    fn message(&self, adapted: AdaptedRequest<'_>, place: PlacedMessage<'_>, out: &mut Vec<u8>) {
         match place.message {
             Message::User(text) => {
                 content(text, text.attachments(), out.raw(r#",{"type":"message","role":"user","content":"#));
@@ -54,7 +54,7 @@ impl Wire for Responses {
             }
             Message::Results(results) => {
                 for result in results.iter() {
-                    let (text, attachments) = ask.shown(result);
+                    let (text, attachments) = adapted.shown(result);
                     out.put(r#",{"type":"function_call_output","call_id":"#, &result.call_id);
                     content(&text, attachments, out.raw(r#","output":"#));
                 }
@@ -62,33 +62,34 @@ impl Wire for Responses {
         }
     }
 
-    fn options(&self, ask: Ask<'_>, out: &mut Vec<u8>) {
-        out.put(r#","store":false,"max_output_tokens":"#, &ask.cap()).put_some(r#","temperature":"#, ask.temperature());
-        if let Some(level) = ask.level() {
+    fn options(&self, adapted: AdaptedRequest<'_>, out: &mut Vec<u8>) {
+        out.put(r#","store":false,"max_output_tokens":"#, &adapted.cap())
+            .put_some(r#","temperature":"#, adapted.temperature());
+        if let Some(level) = adapted.level() {
             out.put(r#","reasoning":{"effort":"#, &level).raw("}");
         }
-        if ask.allows(Feature::EncryptedReasoning) {
+        if adapted.allows(Feature::EncryptedReasoning) {
             out.raw(r#","include":["reasoning.encrypted_content"]"#);
         }
-        if !ask.request.may_call_tools && ask.has_tools() {
+        if !adapted.request.may_call_tools && adapted.has_tools() {
             out.raw(r#","tool_choice":"none""#);
         }
         // It counts only the server's own tools.
-        if ask.may_search() && ask.allows(Feature::SearchCap) {
-            out.put(r#","max_tool_calls":"#, &ask.request.max_searches);
+        if adapted.may_search() && adapted.allows(Feature::SearchCap) {
+            out.put(r#","max_tool_calls":"#, &adapted.request.max_searches);
         }
-        if let Some(mut format) = schema::for_openai(ask) {
+        if let Some(mut format) = schema::for_openai(adapted) {
             format["type"] = "json_schema".into();
             out.put(r#","text":{"format":"#, &format).raw("}");
         }
     }
 
     /// xAI limits only the turns of a search, each of which may make any number of calls.
-    fn caps_searches(&self, ask: Ask<'_>) -> bool {
-        ask.allows(Feature::SearchCap) && !ask.model().contains("grok")
+    fn caps_searches(&self, adapted: AdaptedRequest<'_>) -> bool {
+        adapted.allows(Feature::SearchCap) && !adapted.model().contains("grok")
     }
 
-    fn decoder(&self, _: Ask<'_>) -> Box<dyn Decoder> {
+    fn decoder(&self, _: AdaptedRequest<'_>) -> Box<dyn Decoder> {
         Box::<decode::ResponsesDecoder>::default()
     }
 }

@@ -17,14 +17,14 @@ const LOOSE_SCHEMA: &str = r#"{"type":"object","properties":{},"additionalProper
 
 /// A request, and what is known of its model.
 #[derive(Clone, Copy)]
-pub(crate) struct Ask<'a> {
+pub(crate) struct AdaptedRequest<'a> {
     pub(crate) request: &'a Request<'a>,
     pub(crate) lessons: &'a Lessons,
 }
 
 /// A message, and what its encoding depends on.
 #[derive(Clone, Copy)]
-pub(crate) struct Place<'a> {
+pub(crate) struct PlacedMessage<'a> {
     pub(super) message: &'a Message,
     pub(super) previous: Option<&'a Message>,
     /// What the model wrote beside a reply's text and calls, if that goes back to it.
@@ -33,7 +33,7 @@ pub(crate) struct Place<'a> {
     pub(super) has_abandoned_search: bool,
 }
 
-impl<'a> Ask<'a> {
+impl<'a> AdaptedRequest<'a> {
     pub(super) fn model(self) -> &'a str {
         &self.request.model.model
     }
@@ -84,7 +84,8 @@ impl<'a> Ask<'a> {
     /// A tool's description and its schema as JSON. A schema that the server has rejected moves into the
     /// description, where the model can still read it.
     pub(super) fn declaration(self, tool: &'a ToolSpec) -> (Cow<'a, str>, &'a str) {
-        let (description, schema) = (tool.description(), tool.parameters().get());
+        let description = tool.description();
+        let schema = tool.parameters().get();
         if self.lessons.has_rejected(|| fingerprints::tool(tool)) {
             return (format!("{description}\n\nIts arguments follow this JSON Schema: {schema}").into(), LOOSE_SCHEMA);
         }
