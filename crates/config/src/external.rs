@@ -31,13 +31,13 @@ pub struct ExternalSettings {
     pub write_mode: Option<String>,
     /// What a preset knows of the program beyond these settings. No file can set it.
     #[serde(skip)]
-    pub habits: Habits,
+    pub quirks: AgentQuirks,
 }
 
 /// How a well-known agent keeps its state and speaks ACP. The default is that of a program that Depute does not know.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Habits {
+pub struct AgentQuirks {
     /// Globs for all that it may change in its first `writable` folder: its login and its sessions. With none, and in
     /// its other folders, it may change whatever does not look like settings or code.
     pub keeps: &'static [&'static str],
@@ -61,7 +61,7 @@ struct Preset {
     readable: &'static [&'static str],
     /// Its only mode without a sandbox of its own, which could not start inside Depute's.
     unconfined_mode: Option<&'static str>,
-    habits: Habits,
+    quirks: AgentQuirks,
 }
 
 const PRESETS: [Preset; 4] = [
@@ -74,7 +74,7 @@ const PRESETS: [Preset; 4] = [
         writable: &["${CLAUDE_CONFIG_DIR:-~/.claude}"],
         readable: &[],
         unconfined_mode: None,
-        habits: Habits {
+        quirks: AgentQuirks {
             keeps: &[".credentials.json*", "*.lock", "{projects,tasks,todos}{,/**}"],
             scratch: &["backups", "plans", "session-env", "sessions", "shell-snapshots"],
             // These outrank what the user's own settings allow, which would otherwise pass Depute's rules unseen.
@@ -93,7 +93,7 @@ const PRESETS: [Preset; 4] = [
         writable: &["${CODEX_HOME:-~/.codex}"],
         readable: &[],
         unconfined_mode: Some("agent-full-access"),
-        habits: Habits {
+        quirks: AgentQuirks {
             keeps: &["auth.json*", "installation_id", "*.sqlite{,-*}", "{sessions,thread-writer-locks}{,/**}"],
             scratch: &[".tmp", "log", "shell_snapshots", "tmp"],
             session_meta: None,
@@ -109,7 +109,7 @@ const PRESETS: [Preset; 4] = [
         writable: &["${GEMINI_CLI_HOME:-~}/.gemini"],
         readable: &[],
         unconfined_mode: None,
-        habits: Habits {
+        quirks: AgentQuirks {
             keeps: &[
                 "{google_accounts,oauth_creds,projects}.json*",
                 "installation_id",
@@ -141,7 +141,7 @@ const PRESETS: [Preset; 4] = [
             "${XDG_CONFIG_HOME:-~/.config}/opencode/skills",
         ],
         unconfined_mode: None,
-        habits: Habits {
+        quirks: AgentQuirks {
             keeps: &["auth.json*", "opencode.db{,-*}", "{storage,tool-output}{,/**}"],
             scratch: &["log", "repos", "snapshot"],
             session_meta: None,
@@ -163,7 +163,7 @@ impl ExternalSettings {
             self.args.splice(..0, arguments.iter().map(|&argument| argument.into()));
             self.description.get_or_insert_with(|| preset.description.into());
         }
-        self.habits = preset.habits;
+        self.quirks = preset.quirks;
         for &(variable, value) in preset.env {
             self.env.entry(variable.into()).or_insert_with(|| value.into());
         }

@@ -14,7 +14,7 @@ use depute_config::Day;
 use depute_turn_runner::{AgentId, Spending};
 use serde::{Deserialize, Serialize};
 
-use crate::{Entry, Identity, JournalError, RunId, Tenant, format};
+use crate::{Entry, JournalError, RunId, Tenant, format, identity::Identity};
 pub use crate::{
     amount::Amount,
     quota::{Quota, Span},

@@ -11,11 +11,10 @@ use tracing::{Span, field::display};
 
 use crate::{
     Activity, Record,
+    capacity::{ledger::Payer, slots::Slot},
     control::Control,
-    ledger::Payer,
     live::{LiveRun, Rest, RunGuard},
     prepared::PreparedAgent,
-    slots::Slot,
     verifier::Verifier,
 };
 

@@ -8,7 +8,7 @@ use depute_llm::{ToolCall, ToolContext, ToolExecutor, ToolOutput, ToolResult};
 use depute_turn_runner::hooks::CallScreen;
 use serde_json::Value;
 
-use crate::{Caller, Calling, Hook};
+use crate::hook::{Caller, Calling, Hook};
 
 /// The hooks, as one agent's calls meet them.
 pub(crate) struct CallHooks<'a> {

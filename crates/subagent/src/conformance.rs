@@ -9,7 +9,10 @@ use depute_llm::Message;
 use depute_turn_runner::AgentId;
 
 pub use self::owners::check_owners;
-use crate::{Entry, Journal, JournalError, Record, Role, RunHeader, RunId, RunQuery, Spawn, Start, Worktree};
+use crate::{
+    Entry, Journal, JournalError, Record, RunId, RunQuery, Worktree,
+    record::{Role, RunHeader, Spawn, Start},
+};
 
 /// Checks an empty journal against the trait's contract. An error is one that the journal gave where it should not.
 ///

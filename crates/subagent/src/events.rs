@@ -8,7 +8,8 @@ use depute_turn_runner::{AgentId, CheckRecord, DelegateRecord, Refusal, Spending
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Activity, ApplyOutcome, Entry, ExternalStep, Question, QuestionId, Record, RunId,
+    Activity, Entry, Question, QuestionId, Record, RunId,
+    record::{ApplyOutcome, ExternalStep},
     state::{AgentState, RunState},
 };
 

@@ -7,7 +7,7 @@ use depute_llm::{Data, ToolCall, ToolContext, ToolResult};
 use depute_turn_runner::{AgentId, ResultSchema};
 use serde_json::Value;
 
-use crate::{Identity, RunId, Tenant};
+use crate::{RunId, Tenant, identity::Identity};
 
 /// Sees what the agents of a run are about to do: the lead, and every descendant. Each method lets the thing go on by
 /// default, and may change what it is given as `&mut`.

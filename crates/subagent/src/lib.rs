@@ -64,31 +64,25 @@
 // What is stored, and the traits that hosts implement.
 pub mod accounts;
 mod amount;
-mod assurance;
+pub mod briefer;
 pub mod check_function;
 pub mod conformance;
 mod error;
-mod external_step;
-mod filter;
 mod format;
-mod header;
 pub mod hook;
 mod identity;
 pub mod isolation;
 pub mod journal;
 mod journal_error;
-mod memory;
 mod question;
 mod quota;
 pub mod record;
 pub mod usage;
 pub mod worker;
-mod writer;
 
 // What the records add up to.
 mod closing;
 mod events;
-mod id_hash;
 mod report;
 mod state;
 mod subscribers;
@@ -96,52 +90,25 @@ mod subscribers;
 // Capacity, and a run as its owner holds it.
 mod agent;
 mod call_hooks;
+mod capacity;
 mod control;
 mod lead;
-mod ledger;
 mod live;
 mod options;
 mod prepared;
-mod purse;
 mod request;
 mod reservation;
-mod slots;
 mod verifier;
 mod worktrees;
 
 // The gate.
 mod gate;
-mod order;
-mod prospect;
-mod vetting;
 
 // An agent's task, and what its driver works with.
-mod approvals;
-pub mod briefer;
-mod check_run;
-mod checking;
-mod children;
-mod external;
-mod hooking;
-mod meter;
-mod permission;
-mod racing;
 mod task;
-mod thread_store;
 
 // The public handles.
-mod archive;
-mod conversation;
-mod decisions;
-mod deletion;
-mod feed;
-mod listing;
-mod manager;
-mod own_loop;
-mod rest;
-mod run;
-mod thread_view;
-mod workflow;
+mod handles;
 
 #[cfg(test)]
 mod tests;
@@ -151,37 +118,31 @@ pub use control::AgentHandle;
 pub use depute_turn_runner::{AgentId, Outcome, Spending};
 pub use error::AgentError;
 pub use events::{Event, EventKind, InvalidPosition, Position};
-pub use feed::Feed;
+pub use handles::feed::Feed;
+pub use handles::manager::SubAgentManager;
+pub use handles::run::Run;
+pub use handles::workflow::{Workflow, WorkflowError};
 pub use identity::Tenant;
 pub use isolation::{Applied, Changes, Ending, Isolation, IsolationError, Worktree};
+pub use journal::memory::MemoryJournal;
 pub use journal::{Journal, JournalError, Lease, Owners, RunQuery, Storage};
 pub use lead::Lead;
-pub use manager::SubAgentManager;
-pub use memory::MemoryJournal;
 pub use options::RunOptions;
 pub use question::{Question, QuestionId};
 pub use record::{Activity, Entry, Record, RunId};
 pub use report::{RunReport, RunSummary, StoredRun};
 pub use request::SpawnRequest;
 pub use reservation::Reservation;
-pub use run::Run;
 pub use subscribers::Events;
 pub use tokio_util::sync::CancellationToken;
 pub use worker::{Worker, WorkerTask};
-pub use workflow::{Workflow, WorkflowError};
 
 /// For a front end that does more than start runs and wait: it asks what a request would come to before a run is open,
 /// lets a chat's lead rest, or serves one call from another program in several steps.
 pub mod front_end {
     pub use crate::{
-        own_loop::{Steps, host_targets},
-        prospect::Prospect,
-        rest::RestingLead,
+        gate::prospect::Prospect,
+        handles::own_loop::{Steps, host_targets},
+        task::rest::RestingLead,
     };
 }
-
-// Inside the crate, every public name is `crate::Name`.
-use self::{
-    accounts::*, briefer::*, check_function::*, front_end::*, hook::*, isolation::*, journal::*, record::*, usage::*,
-    worker::*,
-};

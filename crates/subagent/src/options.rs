@@ -8,8 +8,13 @@ use depute_llm::{Data, ToolExecutor, ToolSpec};
 use depute_turn_runner::Approver;
 
 use crate::{
-    BrieferFactory, CheckFunction, Hook, Identity, Isolation, IsolationError, Quota, RunHeader, Terms, Worker,
-    record::FORMAT,
+    Isolation, IsolationError, Worker,
+    briefer::BrieferFactory,
+    check_function::CheckFunction,
+    hook::Hook,
+    identity::Identity,
+    quota::Quota,
+    record::{FORMAT, RunHeader, Terms},
 };
 
 /// The title by which a test asks for the state after each record, which is too slow to keep for every run.
@@ -53,7 +58,7 @@ pub struct RunOptions {
     pub hooks: Vec<Arc<dyn Hook>>,
     /// Whose it is, and what its caller calls it. A run that is reopened keeps its own.
     pub identity: Identity,
-    /// What its tools and hooks can read with [`Caller::data`](crate::Caller::data).
+    /// What its tools and hooks can read with [`Caller::data`](crate::hook::Caller::data).
     pub data: Data,
     /// Whether its sub-agents' text comes as events, as its lead's does.
     pub streams_workers: bool,

@@ -20,7 +20,7 @@ use depute_turn_runner::{
 };
 use parking_lot::Mutex;
 
-use crate::Briefing;
+use crate::briefer::Briefing;
 
 /// The checks of the gate that are the same for every target, and so also decide whether any target is offered.
 pub(crate) fn refusal_before_target(config: &SubAgentConfig, origin: SpawnOrigin, depth: u32) -> Option<RefusalReason> {

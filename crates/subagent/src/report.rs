@@ -9,7 +9,9 @@ use depute_turn_runner::{AgentId, DelegateRecord, Outcome, Refusal, Ruling, Spen
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{
-    AgentError, Entry, Identity, JournalError, Lead, Question, QuestionId, Record, RunHeader, RunId, Worktree, closing,
+    AgentError, Entry, JournalError, Lead, Question, QuestionId, Record, RunId, Worktree, closing,
+    identity::Identity,
+    record::RunHeader,
     state::{AgentState, RunState},
 };
 

@@ -13,11 +13,7 @@ use serde_json::Value;
 
 #[cfg(doc)]
 use crate::Worker;
-use crate::{
-    Label,
-    assurance::stable_hash,
-    record::{CHECK, COMMAND},
-};
+use crate::record::{CHECK, COMMAND, Label, assurance::stable_hash};
 
 /// The host's request for a sub-agent at depth 1, under the built-in lead. It is autonomous unless marked.
 #[derive(Clone, Debug)]

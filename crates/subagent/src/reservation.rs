@@ -7,10 +7,13 @@ use depute_llm::Usage;
 use depute_turn_runner::{AgentId, Charge, Estimate, Spending, Stop};
 
 use crate::{
-    Activity, Posting, Record,
-    ledger::{Hold, Payer},
+    Activity, Record,
+    accounts::Posting,
+    capacity::{
+        allowances::BlockHold,
+        ledger::{Hold, Payer},
+    },
     live::LiveRun,
-    purse::BlockHold,
 };
 
 /// What a request holds in memory. Dropping it frees all that was not spent.

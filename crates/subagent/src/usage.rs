@@ -6,7 +6,7 @@ use depute_config::{Day, Period};
 use depute_turn_runner::Spending;
 use serde::{Deserialize, Serialize};
 
-use crate::{Line, Span, Tenant};
+use crate::{Tenant, accounts::Line, quota::Span};
 
 /// Which spending to add up, and how to split the sum. The default is one sum of everything.
 ///

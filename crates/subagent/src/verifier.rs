@@ -7,7 +7,13 @@ use depute_control_plane::{Authority, ResolvedAgent, file_rights::WriteRights};
 use depute_llm::{ToolCall, ToolContext, ToolOutput, ToolPolicy, ToolSpec};
 use depute_turn_runner::{Refusal, RefusalReason};
 
-use crate::{Assurance, Caller, CheckFunction, RunOptions, Submission, call_hooks::CallHooks};
+use crate::{
+    RunOptions,
+    call_hooks::CallHooks,
+    check_function::{CheckFunction, Submission},
+    hook::Caller,
+    record::Assurance,
+};
 
 /// Runs one agent's checks. It is made anew at each admission, so that today's rules bind a resumed agent's check too.
 pub(crate) struct Verifier {

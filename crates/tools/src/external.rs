@@ -146,7 +146,7 @@ fn launch(
 
     let readable = program.readable.iter().flat_map(|path| both_spellings(&setup.paths.resolve(path)));
     let external =
-        ExternalAgent::new(place.may_write, state_folders(setup, &program)?, readable.collect(), program.habits)?;
+        ExternalAgent::new(place.may_write, state_folders(setup, &program)?, readable.collect(), program.quirks)?;
     let places = setup.places();
     let mut shown = external.referred_to(places.user_home.as_deref(), &places.top);
     shown.retain(|path| !places.is_deputes(path, &places.top));

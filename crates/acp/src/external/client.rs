@@ -14,7 +14,7 @@ use agent_client_protocol::{
 };
 use depute::{
     Status,
-    config::external::Habits,
+    config::external::AgentQuirks,
     llm::Usage,
     subagent::{WorkerTask, worker::WorkerReport},
     turn::Stop,
@@ -40,7 +40,7 @@ pub(super) struct Turn {
     /// The path by which the agent knows its folder.
     pub(super) folder: PathBuf,
     pub(super) mode: WantedMode,
-    pub(super) habits: Habits,
+    pub(super) quirks: AgentQuirks,
 }
 
 /// Why a turn gave no answer.
@@ -123,7 +123,7 @@ async fn take_turn(
     let usage: Option<acp::Usage> = serde_json::from_value(response["usage"].clone()).ok();
     // An agent that does not know may fill the counts with zeros.
     if let Some(usage) = usage.as_ref().map(to_own_usage).filter(|usage| usage.total() > 0) {
-        let is_partial = turn.habits.counts_last_request && transcript.lock().has_calls();
+        let is_partial = turn.quirks.counts_last_request && transcript.lock().has_calls();
         supervisor.report(if is_partial { WorkerReport::SomeTokens(usage) } else { WorkerReport::Tokens(usage) });
     }
     let reason = response["stopReason"].as_str().ok_or(Failure::NoStopReason)?;
@@ -133,7 +133,7 @@ async fn take_turn(
 /// Opens the session, and records it.
 async fn begin(agent: &ConnectionTo<Agent>, turn: &Turn) -> Result<Session, Failure> {
     let late = |_| Failure::StartTimeout { seconds: START_TIMEOUT.as_secs() };
-    let meta = turn.habits.session_meta.and_then(|json| serde_json::from_str(json).ok());
+    let meta = turn.quirks.session_meta.and_then(|json| serde_json::from_str(json).ok());
     let opening = session::open(agent, &turn.task, &turn.folder, &turn.mode, meta);
     let session = timeout(START_TIMEOUT, opening).await.map_err(late)??;
     let recording = turn.task.supervisor.begin(&session.id.to_string(), session.is_new).await;

@@ -91,7 +91,7 @@ impl Worker for ExternalAgent {
             Stop::failed(format_args!("`{program}` did not start: {cause}"))
         })?;
 
-        let turn = Turn { mode: self.mode_for(&task), habits: self.settings.habits, folder, task };
+        let turn = Turn { mode: self.mode_for(&task), quirks: self.settings.quirks, folder, task };
         let mut conversation = pin!(client::converse(transport(output, input), turn));
         let turn_ended = CancellationToken::new();
         // The program is killed if it has not exited by itself when the grace is over.

@@ -6,7 +6,7 @@ use depute_turn_runner::{AgentId, Ruling};
 use tokio::time::{sleep, timeout};
 
 use super::{entry, opened};
-use crate::{Journal, JournalError, Lease, OwnerRequest, Owners, QuestionId, Record, RunId};
+use crate::{Journal, JournalError, Lease, Owners, QuestionId, Record, RunId, journal::OwnerRequest};
 
 /// How long one process may take to learn what another has done.
 const PATIENCE: Duration = Duration::from_secs(20);

@@ -7,8 +7,13 @@ use futures_util::future::join_all;
 
 use super::entry;
 use crate::{
-    Accounts, Amount, BlockChange, BlockId, Deletion, Draw, Entry, Identity, Journal, JournalError, Posting, Postings,
-    Quota, Record, RunFilter, RunHeader, RunId, Tenant, record::FORMAT,
+    Accounts, Entry, Journal, JournalError, Record, RunId, Tenant,
+    accounts::{BlockChange, BlockId, Draw, Posting, Postings},
+    amount::Amount,
+    identity::Identity,
+    journal::{Deletion, RunFilter},
+    quota::Quota,
+    record::{FORMAT, RunHeader},
 };
 
 pub(super) async fn runs_are_found_by_all_their_conditions(journal: &dyn Journal) -> Result<(), JournalError> {

@@ -15,12 +15,13 @@ use tokio::time::Instant;
 
 use super::{LiveRun, Scope};
 use crate::{
-    Activity, AgentError, AgentHandle, Entry, Event, JournalError, Posting, Question, Record, RunReport, closing,
+    Activity, AgentError, AgentHandle, Entry, Event, JournalError, Question, Record, RunReport,
+    accounts::Posting,
+    capacity::ledger::AccountId,
+    closing,
     control::Control,
     error::single_match,
-    id_hash::ById,
-    ledger::AccountId,
-    state::{AgentState, RunState, lifecycle, races},
+    state::{AgentState, RunState, id_hash::ById, lifecycle, races},
 };
 
 /// What the lock guards: the state, and what only this owner knows.

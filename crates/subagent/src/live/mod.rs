@@ -40,16 +40,15 @@ pub(crate) use self::{
 #[cfg(doc)]
 use crate::control::Control;
 use crate::{
-    Briefer, Caller, Event, EventKind, Events, JournalError, Lease, OwnerRequest, Record, RunId, RunOptions, Tenant,
-    hook::RunFacts,
-    ledger::Ledger,
+    Event, EventKind, Events, JournalError, Lease, Record, RunId, RunOptions, Tenant,
+    briefer::Briefer,
+    capacity::{allowances::AllowanceLedger, ledger::Ledger, slots::SlotQueue},
+    hook::{Caller, RunFacts},
+    journal::{OwnerRequest, writer::Writer},
     prepared::{Offer, PreparedChildren},
-    purse::AllowanceLedger,
     record::now_ms,
-    slots::SlotQueue,
     state::RunState,
     subscribers::Subscribers,
-    writer::Writer,
 };
 
 /// A run that this process owns. `guarded` has all that records change; the other fields are fixed, or lock themselves.

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::LiveRun;
-use crate::{JournalError, RunId, Storage, slots::Slots, subscribers::Subscribers};
+use crate::{JournalError, RunId, Storage, capacity::slots::Slots, subscribers::Subscribers};
 
 /// The limits and the storage of a manager's runs. A tenant's pool has its own, within those that it shares.
 #[derive(Clone)]

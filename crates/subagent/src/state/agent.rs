@@ -12,8 +12,8 @@ use depute_turn_runner::{
 
 use super::{Clock, External, Files, LastPrompt, Progress, Questions};
 use crate::{
-    AgentError, Checked, ExternalStep, Record, Role, Start, Worktree,
-    record::{CHECK, COMMAND},
+    AgentError, Record, Worktree,
+    record::{CHECK, COMMAND, Checked, ExternalStep, Role, Start},
 };
 
 /// How much of its task an agent's record repeats.

@@ -3,7 +3,10 @@
 use depute_turn_runner::{AgentId, thread::IllegalRecord};
 
 use super::{Files, RunState};
-use crate::{ApplyOutcome, Role, Worktree};
+use crate::{
+    Worktree,
+    record::{ApplyOutcome, Role},
+};
 
 pub(super) fn begin_acting(state: &mut RunState, id: AgentId, call: Option<&str>) -> Result<(), IllegalRecord> {
     if let Some(call) = call {

@@ -10,7 +10,10 @@ use depute_turn_runner::{
 };
 
 use super::{KeyOutcome, PresentPrompt, RunState};
-use crate::{Activity, Prompted, Role};
+use crate::{
+    Activity,
+    record::{Prompted, Role},
+};
 
 pub(super) fn prompt(state: &mut RunState, id: AgentId, prompted: &Prompted, at: u64) -> Result<(), IllegalRecord> {
     if id != state.id.root() {

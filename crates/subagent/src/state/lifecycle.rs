@@ -8,7 +8,10 @@ use depute_turn_runner::{
 };
 
 use super::{AgentState, KeyOutcome, RunState, races};
-use crate::{Activity, Spawn, Start};
+use crate::{
+    Activity,
+    record::{Spawn, Start},
+};
 
 pub(super) fn spawn(state: &mut RunState, id: AgentId, spawn: &Spawn, at: u64) -> Result<(), IllegalRecord> {
     if state.agents.contains_key(&id) {

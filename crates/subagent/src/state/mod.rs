@@ -8,6 +8,7 @@ mod effects;
 mod external;
 mod files;
 mod hooked;
+pub(crate) mod id_hash;
 mod lead;
 pub(crate) mod lifecycle;
 mod progress;
@@ -25,6 +26,7 @@ use depute_turn_runner::{
 };
 use indexmap::IndexMap;
 
+use self::id_hash::ById;
 pub(crate) use self::{
     agent::{AgentState, KeyOutcome},
     clock::Clock,
@@ -35,7 +37,8 @@ pub(crate) use self::{
 };
 use self::{attachments::Attachments, clock::ChildChange};
 use crate::{
-    Activity, Asked, Entry, JournalError, Question, Record, Role, RunHeader, RunId, Start, Worktree, id_hash::ById,
+    Activity, Entry, JournalError, Question, Record, RunId, Worktree,
+    record::{Asked, Role, RunHeader, Start},
 };
 
 /// What a run's records add up to. The rest of the crate changes it only through [`apply`](Self::apply). Its maps are

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use depute_turn_runner::AgentId;
 
-use crate::{Assurance, Inherited, Spawn};
+use crate::record::{Assurance, Inherited, Spawn};
 
 /// All that the records say of one agent's verification, and of the work that it starts from.
 #[derive(Clone, Debug, Default)]

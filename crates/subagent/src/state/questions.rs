@@ -3,7 +3,7 @@
 use depute_llm::ToolCall;
 use depute_turn_runner::{AgentId, Ruling, thread::IllegalRecord};
 
-use crate::{Asked, QuestionId};
+use crate::{QuestionId, record::Asked};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Questions {

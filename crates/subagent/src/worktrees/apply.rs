@@ -10,7 +10,7 @@ use super::{
     folders::{check_vacant, worktree_of},
     receipts::record_and_confirm,
 };
-use crate::{AgentError, Applied, ApplyOutcome, Ending, IsolationError, Record, Worktree, live::LiveRun};
+use crate::{AgentError, Applied, Ending, IsolationError, Record, Worktree, live::LiveRun, record::ApplyOutcome};
 
 /// Merges the worktree of `id`. That goes on if the future is dropped.
 pub(crate) async fn apply(run: &Arc<LiveRun>, id: AgentId) -> Result<Applied, AgentError> {

@@ -8,7 +8,11 @@ use depute_turn_runner::AgentId;
 use tokio_util::sync::CancellationToken;
 
 use super::{apply::lock_folder_above, folders::worktree_of, rights};
-use crate::{AgentError, CheckCopy, Rewritten, live::LiveRun};
+use crate::{
+    AgentError,
+    isolation::{CheckCopy, Rewritten},
+    live::LiveRun,
+};
 
 /// A copy of `folder`, in which `id` works. `None` if the checks are to run in the folder itself.
 ///

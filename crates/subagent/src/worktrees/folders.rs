@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     AgentError, Changes, Ending, Record, Worktree,
-    assurance::stable_hash,
     live::LiveRun,
+    record::assurance::stable_hash,
     state::{AgentState, RunState, Stage},
 };
 

@@ -6,9 +6,9 @@ use depute_turn_runner::AgentId;
 
 use super::receipts::copy_work;
 use crate::{
-    AgentError, Inherited, IsolationError, Worktree,
-    assurance::stable_hash,
+    AgentError, IsolationError, Worktree,
     live::LiveRun,
+    record::{Inherited, assurance::stable_hash},
     state::{AgentState, RunState},
 };
 

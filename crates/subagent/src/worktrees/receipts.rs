@@ -3,8 +3,9 @@
 use depute_turn_runner::AgentId;
 
 use crate::{
-    AgentError, Applied, ApplyOutcome, Ending, Isolation, IsolationError, Record, Worktree,
+    AgentError, Applied, Ending, Isolation, IsolationError, Record, Worktree,
     live::LiveRun,
+    record::ApplyOutcome,
     state::{OwnWorktree, Stage},
 };
 

@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use depute_config::external::Habits;
+use depute_config::external::AgentQuirks;
 use globset::{GlobBuilder, GlobSet};
 use walkdir::WalkDir;
 
@@ -79,23 +79,23 @@ struct AllowList {
 
 #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
 impl ExternalAgent {
-    /// `writable` has each folder under all its spellings, and `habits` are about the first.
+    /// `writable` has each folder under all its spellings, and `quirks` are about the first.
     pub(crate) fn new(
         may_write: bool,
         writable: Vec<Vec<PathBuf>>,
         readable: Vec<PathBuf>,
-        habits: Habits,
+        quirks: AgentQuirks,
     ) -> io::Result<Self> {
         let main = writable.first().cloned().unwrap_or_default();
         let scratch: Vec<_> =
-            main.iter().flat_map(|folder| habits.scratch.iter().map(|name| folder.join(name))).collect();
+            main.iter().flat_map(|folder| quirks.scratch.iter().map(|name| folder.join(name))).collect();
         // An empty folder can only be laid over one that exists.
         scratch.iter().try_for_each(fs::create_dir_all)?;
 
         let glob = |text: &&str| GlobBuilder::new(text).literal_separator(true).empty_alternates(true).build();
-        let globs = habits.keeps.iter().map(glob).collect::<Result<Vec<_>, _>>().and_then(GlobSet::new);
+        let globs = quirks.keeps.iter().map(glob).collect::<Result<Vec<_>, _>>().and_then(GlobSet::new);
         let globs = globs.map_err(io::Error::other)?;
-        let allow_list = (!habits.keeps.is_empty()).then_some(AllowList { folders: main, globs });
+        let allow_list = (!quirks.keeps.is_empty()).then_some(AllowList { folders: main, globs });
         Ok(Self { may_write, writable: writable.concat(), readable, scratch, allow_list })
     }
 
@@ -189,7 +189,7 @@ mod tests {
     #[test]
     fn an_agent_may_change_its_sessions_and_its_login_but_not_what_it_would_later_obey() {
         let external =
-            ExternalAgent::new(false, vec![vec!["/s".into()]], vec!["/r".into()], Habits::default()).unwrap();
+            ExternalAgent::new(false, vec![vec!["/s".into()]], vec!["/r".into()], AgentQuirks::default()).unwrap();
         let may_change = |name| external.may_change(&Path::new("/s").join(name), "/work".as_ref());
         for name in ["projects/a/hooks.jsonl", ".credentials.json", "auth.json", "opencode.db-wal", "configs"] {
             assert!(may_change(name), "{name}");
@@ -212,8 +212,8 @@ mod tests {
             ("gemini", "oauth_creds.json tmp/p tmp/p/chats/a.jsonl", "tmp/bin/rg history/p/.git/config RTK.md"),
             ("opencode", "auth.json opencode.db-wal", "mcp-auth.json snapshot"),
         ] {
-            let habits = depute_config::ExternalSettings::default().with_preset(preset, true).habits;
-            let external = ExternalAgent::new(false, vec![vec![state.path().into()]], Vec::new(), habits).unwrap();
+            let quirks = depute_config::ExternalSettings::default().with_preset(preset, true).quirks;
+            let external = ExternalAgent::new(false, vec![vec![state.path().into()]], Vec::new(), quirks).unwrap();
             let may_change = |name: &str| external.may_change(&state.path().join(name), "/work".as_ref());
             assert!(kept.split(' ').all(may_change) && !closed.split(' ').any(may_change), "{preset}");
         }
