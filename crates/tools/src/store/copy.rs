@@ -6,11 +6,12 @@ use std::{
     io::{self, BufRead, BufReader, ErrorKind, Read, Write},
     os::unix::fs::{MetadataExt, PermissionsExt, symlink},
     path::{Path, PathBuf},
+    time::UNIX_EPOCH,
 };
 
 use cap_std::fs::Dir;
 use rustix::{
-    fs::{AtFlags, FileType, Mode, OFlags, Stat, statat},
+    fs::{AtFlags, CWD, FileType, Mode, OFlags, Stat, Timespec, Timestamps, statat, utimensat},
     io::Errno,
 };
 
@@ -72,7 +73,7 @@ impl Source {
         Ok(())
     }
 
-    /// Copies a file with its mode and time, or a symlink, to the free path `to`, and makes the folders above that.
+    /// Copies a file or a symlink, with its mode and time, to the free path `to`, and makes the folders above that.
     /// Returns the copy's metadata, or `None` if `name` is neither.
     pub(crate) fn copy(&mut self, name: &Path, to: &Path) -> io::Result<Option<Metadata>> {
         let mut attempt = || {
@@ -80,11 +81,7 @@ impl Source {
             let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
             match rustix::fs::openat(folder, last_part, flags, Mode::empty()) {
                 Ok(file) => self.destination.copy_file(file.into(), to),
-                Err(Errno::LOOP) => {
-                    let target = folder.read_link_contents(last_part)?;
-                    with_folders(to, || symlink(&target, to))?;
-                    to.symlink_metadata().map(Some)
-                }
+                Err(Errno::LOOP) => copy_link(folder, last_part, to).map(Some),
                 // A socket, or the mark that an overlay leaves of a deleted file.
                 Err(Errno::NOENT | Errno::NXIO | Errno::NODEV) => Ok(None),
                 Err(errno) => Err(errno.into()),
@@ -123,6 +120,17 @@ impl Source {
         }
         Ok(self.last.as_ref().and_then(|(_, handle)| handle.as_ref()).map(|handle| (handle, last_part.as_ref())))
     }
+}
+
+/// Copies the symlink `name` of `folder` with its time, by which a later change to the original is told.
+fn copy_link(folder: &Dir, name: &Path, to: &Path) -> io::Result<Metadata> {
+    let modified = folder.symlink_metadata(name)?.modified()?.into_std();
+    let target = folder.read_link_contents(name)?;
+    with_folders(to, || symlink(&target, to))?;
+    let since_epoch = modified.duration_since(UNIX_EPOCH).unwrap_or_default();
+    let time = Timespec::try_from(since_epoch).map_err(io::Error::other)?;
+    utimensat(CWD, to, &Timestamps { last_access: time, last_modification: time }, AtFlags::SYMLINK_NOFOLLOW)?;
+    to.symlink_metadata()
 }
 
 fn is_no_folder(error: &io::Error) -> bool {

@@ -163,13 +163,15 @@ async fn only_another_apply_or_an_edit_of_a_changed_file_makes_a_worktree_stale(
 
 #[tokio::test]
 async fn only_an_edit_of_a_tracked_file_counts_as_a_change_of_the_source() {
-    let repository = Repository::new("[worktree]\nsetup = 'sed -i 1d a; echo made > made'", "touch results");
+    let prepare = "touch results; ln -s b link; touch -h -d 2020-01-01 link; git add link; git commit -qm Link";
+    let repository = Repository::new("[worktree]\nsetup = 'sed -i 1d a; echo made > made'", prepare);
     for (edit, counts) in [
         ("echo more | tee -a results server.log new", false),
         ("echo more >> b", true),
         ("echo more >> a", true),
         ("touch c; git add c; git commit -qm More", true),
         ("git rm -q c", true),
+        ("ln -sf a link", true),
         ("git commit -qam Rest", false),
     ] {
         let worktree = repository.create("echo work >> b").await;
