@@ -79,6 +79,8 @@ async fn a_check_whose_program_is_not_installed_gets_no_more_attempts_unless_the
         ("PATH=bin no-such-program", 3),
         ("true && no-such-program", 3),
         ("no-such-program || ./fallback", 3),
+        ("no-such-program || ./fallback 2>/dev/null", 3),
+        ("no-such-program; ./fallback 2>/dev/null", 3),
     ] {
         let world = World::new(WRITING);
         world.agent("fixer", "tools: [write]", say("Done."));

@@ -15,6 +15,10 @@ pub(super) const NOT_FOUND: i32 = 127;
 
 /// Whether `script`, which has ended with [`NOT_FOUND`] and this `output`, will do so whatever agents write.
 pub(super) fn lacks_program(setup: &Setup, script: &str, output: &str) -> bool {
+    // After any of these, another command runs although the first has failed, and an agent may be able to mend that one.
+    if ["||", ";", "\n"].iter().any(|separator| script.trim().contains(separator)) {
+        return false;
+    }
     let Some(program) = first_program(script) else { return false };
     // Bash says this only of a name that it has looked for in `PATH`.
     let is_the_cause = output.trim_end().ends_with(&format!(": {program}: command not found"));
