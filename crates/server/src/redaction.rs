@@ -18,22 +18,26 @@ impl Redactor {
     pub(crate) fn for_tenant(name: &str, config: &Config) -> Self {
         let paths = &config.paths;
         let mut folders = vec![(paths.workspace.clone(), "<server>"), (paths.home.clone(), "<data>")];
-        for (tenant, workspace) in config.workspaces() {
-            folders.push((workspace.to_owned(), if tenant == name { "<workspace>" } else { "<hidden>" }));
-        }
         folders.extend(config.settings.agents.dirs.iter().map(|folder| (folder.clone(), "<agents>")));
         folders.extend(paths.user_home.clone().map(|folder| (folder, "<home>")));
-        Self::new(folders)
+        // A message may have a path as it was written, or with its links resolved. The tenants' are resolved already.
+        let resolved =
+            folders.iter().filter_map(|(folder, placeholder)| Some((folder.canonicalize().ok()?, *placeholder)));
+        let mut spellings: Vec<_> = resolved.collect();
+        spellings.extend(folders);
+        for (tenant, workspace) in config.workspaces() {
+            spellings.push((workspace.to_owned(), if tenant == name { "<workspace>" } else { "<hidden>" }));
+        }
+        Self::new(spellings)
     }
 
     fn new(named: Vec<(PathBuf, &'static str)>) -> Self {
         let mut folders = Vec::new();
         for (folder, placeholder) in named {
-            // A message may have the path as it was written, or with its links resolved.
-            let spellings = [Some(folder.components().collect()), folder.canonicalize().ok()];
-            let is_below_root = |path: &PathBuf| path.is_absolute() && path != Path::new("/");
-            for spelling in spellings.into_iter().flatten().filter(is_below_root) {
-                folders.push((spelling.display().to_string(), placeholder));
+            // This drops a final slash.
+            let folder: PathBuf = folder.components().collect();
+            if folder.is_absolute() && folder != Path::new("/") {
+                folders.push((folder.display().to_string(), placeholder));
             }
         }
         folders.sort_by_key(|(folder, _)| std::cmp::Reverse(folder.len()));
@@ -42,7 +46,9 @@ impl Redactor {
 
     pub(crate) fn redact(&self, message: &mut String) {
         for (folder, placeholder) in &self.folders {
-            *message = replace_folder(message, folder, placeholder);
+            if message.contains(folder) {
+                *message = replace_folder(message, folder, placeholder);
+            }
         }
     }
 
