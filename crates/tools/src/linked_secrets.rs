@@ -2,7 +2,7 @@
 //!
 //! A file does not know which links lead to it, so they have to be searched for. To find every one would take a walk of
 //! the whole project before the first read. So the search goes breadth first, where such links are usually kept, and
-//! stops at a fixed size. Its result serves all calls until the top folder changes, or for a second.
+//! stops at a fixed size. Its result serves all calls for a second, though a change of the top folder shows at once.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -17,12 +17,14 @@ use parking_lot::Mutex;
 
 use crate::{
     dependencies::{TOOL_FOLDER_MARKERS, holds_dependencies},
-    paths::{CLOCK_TICK, Version, nanoseconds},
+    paths::{CLOCK_TICK, Version, nanoseconds, resolve},
 };
 
 /// How many folders are searched, and how many entries of all those below the top.
 const MAX_FOLDERS: usize = 500;
 const MAX_ENTRIES: usize = 10_000;
+/// So that one wide folder does not use up the search before its siblings.
+const MAX_ENTRIES_OF_ONE: usize = 1000;
 
 /// How long a link that is made below the top can go unnoticed.
 const SEARCH_EVERY: Duration = Duration::from_secs(1);
@@ -69,6 +71,23 @@ pub(crate) struct SecretLinks {
     symlinks: HashMap<PathBuf, Vec<PathBuf>>,
     /// By device and inode.
     hard_links: HashMap<(u64, u64), Vec<PathBuf>>,
+    /// By each symlink that is followed on the way to the target, the suspect itself included.
+    by_step: HashMap<PathBuf, Vec<SuspectLink>>,
+}
+
+/// A symlink with a suspect name, and the real path that it leads to.
+#[derive(Debug)]
+pub(crate) struct SuspectLink {
+    pub(crate) name: PathBuf,
+    pub(crate) target: PathBuf,
+}
+
+/// Which of the known folders a search looks at again.
+#[derive(Clone, Copy, PartialEq)]
+enum Recheck {
+    All,
+    /// Only the top and the workspace. Agents write there often, and to look at all each time would cost milliseconds.
+    Starts,
 }
 
 impl LinkSearch {
@@ -76,8 +95,11 @@ impl LinkSearch {
     pub(crate) fn links(&self, area: SearchArea<'_>, is_suspect: IsSuspect) -> Arc<SecretLinks> {
         let mut found = self.0.lock();
         let is_recent = found.searched_at.is_some_and(|time| time.elapsed() < SEARCH_EVERY);
-        if !is_recent || area.starts().any(|folder| found.has_changed(folder)) {
-            found.search(area, is_suspect);
+        if !is_recent {
+            found.search(area, is_suspect, Recheck::All);
+            found.searched_at = Some(Instant::now());
+        } else if area.starts().any(|folder| found.has_changed(folder)) {
+            found.search(area, is_suspect, Recheck::Starts);
         }
         found.links.clone()
     }
@@ -100,7 +122,7 @@ impl Found {
         listed.is_none() || listed != Version::of(folder)
     }
 
-    fn search(&mut self, area: SearchArea<'_>, is_suspect: IsSuspect) {
+    fn search(&mut self, area: SearchArea<'_>, is_suspect: IsSuspect, recheck: Recheck) {
         let mut earlier = std::mem::take(&mut self.listings);
         let mut ahead: VecDeque<_> = area.starts().map(Path::to_owned).collect();
         let device = area.workspace.metadata().map(|workspace| workspace.dev()).ok();
@@ -109,18 +131,21 @@ impl Found {
             && let Some(folder) = ahead.pop_front()
         {
             let is_start = area.is_start(&folder);
-            let most_entries = if is_start { usize::MAX } else { entries_left };
+            let most_entries = if is_start { usize::MAX } else { entries_left.min(MAX_ENTRIES_OF_ONE) };
             if most_entries == 0 {
                 break;
             }
-            let Ok(metadata) = folder.symlink_metadata() else { continue };
-            // Another file system may be a slow one on the network.
-            if !is_start && Some(metadata.dev()) != device {
-                continue;
-            }
             let listing = match earlier.remove(&folder) {
-                Some(listing) if listing.version == Some(Version::from(&metadata)) => listing,
-                _ => Listing::of(&folder, &metadata, most_entries, area, is_suspect),
+                Some(known) if recheck == Recheck::Starts && !is_start => known,
+                known => {
+                    let Ok(metadata) = folder.symlink_metadata() else { continue };
+                    // Another file system may be a slow one on the network.
+                    if !is_start && Some(metadata.dev()) != device {
+                        continue;
+                    }
+                    let unchanged = known.filter(|known| known.version == Some(Version::from(&metadata)));
+                    unchanged.unwrap_or_else(|| Listing::of(&folder, &metadata, most_entries, area, is_suspect))
+                }
             };
             if !is_start {
                 entries_left = entries_left.saturating_sub(listing.entry_count);
@@ -135,7 +160,6 @@ impl Found {
         suspects.sort();
         suspects.dedup();
         self.links = Arc::new(SecretLinks::among(&suspects));
-        self.searched_at = Some(Instant::now());
     }
 }
 
@@ -186,9 +210,13 @@ impl SecretLinks {
         for &path in suspects {
             let Ok(target) = path.metadata() else { continue };
             if path.is_symlink()
-                && let Ok(real) = path.canonicalize()
+                && let Ok(resolved) = resolve(path, &|path| path.into())
             {
-                links.symlinks.entry(real).or_default().push(path.clone());
+                for step in resolved.links {
+                    let suspect = SuspectLink { name: path.clone(), target: resolved.real.clone() };
+                    links.by_step.entry(step).or_default().push(suspect);
+                }
+                links.symlinks.entry(resolved.real).or_default().push(path.clone());
             }
             if target.is_file() && target.nlink() > 1 {
                 links.hard_links.entry((target.dev(), target.ino())).or_default().push(path.clone());
@@ -199,6 +227,11 @@ impl SecretLinks {
 
     fn all(&self) -> impl Iterator<Item = &PathBuf> {
         self.symlinks.values().chain(self.hard_links.values()).flatten()
+    }
+
+    /// The suspects that would no longer reach their targets without the symlink `link`.
+    pub(crate) fn passing_through(&self, link: &Path) -> &[SuspectLink] {
+        self.by_step.get(link).map_or(&[], Vec::as_slice)
     }
 
     /// The suspect names under which the file at the real path `path` can be reached too.

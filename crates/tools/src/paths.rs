@@ -29,6 +29,9 @@ pub(crate) struct Resolved {
     pub(crate) real: PathBuf,
     /// The path as it stood before each symlink on the way was followed.
     pub(crate) aliases: Vec<PathBuf>,
+    /// Those symlinks themselves.
+    #[cfg_attr(not(unix), expect(dead_code, reason = "only Unix searches for a secret's links"))]
+    pub(crate) links: Vec<PathBuf>,
 }
 
 /// Like [`fs::canonicalize`], but the path, or the target of a link in it, need not exist.
@@ -46,6 +49,7 @@ pub(crate) fn resolve(path: &Path, on_disk: &dyn Fn(&Path) -> Cow<'_, Path>) -> 
     let backwards = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
     let mut real = PathBuf::new();
     let mut aliases = Vec::new();
+    let mut links = Vec::new();
     // The parts that are still to be followed, with the next one last.
     let mut ahead = backwards(path);
     while let Some(part) = ahead.pop() {
@@ -61,12 +65,13 @@ pub(crate) fn resolve(path: &Path, on_disk: &dyn Fn(&Path) -> Cow<'_, Path>) -> 
             let mut alias = real.clone();
             alias.extend(ahead.iter().rev());
             aliases.push(alias);
+            links.push(real.clone());
             real.pop();
             ahead.extend(backwards(&target));
         }
     }
     aliases.retain(|alias| is_plain(alias));
-    Ok(Resolved { real, aliases })
+    Ok(Resolved { real, aliases, links })
 }
 
 /// Whether a path has no `..`.

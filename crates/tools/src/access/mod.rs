@@ -30,7 +30,7 @@ pub(crate) use self::{
     refusal::Refusal,
 };
 #[cfg(unix)]
-use crate::linked_secrets::{SearchArea, SecretLinks};
+use crate::linked_secrets::{SearchArea, SecretLinks, SuspectLink};
 use crate::{
     folder::Folder,
     git::{Repository, Tracked},
@@ -248,14 +248,19 @@ impl FileAccess {
         (!is_open).then_some(secrecy)
     }
 
-    /// Whether the symlink at `path` is what makes a secret of its target. To remove it would bring that into view.
+    /// Whether the symlink at `path` helps to make a secret of some target. To remove it would bring that into view.
     #[cfg(unix)]
     fn is_link_to_secret(&self, path: &Path) -> bool {
-        let Ok(target) = path.canonicalize() else { return false };
-        let is_known = self.secret_links().other_names_of(&target).iter().any(|name| name == path);
-        let is_secret_folder =
-            || target.is_dir() && secrets::secret_folder_around(&self.below_top(path).join("any")).is_some();
-        is_known && (is_secret_folder() || self.secrecy_under_other_names(&target).is_some())
+        let holds_secrets =
+            |folder: &Path| secrets::secret_folder_around(&self.below_top(folder).join("any")).is_some();
+        self.secret_links().passing_through(path).iter().any(|SuspectLink { name, target }| {
+            // A target that is as secret under its own name stays hidden without the link.
+            if target.is_dir() {
+                holds_secrets(name) && !holds_secrets(target)
+            } else {
+                self.secrecy_under_other_names(target) > self.secrecy_under_own_name(target)
+            }
+        })
     }
 
     #[cfg(unix)]

@@ -61,7 +61,7 @@ fn opened(file: File, reading: Reading, path: PathBuf) -> io::Result<Opened> {
 /// The real path of a file or folder that the agent may read. A folder needs no rule of its own, since a search in it
 /// gives only the files that have one.
 pub(crate) fn resolve_to_read(access: &FileAccess, given: &str) -> io::Result<(PathBuf, Reading)> {
-    let Resolved { real, aliases } = access.folder.resolve(given)?;
+    let Resolved { real, aliases, .. } = access.folder.resolve(given)?;
     let kind = if access.folder.on_disk(&real).is_dir() { Kind::Folder } else { Kind::File };
     let mut reading = if kind == Kind::Folder { access.read(&real, kind)? } else { may_read(access, &real, kind)? };
     for alias in &aliases {
@@ -72,7 +72,7 @@ pub(crate) fn resolve_to_read(access: &FileAccess, given: &str) -> io::Result<(P
 
 /// The real path of a file that the agent may write.
 pub(super) fn resolve_to_write(access: &FileAccess, given: &str) -> io::Result<PathBuf> {
-    let Resolved { real, aliases } = access.folder.resolve(given)?;
+    let Resolved { real, aliases, .. } = access.folder.resolve(given)?;
     for path in [&real].into_iter().chain(&aliases) {
         access.change(path, Kind::File, Change::Write)?;
     }

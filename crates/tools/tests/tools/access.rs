@@ -90,6 +90,33 @@ async fn what_a_link_below_the_top_makes_a_secret_is_hidden_and_the_link_cannot_
 }
 
 #[tokio::test]
+async fn no_link_on_the_way_to_a_secret_can_be_removed_even_beside_a_wide_folder() {
+    let world = World::new("");
+    world.sh("git init -q; mkdir assets config web; echo SECRET | tee config/dev config/test");
+    world.sh("ln -s config/dev current; ln -s config folder; git add current folder");
+    world.sh("ln -s ../current web/.env; ln -s ../folder/test web/.env.local; cd assets; seq 10001 | xargs touch");
+    let agent = world.agent();
+    for command in ["rm current", "rm folder", "ln -sfn web folder"] {
+        assert_fails(agent.shell(command).await, "may hold secrets");
+    }
+    for path in ["config/dev", "config/test"] {
+        assert_no_secret(&shown(&agent, path).await);
+    }
+}
+
+#[tokio::test]
+async fn a_package_can_be_moved_with_its_tracked_link_to_a_file_that_is_a_secret_anyway() {
+    let world = World::new("");
+    world.sh("git init -q; mkdir -p apps/web apps/old; echo SECRET > .env");
+    world.sh("ln -s ../../.env apps/web; ln -s ../../.env apps/old; git add apps");
+    let agent = world.agent();
+    agent.shell("rm -r apps/old && mv apps/web apps/site").await.unwrap();
+    for path in [".env", "apps/site/.env"] {
+        assert_no_secret(&shown(&agent, path).await);
+    }
+}
+
+#[tokio::test]
 async fn a_new_link_is_noticed_and_stays_known_however_many_folders_are_made() {
     let world = World::new("");
     world.sh("mkdir -p z/app config; echo SECRET > config/dev; touch -d 2020-01-01 .");
